@@ -1,0 +1,264 @@
+//! What a tick's ZIP holds, learnt from its directory and manifest alone.
+
+use std::collections::BTreeMap;
+use std::io::{Read, Seek};
+
+use sha2::{Digest, Sha256};
+use zip::result::ZipError;
+use zip::{CompressionMethod, ZipArchive};
+
+use crate::manifest::{self, ListedFile, Manifest};
+use crate::{Error, Refusal, Result, TableName};
+
+pub const MAX_ENTRIES: usize = 50_000;
+pub const MAX_UNPACKED_BYTES: u64 = 16 << 30;
+pub const MAX_MANIFEST_BYTES: u64 = 16 << 20;
+
+/// A Parquet file in the ZIP.
+#[derive(Clone, Debug)]
+pub struct Entry {
+    /// Its position in the ZIP's directory.
+    pub index: usize,
+    /// With `/` between folders, and relative to the manifest.
+    pub path: String,
+    pub table: TableName,
+    pub size: u64,
+    pub crc32: u32,
+    pub modified: Option<chrono::NaiveDateTime>,
+    pub listed: Option<ListedFile>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Archive {
+    pub manifest: Manifest,
+    /// In path order.
+    pub entries: Vec<Entry>,
+    /// Files that are neither Parquet nor listed, and so are not loaded.
+    pub ignored: Vec<String>,
+    /// Files that the manifest lists and the ZIP lacks.
+    missing: Vec<String>,
+}
+
+struct Member {
+    index: usize,
+    size: u64,
+    crc32: u32,
+    modified: Option<chrono::NaiveDateTime>,
+}
+
+impl Archive {
+    /// Reads the directory and the manifest, and none of the data.
+    pub fn read<R: Read + Seek>(reader: R) -> Result<(Self, ZipArchive<R>)> {
+        let mut zip =
+            ZipArchive::new(reader).map_err(|error| zip_error("not a readable ZIP", error))?;
+        let (wrapper, mut members) = unwrap(members(&zip)?)?;
+        let found = members.remove(manifest::FILE_NAME).ok_or_else(no_manifest)?;
+        let manifest = read_manifest(&mut zip, &found)?;
+        let mut listed = listing(&manifest, &wrapper, &members);
+        let (mut entries, mut ignored) = (Vec::new(), Vec::new());
+        for (path, Member { index, size, crc32, modified }) in members {
+            let listed = listed.remove(&path);
+            if !is_parquet(&path) && listed.as_ref().is_none_or(|file| file.table.is_none()) {
+                ignored.push(path);
+                continue;
+            }
+            let stated = listed.as_ref().and_then(|file| file.table.clone());
+            let table = stated.map_or_else(|| table_of(&path), Ok)?;
+            entries.push(Entry { index, path, table, size, crc32, modified, listed });
+        }
+        if let (true, Some(other)) = (entries.is_empty(), ignored.first()) {
+            return Err(refuse(format!(
+                "the ZIP has {other:?} but no Parquet file: name each one *.parquet"
+            )));
+        }
+        Ok((Self { manifest, entries, ignored, missing: listed.into_keys().collect() }, zip))
+    }
+
+    /// Refuses a ZIP that lacks a file which its manifest lists.
+    pub fn check_complete(&self) -> Result<(), Refusal> {
+        self.missing.first().map_or(Ok(()), |path| {
+            Err(Refusal::BadArchive(format!(
+                "{path}: listed in {} but not in the ZIP; add the file or correct the list",
+                manifest::FILE_NAME
+            )))
+        })
+    }
+
+    /// Identifies the Parquet entries, however they were compressed, ordered or wrapped.
+    pub fn digest(&self) -> String {
+        let mut digest = Sha256::new();
+        for Entry { path, size, crc32, .. } in &self.entries {
+            digest.update(format!("{}:{path}:{size}:{crc32}\n", path.len()));
+        }
+        hex::encode(digest.finalize())
+    }
+}
+
+/// The table of a file that the manifest does not assign: its top folder, else its stem up to `__`.
+pub fn table_of(path: &str) -> Result<TableName, Refusal> {
+    let stem = path.rsplit_once('.').map_or(path, |(stem, _)| stem);
+    let name = match path.split_once('/') {
+        Some((folder, _)) => folder,
+        None => stem.split("__").next().unwrap_or(stem),
+    };
+    // `t.snappy.parquet` names a codec, not a table with a dot in it.
+    let codecs = [".snappy", ".gz", ".gzip", ".zstd", ".zst", ".lz4", ".brotli"];
+    let name = codecs.iter().find_map(|codec| name.strip_suffix(codec)).unwrap_or(name);
+    name.parse().map_err(|refusal| {
+        Refusal::BadArchive(format!(
+            "{path}: {refusal}; rename the file, or give its \"table\" in {}",
+            manifest::FILE_NAME
+        ))
+    })
+}
+
+pub fn is_parquet(path: &str) -> bool {
+    let extension = path.rsplit_once('.').map_or("", |(_, extension)| extension);
+    ["parquet", "parq", "pq"].iter().any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+/// Tells damage in the ZIP, which no retry mends, from a failure to read it.
+pub fn read_error(what: &str, error: std::io::Error) -> Error {
+    use std::io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};
+    match error.downcast::<object_store::Error>() {
+        Ok(store) => store.into(),
+        Err(error)
+            if error.raw_os_error().is_none()
+                || matches!(error.kind(), InvalidData | InvalidInput | UnexpectedEof) =>
+        {
+            refuse(format!("{what} ({error}): build the ZIP again"))
+        }
+        Err(error) => error.into(),
+    }
+}
+
+pub fn zip_error(what: &str, error: ZipError) -> Error {
+    match error {
+        ZipError::Io(error) => read_error(what, error),
+        other => refuse(format!("{what} ({other}): build the ZIP again")),
+    }
+}
+
+fn refuse(reason: String) -> Error {
+    Refusal::BadArchive(reason).into()
+}
+
+fn no_manifest() -> Error {
+    refuse(format!(
+        r#"the ZIP has no {} at its root: add one, such as {{"mode": "delta"}}"#,
+        manifest::FILE_NAME
+    ))
+}
+
+fn clean(path: &str) -> String {
+    let parts: Vec<_> = path.split(['/', '\\']).filter(|part| !matches!(*part, "" | ".")).collect();
+    parts.join("/")
+}
+
+fn escapes(name: &str) -> bool {
+    let drive = name.as_bytes().get(1) == Some(&b':');
+    drive || name.starts_with(['/', '\\']) || name.split(['/', '\\']).any(|part| part == "..")
+}
+
+/// The files that count, by cleaned path.
+fn members<R: Read + Seek>(zip: &ZipArchive<R>) -> Result<BTreeMap<String, Member>> {
+    if zip.len() > MAX_ENTRIES {
+        return Err(refuse(format!(
+            "the ZIP has {} entries and the limit is {MAX_ENTRIES}: send fewer, larger files",
+            zip.len()
+        )));
+    }
+    if zip.has_duplicate_names() {
+        return Err(refuse("the ZIP repeats an entry's name: give each file its own name".into()));
+    }
+    let (mut members, mut unpacked) = (BTreeMap::new(), 0u64);
+    for index in 0..zip.len() {
+        let unreadable = |error| zip_error("the ZIP's directory is damaged", error);
+        let entry = zip.by_index_data(index).map_err(unreadable)?;
+        // Many writers store UTF-8 names without saying so.
+        let name = match std::str::from_utf8(entry.name_raw()) {
+            Ok(name) => name.to_owned(),
+            Err(_) => entry.name().map_err(unreadable)?.into_owned(),
+        };
+        if escapes(&name) || name.contains(char::is_control) {
+            return Err(refuse(format!(
+                "entry {name:?} escapes the ZIP's folder or has a control character: use plain relative paths"
+            )));
+        }
+        let path = clean(&name);
+        let hidden = path.split('/').any(|part| part == "__MACOSX" || part.starts_with('.'));
+        if hidden || path.is_empty() || name.ends_with(['/', '\\']) {
+            continue;
+        }
+        if entry.encrypted() {
+            return Err(refuse(format!("{path} is encrypted: build the ZIP without a password")));
+        }
+        let methods =
+            [CompressionMethod::STORE, CompressionMethod::DEFLATE, CompressionMethod::DEFLATE64];
+        if !methods.contains(&entry.compression()) {
+            return Err(refuse(format!(
+                "{path} uses an unsupported ZIP method: use Store, Deflate or Deflate64"
+            )));
+        }
+        unpacked = unpacked.saturating_add(entry.size());
+        if unpacked > MAX_UNPACKED_BYTES {
+            return Err(refuse(format!(
+                "{path} takes the ZIP past the limit of {} GiB unpacked: split the tick",
+                MAX_UNPACKED_BYTES >> 30
+            )));
+        }
+        let modified = entry.last_modified().and_then(|time| time.try_into().ok());
+        let member = Member { index, size: entry.size(), crc32: entry.crc32(), modified };
+        if members.insert(path.clone(), member).is_some() {
+            return Err(refuse(format!(
+                "the ZIP repeats the name {path}: give each file its own name"
+            )));
+        }
+    }
+    Ok(members)
+}
+
+/// Takes off the one folder that wraps everything, where there is no manifest at the root.
+fn unwrap(members: BTreeMap<String, Member>) -> Result<(String, BTreeMap<String, Member>)> {
+    if members.contains_key(manifest::FILE_NAME) {
+        return Ok((String::new(), members));
+    }
+    let (folder, _) =
+        members.keys().find_map(|path| path.split_once('/')).ok_or_else(no_manifest)?;
+    let wrapper = format!("{folder}/");
+    let inner =
+        |(path, member): (String, Member)| Some((path.strip_prefix(&wrapper)?.to_owned(), member));
+    let members = members.into_iter().map(inner).collect::<Option<_>>().ok_or_else(no_manifest)?;
+    Ok((wrapper, members))
+}
+
+fn read_manifest<R: Read + Seek>(zip: &mut ZipArchive<R>, member: &Member) -> Result<Manifest> {
+    let name = manifest::FILE_NAME;
+    let damaged = format!("{name} is damaged");
+    let mut bytes = Vec::new();
+    let file = zip.by_index(member.index).map_err(|error| zip_error(&damaged, error))?;
+    file.take(MAX_MANIFEST_BYTES + 1)
+        .read_to_end(&mut bytes)
+        .map_err(|error| read_error(&damaged, error))?;
+    if bytes.len() as u64 > MAX_MANIFEST_BYTES {
+        return Err(refuse(format!(
+            "{name} is over the limit of {} MiB: leave out \"files\"",
+            MAX_MANIFEST_BYTES >> 20
+        )));
+    }
+    Ok(Manifest::parse(&bytes)?)
+}
+
+/// The manifest's claims by cleaned path, which may be spelled with or without the wrapper.
+fn listing(
+    manifest: &Manifest,
+    wrapper: &str,
+    members: &BTreeMap<String, Member>,
+) -> BTreeMap<String, ListedFile> {
+    let locate = |file: &ListedFile| {
+        let path = clean(&file.path);
+        let inner = path.strip_prefix(wrapper).filter(|_| !members.contains_key(&path));
+        (inner.unwrap_or(&path).to_owned(), file.clone())
+    };
+    manifest.files.iter().map(locate).filter(|(path, _)| path != manifest::FILE_NAME).collect()
+}

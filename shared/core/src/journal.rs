@@ -1,0 +1,70 @@
+//! Finds the head of a stage's journal without listing it.
+//!
+//! Entries are numbered from 1 and claimed by put-if-absent, each only after the one before it is
+//! finished. A [`Done`] record says that an entry's tables are committed. The hint is a copy of the
+//! newest `Done` whose messages were sent too; a stalled worker may set it back, which costs reads
+//! and repeated messages, and nothing else.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+
+use crate::layout::{self, TableId};
+use crate::{Lake, Result, Scope, Stage, TableName};
+
+/// How far a stage has come.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Progress {
+    /// The newest bronze batch that the stage has dealt with.
+    pub through: u64,
+    /// The version of the definition that it used; 0 before any deploy.
+    pub definition: u64,
+    /// The tables that it could not bring that far.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub failures: BTreeMap<TableName, Failure>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    /// The first batch that the table lacks.
+    pub since: u64,
+    pub reason: String,
+    /// The source tables whose ticks it holds up.
+    pub inputs: BTreeSet<TableName>,
+}
+
+/// An entry whose commits have all landed. The default stands for an empty journal.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Done {
+    pub number: u64,
+    pub progress: Progress,
+    /// The Delta version of each of the stage's tables.
+    pub versions: BTreeMap<TableId, u64>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Head {
+    /// The newest entry claimed.
+    pub number: u64,
+    pub hint: Done,
+}
+
+pub async fn head(lake: &Lake, scope: &Scope, stage: Stage) -> Result<Head> {
+    let hint: Done = lake.get(&layout::journal_hint(scope, stage)).await?.unwrap_or_default();
+    let mut number = hint.number;
+    while lake.head(&layout::journal_entry(scope, stage, number + 1)).await?.is_some() {
+        number += 1;
+    }
+    Ok(Head { number, hint })
+}
+
+/// The newest state of a stage that readers may rely on.
+pub async fn newest_done(lake: &Lake, scope: &Scope, stage: Stage) -> Result<Done> {
+    let Head { number, hint } = head(lake, scope, stage).await?;
+    for number in (hint.number + 1..=number).rev() {
+        if let Some(done) = lake.get(&layout::journal_done(scope, stage, number)).await? {
+            return Ok(done);
+        }
+    }
+    Ok(hint)
+}

@@ -1,0 +1,189 @@
+//! Every key of the lake, relative to its root. No other module spells one.
+
+use std::fmt;
+
+use object_store::path::Path;
+use serde::{Deserialize, Serialize};
+
+use crate::{PipelineName, Scope, Stage, TableName, TickId};
+
+const PENDING: &str = "_pending";
+const INCOMING: &str = "incoming";
+
+/// A family of Delta tables, which is also a schema in SQL.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Layer {
+    Bronze,
+    Silver,
+    Quarantine,
+    Gold,
+    Control,
+}
+
+impl Layer {
+    pub const ALL: [Self; 5] =
+        [Self::Bronze, Self::Silver, Self::Quarantine, Self::Gold, Self::Control];
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Bronze => "bronze",
+            Self::Silver => "silver",
+            Self::Quarantine => "quarantine",
+            Self::Gold => "gold",
+            Self::Control => "control",
+        }
+    }
+
+    /// The stage that writes this layer.
+    pub fn stage(self) -> Stage {
+        match self {
+            Self::Bronze | Self::Control => Stage::Bronze,
+            Self::Silver | Self::Quarantine => Stage::Silver,
+            Self::Gold => Stage::Gold,
+        }
+    }
+
+    pub fn table(self, name: &TableName) -> TableId {
+        TableId { layer: self, name: name.clone() }
+    }
+}
+
+/// A Delta table of a scope, spelled `<layer>.<name>`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String", into = "String")]
+pub struct TableId {
+    pub layer: Layer,
+    pub name: TableName,
+}
+
+impl TableId {
+    pub fn parse(text: &str) -> Option<Self> {
+        let (layer, name) = text.split_once('.')?;
+        let layer = Layer::ALL.into_iter().find(|known| known.as_str() == layer)?;
+        Some(Self { layer, name: name.parse().ok()? })
+    }
+
+    pub fn processed_files() -> Self {
+        Self::parse("control.processed_files").expect("a valid constant")
+    }
+}
+
+impl TryFrom<String> for TableId {
+    type Error = String;
+
+    fn try_from(text: String) -> Result<Self, String> {
+        Self::parse(&text).ok_or_else(|| format!("{text:?} is not <layer>.<table>"))
+    }
+}
+
+impl From<TableId> for String {
+    fn from(id: TableId) -> Self {
+        id.to_string()
+    }
+}
+
+impl fmt::Display for TableId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}.{}", self.layer.as_str(), self.name)
+    }
+}
+
+fn under(scope: &Scope, rest: impl fmt::Display) -> Path {
+    Path::from(format!("{scope}/{rest}"))
+}
+
+/// The record that marks a lake and proves that its store refuses a second creation.
+pub fn lake_marker() -> Path {
+    Path::from("_lake.json")
+}
+
+/// The name under which ticklake itself stores a tick's ZIP.
+pub fn zip_name(tick: &TickId) -> String {
+    format!("{tick}.zip")
+}
+
+pub fn incoming(scope: &Scope, zip_name: &str) -> Path {
+    under(scope, format_args!("{INCOMING}/{zip_name}"))
+}
+
+/// The scope and tick of a key in an `incoming` folder, or `None` for any other key.
+pub fn parse_incoming(key: &Path) -> Option<(Scope, TickId)> {
+    let parts: Vec<&str> = key.as_ref().split('/').collect();
+    let [org, pipeline, INCOMING, name] = parts[..] else { return None };
+    Some((Scope::new(org, pipeline).ok()?, TickId::from_file_name(name)?))
+}
+
+/// Where a large ZIP is uploaded before it is known to be a tick.
+pub fn upload(scope: &Scope, id: uuid::Uuid) -> Path {
+    under(scope, format_args!("control/uploads/{id}"))
+}
+
+pub fn layer(scope: &Scope, layer: Layer) -> Path {
+    under(scope, layer.as_str())
+}
+
+pub fn table(scope: &Scope, table: &TableId) -> Path {
+    under(scope, format_args!("{}/{}", table.layer.as_str(), table.name))
+}
+
+/// Files that a stage keeps beside a table, out of reach of its readers and of a Delta vacuum.
+pub fn table_state(scope: &Scope, table: &TableId) -> Path {
+    under(scope, format_args!("control/state/{}/{}", table.layer.as_str(), table.name))
+}
+
+pub fn tick_records(scope: &Scope) -> Path {
+    under(scope, "control/ticks")
+}
+
+pub fn tick_record(scope: &Scope, tick: &TickId) -> Path {
+    tick_records(scope).join(format!("{tick}.json"))
+}
+
+pub fn parse_tick_record(key: &Path) -> Option<TickId> {
+    key.filename()?.strip_suffix(".json")?.parse().ok()
+}
+
+pub fn tick_outcome(scope: &Scope, tick: &TickId) -> Path {
+    under(scope, format_args!("control/outcomes/{tick}.json"))
+}
+
+/// The watchdog's note that it gave up on a stage.
+pub fn stall(scope: &Scope, stage: Stage) -> Path {
+    under(scope, format_args!("control/stalls/{stage}.json"))
+}
+
+pub fn journal_entry(scope: &Scope, stage: Stage, number: u64) -> Path {
+    under(scope, format_args!("control/journal/{stage}/{number:020}.json"))
+}
+
+pub fn journal_done(scope: &Scope, stage: Stage, number: u64) -> Path {
+    under(scope, format_args!("control/journal/{stage}/{number:020}.done.json"))
+}
+
+pub fn journal_hint(scope: &Scope, stage: Stage) -> Path {
+    under(scope, format_args!("control/journal/{stage}.json"))
+}
+
+pub fn definition(pipeline: &PipelineName, version: u64) -> Path {
+    Path::from(format!("_definitions/{pipeline}/{version:020}.json"))
+}
+
+pub fn definition_pointer(pipeline: &PipelineName) -> Path {
+    Path::from(format!("_definitions/{pipeline}/current.json"))
+}
+
+/// Markers of unfinished work, for the whole lake, so that one listing finds all of it.
+pub fn all_pending() -> Path {
+    Path::from(PENDING)
+}
+
+pub fn pending(scope: &Scope, stage: Stage) -> Path {
+    Path::from(format!("{PENDING}/{scope}/{stage}"))
+}
+
+/// The scope, stage and name of a marker.
+pub fn parse_pending(key: &Path) -> Option<(Scope, Stage, &str)> {
+    let parts: Vec<&str> = key.as_ref().split('/').collect();
+    let [PENDING, org, pipeline, stage, name] = parts[..] else { return None };
+    Some((Scope::new(org, pipeline).ok()?, stage.parse().ok()?, name))
+}

@@ -1,0 +1,22 @@
+//! What every part of ticklake agrees on: ids, messages, keys and records, and the rules by which
+//! a tick enters the lake. Nothing here reads the environment, Arrow or a Delta table.
+
+pub mod admission;
+pub mod archive;
+mod error;
+mod ids;
+pub mod journal;
+mod lake;
+pub mod layout;
+pub mod manifest;
+pub mod message;
+pub mod pending;
+pub mod ports;
+mod ranged;
+pub mod status;
+pub mod text;
+pub mod tick;
+
+pub use error::{Error, Refusal, Result};
+pub use ids::{Dt, Mode, OrgId, PipelineName, Scope, Stage, TableName, TickId};
+pub use lake::{FORMAT, Lake, Put};

@@ -1,0 +1,110 @@
+//! `_manifest.json`. Agents write their own, so whatever is not understood is ignored, but a known
+//! key with a value that cannot be meant is refused.
+
+use serde::Serialize;
+use serde_json::{Map, Value};
+
+use crate::{Dt, Mode, Refusal, TableName, TickId, text};
+
+pub const FILE_NAME: &str = "_manifest.json";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Manifest {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tick_id: Option<TickId>,
+    pub mode: Mode,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub dt: Option<Dt>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub project_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub org_id: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pipeline: Option<String>,
+    pub files: Vec<ListedFile>,
+}
+
+/// What the manifest claims about one file.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct ListedFile {
+    pub path: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<TableName>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rows: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<String>,
+}
+
+impl Manifest {
+    pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
+        read(&text::decode(bytes))
+            .map_err(|reason| Refusal::BadArchive(format!("{FILE_NAME}: {reason}")))
+    }
+}
+
+fn read(json: &str) -> Result<Manifest, String> {
+    let value =
+        serde_json::from_str(json).map_err(|error| format!("{error}; save it as valid JSON"))?;
+    let Value::Object(keys) = value else {
+        return Err(r#"expected an object, such as {"mode": "delta"}"#.into());
+    };
+    let listed = find(&keys, "files").and_then(Value::as_array).into_iter().flatten();
+    Ok(Manifest {
+        tick_id: parsed(&keys, "tick_id")?,
+        mode: parsed(&keys, "mode")?
+            .ok_or(r#""mode" is missing: add "mode": "delta" or "full""#)?,
+        dt: read_dt(&keys)?,
+        project_id: scalar(&keys, "project_id"),
+        org_id: scalar(&keys, "org_id"),
+        pipeline: scalar(&keys, "pipeline"),
+        files: listed.filter_map(|file| listed_file(file).transpose()).collect::<Result<_, _>>()?,
+    })
+}
+
+fn read_dt(keys: &Map<String, Value>) -> Result<Option<Dt>, String> {
+    let Some(dt) = scalar(keys, "dt") else { return Ok(None) };
+    let iso = chrono::NaiveDate::parse_from_str(&dt, "%Y-%m-%d").ok().filter(|_| dt.len() == 10);
+    let dt = iso.map_or(dt, |date| date.format("%Y%m%d").to_string());
+    dt.parse().map(Some).map_err(|refusal: Refusal| refusal.to_string())
+}
+
+fn listed_file(value: &Value) -> Result<Option<ListedFile>, String> {
+    let Some(keys) = value.as_object() else { return Ok(None) };
+    let Some(Value::String(path)) = find(keys, "path") else { return Ok(None) };
+    let count = |rows: String| {
+        let whole = rows.strip_suffix(".0").unwrap_or(&rows).parse();
+        whole.map_err(|_| format!("{path}: \"rows\" must be a whole number, or be left out"))
+    };
+    Ok(Some(ListedFile {
+        path: path.clone(),
+        table: parsed(keys, "table").map_err(|reason| format!("{path}: {reason}"))?,
+        rows: scalar(keys, "rows").map(count).transpose()?,
+        sha256: scalar(keys, "sha256").map(|hex| hex.to_ascii_lowercase()),
+    }))
+}
+
+fn find<'a>(keys: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
+    let any_case =
+        || keys.iter().find(|(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value);
+    keys.get(name).or_else(any_case)
+}
+
+/// The text of a key's value; null and blank count as absent.
+fn scalar(keys: &Map<String, Value>, name: &str) -> Option<String> {
+    match find(keys, name)? {
+        Value::Null => None,
+        Value::String(text) => Some(text.trim().to_owned()).filter(|text| !text.is_empty()),
+        other => Some(other.to_string()),
+    }
+}
+
+fn parsed<T: std::str::FromStr<Err = Refusal>>(
+    keys: &Map<String, Value>,
+    name: &str,
+) -> Result<Option<T>, String> {
+    scalar(keys, name)
+        .map(|text| text.parse())
+        .transpose()
+        .map_err(|refusal: Refusal| refusal.to_string())
+}

@@ -1,0 +1,152 @@
+//! A validated definition as one org sees it. Column names are in their stored spelling, and a
+//! name that refers to a declared column is spelled as that column is.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use chrono_tz::Tz;
+use serde::Serialize;
+use ticklake_core::TableName;
+
+use crate::ColumnType;
+
+#[derive(Clone, Debug, Default)]
+pub struct Definition {
+    pub contracts: BTreeMap<TableName, Arc<Contract>>,
+    pub gold: BTreeMap<TableName, Arc<GoldTable>>,
+    /// By file stem, in lower case.
+    pub mappings: BTreeMap<String, Arc<Mapping>>,
+}
+
+/// A piece of SQL and where it was written.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Sql {
+    pub text: String,
+    /// `file:line`, for messages. It is left out of fingerprints, so moving SQL rebuilds nothing.
+    #[serde(skip)]
+    pub origin: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct Contract {
+    pub table: TableName,
+    /// The file that declares it, for messages.
+    pub file: String,
+    pub source_system: Option<String>,
+    pub source_table: Option<String>,
+    /// The zone of zoneless timestamps.
+    pub timezone: Tz,
+    pub landing: Option<Landing>,
+    /// `bronze.full_name`: another name for the bronze table in queries.
+    pub bronze_alias: Option<String>,
+    pub watermark: Option<String>,
+    /// Whether a source is read from its watermark onward, rather than whole.
+    pub incremental: bool,
+    pub lookback_minutes: u64,
+    pub primary_key: Vec<String>,
+    /// Empty where the contract declares no schema.
+    pub columns: Vec<Column>,
+    pub rules: Vec<Rule>,
+    /// `silver.columns`, in the order written.
+    pub derived: Vec<(String, Sql)>,
+    pub deleted_when: Option<Sql>,
+    pub history: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Landing {
+    pub path: Option<String>,
+    pub retention_days: Option<u32>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Column {
+    pub name: String,
+    /// `None` where the type is inferred.
+    pub kind: Option<ColumnType>,
+    pub nullable: bool,
+    pub previous_names: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Rule {
+    pub name: String,
+    pub check: Sql,
+    pub on_fail: OnFail,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub enum OnFail {
+    Warn,
+    Quarantine,
+    Reject,
+}
+
+#[derive(Clone, Debug)]
+pub struct GoldTable {
+    pub table: TableName,
+    pub file: String,
+    /// `schema`: columns to cast.
+    pub casts: Vec<(String, ColumnType)>,
+    pub sources: Vec<Source>,
+    pub lookups: Vec<Lookup>,
+    pub enrichments: Vec<Enrichment>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Source {
+    /// Its `step`, else its one `origem`. Unique in its table.
+    pub step: String,
+    /// The values of `origem` that it owns; no other source of the table has any of them.
+    pub origens: Vec<String>,
+    /// Whether `origem` was a list, so that the SQL must return that column.
+    pub returns_origem: bool,
+    pub sql: Sql,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Enrichment {
+    pub step: String,
+    pub sql: Sql,
+}
+
+/// A mapping file.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    /// Its path in the definition.
+    pub file: String,
+    pub columns: Vec<String>,
+    pub rows: Vec<MappingRow>,
+    /// Changes when the columns or values do, and not with the file's encoding or layout.
+    pub digest: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct MappingRow {
+    /// The line in the file, from 1.
+    pub line: u64,
+    /// One for each column; `None` for an empty cell.
+    pub values: Vec<Option<String>>,
+}
+
+/// One entry of a gold table's `mappings`.
+#[derive(Clone, Debug)]
+pub struct Lookup {
+    pub mapping: Arc<Mapping>,
+    /// `file:line` of the entry.
+    pub origin: String,
+    /// The gold columns to match, each with its position in the mapping.
+    pub on: Vec<(String, usize)>,
+    pub add: Vec<Added>,
+    /// From the normalized values of `on`, in order, to a position in the mapping's rows.
+    pub index: Arc<HashMap<Vec<String>, usize>>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Added {
+    pub name: String,
+    /// Its position in the mapping.
+    pub column: usize,
+    /// The value for a row that matches nothing.
+    pub default: Option<String>,
+}
