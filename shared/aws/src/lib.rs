@@ -1,0 +1,30 @@
+//! Where ticklake meets AWS and its process's environment: the lake's store, the queues, the task
+//! launcher, logs and metrics. Settings are checked at once; an SDK client is built at first use.
+
+mod ecs;
+pub mod env;
+pub mod metrics;
+mod sdk;
+pub mod sqs;
+mod store;
+pub mod telemetry;
+
+use std::sync::Arc;
+
+use ticklake_core::ports::{Services, SystemClock};
+
+pub use ecs::EcsLauncher;
+pub use env::{ConfigError, Env};
+pub use metrics::Metrics;
+pub use sdk::sdk_config;
+pub use sqs::SqsQueue;
+pub use store::{S3Location, lake_location_from_env, open_lake};
+
+/// The lake and the queues that the environment names, with the system's clock.
+pub fn services(env: &Env) -> Result<Services, ConfigError> {
+    Ok(Services {
+        lake: store::open(env, &env.lake_location()?)?,
+        queue: Arc::new(SqsQueue::new(env)?),
+        clock: Arc::new(SystemClock),
+    })
+}
