@@ -1,8 +1,28 @@
 //! A pipeline's definition: contracts, gold tables, mappings and settings.
+//!
+//! A folder is read into a [`Bundle`], which is what the lake stores. A bundle and an org give a
+//! validated [`Definition`], or every [`Problem`] found. SQL is carried as text and not parsed.
 
+mod bundle;
+mod contract;
+mod deployment;
+mod fields;
+mod folder;
+mod gold;
+pub mod limits;
+mod lookup;
+mod mapping;
 mod model;
 pub mod names;
+mod overlay;
+mod problems;
+mod type_names;
 mod types;
+mod yaml;
 
+pub use bundle::Bundle;
+pub use deployment::{Deployed, current_version, deploy, load};
 pub use model::*;
+pub use problems::{Problem, Problems};
+pub use type_names::BadType;
 pub use types::ColumnType;

@@ -1,0 +1,225 @@
+//! A definition's files as text, and the validated definition that they give each org.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+use ticklake_core::{OrgId, TableName};
+
+use crate::fields::{Field, Unique};
+use crate::lookup::Mappings;
+use crate::problems::{Place, Problems};
+use crate::yaml::{self, Node};
+use crate::{Definition, contract, gold, lookup, mapping, overlay};
+
+/// The files that matter, decoded and with LF line ends, so that a checkout on any system gives
+/// the same bundle.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Bundle {
+    /// By path in the folder, with `/`.
+    files: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Kind {
+    Settings,
+    Contract,
+    Gold,
+    Mapping,
+}
+
+impl Kind {
+    /// Of a path in the folder, inside an overlay or not.
+    pub fn of(path: &str) -> Option<Self> {
+        let (stem, extension) = split_org(path).1.rsplit_once('.')?;
+        match (stem.split_once('/'), extension.to_ascii_lowercase().as_str()) {
+            (None, "yml" | "yaml") if stem == "pipeline" => Some(Self::Settings),
+            (Some(("contracts", _)), "yml" | "yaml") => Some(Self::Contract),
+            (Some(("gold", _)), "yml" | "yaml") => Some(Self::Gold),
+            (Some(("mappings", name)), "csv") if !name.contains('/') => Some(Self::Mapping),
+            _ => None,
+        }
+    }
+}
+
+/// The org whose overlay holds `path`, if any, and the path inside it.
+pub(crate) fn split_org(path: &str) -> (Option<&str>, &str) {
+    match path.strip_prefix("orgs/").and_then(|rest| rest.split_once('/')) {
+        Some((org, rest)) => (Some(org), rest),
+        None => (None, path),
+    }
+}
+
+impl Bundle {
+    /// From paths in the folder and their text.
+    pub fn from_files<P: Into<String>, T: AsRef<str>>(
+        files: impl IntoIterator<Item = (P, T)>,
+    ) -> Self {
+        let clean = |text: &str| {
+            text.trim_start_matches('\u{feff}').replace("\r\n", "\n").replace('\r', "\n")
+        };
+        Self {
+            files: files
+                .into_iter()
+                .map(|(path, text)| (path.into(), clean(text.as_ref())))
+                .collect(),
+        }
+    }
+
+    /// Paths and their text.
+    pub fn files(&self) -> impl Iterator<Item = (&str, &str)> {
+        self.files.iter().map(|(path, text)| (path.as_str(), text.as_str()))
+    }
+
+    /// The orgs that have an overlay, in order.
+    pub fn orgs(&self) -> Vec<OrgId> {
+        let orgs = self.files.keys().filter_map(|path| split_org(path).0?.parse().ok());
+        orgs.collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    /// The definition as `org` sees it; `None` is any org without an overlay.
+    pub fn definition(&self, org: Option<&OrgId>) -> Result<Definition, Problems> {
+        let view = View { bundle: self, org: org.map(OrgId::as_str) };
+        let mut problems = Problems::default();
+        let mut definition = Definition::default();
+        view.check_settings(&mut problems);
+
+        let mut aliases = Unique::new("bronze.full_name", str::to_lowercase);
+        for node in view.tables(Kind::Contract, overlay::merge, &mut problems) {
+            let Some(contract) = contract::read(&node, &mut problems) else { continue };
+            if let (Some(alias), Some(bronze)) = (&contract.bronze_alias, node.get("bronze")) {
+                aliases.add(alias, &bronze.place, &mut problems);
+            }
+            definition.contracts.insert(contract.table.clone(), Arc::new(contract));
+        }
+
+        let tables = view.tables(Kind::Gold, |base, over| *base = over, &mut problems);
+        let mappings = view.mappings(&tables, &mut problems);
+        for node in &tables {
+            let Some(table) = gold::read(node, &view, &mappings, &mut problems) else { continue };
+            definition.gold.insert(table.table.clone(), Arc::new(table));
+        }
+        definition.mappings =
+            mappings.into_iter().filter_map(|(stem, m)| Some((stem, m?))).collect();
+        problems.or_else_ok(definition)
+    }
+
+    /// The definition without an overlay, then each org's. A problem that they share is given once.
+    pub fn variants(&self) -> Result<Vec<(Option<OrgId>, Definition)>, Problems> {
+        let (mut variants, mut problems) = (Vec::new(), Problems::default());
+        for org in std::iter::once(None).chain(self.orgs().into_iter().map(Some)) {
+            match self.definition(org.as_ref()) {
+                Ok(definition) => variants.push((org, definition)),
+                Err(found) => problems.extend(found),
+            }
+        }
+        problems.or_else_ok(variants)
+    }
+}
+
+/// The files that one org sees.
+pub(crate) struct View<'a> {
+    bundle: &'a Bundle,
+    org: Option<&'a str>,
+}
+
+impl<'a> View<'a> {
+    /// The path and text of the overlay's copy of `path`, else of the pipeline's.
+    pub fn file(&self, path: &str) -> Option<(&'a str, &'a str)> {
+        let get = |path: &str| self.bundle.files.get_key_value(path);
+        let own = self.org.and_then(|org| get(&format!("orgs/{org}/{path}")));
+        let shared = || get(path).filter(|_| split_org(path).0.is_none());
+        own.or_else(shared).map(|(path, text)| (path.as_str(), text.as_str()))
+    }
+
+    /// The pipeline's files of a kind, then the overlay's.
+    fn layers(&self, kind: Kind) -> [Vec<(&'a str, &'a str)>; 2] {
+        let of = |org: Option<&str>| {
+            let wanted = |path| split_org(path).0 == org && Kind::of(path) == Some(kind);
+            self.bundle.files().filter(|(path, _)| wanted(*path)).collect()
+        };
+        [of(None), if self.org.is_some() { of(self.org) } else { Vec::new() }]
+    }
+
+    fn check_settings(&self, problems: &mut Problems) {
+        for layer in self.layers(Kind::Settings) {
+            if let [(first, _), (second, _), ..] = layer[..] {
+                problems.in_file(second, format!("{first} holds the settings too: keep one"));
+            }
+            for (path, text) in layer {
+                if let Some(node) = yaml::parse(path, text, problems).filter(|n| !n.is_null()) {
+                    Field { key: "the settings", node: &node }.fields(&["description"], problems);
+                }
+            }
+        }
+    }
+
+    /// One tree for each table. An overlay's file meets the pipeline's that has its table's name,
+    /// else its path.
+    fn tables(
+        &self,
+        kind: Kind,
+        combine: fn(&mut Node, Node),
+        problems: &mut Problems,
+    ) -> Vec<Node> {
+        let name = |node: &Node| node.get("table_name")?.as_text()?.parse::<TableName>().ok();
+        let path =
+            |node: &Node| split_org(&node.place.file).1.rsplit_once('.').map(|p| p.0.to_owned());
+        let [mut tables, changes] = self.layers(kind).map(|layer| parse_tables(&layer, problems));
+        let paths: Vec<_> = tables.iter().map(path).collect();
+        let mut changed = BTreeSet::new();
+        for change in changes {
+            let (its_name, its_path) = (name(&change), path(&change));
+            let by_name =
+                tables.iter().position(|table| its_name.is_some() && name(table) == its_name);
+            let found = by_name.or_else(|| paths.iter().position(|path| *path == its_path));
+            match found {
+                Some(at) if changed.insert(at) => combine(&mut tables[at], change),
+                Some(_) if its_name.is_none() => {
+                    problems.at(
+                        &change.place,
+                        "another file of this overlay changes the same table: keep one",
+                    );
+                }
+                _ => tables.push(change),
+            }
+        }
+        let mut taken = Unique::new("table", str::to_lowercase);
+        for table in &tables {
+            if let (Some(name), Some(node)) = (name(table), table.get("table_name")) {
+                taken.add(name.as_str(), &node.place, problems);
+            }
+        }
+        tables
+    }
+
+    fn mappings(&self, tables: &[Node], problems: &mut Problems) -> Mappings {
+        let mut files = BTreeMap::new();
+        for layer in self.layers(Kind::Mapping) {
+            let mut taken = Unique::new("mapping", str::to_owned);
+            for (path, text) in layer {
+                let stem = lookup::stem(path);
+                taken.add(&stem, &Place { file: path.into(), line: 1 }, problems);
+                files.insert(stem, (path, text));
+            }
+        }
+        let read = |(stem, (path, text)): (String, _)| {
+            let expected: Vec<_> =
+                tables.iter().flat_map(|t| lookup::expected_columns(t, &stem)).collect();
+            let mapping = mapping::read(path, text, &expected, problems);
+            (stem, mapping.map(Arc::new))
+        };
+        files.into_iter().map(read).collect()
+    }
+}
+
+fn parse_tables(files: &[(&str, &str)], problems: &mut Problems) -> Vec<Node> {
+    let parse = |(path, text): &(&str, &str)| {
+        let node = yaml::parse(path, text, problems)?;
+        if node.is_null() {
+            problems.in_file(path, "the file is empty: give it a `table_name`, or remove it");
+        }
+        Some(node).filter(|node| !node.is_null())
+    };
+    files.iter().filter_map(parse).collect()
+}

@@ -1,0 +1,203 @@
+//! Reads and validates one contract.
+
+use chrono_tz::{TZ_VARIANTS, Tz};
+use ticklake_core::TableName;
+
+use crate::fields::{Field, Fields, Unique};
+use crate::problems::{Problems, nearest, quoted, suggest};
+use crate::yaml::Node;
+use crate::{Column, Contract, Landing, OnFail, Rule, Sql, names};
+
+const KEYS: &[&str] = &[
+    "table_name",
+    "description",
+    "source",
+    "landing",
+    "bronze",
+    "incremental",
+    "primary_key",
+    "schema",
+    "quality",
+    "silver",
+];
+
+pub(crate) fn read(node: &Node, problems: &mut Problems) -> Option<Contract> {
+    let top = Field { key: "the contract", node }.fields(KEYS, problems)?;
+    let table: Option<TableName> =
+        top.require("table_name", problems).and_then(|f| f.parsed(problems));
+    let source = top.section("source", &["system", "table", "timezone"], problems);
+    let silver = top.section("silver", &["columns", "deleted_when", "history"], problems);
+    let incremental =
+        top.section("incremental", &["enabled", "watermark_column", "lookback_minutes"], problems);
+
+    let columns = columns(top, problems);
+    let derived = silver.map(|silver| derived(silver, &columns, problems)).unwrap_or_default();
+    let known = Known::new(&columns, &derived);
+    let watermark_field = incremental.and_then(|section| section.get("watermark_column"));
+    let enabled = incremental.and_then(|section| section.get("enabled")?.flag(problems));
+    if let (Some(section), Some(true), None) = (incremental, enabled, watermark_field) {
+        let message = "`incremental` is enabled without a `watermark_column`: name the column that grows with each change";
+        problems.at(section.place, message);
+    }
+    let lookback =
+        incremental.and_then(|section| section.get("lookback_minutes")?.number(problems));
+    Some(Contract {
+        file: node.place.file.to_string(),
+        source_system: source.and_then(|source| source.text("system", problems)),
+        source_table: source.and_then(|source| source.text("table", problems)),
+        timezone: source
+            .and_then(|source| zone(source.get("timezone")?, problems))
+            .unwrap_or(Tz::UTC),
+        landing: landing(top, problems),
+        bronze_alias: bronze_alias(top, problems),
+        watermark: watermark_field.and_then(|field| known.resolve(field, problems)),
+        incremental: enabled.unwrap_or(watermark_field.is_some()),
+        lookback_minutes: lookback.map_or(0, |minutes: u32| minutes.into()),
+        primary_key: primary_key(top, &known, problems),
+        rules: rules(top, problems),
+        deleted_when: silver.and_then(|silver| silver.get("deleted_when")?.sql(problems)),
+        history: silver.and_then(|silver| silver.get("history")?.flag(problems)).unwrap_or(false),
+        columns,
+        derived,
+        // Last, so that a contract without a name still has the rest of its problems found.
+        table: table?,
+    })
+}
+
+fn zone(field: Field, problems: &mut Problems) -> Option<Tz> {
+    let name = field.text(problems)?.trim();
+    let found = TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
+    if found.is_none() {
+        // The nearest name to an offset would mislead: Etc/GMT-3 is three hours east of UTC.
+        let near = nearest(name, TZ_VARIANTS.iter().map(|zone| zone.name()));
+        let remedy = match near.filter(|_| !name.contains(|c: char| c.is_ascii_digit())) {
+            Some(near) => format!("did you mean {near:?}?"),
+            None => "use an IANA name such as America/Sao_Paulo or UTC".into(),
+        };
+        problems.at(field.place(), format!("unknown time zone {}: {remedy}", quoted(name)));
+    }
+    found.copied()
+}
+
+fn landing(top: Fields, problems: &mut Problems) -> Option<Landing> {
+    let section = top.section("landing", &["path", "file_format", "retention_days"], problems)?;
+    if let Some(format) = section.get("file_format") {
+        format.choice(&[("parquet", ())], problems);
+    }
+    Some(Landing {
+        path: section.text("path", problems),
+        retention_days: section.get("retention_days").and_then(|days| days.number(problems)),
+    })
+}
+
+fn bronze_alias(top: Fields, problems: &mut Problems) -> Option<String> {
+    let section = top.section("bronze", &["full_name", "load_mode"], problems)?;
+    if let Some(mode) = section.get("load_mode") {
+        mode.choice(&[("append_only", ())], problems);
+    }
+    section.text("full_name", problems)
+}
+
+fn columns(top: Fields, problems: &mut Problems) -> Vec<Column> {
+    let keys = ["name", "type", "nullable", "previous_names", "description"];
+    // Previous names share the space of current ones: a source column must feed only one.
+    let mut taken = Unique::columns();
+    let mut read = |entry: Fields, problems: &mut Problems| {
+        let mut claim = |field: Field, problems: &mut Problems| {
+            taken.column(field.text(problems)?, field.place(), problems)
+        };
+        let name = entry.require("name", problems).and_then(|field| claim(field, problems));
+        let previous = entry.get("previous_names").map(Field::items).unwrap_or_default();
+        Some(Column {
+            previous_names: previous.into_iter().filter_map(|f| claim(f, problems)).collect(),
+            kind: entry.get("type").and_then(|field| field.parsed(problems)),
+            nullable: entry.get("nullable").and_then(|field| field.flag(problems)).unwrap_or(true),
+            name: name?,
+        })
+    };
+    let entries = top.sections("schema", &keys, problems);
+    entries.into_iter().filter_map(|entry| read(entry, problems)).collect()
+}
+
+fn derived(silver: Fields, columns: &[Column], problems: &mut Problems) -> Vec<(String, Sql)> {
+    let (mut taken, declared) = (Unique::columns(), Known::new(columns, &[]));
+    let entries = silver.pairs("columns", problems);
+    let read = |entry| {
+        let sql = Field::of(entry).sql(problems);
+        let name = taken.column(&entry.key, &entry.place, problems)?;
+        // A column whose SQL is missing still counts as known, so one mistake is reported once.
+        let sql = sql.unwrap_or(Sql { text: String::new(), origin: entry.place.to_string() });
+        Some((declared.find(&name).unwrap_or(name), sql))
+    };
+    entries.iter().filter_map(read).collect()
+}
+
+/// The columns that a key or a watermark may name.
+struct Known {
+    names: Vec<String>,
+    /// Without a schema, any column may come.
+    closed: bool,
+}
+
+impl Known {
+    fn new(columns: &[Column], derived: &[(String, Sql)]) -> Self {
+        let names = columns.iter().map(|c| &c.name).chain(derived.iter().map(|d| &d.0));
+        Self { names: names.cloned().collect(), closed: !columns.is_empty() }
+    }
+
+    fn find(&self, name: &str) -> Option<String> {
+        let wanted = names::folded(name);
+        self.names.iter().find(|known| names::folded(known) == wanted).cloned()
+    }
+
+    fn resolve(&self, field: Field, problems: &mut Problems) -> Option<String> {
+        let name = field.text(problems)?;
+        if let Some(found) = self.find(name) {
+            return Some(found);
+        }
+        if !self.closed {
+            return Unique::columns().column(name, field.place(), problems);
+        }
+        let (key, remedy) = (field.key, suggest(name, &self.names));
+        let cause =
+            format!("`{key}` names {}, which is not in `schema` or `silver.columns`", quoted(name));
+        problems.at(field.place(), format!("{cause}: declare it there, or {remedy}"));
+        None
+    }
+}
+
+fn primary_key(top: Fields, known: &Known, problems: &mut Problems) -> Vec<String> {
+    let Some(field) = top.get("primary_key") else { return Vec::new() };
+    if field.node.as_text().is_some_and(|text| text.contains(',')) {
+        problems.at(field.place(), "`primary_key` has a comma but is not a list: write [a, b]");
+        return Vec::new();
+    }
+    let mut taken = Unique::new("key column", names::folded);
+    let part = |item: Field| {
+        known.resolve(item, problems).filter(|name| taken.add(name, item.place(), problems))
+    };
+    field.items().into_iter().filter_map(part).collect()
+}
+
+fn rules(top: Fields, problems: &mut Problems) -> Vec<Rule> {
+    let actions =
+        [("warn", OnFail::Warn), ("quarantine", OnFail::Quarantine), ("reject", OnFail::Reject)];
+    let mut taken = Unique::new("rule", str::to_lowercase);
+    let entries = top.sections("quality", &["name", "check", "on_fail", "description"], problems);
+    let read = |entry: Fields| {
+        let check = entry.require("check", problems).and_then(|field| field.sql(problems));
+        let on_fail = entry.get("on_fail").and_then(|field| field.choice(&actions, problems));
+        let field = entry.require("name", problems)?;
+        let name = field.text(problems)?.trim();
+        // `_metadata_failed_rules` joins names with commas, beside `primary_key` and `type:<column>`.
+        if name.contains([',', ':']) || name == "primary_key" {
+            let remedy = "use a name other than primary_key, without a comma or a colon";
+            problems
+                .at(field.place(), format!("a rule cannot be called {}: {remedy}", quoted(name)));
+        }
+        taken.add(name, field.place(), problems);
+        let on_fail = on_fail.unwrap_or(OnFail::Quarantine);
+        Some(Rule { name: name.to_owned(), check: check?, on_fail })
+    };
+    entries.into_iter().filter_map(read).collect()
+}

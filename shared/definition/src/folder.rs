@@ -1,0 +1,185 @@
+//! Reads a definition's folder into a bundle, within the limits. Only files that are part of the
+//! definition are opened, so the folder may hold notes, samples or a lake as well.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use ticklake_core::{OrgId, text};
+
+use crate::bundle::{Kind, split_org};
+use crate::problems::Problems;
+use crate::yaml::{self, Node};
+use crate::{Bundle, gold, limits};
+
+const FOLDERS: [&str; 4] = ["contracts", "gold", "mappings", "orgs"];
+
+impl Bundle {
+    pub fn read_dir(folder: &Path) -> Result<Self, Problems> {
+        let mut walk = Walk::new(folder);
+        walk.folder("", &mut Vec::new());
+        walk.sql_files();
+        let Walk { files, mut problems, .. } = walk;
+        if files.is_empty() && problems.iter().len() == 0 {
+            let message = "there is no definition here: name the folder that holds contracts/, gold/ and mappings/";
+            problems.in_file(&folder.display().to_string(), message);
+        }
+        problems.or_else_ok(Self::from_files(files))
+    }
+}
+
+struct Walk<'a> {
+    root: &'a Path,
+    files: BTreeMap<String, String>,
+    problems: Problems,
+    bytes: u64,
+    /// A limit on the whole folder was passed, so nothing more is read.
+    full: bool,
+}
+
+impl<'a> Walk<'a> {
+    fn new(root: &'a Path) -> Self {
+        Self { root, files: BTreeMap::new(), problems: Problems::default(), bytes: 0, full: false }
+    }
+
+    /// `prefix` is empty or ends in `/`. `above` keeps a link to a parent from looping.
+    fn folder(&mut self, prefix: &str, above: &mut Vec<PathBuf>) {
+        let place = self.root.join(prefix);
+        let listing = fs::canonicalize(&place).and_then(|real| {
+            let names = fs::read_dir(&real)?.map(|entry| Ok(entry?.file_name()));
+            Ok((names.collect::<std::io::Result<Vec<_>>>()?, real))
+        });
+        let (names, real) = match listing {
+            Ok(listing) => listing,
+            Err(error) => {
+                let message =
+                    format!("this folder cannot be read ({error}): check its path and permissions");
+                return self.problems.in_file(&place.display().to_string(), message);
+            }
+        };
+        if above.contains(&real) {
+            return;
+        }
+        above.push(real);
+        for name in names {
+            self.entry(prefix, &name.to_string_lossy(), above);
+        }
+        above.pop();
+    }
+
+    fn entry(&mut self, prefix: &str, name: &str, above: &mut Vec<PathBuf>) {
+        // Dotfiles, and what Office and macOS leave beside files.
+        if self.full || name.starts_with('.') || name.starts_with("~$") || name == "__MACOSX" {
+            return;
+        }
+        let path = format!("{prefix}{name}");
+        if !self.root.join(&path).is_dir() {
+            if Kind::of(&path).is_some() {
+                self.file(&path);
+            } else if split_org(&path).0.is_some() && !split_org(&path).1.contains('/') {
+                self.misplaced(&path);
+            }
+            return;
+        }
+        if prefix == "orgs/" {
+            if let Err(refusal) = name.parse::<OrgId>() {
+                return self.problems.in_file(&path, refusal);
+            }
+        } else if split_org(prefix).1.is_empty() && !FOLDERS.contains(&name) {
+            // A misspelt folder would silently deploy a definition without its tables.
+            let bare = |name: &str| name.to_lowercase().trim_end_matches('s').to_owned();
+            if let Some(meant) = FOLDERS.iter().find(|known| bare(known) == bare(name)) {
+                self.problems
+                    .in_file(&path, format!("this folder would be ignored: rename it {meant}"));
+            }
+            return;
+        }
+        self.folder(&format!("{path}/"), above);
+    }
+
+    /// An overlay's file that is not in one of its folders would silently change nothing.
+    fn misplaced(&mut self, path: &str) {
+        if [".yml", ".yaml", ".csv"].iter().any(|end| path.to_lowercase().ends_with(end)) {
+            let message = "this file would be ignored: move it to the overlay's contracts/, gold/ or mappings/";
+            self.problems.in_file(path, message);
+        }
+    }
+
+    fn file(&mut self, path: &str) {
+        match self.read(path) {
+            Ok(text) => drop(self.files.insert(path.to_owned(), text)),
+            Err(message) => self.problems.in_file(path, message),
+        }
+    }
+
+    fn read(&mut self, path: &str) -> Result<String, String> {
+        let unreadable =
+            |error| format!("this file cannot be read ({error}): check its name and permissions");
+        let place = self.root.join(path);
+        let about = fs::metadata(&place).map_err(unreadable)?;
+        if !about.is_file() {
+            return Err("this is not a regular file: remove it".into());
+        }
+        let (limit, remedy) = match Kind::of(path) {
+            Some(Kind::Mapping) => {
+                (limits::MAPPING_BYTES, "send it in ticks as a table, and join it in SQL")
+            }
+            _ => (limits::TEXT_BYTES, "split it"),
+        };
+        if about.len() > limit {
+            return Err(format!(
+                "the file has {} bytes and the limit is {} MiB: {remedy}",
+                about.len(),
+                limit >> 20
+            ));
+        }
+        self.bytes += about.len();
+        self.full = self.bytes > limits::TOTAL_BYTES || self.files.len() >= limits::FILES;
+        if self.full {
+            let (files, mib) = (limits::FILES, limits::TOTAL_BYTES >> 20);
+            return Err(format!(
+                "the definition passes the limit of {files} files or {mib} MiB: split the pipeline"
+            ));
+        }
+        let text = text::decode(&fs::read(&place).map_err(unreadable)?);
+        if text.contains('\0') {
+            return Err(
+                "this is not a text file: save it as UTF-8 text (from a spreadsheet, as CSV)"
+                    .into(),
+            );
+        }
+        Ok(text)
+    }
+
+    /// Adds the files that `sql_file` keys name, and each overlay's copies of them.
+    fn sql_files(&mut self) {
+        let mut wanted = Vec::new();
+        for (path, text) in self.files.iter().filter(|(path, _)| Kind::of(path) == Some(Kind::Gold))
+        {
+            // What does not parse is reported when the bundle is validated.
+            let Some(table) = yaml::parse(path, text, &mut Problems::default()) else { continue };
+            let steps =
+                ["sources", "enrichments"].into_iter().flat_map(|key| gold::listed(&table, key));
+            let names = steps.filter_map(|step| step.get("sql_file").and_then(Node::as_text));
+            wanted.extend(names.flat_map(|name| gold::sql_paths(path, name)));
+        }
+        let orgs = fs::read_dir(self.root.join("orgs")).into_iter().flatten().flatten();
+        let orgs = orgs.filter_map(|entry| entry.file_name().to_str()?.parse::<OrgId>().ok());
+        let prefixes: Vec<_> =
+            orgs.map(|org| format!("orgs/{org}/")).chain([String::new()]).collect();
+        let Ok(root) = fs::canonicalize(self.root) else { return };
+        for path in
+            prefixes.iter().flat_map(|prefix| wanted.iter().map(move |p| format!("{prefix}{p}")))
+        {
+            let Ok(real) = fs::canonicalize(root.join(&path)) else { continue };
+            if !real.starts_with(&root) {
+                self.problems.in_file(
+                    &path,
+                    "this links to a file outside the definition's folder: copy it in",
+                );
+            } else if !self.full && !self.files.contains_key(&path) {
+                self.file(&path);
+            }
+        }
+    }
+}

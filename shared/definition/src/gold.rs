@@ -1,0 +1,178 @@
+//! Reads and validates one gold table.
+
+use std::collections::HashMap;
+
+use crate::bundle::View;
+use crate::fields::{Field, Fields, Unique};
+use crate::lookup::{self, Mappings};
+use crate::problems::{Place, Problems, quoted};
+use crate::yaml::{Node, Value};
+use crate::{ColumnType, Enrichment, GoldTable, Source, Sql, names};
+
+const KEYS: &[&str] =
+    &["table_name", "description", "schema", "sources", "mappings", "enrichments"];
+
+pub(crate) fn read(
+    node: &Node,
+    view: &View,
+    mappings: &Mappings,
+    problems: &mut Problems,
+) -> Option<GoldTable> {
+    let top = Field { key: "the gold table", node }.fields(KEYS, problems)?;
+    let table = top.require("table_name", problems).and_then(|field| field.parsed(problems));
+    let mut steps = Steps { view, names: HashMap::new(), count: 0 };
+
+    let keys = ["origem", "step", "sql", "sql_file", "description"];
+    let entries = top.sections("sources", &keys, problems);
+    if top.get("sources").is_none_or(|field| field.items().is_empty()) {
+        problems.at(top.place, "there are no `sources`: add one, with its `origem` and its `sql`");
+    }
+    let mut owners = Unique::new("origem", str::to_owned);
+    let sources =
+        entries.into_iter().filter_map(|e| steps.source(e, &mut owners, problems)).collect();
+
+    let entries =
+        top.sections("enrichments", &["step", "sql", "sql_file", "description"], problems);
+    let enrichments = entries.into_iter().filter_map(|e| steps.enrichment(e, problems)).collect();
+    Some(GoldTable {
+        file: node.place.file.to_string(),
+        casts: casts(top, problems),
+        sources,
+        lookups: lookup::read_all(top, mappings, problems),
+        enrichments,
+        table: table?,
+    })
+}
+
+fn casts(top: Fields, problems: &mut Problems) -> Vec<(String, ColumnType)> {
+    let mut taken = Unique::columns();
+    let entries = top.sections("schema", &["name", "type", "description"], problems);
+    let read = |entry: Fields| {
+        // An entry with only a description documents a column and casts nothing.
+        let described = entry.get("description").is_some();
+        let kind = if described { entry.get("type") } else { entry.require("type", problems) };
+        let kind = kind.and_then(|field| field.parsed(problems));
+        let field = entry.require("name", problems)?;
+        let name = field.text(problems)?;
+        taken.add(name, field.place(), problems);
+        Some((names::stored(name), kind?))
+    };
+    entries.into_iter().filter_map(read).collect()
+}
+
+/// A table's steps. `running_steps` picks them by `step` or `origem`, so no name may mean two.
+struct Steps<'a> {
+    view: &'a View<'a>,
+    names: HashMap<String, (usize, Place)>,
+    count: usize,
+}
+
+impl Steps<'_> {
+    fn claim(&mut self, name: &str, place: &Place, problems: &mut Problems) {
+        let (step, first) =
+            self.names.entry(name.to_owned()).or_insert((self.count, place.clone()));
+        if *step != self.count {
+            let name = quoted(name);
+            problems.at(place, format!("{name} also names the step at {first}: rename one"));
+        }
+    }
+
+    fn source(
+        &mut self,
+        entry: Fields,
+        owners: &mut Unique,
+        problems: &mut Problems,
+    ) -> Option<Source> {
+        self.count += 1;
+        let sql = self.sql(entry, problems);
+        let step = entry.text("step", problems);
+        if let Some(step) = &step {
+            self.claim(step, entry.place, problems);
+        }
+        let origem = entry.require("origem", problems)?;
+        let returns_origem = matches!(origem.node.value, Value::List(_));
+        if returns_origem && (step.is_none() || origem.items().is_empty()) {
+            let message = "a list for `origem` needs at least one value, and a `step` to name the source: add what is missing";
+            problems.at(origem.place(), message);
+        }
+        let mut origens = Vec::new();
+        for item in origem.items() {
+            let Some(name) = item.text(problems) else { continue };
+            if owners.add(name, item.place(), problems) {
+                self.claim(name, item.place(), problems);
+            }
+            origens.push(name.to_owned());
+        }
+        let step = step.or_else(|| origens.first().cloned())?;
+        Some(Source { step, origens, returns_origem, sql: sql? })
+    }
+
+    fn enrichment(&mut self, entry: Fields, problems: &mut Problems) -> Option<Enrichment> {
+        self.count += 1;
+        let sql = self.sql(entry, problems);
+        let step = entry.require("step", problems)?.text(problems)?;
+        self.claim(step, entry.place, problems);
+        Some(Enrichment { step: step.to_owned(), sql: sql? })
+    }
+
+    fn sql(&self, entry: Fields, problems: &mut Problems) -> Option<Sql> {
+        let message = match (entry.get("sql"), entry.get("sql_file")) {
+            (Some(sql), None) => return sql.sql(problems),
+            (None, Some(file)) => return self.sql_file(file, problems),
+            (Some(_), Some(_)) => "both `sql` and `sql_file` are given: keep one",
+            (None, None) => "there is no `sql` or `sql_file`: add one",
+        };
+        problems.at(entry.place, message);
+        None
+    }
+
+    fn sql_file(&self, field: Field, problems: &mut Problems) -> Option<Sql> {
+        let name = field.text(problems)?;
+        let paths = sql_paths(&field.place().file, name);
+        let message = match paths.iter().find_map(|path| self.view.file(path)) {
+            Some((file, text)) if text.trim().is_empty() => {
+                format!("{file} is empty: write its query")
+            }
+            Some((file, text)) => {
+                return Some(Sql { text: text.trim_end().to_owned(), origin: format!("{file}:1") });
+            }
+            None if paths.is_empty() => format!(
+                "{} is outside the definition's folder: move it in and give a relative path",
+                quoted(name)
+            ),
+            None => format!("there is no {}: create it, or correct `sql_file`", paths.join(" or ")),
+        };
+        problems.at(field.place(), message);
+        None
+    }
+}
+
+/// Where a `sql_file` written in `yml` may be, best first, leaving out places outside the folder.
+pub(crate) fn sql_paths(yml: &str, name: &str) -> Vec<String> {
+    if name.starts_with(['/', '\\']) || name.contains(':') {
+        return Vec::new();
+    }
+    let beside = crate::bundle::split_org(yml).1.rsplit_once('/').map_or("", |(folder, _)| folder);
+    let resolve = |folder: &str| {
+        let mut parts: Vec<&str> = folder.split('/').collect();
+        for part in name.trim().split(['/', '\\']) {
+            match part {
+                "" | "." => {}
+                ".." => parts.truncate(parts.len().checked_sub(1)?),
+                part => parts.push(part),
+            }
+        }
+        Some(parts.join("/"))
+    };
+    let mut paths: Vec<_> = [beside, "gold"].into_iter().filter_map(resolve).collect();
+    paths.dedup();
+    paths
+}
+
+/// The entries listed under `key` of a table that has not been validated yet.
+pub(crate) fn listed<'a>(table: &'a Node, key: &str) -> &'a [Node] {
+    match table.get(key).map(|node| &node.value) {
+        Some(Value::List(items)) => items,
+        _ => &[],
+    }
+}
