@@ -1,0 +1,60 @@
+# Every target does its own set-up: tools come from PATH, or are installed under .tools/.
+
+# Outside the checkout, so that every clone shares one build of the dependencies.
+CARGO_TARGET_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ticklake/target
+export CARGO_TARGET_DIR
+BIN := $(CARGO_TARGET_DIR)/debug
+
+PYTHON ?= python3
+TOOL := $(PYTHON) scripts/tools.py
+TEST_PACKAGES := boto3 deltalake pyarrow pytest
+
+# Cargo always gets --workspace: another set of packages has other features, and rebuilds them all.
+
+.PHONY: help build demo test test-rust test-e2e lint lint-rust lint-python lint-terraform \
+	check-examples invoke deploy target-dir
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
+
+build: ## Build every binary, unoptimised
+	cargo build --workspace
+
+demo: ## Take hotel ticks from ZIP to gold in a local lake; needs only cargo
+	cargo build --workspace --bin ticklake --bin hotel-ticks
+	@scripts/demo.sh "$(BIN)" build/demo
+
+test: test-rust test-e2e ## Run all tests; needs no AWS account and no Docker
+
+test-rust: ## Run the Rust tests
+	cargo test --workspace
+
+test-e2e: build ## Run the tests on an AWS emulator and MinIO (pytest options: PYTEST_ARGS=...)
+	python=$$($(TOOL) python $(TEST_PACKAGES)) && "$$python" -m pytest $(PYTEST_ARGS)
+
+lint: lint-rust lint-python lint-terraform ## Check formatting, lints and types
+
+lint-rust:
+	cargo fmt --all --check
+	cargo clippy --workspace --all-targets -- -D warnings
+
+lint-python:
+	ruff=$$($(TOOL) ruff) && "$$ruff" check && "$$ruff" format --check
+	python=$$($(TOOL) python mypy) && "$$python" -m mypy
+
+lint-terraform:
+	$(PYTHON) scripts/terraform.py
+
+check-examples: ## Run `ticklake check` on each example's definition
+	cargo build --workspace --bin ticklake
+	for definition in examples/*/definition; do "$(BIN)/ticklake" check "$$definition" || exit; done
+
+invoke: build ## Send each sample in events/ through `cargo lambda invoke`
+	python=$$($(TOOL) python boto3) && "$$python" scripts/invoke.py
+
+deploy: ## Build, push and apply to your AWS account (DEFINITION=DIR PIPELINE=NAME)
+	python=$$($(TOOL) python boto3) && "$$python" scripts/deploy.py \
+		$(if $(DEFINITION),--definition "$(DEFINITION)") $(if $(PIPELINE),--pipeline "$(PIPELINE)")
+
+target-dir:
+	@echo "$(CARGO_TARGET_DIR)"

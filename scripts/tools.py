@@ -1,0 +1,147 @@
+"""Finds the project's tools: on PATH where they are there, else installed under `.tools/`.
+
+    python3 scripts/tools.py TOOL...            print each tool's path, installing it if need be
+    python3 scripts/tools.py python PACKAGE...  print a Python that can import the packages
+
+Only what is asked for is installed, at the versions pinned here and in `constraints.txt`. This
+module needs nothing but the standard library.
+"""
+
+import fcntl
+import os
+import shutil
+import subprocess
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parent.parent
+TOOLS = ROOT / ".tools"
+VENV = TOOLS / "venv"
+CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
+
+# A program's name, and the arguments with which it prints its version.
+FROM_PYPI = {"cargo-lambda": ["lambda", "--version"], "ruff": ["--version"]}
+FROM_CONDA = {
+    "terraform": "terraform=1.15",
+    "tflint": "tflint=0.62",
+    "minio": "minio-server=2025.01",
+}
+AWS_PROVIDER = "terraform-provider-aws=6.46"
+
+
+class ToolError(Exception):
+    """A tool is missing or failed to install; the message says what to do."""
+
+
+def find(tool: str) -> Path:
+    """The path of a program, which is installed first if PATH has no working one."""
+    if tool not in FROM_PYPI and tool not in FROM_CONDA:
+        known = ", ".join([*FROM_PYPI, *FROM_CONDA, "python"])
+        raise ToolError(f"unknown tool {tool!r}: choose from {known}")
+    if on_path := _working(tool, FROM_PYPI.get(tool, ["--version"])):
+        return on_path
+    if tool in FROM_PYPI:
+        return python(tool).with_name(tool)
+    prefix = _conda(FROM_CONDA[tool])
+    if prefix is None:
+        raise ToolError(
+            f"{tool} is not on PATH, and neither is micromamba, which would install it: install "
+            f"{tool}, or micromamba (https://mamba.readthedocs.io), and run this again"
+        )
+    return prefix / "bin" / tool
+
+
+def python(*packages: str) -> Path:
+    """The Python of the project's virtual environment, with `packages` installed in it."""
+    if sys.version_info < (3, 11):  # noqa: UP036 - this is where an older Python is turned away
+        raise ToolError("the tools need Python 3.11 or later: run make with PYTHON=python3.11")
+    interpreter, receipts = VENV / "bin" / "python", VENV / "installed"
+    pins = CONSTRAINTS.read_text()
+
+    def has(package: str) -> bool:
+        return (receipts / package).exists() and (receipts / package).read_text() == pins
+
+    with _installing("venv"):
+        if not receipts.exists():
+            _install("a Python environment", [sys.executable, "-m", "venv", str(VENV)])
+            receipts.mkdir()
+        if missing := [package for package in packages if not has(package)]:
+            pip = [str(interpreter), "-m", "pip", "install", "--disable-pip-version-check"]
+            _install(", ".join(missing), [*pip, "--quiet", "-c", str(CONSTRAINTS), *missing])
+            for package in missing:
+                (receipts / package).write_text(pins)
+    return interpreter
+
+
+def terraform_init_options() -> list[str]:
+    """Points `terraform init` at the AWS provider. Without micromamba, Terraform downloads it."""
+    prefix = _conda(AWS_PROVIDER)
+    return [f"-plugin-dir={prefix / 'plugins'}"] if prefix else []
+
+
+def target_dir() -> Path:
+    """Where cargo builds: outside the checkout, so that every clone shares the dependencies."""
+    cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.environ.get("CARGO_TARGET_DIR") or cache / "ticklake" / "target").resolve()
+
+
+def _working(tool: str, version_arguments: list[str]) -> Path | None:
+    # Version managers leave shims on PATH for programs that they cannot run.
+    path = shutil.which(tool)
+    if path is None:
+        return None
+    offline = {**os.environ, "CHECKPOINT_DISABLE": "1", "TFLINT_DISABLE_VERSION_CHECK": "1"}
+    probe = subprocess.run(
+        [path, *version_arguments], capture_output=True, env=offline, check=False
+    )
+    return Path(path) if probe.returncode == 0 else None
+
+
+def _conda(package: str) -> Path | None:
+    """A prefix that holds `package`, or None when it would take micromamba and there is none."""
+    prefix = TOOLS / package.replace("=", "-")
+    receipt = prefix / "installed"
+    with _installing(prefix.name):
+        if not receipt.exists():
+            micromamba = shutil.which("micromamba")
+            if micromamba is None:
+                return None
+            shutil.rmtree(prefix, ignore_errors=True)
+            create = [micromamba, "create", "--yes", "--quiet", "--prefix", str(prefix)]
+            _install(package, [*create, "--override-channels", "-c", "conda-forge", package])
+            receipt.touch()
+    return prefix
+
+
+def _install(what: str, command: list[str]) -> None:
+    print(f"installing {what} under {TOOLS}", file=sys.stderr)
+    done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, check=False)
+    if done.returncode != 0:
+        raise ToolError(f"could not install {what}: see the messages above")
+
+
+@contextmanager
+def _installing(name: str) -> Iterator[None]:
+    """Keeps two makes from installing the same thing at once."""
+    TOOLS.mkdir(exist_ok=True)
+    with (TOOLS / f"{name}.lock").open("w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        yield
+
+
+def main(arguments: list[str]) -> None:
+    if not arguments:
+        sys.exit(__doc__)
+    try:
+        if arguments[0] == "python":
+            print(python(*arguments[1:]))
+        else:
+            print(*map(find, arguments), sep="\n")
+    except ToolError as error:
+        sys.exit(f"error: {error}")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1:])
