@@ -92,6 +92,11 @@ fn under(scope: &Scope, rest: impl fmt::Display) -> Path {
     Path::from(format!("{scope}/{rest}"))
 }
 
+/// Whether a key lies in the scope's own folder.
+pub fn owns(scope: &Scope, key: &Path) -> bool {
+    key.prefix_matches(&under(scope, ""))
+}
+
 /// The record that marks a lake and proves that its store refuses a second creation.
 pub fn lake_marker() -> Path {
     Path::from("_lake.json")

@@ -3,6 +3,7 @@
 
 pub mod admission;
 pub mod archive;
+pub mod declared;
 mod error;
 mod ids;
 pub mod journal;
@@ -16,6 +17,8 @@ mod ranged;
 pub mod status;
 pub mod text;
 pub mod tick;
+pub mod trigger;
+pub mod watchdog;
 
 pub use error::{Error, Refusal, Result};
 pub use ids::{Dt, Mode, OrgId, PipelineName, Scope, Stage, TableName, TickId};

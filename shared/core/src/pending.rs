@@ -55,7 +55,7 @@ impl Marker {
         })
     }
 
-    fn key(&self, scope: &Scope, stage: Stage) -> Path {
+    pub(crate) fn key(&self, scope: &Scope, stage: Stage) -> Path {
         layout::pending(scope, stage).join(self.to_string())
     }
 
@@ -139,4 +139,36 @@ pub async fn bury(lake: &Lake, scope: &Scope, is_dead: impl Fn(&Attempt) -> bool
         buried += 1;
     }
     Ok(buried)
+}
+
+/// Notes that a worker has started on a stage, so that the watchdog starts no other beside it.
+/// The attempt names no tick, so it is never charged to one.
+pub async fn check_in(
+    lake: &Lake,
+    scope: &Scope,
+    stage: Stage,
+    worker: &str,
+    now: DateTime<Utc>,
+) -> Result<Marker> {
+    let marker = Marker::Attempt(Uuid::new_v4());
+    let attempt = Attempt { worker: worker.to_owned(), ticks: Vec::new(), started_at: now };
+    lake.put(&marker.key(scope, stage), &attempt).await?;
+    Ok(marker)
+}
+
+/// Removes the attempts of workers that were stopped through no fault of their ticks.
+pub async fn withdraw(
+    lake: &Lake,
+    scope: &Scope,
+    stage: Stage,
+    is_stopped: impl Fn(&Attempt) -> bool,
+) -> Result<()> {
+    for Pending { marker, .. } in list(lake, scope, stage).await? {
+        let Marker::Attempt(_) = marker else { continue };
+        let attempt: Option<Attempt> = lake.get(&marker.key(scope, stage)).await?;
+        if attempt.is_some_and(|attempt| is_stopped(&attempt)) {
+            clear(lake, scope, stage, &marker).await?;
+        }
+    }
+    Ok(())
 }
