@@ -1,0 +1,233 @@
+# A role for each function and task, with only what its jobs call. The keys follow
+# shared/core/src/layout.rs, and tests/e2e holds the calls that are really made against these policies.
+
+locals {
+  # <org>/<pipeline>
+  scope = "*/*"
+
+  # Keys under the lake's prefix that each stage alone writes.
+  stage_keys = {
+    for stage, folders in {
+      bronze = ["bronze", "control/processed_files", "control/state/bronze"]
+      silver = ["silver", "quarantine", "control/state/silver", "control/state/quarantine"]
+      gold   = ["gold", "control/state/gold"]
+    } : stage => [for folder in folders : "${local.scope}/${folder}/*"]
+  }
+
+  incoming = "${local.scope}/incoming/*"
+  uploads  = "${local.scope}/control/uploads/*"
+  ticks    = "${local.scope}/control/ticks/*"
+  outcomes = "${local.scope}/control/outcomes/*"
+  journals = "${local.scope}/control/journal/*"
+  stalls   = "${local.scope}/control/stalls/*"
+
+  markers = { for stage in ["bronze", "silver", "gold"] : stage => "_pending/${local.scope}/${stage}/*" }
+  journal = { for stage in ["bronze", "silver", "gold"] : stage => "${local.scope}/control/journal/${stage}*" }
+
+  # `write` only adds or replaces; `own` also reads and deletes.
+  jobs = {
+    admit = {
+      read  = ["_lake.json", local.incoming, local.ticks, local.outcomes]
+      write = ["_lake.json", local.ticks, "_pending/${local.scope}/bronze/tick.*"]
+    }
+    announce = {
+      send = ["bronze-ingest"]
+    }
+    serve = {
+      read   = [local.journals, local.stalls]
+      write  = [local.incoming]
+      own    = [local.uploads]
+      secret = [local.intake_secret_arn]
+    }
+    bronze = {
+      read  = ["_lake.json", "_definitions/*", local.incoming, local.ticks, local.outcomes, local.journals]
+      write = ["_lake.json", local.outcomes, local.journal.bronze, local.markers.silver]
+      own   = concat(local.stage_keys.bronze, [local.markers.bronze])
+      send  = ["bronze-completed"]
+    }
+    silver = {
+      read  = concat(["_lake.json", "_definitions/*", local.journals], local.stage_keys.bronze)
+      write = ["_lake.json", local.journal.silver, local.markers.gold]
+      own   = concat(local.stage_keys.silver, [local.markers.silver])
+      send  = ["silver-completed"]
+    }
+    gold = {
+      read  = ["_lake.json", "_definitions/*", local.journals, "${local.scope}/silver/*"]
+      write = ["_lake.json", local.journal.gold]
+      own   = concat(local.stage_keys.gold, [local.markers.gold])
+    }
+    watch = {
+      read = [local.journals]
+      own  = ["_pending/*", local.stalls]
+    }
+    launch-bronze = { launch = ["bronze"] }
+    launch-silver = { launch = ["silver"] }
+    launch-gold   = { launch = ["gold"] }
+  }
+
+  role_jobs = {
+    intake-api        = ["serve", "admit", "announce"]
+    streaming-intake  = ["serve", "admit", "announce"]
+    intake-validation = ["admit", "announce"]
+    bronze-trigger    = ["admit", "launch-bronze"]
+    silver-trigger    = ["launch-silver"]
+    gold-refresh      = ["gold", "launch-gold"]
+    watchdog          = ["watch", "launch-bronze", "launch-silver", "launch-gold"]
+    express           = ["admit", "bronze", "silver", "gold", "launch-bronze", "launch-silver", "launch-gold"]
+    bronze            = ["bronze"]
+    silver            = ["silver"]
+    gold              = ["gold"]
+  }
+
+  roles = toset(concat(keys(local.functions), local.task_names))
+
+  needs = {
+    for role in local.roles : role => {
+      for kind in ["read", "write", "own", "send", "secret", "launch"] :
+      kind => flatten([for job in local.role_jobs[role] : try(local.jobs[job][kind], [])])
+    }
+  }
+
+  # What RunTask names for each stage: any revision of the task definition, and its roles.
+  launch_arns = merge(
+    { for stage in local.worker_stages : stage => {
+      task_definition = "${aws_ecs_task_definition.main[stage].arn_without_revision}:*"
+      roles           = [aws_iam_role.main[stage].arn, aws_iam_role.execution.arn]
+    } },
+    { for task in var.silver_task[*] : "silver" => {
+      task_definition = "${replace(task.task_definition_arn, "/:[0-9]+$/", "")}:*"
+      roles           = task.role_arns
+    } },
+  )
+
+  statements = {
+    for role, needs in local.needs : role => [
+      {
+        # With no condition on the prefix: S3 answers 403 for a missing key unless this is allowed,
+        # and "not there yet" is an everyday answer here.
+        Sid      = "ListLake"
+        Action   = ["s3:ListBucket"]
+        Resource = [local.lake.arn]
+      },
+      {
+        Sid      = "Read"
+        Action   = ["s3:GetObject"]
+        Resource = [for key in concat(needs.read, needs.own) : "${local.lake.arn}/${local.key_prefix}${key}"]
+      },
+      {
+        Sid      = "Write"
+        Action   = ["s3:PutObject", "s3:AbortMultipartUpload"]
+        Resource = [for key in concat(needs.write, needs.own) : "${local.lake.arn}/${local.key_prefix}${key}"]
+      },
+      {
+        Sid      = "Delete"
+        Action   = ["s3:DeleteObject"]
+        Resource = [for key in needs.own : "${local.lake.arn}/${local.key_prefix}${key}"]
+      },
+      {
+        Sid      = "Send"
+        Action   = ["sqs:SendMessage"]
+        Resource = [for queue in needs.send : aws_sqs_queue.main[queue].arn]
+      },
+      {
+        Sid      = "Consume"
+        Action   = ["sqs:ReceiveMessage", "sqs:DeleteMessage", "sqs:GetQueueAttributes"]
+        Resource = [for queue, consumer in local.consumers : aws_sqs_queue.main[queue].arn if consumer == role]
+      },
+      {
+        Sid      = "ReadSecret"
+        Action   = ["secretsmanager:GetSecretValue"]
+        Resource = needs.secret
+      },
+      {
+        Sid       = "Launch"
+        Action    = ["ecs:RunTask"]
+        Resource  = [for stage in needs.launch : local.launch_arns[stage].task_definition]
+        Condition = { ArnEquals = { "ecs:cluster" = aws_ecs_cluster.main.arn } }
+      },
+      {
+        Sid       = "PassTaskRoles"
+        Action    = ["iam:PassRole"]
+        Resource  = flatten([for stage in needs.launch : local.launch_arns[stage].roles])
+        Condition = { StringEquals = { "iam:PassedToService" = "ecs-tasks.amazonaws.com" } }
+      },
+      {
+        Sid      = "Log"
+        Action   = ["logs:CreateLogStream", "logs:PutLogEvents"]
+        Resource = [for name, group in aws_cloudwatch_log_group.function : "${group.arn}:*" if name == role]
+      },
+    ]
+  }
+
+  lambda_trust = jsonencode({
+    Version   = "2012-10-17"
+    Statement = [{ Effect = "Allow", Action = "sts:AssumeRole", Principal = { Service = "lambda.amazonaws.com" } }]
+  })
+
+  task_trust = jsonencode({
+    Version = "2012-10-17"
+    Statement = [{
+      Effect    = "Allow"
+      Action    = "sts:AssumeRole"
+      Principal = { Service = "ecs-tasks.amazonaws.com" }
+      Condition = { StringEquals = { "aws:SourceAccount" = local.account } }
+    }]
+  })
+}
+
+resource "aws_iam_role" "main" {
+  for_each = local.roles
+
+  name               = "${var.name}-${each.key}"
+  assume_role_policy = contains(local.task_names, each.key) ? local.task_trust : local.lambda_trust
+}
+
+resource "aws_iam_role_policy" "main" {
+  for_each = local.roles
+
+  name = "ticklake"
+  role = aws_iam_role.main[each.key].id
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [
+      for statement in local.statements[each.key] :
+      merge(statement, { Effect = "Allow", Resource = distinct(statement.Resource) })
+      if length(statement.Resource) > 0
+    ]
+  })
+}
+
+# ECS itself uses this one, to pull the image and to ship the logs.
+resource "aws_iam_role" "execution" {
+  name               = "${var.name}-task-execution"
+  assume_role_policy = local.task_trust
+}
+
+resource "aws_iam_role_policy" "execution" {
+  name = "ticklake"
+  role = aws_iam_role.execution.id
+  policy = jsonencode({
+    Version = "2012-10-17"
+    Statement = [
+      {
+        # This action has no resource to name.
+        Sid      = "SignIn"
+        Effect   = "Allow"
+        Action   = ["ecr:GetAuthorizationToken"]
+        Resource = ["*"]
+      },
+      {
+        Sid      = "Pull"
+        Effect   = "Allow"
+        Action   = ["ecr:BatchCheckLayerAvailability", "ecr:BatchGetImage", "ecr:GetDownloadUrlForLayer"]
+        Resource = [aws_ecr_repository.worker.arn]
+      },
+      {
+        Sid      = "Log"
+        Effect   = "Allow"
+        Action   = ["logs:CreateLogStream", "logs:PutLogEvents"]
+        Resource = ["${aws_cloudwatch_log_group.tasks.arn}:*"]
+      },
+    ]
+  })
+}

@@ -1,0 +1,54 @@
+output "intake_url" {
+  description = "The address for agents and for `ticklake send --url`."
+  value       = trimsuffix(aws_lambda_function_url.intake.function_url, "/")
+}
+
+output "streaming_intake_dns_name" {
+  description = "The load balancer, at which to point the name on the certificate."
+  value       = one(aws_lb.streaming[*].dns_name)
+}
+
+output "lake" {
+  description = "The value for `ticklake --lake`."
+  value       = local.lake_url
+}
+
+output "region" {
+  description = "The deployment's region."
+  value       = aws_ecr_repository.worker.region
+}
+
+output "credentials_secret_arn" {
+  description = "The secret in which to put the agents' credentials, where there is no Hub."
+  value       = one(aws_secretsmanager_secret.agent_credentials[*].arn)
+}
+
+output "queue_urls" {
+  description = "Each queue, for other publishers."
+  value       = { for name, queue in aws_sqs_queue.main : name => queue.url }
+}
+
+output "dead_letter_queue_urls" {
+  description = "Each queue's dead-letter queue."
+  value       = { for name, queue in aws_sqs_queue.dead_letters : name => queue.url }
+}
+
+output "function_names" {
+  description = "Each function, for logs and for invoking gold-refresh directly."
+  value       = { for name, function in aws_lambda_function.main : name => function.function_name }
+}
+
+output "cluster_arn" {
+  description = "The ECS cluster in which tasks run."
+  value       = aws_ecs_cluster.main.arn
+}
+
+output "repository_url" {
+  description = "The ECR repository of the worker's image."
+  value       = aws_ecr_repository.worker.repository_url
+}
+
+output "alarm_topic_arn" {
+  description = "The SNS topic that every alarm notifies."
+  value       = aws_sns_topic.alarms.arn
+}
