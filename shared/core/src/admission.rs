@@ -13,6 +13,7 @@ use object_store::{ObjectMeta, ObjectStoreExt, PutMode, WriteMultipart};
 use tokio::io::AsyncReadExt;
 
 use crate::archive::Archive;
+use crate::declared::Declared;
 use crate::message::{BronzeIngest, Message, Subject};
 use crate::pending::{self, Marker};
 use crate::ports::Services;
@@ -145,10 +146,11 @@ pub async fn admit_in_place(
             "{key} is not a tick's key: use <org>/<pipeline>/incoming/<tick id>.zip"
         ))
     })?;
-    let (object, ()) = tokio::try_join!(lake.head(key), lake.verify())?;
-    let object = object.ok_or_else(|| {
+    let (object, ()) = tokio::try_join!(Declared::head(lake, key), lake.verify())?;
+    let (object, declared) = object.ok_or_else(|| {
         Refusal::BadMessage(format!("{key} does not exist: upload the ZIP before announcing it"))
     })?;
+    let headers = &declared.or(headers);
     let examined = async {
         if object.size > max_bytes {
             return Err(Refusal::TooLarge { bytes: object.size, limit: max_bytes }.into());
@@ -173,6 +175,21 @@ pub async fn admit_in_place(
         }
         Err(error) => Err(error),
     }
+}
+
+/// Completes the admission of a tick whose sender has shown that it holds the recorded content.
+pub async fn readmit(services: &Services, scope: &Scope, known: &TickRecord) -> Result<Admitted> {
+    let admitted = replay(&services.lake, scope, known.clone(), known).await?;
+    announce(services, scope, &admitted.record).await?;
+    Ok(admitted)
+}
+
+/// Refuses a tick from the future, which as a full tick would mask every later one.
+pub fn check_date(services: &Services, tick: &TickId) -> Result<(), Refusal> {
+    if tick.time() > services.clock.now() + TimeDelta::days(1) {
+        return Err(Refusal::FromTheFuture(tick.clone()));
+    }
+    Ok(())
 }
 
 /// Sends the bronze-ingest message of an admitted tick.
@@ -209,9 +226,7 @@ fn envelope(
     agree("mode", Some(manifest.mode), headers.mode)?;
     agree("dt", manifest.dt.as_ref(), headers.dt.as_ref())?;
     agree("project_id", lower(&manifest.project_id), lower(&headers.project_id))?;
-    if tick.time() > services.clock.now() + TimeDelta::days(1) {
-        return Err(Refusal::FromTheFuture(tick.clone()));
-    }
+    check_date(services, tick)?;
     Ok(Envelope {
         mode: manifest.mode,
         dt: manifest.dt.clone().or_else(|| headers.dt.clone()).unwrap_or_else(|| tick.dt()),

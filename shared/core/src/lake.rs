@@ -94,7 +94,9 @@ impl Lake {
     }
 
     pub async fn head(&self, key: &Path) -> Result<Option<ObjectMeta>> {
-        Ok(absent_is_none(self.store.head(key).await)?)
+        let found = absent_is_none(self.store.head(key).await)?;
+        // A prefixed store answers with the full key.
+        Ok(found.map(|object| ObjectMeta { location: key.clone(), ..object }))
     }
 
     pub async fn get<T: DeserializeOwned>(&self, key: &Path) -> Result<Option<T>> {
