@@ -1,0 +1,210 @@
+//! The routes, and what is common to all of them: a request runs to its end even if its client
+//! goes away, and leaves one log line.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, Request, State};
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::middleware::{self, Next};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{MethodRouter, get, post};
+use axum::{Json, Router};
+use serde_json::{Value, json};
+use ticklake_core::admission::DEFAULT_MAX_ZIP_BYTES;
+use ticklake_core::ports::Services;
+use ticklake_core::status::{Board, TickStatus};
+use ticklake_core::{Refusal, TickId, layout};
+use tokio::sync::RwLock;
+use tokio_util::sync::CancellationToken;
+use tracing::Instrument;
+use tracing::field::Empty;
+
+use crate::budget::Budget;
+use crate::credentials::Credentials;
+use crate::problem::Problem;
+use crate::uploads::Presigner;
+use crate::wire::{self, ErrorBody};
+use crate::{inflow, ingest, request, uploads};
+
+const OPENAPI: &str = include_str!("openapi.json");
+const READY_WITHIN: Duration = Duration::from_secs(3);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Limits {
+    pub max_zip_bytes: u64,
+    /// The size of a multipart part. A body that fits in one is written by a single PUT.
+    pub chunk_bytes: usize,
+    /// How long a body may send nothing, or wait for memory.
+    pub stall: Duration,
+    /// The memory for all bodies together.
+    pub buffer_bytes: usize,
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            max_zip_bytes: DEFAULT_MAX_ZIP_BYTES,
+            chunk_bytes: 8 << 20,
+            stall: Duration::from_secs(60),
+            buffer_bytes: 256 << 20,
+        }
+    }
+}
+
+impl Limits {
+    pub(crate) fn check_size(&self, bytes: u64) -> Result<(), Refusal> {
+        let limit = self.max_zip_bytes;
+        if bytes > limit { Err(Refusal::TooLarge { bytes, limit }) } else { Ok(()) }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Shared {
+    pub services: Services,
+    pub credentials: Credentials,
+    pub presigner: Option<Arc<dyn Presigner>>,
+    pub limits: Limits,
+    pub budget: Budget,
+    /// Tells the requests that are still receiving to give up.
+    pub abandon: CancellationToken,
+    /// Every running request holds this for reading.
+    pub running: Arc<RwLock<()>>,
+}
+
+pub(crate) type SharedState = State<Arc<Shared>>;
+
+/// The HTTP API over one lake.
+#[derive(Clone, Debug)]
+pub struct Intake(pub(crate) Arc<Shared>);
+
+impl Intake {
+    /// Without a presigner, ticks can only be POSTed.
+    pub fn new(
+        services: Services,
+        credentials: Credentials,
+        presigner: Option<Arc<dyn Presigner>>,
+        limits: Limits,
+    ) -> Self {
+        Self(Arc::new(Shared {
+            services,
+            credentials,
+            presigner,
+            budget: Budget::new(limits.buffer_bytes),
+            limits,
+            abandon: CancellationToken::new(),
+            running: Arc::default(),
+        }))
+    }
+
+    pub fn router(&self) -> Router {
+        let add = |router: Router<_>, (path, handler)| router.route(path, handler);
+        let router = routes().into_iter().fold(Router::new(), add);
+        router
+            .fallback(no_route)
+            .method_not_allowed_fallback(wrong_method)
+            .layer(middleware::from_fn_with_state(self.0.clone(), supervise))
+            .with_state(self.0.clone())
+    }
+
+    /// The path of every route.
+    pub fn paths() -> Vec<&'static str> {
+        routes().into_iter().map(|(path, _)| path).collect()
+    }
+}
+
+fn routes() -> [(&'static str, MethodRouter<Arc<Shared>>); 6] {
+    [
+        (wire::INGEST, post(ingest::handle)),
+        (wire::UPLOADS, post(uploads::handle)),
+        ("/v1/ticks/{tick}", get(tick)),
+        ("/healthz", get(healthz)),
+        ("/readyz", get(readyz)),
+        ("/openapi.json", get(async || ([(header::CONTENT_TYPE, "application/json")], OPENAPI))),
+    ]
+}
+
+/// The server drops the future of a request whose client has gone. In a task of its own, the
+/// request still aborts its upload, or finishes the admission that it began.
+async fn supervise(State(shared): SharedState, request: Request, next: Next) -> Response {
+    let span = tracing::info_span!(
+        "request",
+        method = %request.method(),
+        path = request.uri().path(),
+        org = Empty,
+        pipeline = Empty,
+        tick = Empty,
+    );
+    let request = inflow::drain_when_dropped(request, shared.limits.stall);
+    let running = shared.running.clone().read_owned().await;
+    let run = async move {
+        let (_running, started) = (running, Instant::now());
+        let is_api = request.uri().path().starts_with("/v1/");
+        let response = next.run(request).await;
+        let (status, ms) = (response.status().as_u16(), started.elapsed().as_millis() as u64);
+        match response.extensions().get::<ErrorBody>() {
+            Some(body) => tracing::info!(status, ms, code = body.error, "refused"),
+            None if is_api => tracing::info!(status, ms, "answered"),
+            None => tracing::debug!(status, ms, "answered"),
+        }
+        response
+    };
+    let answered = tokio::spawn(run.instrument(span)).await;
+    answered.unwrap_or_else(|_| Problem::internal().into_response())
+}
+
+async fn tick(
+    State(shared): SharedState,
+    headers: HeaderMap,
+    tick: Result<Path<String>, PathRejection>,
+) -> Result<Json<TickStatus>, Problem> {
+    let scope = request::scope(&shared.credentials, &headers).await?;
+    let text = tick.map(|Path(text)| text).unwrap_or_default();
+    let tick: TickId = text.parse().map_err(|refusal: Refusal| {
+        Problem::new(StatusCode::BAD_REQUEST, "bad_tick_id", refusal.to_string())
+    })?;
+    let status = Board::read(&shared.services.lake, &scope).await?.tick(&tick).await?;
+    status.map(Json).ok_or_else(|| {
+        let message = format!("{scope} has no tick {tick}: check its id and {}", wire::PIPELINE);
+        Problem::new(StatusCode::NOT_FOUND, "unknown_tick", message)
+    })
+}
+
+/// Stays 200 through an outage of the Hub or the lake, since a restart would mend neither.
+async fn healthz(State(shared): SharedState) -> Result<Json<Value>, Problem> {
+    if !shared.credentials.were_loaded() {
+        need_credentials(&shared).await?;
+    }
+    Ok(Json(json!({"status": "ok"})))
+}
+
+async fn readyz(State(shared): SharedState) -> Result<Json<Value>, Problem> {
+    need_credentials(&shared).await?;
+    let lake = &shared.services.lake;
+    let probe = async {
+        lake.verify().await?;
+        lake.head(&layout::lake_marker()).await
+    };
+    match tokio::time::timeout(READY_WITHIN, probe).await {
+        Ok(Ok(_)) => return Ok(Json(json!({"status": "ok"}))),
+        Ok(Err(error)) => tracing::error!(%error, "the lake is not usable"),
+        Err(_) => tracing::error!("the lake did not answer within {READY_WITHIN:?}"),
+    }
+    Err(Problem::unavailable("unavailable", "the lake's storage is not usable"))
+}
+
+async fn need_credentials(shared: &Shared) -> Result<(), Problem> {
+    shared.credentials.load().await.map_err(|_| {
+        Problem::unavailable("credentials_unavailable", "no list of credentials is loaded")
+    })
+}
+
+async fn no_route() -> Problem {
+    Problem::new(StatusCode::NOT_FOUND, "no_route", "no such path: see /openapi.json")
+}
+
+async fn wrong_method() -> Problem {
+    let message = "this path does not take that method: see the Allow header";
+    Problem::new(StatusCode::METHOD_NOT_ALLOWED, "wrong_method", message)
+}

@@ -1,0 +1,11 @@
+//! The API and its client, over real sockets on the loopback interface.
+
+mod client;
+mod credentials;
+mod ingest;
+mod openapi;
+mod settings;
+mod store;
+mod streaming;
+mod support;
+mod uploads;
