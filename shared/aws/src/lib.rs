@@ -1,6 +1,7 @@
 //! Where ticklake meets AWS and its process's environment: the lake's store, the queues, the task
 //! launcher, logs and metrics. Settings are checked at once; an SDK client is built at first use.
 
+mod batch;
 mod ecs;
 pub mod env;
 pub mod metrics;
@@ -13,6 +14,7 @@ use std::sync::Arc;
 
 use ticklake_core::ports::{Services, SystemClock};
 
+pub use batch::Batch;
 pub use ecs::EcsLauncher;
 pub use env::{ConfigError, Env};
 pub use metrics::Metrics;

@@ -1,5 +1,8 @@
 //! Logs: one JSON object a line, on standard error.
 
+use std::fmt::Display;
+use std::process::ExitCode;
+
 use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt;
@@ -32,6 +35,13 @@ pub fn init() {
     if started && known.is_none() {
         tracing::warn!("LOG_LEVEL is {stated:?}, so info is used: set error, warn, info or debug");
     }
+}
+
+/// Ends a function's `main`. Returning the error instead would print it in its debug form.
+pub fn exit_code(result: Result<(), impl Display>) -> ExitCode {
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    tracing::error!(%error, "the function cannot run");
+    ExitCode::FAILURE
 }
 
 fn parse_level(text: &str) -> Option<LevelFilter> {

@@ -50,10 +50,10 @@ pub struct Handled {
 #[derive(Debug)]
 pub enum Examined {
     Admitted(Admitted),
-    /// Somebody should be told.
+    /// A refusal that an alarm should count.
     Rejected(Refusal),
-    /// Somebody has been.
-    AlreadyRejected,
+    /// The tick's id was counted when it was first rejected.
+    AlreadyRejected(Refusal),
 }
 
 /// A message of any of the three kinds.
@@ -137,7 +137,9 @@ pub async fn examine(
 ) -> Result<Examined> {
     match admission::admit_in_place(services, key, headers, max_zip_bytes).await {
         Ok(admitted) => Ok(Examined::Admitted(admitted)),
-        Err(Error::Refused(Refusal::AlreadyRejected { .. })) => Ok(Examined::AlreadyRejected),
+        Err(Error::Refused(refusal @ Refusal::AlreadyRejected { .. })) => {
+            Ok(Examined::AlreadyRejected(refusal))
+        }
         Err(error @ Error::Refused(Refusal::BadMessage(_))) => Err(error),
         Err(Error::Refused(refusal)) => Ok(Examined::Rejected(refusal)),
         Err(error) => Err(error),
@@ -204,7 +206,7 @@ async fn bronze_scope(
                 admitted_any = true;
                 serves.push(delivery);
             }
-            Ok(Some(Examined::AlreadyRejected)) => {}
+            Ok(Some(Examined::AlreadyRejected(_))) => {}
             Ok(Some(Examined::Rejected(reason))) => {
                 tracing::warn!(
                     org = %scope.org, pipeline = %scope.pipeline,

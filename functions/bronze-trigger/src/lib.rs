@@ -1,0 +1,34 @@
+//! bronze-ingest messages in, at most one bronze task for each org and pipeline out.
+
+use std::sync::Arc;
+
+use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
+use lambda_runtime::Error;
+use ticklake_aws::{Batch, ConfigError, EcsLauncher, Env, Metrics};
+use ticklake_core::ports::{Launcher, Services};
+use ticklake_core::{Stage, message, trigger};
+
+pub struct Function {
+    pub services: Services,
+    pub launcher: Arc<dyn Launcher>,
+    pub metrics: Metrics,
+    pub max_zip_bytes: u64,
+}
+
+impl Function {
+    pub fn new(env: &Env) -> Result<Self, ConfigError> {
+        Ok(Self {
+            services: ticklake_aws::services(env)?,
+            launcher: Arc::new(EcsLauncher::new(env, &[Stage::Bronze])?),
+            metrics: Metrics::new(env),
+            max_zip_bytes: env.max_zip_bytes()?,
+        })
+    }
+
+    pub async fn handle(&self, event: SqsEvent) -> Result<SqsBatchResponse, Error> {
+        let batch = Batch::read(event, message::parse)?;
+        let (launcher, limit) = (&*self.launcher, self.max_zip_bytes);
+        let handled = trigger::bronze(&self.services, launcher, limit, &batch.deliveries).await;
+        Ok(batch.respond(handled, &self.metrics))
+    }
+}

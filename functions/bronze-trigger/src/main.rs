@@ -1,0 +1,18 @@
+//! Wires the handler to its environment and to Lambda.
+
+use std::process::ExitCode;
+
+use bronze_trigger::Function;
+use lambda_runtime::{Error, LambdaEvent, service_fn};
+use ticklake_aws::{Env, telemetry};
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() -> ExitCode {
+    telemetry::init();
+    telemetry::exit_code(serve().await)
+}
+
+async fn serve() -> Result<(), Error> {
+    let function = Function::new(&Env::of_process())?;
+    lambda_runtime::run(service_fn(|event: LambdaEvent<_>| function.handle(event.payload))).await
+}

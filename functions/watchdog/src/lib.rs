@@ -1,0 +1,88 @@
+//! SQS forgets a message once its task is launched, so this function watches what happens next.
+//! The rules are in [`ticklake_core::watchdog`].
+
+mod event;
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use lambda_runtime::Error;
+use serde_json::{Value, json};
+use ticklake_aws::{ConfigError, EcsLauncher, Env, Metrics};
+use ticklake_core::ports::{Launcher, Services, Task};
+use ticklake_core::watchdog::{self, Ending, Policy, Report};
+use ticklake_core::{Scope, Stage};
+
+use crate::event::Event;
+
+pub struct Function {
+    pub services: Services,
+    pub launcher: Arc<dyn Launcher>,
+    pub metrics: Metrics,
+    pub policy: Policy,
+}
+
+impl Function {
+    pub fn new(env: &Env) -> Result<Self, ConfigError> {
+        let (default, positive) = (Policy::default(), "a whole number, 1 or more");
+        let idle: Option<NonZeroU32> = env.parsed("WATCHDOG_IDLE_SECONDS", positive)?;
+        let max_wakes = env.parsed("WATCHDOG_MAX_WAKES", positive)?;
+        let policy = Policy {
+            idle: idle.map_or(default.idle, |seconds| TimeDelta::seconds(seconds.get().into())),
+            max_wakes: max_wakes.map_or(default.max_wakes, NonZeroUsize::get),
+            external_silver: env.external_silver()?,
+        };
+        let watched: &[Stage] = if policy.external_silver { &[Stage::Bronze] } else { &Stage::ALL };
+        Ok(Self {
+            services: ticklake_aws::services(env)?,
+            launcher: Arc::new(EcsLauncher::new(env, watched)?),
+            metrics: Metrics::new(env),
+            policy,
+        })
+    }
+
+    pub async fn handle(&self, payload: Value) -> Result<Value, Error> {
+        let report = match event::read(payload)? {
+            Event::Sweep => watchdog::sweep(&self.services, &*self.launcher, &self.policy).await?,
+            Event::Stopped(task, ending) => self.task_stopped(&task, &ending).await?,
+            Event::Irrelevant => Report::default(),
+        };
+        for stalled in &report.stalled {
+            self.metrics.ticks_failed(&stalled.scope, stalled.failed);
+        }
+        if let Some((scope, stage, error)) = report.errors.first() {
+            let count = report.errors.len();
+            return Err(format!(
+                "the sweep left {count} undone, first {stage} of {scope}: {error}"
+            )
+            .into());
+        }
+        let woken = report
+            .woken
+            .iter()
+            .map(|task| place(&task.scope, task.stage, "worker", json!(task.token)));
+        let stalled = report
+            .stalled
+            .iter()
+            .map(|one| place(&one.scope, one.stage, "failed", json!(one.failed)));
+        Ok(json!({"woken": Value::from_iter(woken), "stalled": Value::from_iter(stalled)}))
+    }
+
+    async fn task_stopped(&self, task: &Task, ending: &Ending) -> Result<Report, Error> {
+        let Task { scope, stage, token, .. } = task;
+        if let Ending::Died(how) | Ending::Interrupted(how) = ending {
+            tracing::warn!(org = %scope.org, pipeline = %scope.pipeline, %stage, worker = token, "the task {how}");
+            if *stage == Stage::Silver && self.policy.external_silver {
+                // The lake cannot tell what the user's own task left undone, so only an alarm can.
+                self.metrics.ticks_failed(scope, 1);
+            }
+        }
+        let (launcher, policy) = (&*self.launcher, &self.policy);
+        Ok(watchdog::task_stopped(&self.services, launcher, policy, task, ending).await?)
+    }
+}
+
+fn place(scope: &Scope, stage: Stage, key: &str, value: Value) -> Value {
+    json!({"org_id": scope.org, "pipeline": scope.pipeline, "stage": stage, key: value})
+}
