@@ -4,6 +4,7 @@
 //! for a tick that is durable and certain to be processed, since the agent then deletes its copy.
 
 pub mod aws;
+pub mod backlog;
 mod budget;
 pub mod client;
 pub mod credentials;

@@ -1,5 +1,6 @@
 //! The API and its client, over real sockets on the loopback interface.
 
+mod backlog;
 mod client;
 mod credentials;
 mod ingest;
