@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 
 use sha2::{Digest, Sha256};
+use unicode_normalization::UnicodeNormalization;
 use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
@@ -54,7 +55,7 @@ impl Archive {
         let (wrapper, mut members) = unwrap(members(&zip)?)?;
         let found = members.remove(manifest::FILE_NAME).ok_or_else(no_manifest)?;
         let manifest = read_manifest(&mut zip, &found)?;
-        let mut listed = listing(&manifest, &wrapper, &members);
+        let mut listed = listing(&manifest, &wrapper, &members)?;
         let (mut entries, mut ignored) = (Vec::new(), Vec::new());
         for (path, Member { index, size, crc32, modified }) in members {
             let listed = listed.remove(&path);
@@ -103,7 +104,8 @@ pub fn table_of(path: &str) -> Result<TableName, Refusal> {
     };
     // `t.snappy.parquet` names a codec, not a table with a dot in it.
     let codecs = [".snappy", ".gz", ".gzip", ".zstd", ".zst", ".lz4", ".brotli"];
-    let name = codecs.iter().find_map(|codec| name.strip_suffix(codec)).unwrap_or(name);
+    let codec = |at: &usize| codecs.iter().any(|codec| name[*at..].eq_ignore_ascii_case(codec));
+    let name = &name[..name.rfind('.').filter(codec).unwrap_or(name.len())];
     name.parse().map_err(|refusal| {
         Refusal::BadArchive(format!(
             "{path}: {refusal}; rename the file, or give its \"table\" in {}",
@@ -180,13 +182,15 @@ fn members<R: Read + Seek>(zip: &ZipArchive<R>) -> Result<BTreeMap<String, Membe
             Ok(name) => name.to_owned(),
             Err(_) => entry.name().map_err(unreadable)?.into_owned(),
         };
-        if escapes(&name) || name.contains(char::is_control) {
+        let path = clean(&name);
+        // macOS keeps a folder's custom icon in a file whose name ends in a carriage return.
+        let is_hidden = |part: &str| matches!(part, "__MACOSX" | "Icon\r") || part.starts_with('.');
+        let hidden = path.split('/').any(is_hidden);
+        if escapes(&name) || (!hidden && name.contains(char::is_control)) {
             return Err(refuse(format!(
                 "entry {name:?} escapes the ZIP's folder or has a control character: use plain relative paths"
             )));
         }
-        let path = clean(&name);
-        let hidden = path.split('/').any(|part| part == "__MACOSX" || part.starts_with('.'));
         if hidden || path.is_empty() || name.ends_with(['/', '\\']) {
             continue;
         }
@@ -249,16 +253,35 @@ fn read_manifest<R: Read + Seek>(zip: &mut ZipArchive<R>, member: &Member) -> Re
     Ok(Manifest::parse(&bytes)?)
 }
 
-/// The manifest's claims by cleaned path, which may be spelled with or without the wrapper.
+/// The manifest's claims by cleaned path. A path may be spelled with or without the wrapper and,
+/// where only one file fits, as Windows and macOS would match it: in any case or Unicode form.
 fn listing(
     manifest: &Manifest,
     wrapper: &str,
     members: &BTreeMap<String, Member>,
-) -> BTreeMap<String, ListedFile> {
-    let locate = |file: &ListedFile| {
-        let path = clean(&file.path);
-        let inner = path.strip_prefix(wrapper).filter(|_| !members.contains_key(&path));
-        (inner.unwrap_or(&path).to_owned(), file.clone())
+) -> Result<BTreeMap<String, ListedFile>> {
+    let fold = |path: &str| path.nfc().collect::<String>().to_lowercase();
+    let mut alike = BTreeMap::new();
+    for path in members.keys() {
+        alike.entry(fold(path)).and_modify(|only| *only = None).or_insert(Some(path));
+    }
+    let member = |path: &str| match members.get_key_value(path) {
+        Some((exact, _)) => Some(exact),
+        None => *alike.get(&fold(path))?,
     };
-    manifest.files.iter().map(locate).filter(|(path, _)| path != manifest::FILE_NAME).collect()
+    let mut claims = BTreeMap::new();
+    for file in &manifest.files {
+        let spelled = clean(&file.path);
+        let inner = spelled.strip_prefix(wrapper).unwrap_or(&spelled);
+        let path = member(&spelled).or_else(|| member(inner)).map_or(inner, String::as_str);
+        let claim = ListedFile { path: path.to_owned(), ..file.clone() };
+        if claims.insert(path.to_owned(), claim.clone()).is_some_and(|other| other != claim) {
+            return Err(refuse(format!(
+                "{path}: listed twice in {}, differently; keep one entry",
+                manifest::FILE_NAME
+            )));
+        }
+    }
+    claims.remove(manifest::FILE_NAME);
+    Ok(claims)
 }
