@@ -121,23 +121,33 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         let first = line + raw.bytes().take_while(|byte| *byte == b'\n').count() as u64;
         (start, line) = (end, line + raw.matches('\n').count() as u64);
         let misquoted = raw.contains('"') && !record.iter().all(|cell| is_spelled_in(cell, raw));
-        Some(Row { line: first, cells: record.iter().map(clean).collect(), misquoted })
+        Some(Row {
+            line: first,
+            cells: record.iter().map(|cell| clean(cell, raw)).collect(),
+            misquoted,
+        })
     };
     std::iter::from_fn(next).filter(|row| row.filled() > 0)
 }
 
 /// The csv crate forgives a stray quote by dropping it, or by swallowing the rows that follow.
 fn is_spelled_in(cell: &str, raw: &str) -> bool {
-    let quoted = |text: &str| raw.contains(&format!("\"{}\"", text.replace('"', "\"\"")));
+    let quoted = |text| is_quoted_in(text, raw);
     quoted(cell) || (!cell.contains('\n') && (raw.contains(cell.trim()) || quoted(cell.trim_end())))
 }
 
-fn clean(cell: &str) -> String {
+fn is_quoted_in(cell: &str, raw: &str) -> bool {
+    raw.contains(&format!("\"{}\"", cell.replace('"', "\"\"")))
+}
+
+fn clean(cell: &str, raw: &str) -> String {
     let bare =
         cell.trim_matches(|c: char| c.is_whitespace() || matches!(c, '\u{feff}' | '\u{200b}'));
     // After `a, "b"` the space hides the opening quote from the csv crate.
     match bare.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-        Some(inner) if cell.starts_with(' ') => inner.replace("\"\"", "\"").trim().to_owned(),
+        Some(inner) if cell.starts_with(' ') && !is_quoted_in(cell, raw) => {
+            inner.replace("\"\"", "\"").trim().to_owned()
+        }
         _ => bare.to_owned(),
     }
 }
@@ -159,7 +169,8 @@ fn by_names(samples: &[(u8, Vec<Row>)], expected: &[&str]) -> Option<Layout> {
 fn by_shape(samples: &[(u8, Vec<Row>)]) -> Result<Layout, u64> {
     let candidates = samples.iter().filter_map(|(separator, rows)| {
         let titles = rows.iter().take(limits::TITLE_ROWS + 1).position(|row| row.filled() > 1)?;
-        let alike = rows[titles..].iter().filter(|row| row.cells.len() == rows[titles].cells.len());
+        let width = rows[titles].cells.len();
+        let alike = rows[titles..].iter().filter(|row| row.cells.len() == width && !row.misquoted);
         Some((alike.count(), Layout { separator: *separator, titles }, rows))
     });
     let Some((_, layout, rows)) = candidates.min_by_key(|(alike, ..)| std::cmp::Reverse(*alike))
