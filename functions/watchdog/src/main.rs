@@ -13,6 +13,10 @@ async fn main() -> ExitCode {
 }
 
 async fn serve() -> Result<(), Error> {
-    let function = Function::new(&Env::of_process())?;
-    lambda_runtime::run(service_fn(|event: LambdaEvent<_>| function.handle(event.payload))).await
+    let function = &Function::new(&Env::of_process())?;
+    lambda_runtime::run(service_fn(|event: LambdaEvent<_>| async move {
+        // As text, since the runtime logs an error in its debug form.
+        function.handle(event.payload).await.map_err(|error| error.to_string())
+    }))
+    .await
 }

@@ -17,10 +17,11 @@ use crate::env::invalid;
 use crate::sdk::{self, describe};
 use crate::{ConfigError, Env};
 
+const CLUSTER: &str = "ECS_CLUSTER";
 const ORG: &str = "TICKLAKE_ORG";
 const PIPELINE: &str = "TICKLAKE_PIPELINE";
 const STAGE: &str = "TICKLAKE_STAGE";
-const WORKER: &str = "TICKLAKE_WORKER";
+pub(crate) const WORKER: &str = "TICKLAKE_WORKER";
 const BRONZE_DB_KEY: &str = "BRONZE_DB_KEY";
 const SPOT: &str = "FARGATE_SPOT";
 
@@ -45,7 +46,7 @@ impl EcsLauncher {
     /// A launcher for `stages`, each of which must have its task definition.
     pub fn new(env: &Env, stages: &[Stage]) -> Result<Self, ConfigError> {
         env.check_endpoints()?;
-        let cluster = env.required("ECS_CLUSTER", "the cluster's name or ARN")?.to_owned();
+        let cluster = env.required(CLUSTER, "the cluster's name or ARN")?.to_owned();
         let targets = stages.iter().map(|&stage| Ok((stage, Target::new(env, stage)?)));
         let targets = targets.collect::<Result<_, ConfigError>>()?;
         let subnets = env.list("ECS_SUBNETS");
@@ -69,6 +70,10 @@ impl EcsLauncher {
             spot,
             client: OnceCell::new(),
         })
+    }
+
+    pub fn is_configured(env: &Env) -> bool {
+        env.text(CLUSTER).is_some()
     }
 
     /// Uses this client instead of one made from [`crate::sdk_config`].

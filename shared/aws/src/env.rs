@@ -97,6 +97,16 @@ impl Env {
         Ok(self.bytes("MAX_ZIP_BYTES")?.unwrap_or(DEFAULT_MAX_ZIP_BYTES))
     }
 
+    pub fn memory_bytes(&self) -> Result<Option<usize>, ConfigError> {
+        let bytes = self.parsed("TICKLAKE_MEMORY_BYTES", "a whole number of bytes, 1 or more")?;
+        Ok(bytes.map(std::num::NonZeroUsize::get))
+    }
+
+    /// The name that a worker was launched under.
+    pub fn worker(&self) -> Option<&str> {
+        self.text(crate::ecs::WORKER)
+    }
+
     pub fn external_silver(&self) -> Result<bool, ConfigError> {
         self.flag("TICKLAKE_EXTERNAL_SILVER")
     }
