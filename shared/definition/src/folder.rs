@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use ticklake_core::{OrgId, text};
+use ticklake_core::{OrgId, TableName, text};
 
 use crate::bundle::{Kind, split_org};
 use crate::problems::Problems;
@@ -25,6 +25,17 @@ impl Bundle {
             problems.in_file(&folder.display().to_string(), message);
         }
         problems.or_else_ok(Self::from_files(files))
+    }
+
+    /// The file of each table that has a contract, even in a folder that is unfinished or invalid.
+    pub fn contract_files(folder: &Path) -> BTreeMap<TableName, String> {
+        let mut walk = Walk::new(folder);
+        walk.folder("contracts/", &mut Vec::new());
+        let declared = |(path, text): (String, String)| {
+            let contract = yaml::parse(&path, &text, &mut Problems::default())?;
+            Some((contract.get("table_name")?.as_text()?.parse().ok()?, path))
+        };
+        walk.files.into_iter().filter_map(declared).collect()
     }
 }
 
