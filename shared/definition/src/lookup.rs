@@ -38,22 +38,15 @@ pub(crate) fn expected_columns<'a>(table: &'a Node, wanted: &str) -> Vec<&'a str
 }
 
 pub(crate) fn read_all(top: Fields, mappings: &Mappings, problems: &mut Problems) -> Vec<Lookup> {
-    let mut columns =
-        Columns { added: Unique::new("added column", names::folded), matched: Vec::new() };
+    let mut columns = Unique::new("added column", names::folded);
     let entries = top.sections("mappings", &["file", "match", "add", "description"], problems);
     entries.into_iter().filter_map(|entry| read(entry, mappings, &mut columns, problems)).collect()
-}
-
-/// The gold columns that a table's mappings have used so far.
-struct Columns {
-    added: Unique,
-    matched: Vec<String>,
 }
 
 fn read(
     entry: Fields,
     mappings: &Mappings,
-    used: &mut Columns,
+    used: &mut Unique,
     problems: &mut Problems,
 ) -> Option<Lookup> {
     let [matches, adds] = ["match", "add"].map(|key| {
@@ -70,7 +63,6 @@ fn read(
         .iter()
         .filter_map(|pair| {
             keys.add(&pair.key, &pair.place, problems);
-            used.matched.push(names::folded(&pair.key));
             let name = Field::of(pair).text(problems)?;
             Some((names::stored(&pair.key), position(&mapping, name, &pair.place, problems)?))
         })
@@ -118,12 +110,10 @@ fn position(
 fn added(
     pair: &Entry,
     mapping: &Mapping,
-    used: &mut Columns,
+    used: &mut Unique,
     problems: &mut Problems,
 ) -> Option<Added> {
-    let folded = names::folded(&pair.key);
-    // Mappings are applied again to the stored table, so one must not overwrite what it matches.
-    if folded == "origem" || used.matched.contains(&folded) {
+    if names::folded(&pair.key) == "origem" {
         let name = quoted(&pair.key);
         let remedy = format!("rename the column in {}", mapping.file);
         problems.at(
@@ -131,7 +121,7 @@ fn added(
             format!("adding {name} would overwrite the table's own column: {remedy}"),
         );
     }
-    let name = used.added.column(&pair.key, &pair.place, problems);
+    let name = used.column(&pair.key, &pair.place, problems);
     let default = match &pair.node.value {
         Value::Null(_) => None,
         Value::Text(text) => Some(text.clone()),

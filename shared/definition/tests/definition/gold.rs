@@ -75,7 +75,6 @@ fn mistakes_in_lookups_are_named() {
         ("{file: mapa.csv, match: {}, add: {regiao: x}}", &["`match` is empty"]),
         ("{file: mapa.csv, match: {e: uf}}", &["`add` is missing"]),
         ("{file: mapa.csv, match: {e: uf}, add: {origem: x}}", &["\"origem\" would overwrite"]),
-        ("{file: mapa.csv, match: {uf: uf}, add: {uf: x}}", &["\"uf\" would overwrite"]),
         (twice, &["added column \"Regiao\""]),
     ];
     for (lookups, parts) in cases {
