@@ -1,0 +1,133 @@
+//! The whole chain in one process: the same triggers and stages as on AWS, joined by an in-process
+//! queue and launcher.
+
+use std::fs::File;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use chrono::TimeDelta;
+use ticklake_core::message::Message;
+use ticklake_core::pending::{self, Attempt};
+use ticklake_core::ports::{Mailbox, Services, SystemClock, Task};
+use ticklake_core::trigger::{self, Delivery};
+use ticklake_core::{Lake, Scope, Stage, TickId};
+use ticklake_layers::{Engine, Outcome, Settings};
+
+use crate::failure::{Failure, Result};
+
+const WORKER_PREFIX: &str = "ticklake-worker-";
+
+pub struct Chain {
+    /// Admit ticks through these, and [`Self::drain`] hears of them.
+    pub services: Services,
+    pub engine: Engine,
+    queue: Arc<Mailbox<Message>>,
+    presence: Presence,
+}
+
+impl Chain {
+    pub fn new(lake: Lake, settings: Settings) -> Result<Self> {
+        let (queue, presence) = (Arc::new(Mailbox::default()), Presence::new()?);
+        let services = Services { lake, queue: queue.clone(), clock: Arc::new(SystemClock) };
+        let engine =
+            Engine::new(services.clone(), Settings { worker: presence.name.clone(), ..settings });
+        Ok(Self { services, engine, queue, presence })
+    }
+
+    /// Finishes all that is pending for `scope`, up to a stage, and returns the ticks that moved.
+    pub async fn drain(&self, scope: &Scope, until: Stage) -> Result<Vec<TickId>> {
+        let now = self.services.clock.now();
+        let is_dead = |attempt: &Attempt| {
+            Presence::has_died(&attempt.worker) || now - attempt.started_at > TimeDelta::days(1)
+        };
+        pending::bury(&self.services.lake, scope, is_dead).await?;
+        let mut moved = Vec::new();
+        for stage in Stage::ALL.into_iter().filter(|stage| *stage <= until) {
+            let mut tasks: Vec<_> =
+                self.deliver().await?.into_iter().map(|task| (task.scope, task.stage)).collect();
+            // Work may have lost its message, and a deploy sends none. On AWS the watchdog sees to it.
+            if !tasks.contains(&(scope.clone(), stage)) {
+                tasks.push((scope.clone(), stage));
+            }
+            for (scope, stage) in tasks {
+                if let Outcome::Finished(report) = self.engine.run(&scope, stage).await? {
+                    moved.extend(report.ticks);
+                }
+            }
+        }
+        Ok(moved)
+    }
+
+    /// Takes back this process's attempts when it is stopped on purpose, so that no tick is blamed.
+    pub async fn withdraw(&self, scope: &Scope) -> Result<()> {
+        pending::withdraw(&self.services.lake, scope, Stage::Bronze, &self.presence.name).await?;
+        Ok(())
+    }
+
+    /// Hands the queued messages to their triggers, and returns the tasks that those launch.
+    async fn deliver(&self) -> Result<Vec<Task>> {
+        fn delivery<T>(message: T) -> Delivery<T> {
+            Delivery { id: uuid::Uuid::new_v4().to_string(), attempt: 1, message }
+        }
+        let (mut bronze, mut silver, mut gold) = (Vec::new(), Vec::new(), Vec::new());
+        for message in self.queue.take() {
+            match message {
+                Message::BronzeIngest(message) => bronze.push(delivery(message)),
+                Message::BronzeCompleted(message) => silver.push(delivery(message)),
+                Message::SilverCompleted(message) => gold.push(delivery(message)),
+            }
+        }
+        let (services, launcher) = (&self.services, &Mailbox::<Task>::default());
+        let handled = [
+            trigger::bronze(services, launcher, u64::MAX, &bronze).await,
+            trigger::silver(services, launcher, &silver).await,
+            trigger::gold(services, launcher, &gold).await,
+        ];
+        match handled.into_iter().flat_map(|handled| handled.failed).next() {
+            Some(failed) => Err(Failure::Retry(failed.error.to_string())),
+            None => Ok(launcher.take()),
+        }
+    }
+}
+
+/// A locked file in the temporary folder. The system releases the lock when the process dies, which
+/// is how a later run tells a dead worker from one that it is racing.
+struct Presence {
+    name: String,
+    _lock: File,
+}
+
+impl Presence {
+    fn new() -> Result<Self> {
+        let name = format!("{WORKER_PREFIX}{}", uuid::Uuid::new_v4().simple());
+        let lock = File::create(Self::path(&name))?;
+        lock.lock()?;
+        Ok(Self { name, _lock: lock })
+    }
+
+    fn path(name: &str) -> PathBuf {
+        std::env::temp_dir().join(name)
+    }
+
+    fn has_died(worker: &str) -> bool {
+        let is_local =
+            worker.strip_prefix(WORKER_PREFIX).is_some_and(|id| id.parse::<uuid::Uuid>().is_ok());
+        is_local && File::open(Self::path(worker)).is_ok_and(|file| file.try_lock().is_ok())
+    }
+}
+
+impl Drop for Presence {
+    fn drop(&mut self) {
+        // One that stays behind is empty, and in the temporary folder.
+        let _ = std::fs::remove_file(Self::path(&self.name));
+    }
+}
+
+/// Resolves on Ctrl-C or SIGTERM.
+pub async fn stop_requested() -> std::io::Result<()> {
+    let mut terminate = tokio::signal::unix::signal(tokio::signal::unix::SignalKind::terminate())?;
+    tokio::select! {
+        interrupted = tokio::signal::ctrl_c() => interrupted,
+        _ = terminate.recv() => Ok(()),
+    }
+}

@@ -1,0 +1,115 @@
+//! `ticklake check` and `ticklake deploy`.
+
+use std::path::{Path, PathBuf};
+
+use serde::Serialize;
+use ticklake_core::ports::{Clock, SystemClock};
+use ticklake_definition::Bundle;
+
+use crate::failure::{Failure, Result};
+use crate::options::Options;
+use crate::output;
+
+/// Validate a definition, planning its SQL
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  ticklake check examples/hotel/definition")]
+pub struct Check {
+    /// The folder with contracts/, gold/ and mappings/
+    dir: PathBuf,
+}
+
+/// Validate a definition and make it the pipeline's current one
+#[derive(Debug, clap::Args)]
+#[command(
+    after_help = "Example:\n  ticklake deploy examples/hotel/definition --lake s3://my-bucket/lake --pipeline hotel"
+)]
+pub struct Deploy {
+    /// The folder with contracts/, gold/ and mappings/
+    dir: PathBuf,
+}
+
+#[derive(Default, Serialize)]
+struct Summary {
+    contracts: usize,
+    gold_tables: usize,
+    mappings: usize,
+    overlays: usize,
+    notes: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    version: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    changed: Option<bool>,
+}
+
+impl Check {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let (_, summary) = validate(&self.dir).await?;
+        summary.print(options, format!("{} is valid", self.dir.display()))
+    }
+}
+
+impl Deploy {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let (bundle, summary) = validate(&self.dir).await?;
+        let deployed = ticklake_definition::deploy(
+            &options.open_lake()?,
+            &options.pipeline,
+            &bundle,
+            SystemClock.now(),
+        )
+        .await?;
+        let verb = if deployed.changed { "is now" } else { "was already" };
+        let headline =
+            format!("pipeline {} {verb} at version {}", options.pipeline, deployed.version);
+        Summary { version: Some(deployed.version), changed: Some(deployed.changed), ..summary }
+            .print(options, headline)
+    }
+}
+
+impl Summary {
+    fn print(&self, options: &Options, headline: String) -> Result<()> {
+        if options.json {
+            return output::json(self);
+        }
+        self.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
+        let parts = [
+            (self.contracts, "contract"),
+            (self.gold_tables, "gold table"),
+            (self.mappings, "mapping"),
+            (self.overlays, "org overlay"),
+        ];
+        let parts = parts
+            .iter()
+            .filter(|(count, _)| *count > 0)
+            .map(|(count, noun)| format!(", {count} {noun}{}", if *count == 1 { "" } else { "s" }));
+        output::line(format_args!("{headline}{}", parts.collect::<String>().replacen(',', ":", 1)))
+    }
+}
+
+/// Checks the definition, and each org's variant of it.
+async fn validate(dir: &Path) -> Result<(Bundle, Summary)> {
+    let bundle = Bundle::read_dir(dir).map_err(Failure::refused)?;
+    let (mut summary, mut problems) = (Summary::default(), Vec::<String>::new());
+    for (org, definition) in bundle.variants().map_err(Failure::refused)? {
+        let checked = ticklake_layers::check(&definition).await?;
+        let new = checked.problems.into_iter().filter(|problem| !problems.contains(problem));
+        let new: Vec<_> = new
+            .map(|problem| {
+                org.as_ref().map_or(problem.clone(), |org| format!("for org {org}, {problem}"))
+            })
+            .collect();
+        problems.extend(new);
+        if org.is_some() {
+            summary.overlays += 1;
+            continue;
+        }
+        (summary.contracts, summary.gold_tables, summary.mappings) =
+            (definition.contracts.len(), definition.gold.len(), definition.mappings.len());
+        summary.notes = checked.notes;
+    }
+    if problems.is_empty() {
+        Ok((bundle, summary))
+    } else {
+        Err(Failure::Refused(problems.join("\n")))
+    }
+}

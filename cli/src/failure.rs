@@ -1,0 +1,72 @@
+//! Why a command did not succeed, and the exit code that says so.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+use std::process::ExitCode;
+
+pub type Result<T, E = Failure> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Failure {
+    /// Exit 1.
+    #[error("{0}")]
+    Refused(String),
+    /// Exit 2.
+    #[error("{0}")]
+    Usage(String),
+    /// Exit 75.
+    #[error("{0}")]
+    Retry(String),
+    /// The reader of the output has seen enough, as `head` has. Exit 0.
+    #[error("standard output was closed")]
+    OutputClosed,
+}
+
+impl Failure {
+    pub fn refused(reason: impl Display) -> Self {
+        Self::Refused(reason.to_string())
+    }
+
+    fn of(retry_helps: bool, reason: impl Display) -> Self {
+        if retry_helps { Self::Retry(reason.to_string()) } else { Self::refused(reason) }
+    }
+
+    pub fn report(self) -> ExitCode {
+        let code = match self {
+            Self::OutputClosed => return ExitCode::SUCCESS,
+            Self::Refused(_) => 1,
+            Self::Usage(_) => 2,
+            Self::Retry(_) => 75,
+        };
+        // With standard error closed too, the exit code is all that can be said.
+        let _ = writeln!(io::stderr(), "error: {self}");
+        ExitCode::from(code)
+    }
+}
+
+impl From<ticklake_core::Error> for Failure {
+    fn from(error: ticklake_core::Error) -> Self {
+        Self::of(error.retry_helps(), error)
+    }
+}
+
+impl From<ticklake_layers::Error> for Failure {
+    fn from(error: ticklake_layers::Error) -> Self {
+        Self::of(error.retry_helps(), error)
+    }
+}
+
+impl From<ticklake_aws::ConfigError> for Failure {
+    fn from(error: ticklake_aws::ConfigError) -> Self {
+        Self::Usage(error.to_string())
+    }
+}
+
+impl From<io::Error> for Failure {
+    fn from(error: io::Error) -> Self {
+        match error.kind() {
+            io::ErrorKind::BrokenPipe => Self::OutputClosed,
+            _ => ticklake_core::Error::from(error).into(),
+        }
+    }
+}

@@ -1,0 +1,58 @@
+//! `ticklake gold`.
+
+use std::sync::Arc;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ticklake_core::Stage;
+use ticklake_layers::{GoldRequest, GoldResult, Movement, Settings};
+
+use crate::chain::Chain;
+use crate::failure::{Failure, Result};
+use crate::options::{self, Options};
+use crate::progress::Progress;
+use crate::{output, status};
+
+const EXAMPLES: &str = "\
+Examples:
+  ticklake gold
+  ticklake gold --movement-type silver_to_gold --steps direto,ota
+  ticklake gold --movement-type update_on_gold";
+
+/// Run gold steps, changed or not, and print the result as JSON
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Gold {
+    /// Run sources, or mappings and enrichments [default: both]
+    #[arg(long, value_name = "TYPE")]
+    #[arg(value_parser = PossibleValuesParser::new(["silver_to_gold", "update_on_gold"]).try_map(|name| name.parse::<Movement>()))]
+    movement_type: Option<Movement>,
+    /// Names of origem and step [default: all of the movement's]
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    steps: Vec<String>,
+}
+
+impl Gold {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let (scope, progress) = (options.scope(), Arc::new(Progress::new()));
+        let engine = Chain::new(
+            options.open_lake()?,
+            Settings { observer: progress.clone(), ..options::settings()? },
+        )?
+        .engine;
+        // Gold's SQL was checked against the contracts that were deployed with it.
+        if engine.adopt_definition(&scope).await? {
+            let _ = engine.run(&scope, Stage::Silver).await?;
+        }
+        let running_steps = self.steps.iter().map(|step| step.trim().to_owned()).collect();
+        let result = engine
+            .gold_steps(&scope, &GoldRequest { movement_type: self.movement_type, running_steps })
+            .await?;
+        progress.clear();
+        output::json(&result)?;
+        if let GoldResult::Error { step, reason } = result {
+            return Err(Failure::Refused(format!("step {step}: {reason}")));
+        }
+        status::unmatched(&engine.overview(&scope).await?).for_each(output::note);
+        Ok(())
+    }
+}

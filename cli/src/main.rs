@@ -1,0 +1,99 @@
+//! The `ticklake` command. Results go to standard output; progress and errors to standard error.
+
+mod chain;
+mod definition;
+mod failure;
+mod gold;
+mod init;
+mod options;
+mod output;
+mod pack;
+mod progress;
+mod query;
+mod run;
+mod status;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser, Subcommand};
+
+use crate::failure::Result;
+use crate::options::Options;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
+/// Parsing nested Parquet schemas and planning long SQL are both recursive.
+const STACK_BYTES: usize = 64 << 20;
+
+const EXAMPLES: &str = "\
+Examples:
+  ticklake init my-definition sample.parquet
+  ticklake deploy my-definition
+  ticklake pack sample.parquet --mode full -o tick.zip
+  ticklake run tick.zip
+  ticklake query 'select count(*) from silver.sample'
+
+Exit codes: 0 done, 1 input refused, 2 usage, 75 a retry may help.";
+
+/// Turns ZIPs of Parquet files into bronze, silver and gold Delta tables, exactly once.
+#[derive(Debug, Parser)]
+#[command(name = "ticklake", version, after_help = EXAMPLES)]
+struct Cli {
+    #[command(flatten)]
+    options: Options,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Debug, Subcommand)]
+enum Command {
+    Check(definition::Check),
+    Deploy(definition::Deploy),
+    Init(init::Init),
+    Pack(pack::Pack),
+    Run(run::Run),
+    Gold(gold::Gold),
+    Query(query::Query),
+    Status(status::Status),
+    /// Print a completion script for a shell
+    #[command(after_help = "Example:\n  source <(ticklake completions bash)")]
+    Completions {
+        shell: clap_complete::Shell,
+    },
+}
+
+impl Command {
+    async fn run(self, options: &Options) -> Result<()> {
+        match self {
+            Self::Check(command) => command.run(options).await,
+            Self::Deploy(command) => command.run(options).await,
+            Self::Init(command) => command.run(options),
+            Self::Pack(command) => command.run(options),
+            Self::Run(command) => command.run(options).await,
+            Self::Gold(command) => command.run(options).await,
+            Self::Query(command) => command.run(options).await,
+            Self::Status(command) => command.run(options).await,
+            Self::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Cli::command(), "ticklake", &mut script);
+                output::line(String::from_utf8_lossy(&script))
+            }
+        }
+    }
+}
+
+fn main() -> ExitCode {
+    let Cli { options, command } = Cli::parse();
+    let run = || -> Result<()> {
+        let runtime = tokio::runtime::Builder::new_multi_thread()
+            .thread_stack_size(STACK_BYTES)
+            .enable_all()
+            .build()?;
+        let result = runtime.block_on(Box::pin(command.run(&options)));
+        // Whatever is still running was abandoned, and is safe to cut off.
+        runtime.shutdown_background();
+        result
+    };
+    run().map_or_else(failure::Failure::report, |()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,55 @@
+//! Printing: JSON and tables to standard output, notes to standard error.
+
+use std::fmt::Display;
+use std::io::{self, Write};
+
+use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
+use serde::Serialize;
+
+use crate::failure::Result;
+
+pub fn line(text: impl Display) -> Result<()> {
+    Ok(writeln!(io::stdout().lock(), "{text}")?)
+}
+
+pub fn json(value: &impl Serialize) -> Result<()> {
+    line(serde_json::to_string(value).map_err(io::Error::other)?)
+}
+
+pub fn note(text: impl Display) {
+    // A note that cannot be shown is no reason to stop.
+    let _ = writeln!(io::stderr(), "{}", printable(&text.to_string()));
+}
+
+/// `numeric` says which columns to align on the right.
+pub fn table(
+    header: &[impl AsRef<str>],
+    numeric: impl Fn(usize) -> bool,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> Result<()> {
+    let mut table = Table::new();
+    table
+        .load_preset(presets::UTF8_FULL_CONDENSED)
+        .set_content_arrangement(ContentArrangement::Dynamic);
+    table.set_header(header.iter().map(|name| printable(name.as_ref())));
+    table.add_rows(
+        rows.into_iter().map(|row| row.iter().map(|cell| printable(cell)).collect::<Vec<_>>()),
+    );
+    for (_, column) in table.column_iter_mut().enumerate().filter(|(at, _)| numeric(*at)) {
+        column.set_cell_alignment(CellAlignment::Right);
+    }
+    line(table)
+}
+
+/// `1,234,567`.
+pub fn count(number: u64) -> String {
+    indicatif::HumanCount(number).to_string()
+}
+
+/// Users' text must not be able to steer the terminal.
+fn printable(text: &str) -> String {
+    let escape = |c: char| {
+        if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() }
+    };
+    text.chars().map(escape).collect()
+}

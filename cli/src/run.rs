@@ -1,0 +1,139 @@
+//! `ticklake run`.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use futures::{StreamExt, TryStreamExt};
+use ticklake_core::admission::{self, Admitted, Headers, Upload};
+use ticklake_core::status::{Board, Status, TickStatus};
+use ticklake_core::{Error, Refusal, Scope, Stage};
+use ticklake_layers::Settings;
+
+use crate::chain::{self, Chain};
+use crate::failure::{Failure, Result};
+use crate::options::{self, Options};
+use crate::progress::Progress;
+use crate::{output, status};
+
+const EXAMPLES: &str = "\
+Examples:
+  ticklake run ticks/*.zip
+  ticklake run tick.zip --until bronze
+  ticklake run --lake s3://my-bucket/lake --org 01    # finish whatever is pending";
+
+/// Admit ticks, and finish all that is pending
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Run {
+    /// The ticks. One that the lake already has changes nothing
+    #[arg(value_name = "ZIP")]
+    zips: Vec<PathBuf>,
+    /// Stop after this stage
+    #[arg(long, value_name = "STAGE", default_value = "gold")]
+    #[arg(value_parser = PossibleValuesParser::new(Stage::ALL.map(Stage::as_str)).try_map(|name| name.parse::<Stage>()))]
+    until: Stage,
+}
+
+#[derive(serde::Serialize)]
+struct Row<'a> {
+    #[serde(flatten)]
+    status: &'a TickStatus,
+    replay: bool,
+}
+
+impl Run {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let (scope, progress) = (options.scope(), Arc::new(Progress::new()));
+        let chain = Chain::new(
+            options.open_lake()?,
+            Settings { observer: progress.clone(), ..options::settings()? },
+        )?;
+        let (mut ticks, mut replays, mut refused) = (BTreeSet::new(), BTreeSet::new(), 0);
+        for zip in &self.zips {
+            match admit(&chain, &scope, zip).await {
+                Ok(Admitted { record, replay }) => {
+                    replays.extend(replay.then(|| record.tick.clone()));
+                    ticks.insert(record.tick);
+                }
+                Err(Error::Refused(refusal)) => {
+                    output::note(format_args!("{}: {refusal}", zip.display()));
+                    refused += 1;
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+        let drained = tokio::select! {
+            drained = chain.drain(&scope, self.until) => drained,
+            Ok(()) = chain::stop_requested() => {
+                chain.withdraw(&scope).await?;
+                Err(Failure::Retry("stopped; nothing is lost, and `ticklake run` finishes what is pending".into()))
+            }
+        };
+        progress.clear();
+        ticks.extend(drained?);
+
+        let board = Board::read(&chain.services.lake, &scope).await?;
+        let statuses = futures::stream::iter(&ticks)
+            .map(|tick| board.tick(tick))
+            .buffered(32)
+            .try_collect::<Vec<_>>()
+            .await?;
+        let statuses: Vec<_> = statuses.into_iter().flatten().collect();
+        let is_replay = |status: &TickStatus| replays.contains(&status.tick_id);
+        match options.json {
+            true => output::json(
+                &statuses
+                    .iter()
+                    .map(|status| Row { status, replay: is_replay(status) })
+                    .collect::<Vec<_>>(),
+            )?,
+            false if statuses.is_empty() => output::note("no tick was pending"),
+            false => status::print_ticks(&statuses, is_replay)?,
+        }
+        self.conclude(&board, &statuses, refused)
+    }
+
+    fn conclude(&self, board: &Board, statuses: &[TickStatus], refused: usize) -> Result<()> {
+        statuses.iter().for_each(status::note_problems);
+        let stages = [(Stage::Silver, &board.silver), (Stage::Gold, &board.gold)];
+        let failures = stages
+            .into_iter()
+            .filter(|(stage, _)| *stage <= self.until)
+            .flat_map(|(_, progress)| progress.failures.values());
+        let failures: Vec<_> = failures.map(|failure| &failure.reason).collect();
+        let unsaid = failures
+            .iter()
+            .filter(|reason| statuses.iter().all(|status| status.reason.as_ref() != Some(reason)));
+        unsaid.for_each(output::note);
+        let ended_badly = statuses
+            .iter()
+            .filter(|status| matches!(status.status, Status::Rejected | Status::Failed))
+            .count();
+        match (refused + ended_badly, refused + statuses.len()) {
+            (0, 0) if !failures.is_empty() => Err(Failure::refused(
+                "a table is failing: correct the definition, deploy it and run again",
+            )),
+            (0, _) => Ok(()),
+            (bad, all) => Err(Failure::Refused(format!("{bad} of {all} ticks did not go through"))),
+        }
+    }
+}
+
+async fn admit(chain: &Chain, scope: &Scope, zip: &Path) -> ticklake_core::Result<Admitted> {
+    let unreadable = |reason: String| {
+        Refusal::BadArchive(format!(
+            "{reason}: give the path of a tick's ZIP, which `ticklake pack` builds"
+        ))
+    };
+    if !std::fs::File::open(zip)
+        .and_then(|file| file.metadata())
+        .map_err(|error| unreadable(error.to_string()))?
+        .is_file()
+    {
+        return Err(unreadable("not a file".into()).into());
+    }
+    let inspected = Upload::File(zip.to_owned()).inspect(&chain.services.lake).await?;
+    admission::admit(&chain.services, scope, &Headers::default(), inspected).await
+}

@@ -1,0 +1,168 @@
+//! `ticklake status`.
+
+use ticklake_core::TickId;
+use ticklake_core::status::{Board, TickStatus};
+use ticklake_core::tick::TableCounts;
+use ticklake_layers::{Overview, Unmatched};
+
+use crate::chain::Chain;
+use crate::failure::{Failure, Result};
+use crate::options::{self, Options};
+use crate::output::{self, count};
+
+const EXAMPLES: &str = "\
+Examples:
+  ticklake status
+  ticklake status 20260508T120000__abc12345 --json
+  ticklake status --tables --json";
+
+/// Show where ticks stand, and each table's row counts
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Status {
+    /// One tick, in detail
+    tick: Option<TickId>,
+    /// How many of the newest ticks to list
+    #[arg(long, default_value_t = 100, conflicts_with = "tick")]
+    limit: usize,
+    /// Only the tables: row counts, warnings and unmatched mapping values
+    #[arg(long, conflicts_with_all = ["tick", "limit"])]
+    tables: bool,
+}
+
+impl Status {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let (scope, chain) =
+            (options.scope(), Chain::new(options.read_lake()?, options::settings()?)?);
+        let board = Board::read(&chain.services.lake, &scope).await?;
+        if let Some(tick) = &self.tick {
+            let unknown = || {
+                Failure::Refused(format!(
+                    "{scope} has no tick {tick}: check --lake, --org and --pipeline"
+                ))
+            };
+            let status = board.tick(tick).await?.ok_or_else(unknown)?;
+            return if options.json { output::json(&status) } else { print_tick(&status) };
+        }
+        if !self.tables {
+            let statuses = board.recent(self.limit).await?;
+            match options.json {
+                true => return output::json(&statuses),
+                false if statuses.is_empty() => output::line(format_args!("{scope} has no ticks"))?,
+                false => print_ticks(&statuses, |_| false)?,
+            }
+            statuses.iter().filter_map(problem).try_for_each(output::line)?;
+        }
+        let overview = chain.engine.overview(&scope).await?;
+        if options.json { output::json(&overview) } else { print_tables(&overview) }
+    }
+}
+
+pub fn print_ticks(statuses: &[TickStatus], is_replay: impl Fn(&TickStatus) -> bool) -> Result<()> {
+    let row = |status: &TickStatus| {
+        let total = |part: fn(&TableCounts) -> u64| count(status.tables.values().map(part).sum());
+        vec![
+            status.tick_id.to_string(),
+            status.mode.map(|mode| mode.to_string()).unwrap_or_default(),
+            format!("{}{}", label(status), if is_replay(status) { " (replay)" } else { "" }),
+            status.tables.len().to_string(),
+            total(|counts| counts.rows),
+            total(|counts| counts.rescued),
+        ]
+    };
+    output::table(
+        &["tick", "mode", "status", "tables", "rows", "rescued"],
+        |at| at > 2,
+        statuses.iter().map(row),
+    )
+}
+
+/// Tells, on standard error, what went wrong with a tick or was left out of it.
+pub fn note_problems(status: &TickStatus) {
+    problem(status).into_iter().chain(ignored(status)).for_each(output::note);
+}
+
+fn label(status: &TickStatus) -> String {
+    status
+        .stage
+        .map_or_else(|| status.status.to_string(), |stage| format!("{} at {stage}", status.status))
+}
+
+fn problem(status: &TickStatus) -> Option<String> {
+    Some(format!("{} {}: {}", status.tick_id, label(status), status.reason.as_ref()?))
+}
+
+fn ignored(status: &TickStatus) -> Option<String> {
+    (!status.ignored_files.is_empty()).then(|| {
+        format!(
+            "{}: not Parquet, so not loaded: {}",
+            status.tick_id,
+            status.ignored_files.join(", ")
+        )
+    })
+}
+
+fn print_tick(status: &TickStatus) -> Result<()> {
+    output::line(
+        problem(status).unwrap_or_else(|| format!("{} {}", status.tick_id, label(status))),
+    )?;
+    output::line(format_args!(
+        "queued at {}, kept at {}",
+        status.queued_at.format("%Y-%m-%d %H:%M:%S UTC"),
+        status.zip_key
+    ))?;
+    ignored(status).into_iter().try_for_each(output::line)?;
+    if status.tables.is_empty() {
+        return Ok(());
+    }
+    let rows =
+        status.tables.iter().map(|(name, TableCounts { files, rows, rescued, replaced })| {
+            std::iter::once(name.to_string())
+                .chain([files, rows, rescued, replaced].map(|number| count(*number)))
+                .collect()
+        });
+    output::table(&["table", "files", "rows", "rescued", "replaced"], |at| at > 0, rows)
+}
+
+fn print_tables(overview: &Overview) -> Result<()> {
+    let rows = overview.tables.iter().map(|(name, table)| {
+        let counts = [table.bronze, table.silver, table.quarantine, table.gold]
+            .map(|rows| rows.map(count).unwrap_or_default());
+        std::iter::once(name.to_string()).chain(counts).collect()
+    });
+    if !overview.tables.is_empty() {
+        output::table(&["table", "bronze", "silver", "quarantine", "gold"], |at| at > 0, rows)?;
+    }
+    for (name, table) in &overview.tables {
+        for (rule, rows) in &table.warnings {
+            output::line(format_args!(
+                "silver.{name}: {} rows fail the warning {rule}",
+                count(*rows)
+            ))?;
+        }
+    }
+    unmatched(overview).try_for_each(output::line)?;
+    overview.failures.iter().try_for_each(|reason| output::line(format_args!("failing: {reason}")))
+}
+
+/// A line for each mapping that lacks values which a gold table has.
+pub fn unmatched(overview: &Overview) -> impl Iterator<Item = String> {
+    let tables = overview.tables.iter();
+    tables.flat_map(|(name, table)| table.unmatched.iter().map(move |found| (name, found))).map(
+        |(name, Unmatched { mapping, rows, distinct, values, .. })| {
+            let shown = |(value, rows): &(Vec<Option<String>>, u64)| {
+                let parts: Vec<_> = value
+                    .iter()
+                    .map(|part| part.as_ref().map_or("null".into(), |text| format!("{text:?}")))
+                    .collect();
+                format!("{} ({})", parts.join(" + "), count(*rows))
+            };
+            let more = if *distinct > values.len() as u64 { ", ..." } else { "" };
+            format!(
+                "gold.{name}: {} rows match nothing in {mapping}: {}{more}",
+                count(*rows),
+                values.iter().map(shown).collect::<Vec<_>>().join(", ")
+            )
+        },
+    )
+}

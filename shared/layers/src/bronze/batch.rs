@@ -1,0 +1,173 @@
+//! Gathers ticks, each whole or not at all, into one commit a table.
+
+use std::collections::BTreeMap;
+
+use arrow::array::AsArray;
+use futures::StreamExt;
+use ticklake_core::layout::{Layer, TableId};
+use ticklake_core::tick::{Loaded, Verdict};
+use ticklake_core::{Mode, TableName, TickId};
+use ticklake_definition::Definition;
+use ticklake_tables::{Commit, DeltaSchema};
+
+use super::queue::{MAX_DEATHS, Waiting};
+use super::tick::{self, StagedTable, StagedTick};
+use super::unpack::{self, Unpacked};
+use super::{BatchTick, BronzeBody, BronzeTable, processed_files, tick_range};
+use crate::journal::{Commits, Position};
+use crate::staging::Staging;
+use crate::{Error, Result, columns, pool};
+
+/// Small ticks are fetched ahead while one is loaded; large ones would crowd the disk.
+const PREFETCH_TICKS: usize = 8;
+const PREFETCH_BYTES: u64 = 16 << 20;
+
+pub(super) struct Batch<'a> {
+    staging: &'a Staging,
+    position: &'a Position<BronzeBody>,
+    body: BronzeBody,
+    commits: Commits,
+    processed: Vec<processed_files::Row>,
+}
+
+impl<'a> Batch<'a> {
+    pub async fn stage(
+        staging: &'a Staging,
+        position: &'a Position<BronzeBody>,
+        definition: &Definition,
+        waiting: Vec<Waiting>,
+    ) -> Result<(Commits, BronzeBody)> {
+        let body = BronzeBody { ticks: Vec::new(), wakes_silver: false, ..position.body().clone() };
+        let mut batch =
+            Self { staging, position, body, commits: Commits::new(), processed: Vec::new() };
+        let ahead = if waiting.iter().all(|tick| tick.record.zip_bytes <= PREFETCH_BYTES) {
+            PREFETCH_TICKS
+        } else {
+            1
+        };
+        let fetches = waiting.into_iter().map(|Waiting { record, deaths }| async move {
+            let unpacked = if deaths < MAX_DEATHS {
+                Some(unpack::unpack(&staging.cx, &record).await)
+            } else {
+                None
+            };
+            (record.tick, unpacked)
+        });
+        let mut fetched = futures::stream::iter(fetches.collect::<Vec<_>>()).buffered(ahead);
+        while let Some((tick, unpacked)) = fetched.next().await {
+            let verdict = match unpacked {
+                Some(unpacked) => batch.decide(definition, &tick, unpacked).await?,
+                None => Verdict::Failed {
+                    reason: format!(
+                        "{MAX_DEATHS} workers died while loading it; give the task more memory or disk, or split the tick, and send it under a new id"
+                    ),
+                },
+            };
+            batch.body.ticks.push(BatchTick { tick, verdict });
+        }
+        batch.close().await
+    }
+
+    async fn decide(
+        &mut self,
+        definition: &Definition,
+        tick: &TickId,
+        unpacked: Result<Unpacked>,
+    ) -> Result<Verdict> {
+        let part = self.staging.part();
+        let staged =
+            async { tick::stage(&part, definition, &self.body.tables, tick, unpacked?).await }
+                .await;
+        let (org, pipeline) = (&self.staging.cx.scope.org, &self.staging.cx.scope.pipeline);
+        match self.staging.settle(part, staged).await {
+            Ok(staged) => {
+                let loaded = self.accept(tick, staged).await?;
+                tracing::info!(%org, %pipeline, %tick, rows = loaded.tables.values().map(|counts| counts.rows).sum::<u64>(), "tick staged");
+                Ok(Verdict::Loaded(loaded))
+            }
+            Err(error @ (Error::Data(_) | Error::Lake(ticklake_core::Error::Refused(_)))) => {
+                tracing::warn!(%org, %pipeline, %tick, "tick rejected; its status has the reason");
+                Ok(Verdict::Rejected { reason: error.to_string() })
+            }
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn accept(&mut self, tick: &TickId, staged: StagedTick) -> Result<Loaded> {
+        let StagedTick { mut loaded, tables, processed } = staged;
+        for (name, StagedTable { mut state, files, mut counts }) in tables {
+            let current = Some(tick) >= state.newest_full.as_ref();
+            if current && loaded.mode == Mode::Full {
+                let later = self.rows_after(&name, &state, tick).await?;
+                counts.replaced = state.live_rows.saturating_sub(later);
+                (state.live_rows, state.newest_full) = (later, Some(tick.clone()));
+            }
+            state.live_rows += if current { counts.rows } else { 0 };
+            state.rows += counts.rows;
+            state.newest_tick = state.newest_tick.max(Some(tick.clone()));
+            self.commits.entry(Layer::Bronze.table(&name)).or_default().add.extend(files);
+            self.body.tables.insert(name.clone(), state);
+            loaded.tables.insert(name, counts);
+        }
+        self.processed.extend(processed);
+        self.body.wakes_silver = true;
+        Ok(loaded)
+    }
+
+    /// The rows of ticks that came before a late full tick but are newer than it. A batch is in
+    /// tick order, so they are all committed.
+    async fn rows_after(
+        &self,
+        name: &TableName,
+        state: &BronzeTable,
+        tick: &TickId,
+    ) -> Result<u64> {
+        let (cx, table) = (&self.staging.cx, Layer::Bronze.table(name));
+        let version = self
+            .position
+            .done
+            .versions
+            .get(&table)
+            .filter(|_| state.newest_tick.as_ref() > Some(tick));
+        let Some(version) = version else { return Ok(0) };
+        let files = cx.table(&table).snapshot(*version).await?.files;
+        let (staging, folder, tick) = (self.staging.clone(), cx.folder(&table), tick.clone());
+        let counts = pool::map(cx, files, move |file| match tick_range(&file) {
+            Some((_, last)) if last <= tick => Ok(0),
+            Some((first, _)) if first > tick => Ok(file.rows),
+            _ => {
+                let ticks = crate::compact::read_as(
+                    &staging.fetch(&folder, &file)?,
+                    &columns::added(columns::TICK_ID),
+                    None,
+                )?;
+                Ok(ticks.as_string::<i32>().iter().filter(|id| *id > Some(tick.as_str())).count()
+                    as u64)
+            }
+        });
+        Ok(counts.await?.into_iter().sum())
+    }
+
+    async fn close(mut self) -> Result<(Commits, BronzeBody)> {
+        let before: &BTreeMap<_, _> = &self.position.body().tables;
+        for (table, commit) in &mut self.commits {
+            let schema = &self.body.tables[&table.name].schema;
+            commit.schema = before
+                .get(&table.name)
+                .is_none_or(|known| known.schema != *schema)
+                .then(|| schema.clone());
+        }
+        if !self.processed.is_empty() {
+            let (table, staging, rows) =
+                (TableId::processed_files(), self.staging.clone(), self.processed);
+            let folder = staging.cx.folder(&table);
+            let file =
+                pool::spawn(move || staging.put_batch(&folder, &processed_files::batch(&rows)?))
+                    .await?;
+            let schema = (!self.position.done.versions.contains_key(&table))
+                .then(|| DeltaSchema(processed_files::schema()));
+            self.commits.insert(table, Commit { schema, add: vec![file], ..Commit::default() });
+        }
+        Ok((self.commits, self.body))
+    }
+}

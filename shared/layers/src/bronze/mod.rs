@@ -1,0 +1,255 @@
+//! Bronze: every row of every accepted tick, once, as it came.
+
+mod batch;
+mod load;
+mod parquet;
+pub(crate) mod processed_files;
+mod queue;
+mod schema;
+mod tick;
+mod unpack;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
+use ticklake_core::journal::Progress;
+use ticklake_core::layout::{self, Layer, TableId};
+use ticklake_core::message::{BronzeCompleted, Message, Subject};
+use ticklake_core::pending::{self, Attempt, Marker};
+use ticklake_core::tick::{TickOutcome, Verdict};
+use ticklake_core::{Stage, TableName, TickId};
+use ticklake_tables::{DataFile, DeltaSchema};
+
+use self::batch::Batch;
+pub use self::parquet::read_metadata;
+use crate::engine::{Context, Report};
+use crate::journal::{self, Body, Commits, Entry, Position, together};
+use crate::{Result, columns, compact};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct BronzeBody {
+    pub ticks: Vec<BatchTick>,
+    /// Whether silver has anything to do for this batch.
+    pub wakes_silver: bool,
+    pub tables: BTreeMap<TableName, BronzeTable>,
+    /// The files that are worth merging, by table.
+    pub small: BTreeMap<TableId, Vec<DataFile>>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct BatchTick {
+    pub tick: TickId,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct BronzeTable {
+    pub schema: DeltaSchema,
+    /// Columns that have had no value yet. No file has them, so their types can still change.
+    pub unsettled: BTreeSet<String>,
+    pub newest_full: Option<TickId>,
+    pub newest_tick: Option<TickId>,
+    pub rows: u64,
+    /// The rows from the newest full tick onward.
+    pub live_rows: u64,
+    /// Which columns, of which types, the newest row hashes cover.
+    pub hash_basis: String,
+    /// Up to this tick, equal hashes may hide a difference in a column that was not yet declared.
+    pub other_basis_through: Option<TickId>,
+}
+
+impl BronzeTable {
+    /// The columns that come from the source.
+    pub fn source_fields(&self) -> Vec<arrow::datatypes::FieldRef> {
+        self.schema
+            .0
+            .fields()
+            .iter()
+            .filter(|field| !columns::is_added(field.name()))
+            .cloned()
+            .collect()
+    }
+
+    /// The columns that its files are written with.
+    fn stored_fields(&self) -> Vec<arrow::datatypes::FieldRef> {
+        self.schema
+            .0
+            .fields()
+            .iter()
+            .filter(|field| !self.unsettled.contains(field.name()))
+            .cloned()
+            .collect()
+    }
+}
+
+/// The first and last tick in a bronze file, where its statistics say.
+pub(crate) fn tick_range(file: &DataFile) -> Option<(TickId, TickId)> {
+    let stats: serde_json::Value = serde_json::from_str(file.stats.as_ref()?).ok()?;
+    let bound = |side: &str| stats[side][columns::TICK_ID].as_str()?.parse().ok();
+    bound("minValues").zip(bound("maxValues"))
+}
+
+impl Body for BronzeBody {
+    const STAGE: Stage = Stage::Bronze;
+
+    async fn announce(entry: &Entry<Self>, cx: &Context) -> Result<()> {
+        let outcomes = entry.body.ticks.iter().map(|BatchTick { tick, verdict }| async move {
+            let outcome =
+                TickOutcome { tick: tick.clone(), batch: entry.number, verdict: verdict.clone() };
+            Ok(cx
+                .lake()
+                .create(&layout::tick_outcome(&cx.scope, tick), &outcome)
+                .await
+                .map(drop)?)
+        });
+        let wake = async {
+            if entry.body.wakes_silver && !cx.settings.external_silver {
+                pending::mark(cx.lake(), &cx.scope, Stage::Silver, &Marker::Batch(entry.number))
+                    .await?;
+            }
+            Ok(())
+        };
+        tokio::try_join!(together(outcomes), wake)?;
+        let messages: Vec<_> =
+            entry.body.ticks.iter().filter_map(|tick| completed(cx, tick)).collect();
+        if !messages.is_empty() {
+            cx.services.queue.publish(&messages).await?;
+        }
+        journal::clear(
+            cx,
+            Stage::Bronze,
+            entry.body.ticks.iter().map(|tick| Marker::Tick(tick.tick.clone())).collect(),
+        )
+        .await
+    }
+}
+
+fn completed(cx: &Context, BatchTick { tick, verdict }: &BatchTick) -> Option<Message> {
+    let Verdict::Loaded(loaded) = verdict else { return None };
+    Some(Message::BronzeCompleted(BronzeCompleted {
+        subject: Subject {
+            scope: cx.scope.clone(),
+            tick: tick.clone(),
+            project_id: loaded.project_id.clone(),
+        },
+        db_file: cx.lake().full_key(&layout::layer(&cx.scope, Layer::Bronze)),
+        mode: loaded.mode,
+        rows_inserted: loaded.tables.values().map(|counts| counts.rows).sum(),
+        rows_replaced: loaded.tables.values().map(|counts| counts.replaced).sum(),
+        emitted_at: cx.services.clock.now(),
+    }))
+}
+
+pub(crate) async fn run(cx: &Context) -> Result<Report> {
+    let mut report = Report::default();
+    let mut finished = None;
+    loop {
+        let position = match finished.take() {
+            Some(position) => position,
+            None => Position::<BronzeBody>::settle(cx).await?,
+        };
+        // Only after the head is finished do the ticks' outcomes say which ones are still pending.
+        let (waiting, version) = tokio::try_join!(queue::next(cx), cx.current_definition())?;
+        if waiting.is_empty() && version <= position.done.progress.definition {
+            compact(cx, &position).await?;
+            return Ok(report);
+        }
+        finished = load(cx, &position, waiting, version).await?;
+        for BatchTick { tick, verdict } in
+            finished.iter().flat_map(|position| &position.body().ticks)
+        {
+            report.ticks.push(tick.clone());
+            report.rejected += u64::from(matches!(verdict, Verdict::Rejected { .. }));
+            report.failed += u64::from(matches!(verdict, Verdict::Failed { .. }));
+        }
+    }
+}
+
+/// Whether the current definition was new to this scope.
+pub(crate) async fn adopt_definition(cx: &Context) -> Result<bool> {
+    loop {
+        let position = Position::<BronzeBody>::settle(cx).await?;
+        let version = cx.current_definition().await?;
+        if version <= position.done.progress.definition {
+            return Ok(false);
+        }
+        if load(cx, &position, Vec::new(), version).await?.is_some() {
+            return Ok(true);
+        }
+    }
+}
+
+async fn load(
+    cx: &Context,
+    position: &Position<BronzeBody>,
+    waiting: Vec<queue::Waiting>,
+    version: u64,
+) -> Result<Option<Position<BronzeBody>>> {
+    cx.check_size(waiting.iter().map(|tick| tick.record.zip_bytes).sum())?;
+    let attempt = Attempt {
+        worker: cx.settings.worker.clone(),
+        ticks: waiting.iter().map(|tick| tick.record.tick.clone()).collect(),
+        started_at: cx.services.clock.now(),
+    };
+    let version = version.max(position.done.progress.definition);
+    let definition = cx.definition(version).await?;
+    let marker = pending::begin_attempt(cx.lake(), &cx.scope, &attempt).await?;
+    let staging = position.staging(cx);
+    let staged = Batch::stage(&staging, position, &definition, waiting).await;
+    let cleared = pending::clear(cx.lake(), &cx.scope, Stage::Bronze, &marker).await;
+    let (commits, mut body) = match staged.and_then(|staged| Ok(cleared.map(|()| staged)?)) {
+        Ok(staged) => staged,
+        Err(error) => {
+            staging.discard().await;
+            return Err(error);
+        }
+    };
+    body.wakes_silver |= version != position.done.progress.definition;
+    claim(&staging, position, version, commits, body).await
+}
+
+async fn claim(
+    staging: &crate::staging::Staging,
+    position: &Position<BronzeBody>,
+    definition: u64,
+    commits: Commits,
+    mut body: BronzeBody,
+) -> Result<Option<Position<BronzeBody>>> {
+    for (table, commit) in &commits {
+        compact::track(
+            body.small.entry(table.clone()).or_default(),
+            commit,
+            staging.cx.settings.sizes,
+        );
+    }
+    let progress =
+        Progress { through: position.done.number + 1, definition, failures: BTreeMap::new() };
+    position.claim(staging, progress, commits, body).await
+}
+
+/// Merges small files in a batch of its own, since an append-only table takes no other removal.
+async fn compact(cx: &Context, position: &Position<BronzeBody>) -> Result<()> {
+    let (body, staging) = (position.body(), position.staging(cx));
+    let mut commits = Commits::new();
+    for (table, small) in
+        body.small.iter().filter(|(_, small)| !compact::due(small, cx.settings.sizes).is_empty())
+    {
+        let fields = match body.tables.get(&table.name).filter(|_| table.layer == Layer::Bronze) {
+            Some(bronze) => bronze.stored_fields(),
+            None => processed_files::schema().fields().to_vec(),
+        };
+        let part = staging.part();
+        let planned = compact::plan(&part, cx.folder(table), fields, small).await;
+        match staging.settle(part, planned).await {
+            Ok(commit) => drop(commits.insert(table.clone(), commit)),
+            Err(error) => {
+                tracing::warn!(%table, %error, "small files were not merged; the next batch tries again")
+            }
+        }
+    }
+    if !commits.is_empty() {
+        let body = BronzeBody { ticks: Vec::new(), wakes_silver: false, ..body.clone() };
+        claim(&staging, position, position.done.progress.definition, commits, body).await?;
+    }
+    Ok(())
+}

@@ -1,0 +1,251 @@
+//! A Parquet file of a tick, typed by what Parquet itself says, whoever wrote it.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use arrow::array::Array;
+use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
+use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
+use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::reader::ChunkReader;
+use parquet::schema::types::ColumnDescPtr;
+use ticklake_core::archive::Entry;
+use ticklake_definition::names;
+
+use super::unpack::Window;
+use crate::{Error, Result, columns, pool};
+
+pub const MAX_COLUMNS: usize = 10_000;
+pub const MAX_DEPTH: usize = 32;
+
+pub(super) struct Source {
+    pub entry: Entry,
+    pub window: Window,
+    pub metadata: ArrowReaderMetadata,
+    pub rows: u64,
+    /// For each column, whether it has no value at all.
+    pub blank: Vec<bool>,
+}
+
+impl Source {
+    pub fn open(window: Window, entry: Entry) -> Result<Self> {
+        let metadata = read_metadata(&window)?;
+        let rows = metadata.metadata().file_metadata().num_rows() as u64;
+        if let Some(stated) =
+            entry.listed.as_ref().and_then(|listed| listed.rows).filter(|stated| *stated != rows)
+        {
+            return Err(Error::Data(format!(
+                "it has {rows} rows and _manifest.json says {stated}; build the tick again"
+            )));
+        }
+        check_names(metadata.schema().fields())?;
+        let mut source = Self { entry, window, metadata, rows, blank: Vec::new() };
+        source.blank = decoding(|| {
+            (0..source.fields().len()).map(|column| source.is_blank(column)).collect()
+        })?;
+        Ok(source)
+    }
+
+    pub fn fields(&self) -> &Fields {
+        self.metadata.schema().fields()
+    }
+
+    pub fn groups(&self) -> &[RowGroupMetaData] {
+        self.metadata.metadata().row_groups()
+    }
+
+    /// The position of a flat column among the file's leaves.
+    pub fn leaf(&self, column: usize) -> Option<usize> {
+        let schema = self.metadata.parquet_schema();
+        let flat = !self.fields()[column].data_type().is_nested();
+        flat.then(|| {
+            (0..schema.num_columns()).find(|leaf| schema.get_column_root_idx(*leaf) == column)
+        })?
+    }
+
+    pub fn is_uuid(&self, column: usize) -> bool {
+        let root = &self.metadata.parquet_schema().root_schema().get_fields()[column];
+        root.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid)
+            && self.fields()[column].data_type() == &DataType::FixedSizeBinary(16)
+    }
+
+    /// Statistics only say where to look: the answer comes from the values.
+    fn is_blank(&self, column: usize) -> Result<bool> {
+        if self.rows == 0 || self.fields()[column].data_type() == &DataType::Null {
+            return Ok(true);
+        }
+        let all_null = |leaf| {
+            let nulls =
+                |group: &RowGroupMetaData| group.column(leaf).statistics()?.null_count_opt();
+            self.groups().iter().all(|group| nulls(group) == Some(group.num_rows() as u64))
+        };
+        if !self.leaf(column).is_some_and(all_null) {
+            return Ok(false);
+        }
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
+            self.window.clone(),
+            self.metadata.clone(),
+        );
+        for batch in reader
+            .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), [column]))
+            .build()?
+        {
+            let batch = batch?;
+            if batch.column(0).null_count() < batch.num_rows() {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    }
+}
+
+/// Runs a step of decoding, and words its failure for the sender.
+pub(super) fn decoding<T>(step: impl FnOnce() -> Result<T>) -> Result<T> {
+    pool::guarded(step).map_err(|error| match error {
+        Error::Data(reason) => Error::Data(format!(
+            "not a readable Parquet file ({reason}); write it again and send it under a new tick id"
+        )),
+        other => other,
+    })
+}
+
+/// A Parquet file's footer, with the Arrow types under which bronze reads it.
+pub fn read_metadata(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> {
+    let footer =
+        decoding(|| with_true_row_count(ParquetMetaDataReader::new().parse_and_finish(file)?))?;
+    let leaves = footer.file_metadata().schema_descr().columns();
+    if leaves.len() > MAX_COLUMNS {
+        return Err(Error::Data(format!(
+            "it has {} columns and the limit is {MAX_COLUMNS}; split the table",
+            leaves.len()
+        )));
+    }
+    if let Some(deep) = leaves.iter().find(|leaf| leaf.path().parts().len() > MAX_DEPTH) {
+        return Err(Error::Data(format!(
+            "column {} is nested past the limit of {MAX_DEPTH} levels; send it as JSON text",
+            deep.path().parts()[0]
+        )));
+    }
+    decoding(|| {
+        let footer = Arc::new(footer);
+        let plain = ArrowReaderMetadata::try_new(
+            footer.clone(),
+            ArrowReaderOptions::new().with_skip_arrow_metadata(true),
+        )?;
+        let hinted = ArrowReaderMetadata::try_new(footer.clone(), ArrowReaderOptions::new()).ok();
+        let mut leaves = footer.file_metadata().schema_descr().columns().iter();
+        let fields = plain.schema().fields().iter().enumerate().map(|(at, field)| {
+            retype(
+                field,
+                hinted.as_ref().and_then(|hinted| hinted.schema().fields().get(at)),
+                &mut leaves,
+            )
+        });
+        let schema = Schema::new(fields.collect::<Fields>());
+        if schema.fields() == plain.schema().fields() {
+            return Ok(plain);
+        }
+        Ok(ArrowReaderMetadata::try_new(
+            footer.clone(),
+            ArrowReaderOptions::new().with_schema(Arc::new(schema)),
+        )?)
+    })
+}
+
+/// Some writers leave the file's own row count at zero; the row groups' counts are the true ones.
+fn with_true_row_count(footer: ParquetMetaData) -> Result<ParquetMetaData> {
+    let add = |sum: i64, group: &RowGroupMetaData| {
+        sum.checked_add(Some(group.num_rows()).filter(|rows| *rows >= 0)?)
+    };
+    let rows = footer
+        .row_groups()
+        .iter()
+        .try_fold(0, add)
+        .ok_or_else(|| Error::Data("its row count is impossible".into()))?;
+    let file = footer.file_metadata();
+    if rows == file.num_rows() {
+        return Ok(footer);
+    }
+    let file = parquet::file::metadata::FileMetaData::new(
+        file.version(),
+        rows,
+        file.created_by().map(str::to_owned),
+        file.key_value_metadata().cloned(),
+        file.schema_descr_ptr(),
+        file.column_orders().cloned(),
+    );
+    Ok(ParquetMetaData::new(file, footer.row_groups().to_vec()))
+}
+
+/// INT96 is read in microseconds, which reach the year 9999, and is an instant, as Spark writes it.
+/// A writer's Arrow schema is used only for what Parquet cannot say.
+fn retype<'a>(
+    field: &FieldRef,
+    hint: Option<&FieldRef>,
+    leaves: &mut impl Iterator<Item = &'a ColumnDescPtr>,
+) -> FieldRef {
+    let hint = hint.map(|hint| hint.data_type());
+    let child_hint = |at: usize| match hint? {
+        DataType::List(item)
+        | DataType::LargeList(item)
+        | DataType::FixedSizeList(item, _)
+        | DataType::Map(item, _) => Some(item),
+        DataType::Struct(fields) => fields.get(at),
+        _ => None,
+    };
+    let kind = match field.data_type() {
+        DataType::List(item) => DataType::List(retype(item, child_hint(0), leaves)),
+        DataType::Map(entry, sorted) => {
+            DataType::Map(retype(entry, child_hint(0), leaves), *sorted)
+        }
+        DataType::Struct(fields) => DataType::Struct(
+            fields
+                .iter()
+                .enumerate()
+                .map(|(at, member)| retype(member, child_hint(at), leaves))
+                .collect(),
+        ),
+        plain => match (leaves.next(), hint) {
+            (Some(leaf), _) if leaf.physical_type() == Physical::INT96 => {
+                DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+            }
+            (Some(leaf), _) if leaf.converted_type() == ConvertedType::ENUM => DataType::Utf8,
+            (
+                _,
+                Some(
+                    hint @ (DataType::Duration(_)
+                    | DataType::Date64
+                    | DataType::Timestamp(TimeUnit::Second, _)),
+                ),
+            ) if plain == &DataType::Int64 => hint.clone(),
+            _ => plain.clone(),
+        },
+    };
+    Arc::new(field.as_ref().clone().with_data_type(kind))
+}
+
+fn check_names(fields: &Fields) -> Result<()> {
+    let mut seen = HashMap::new();
+    for (at, name) in fields.iter().map(|field| field.name()).enumerate() {
+        let folded = names::folded(name);
+        if name.is_empty() {
+            return Err(Error::Data(format!("column {} has no name; give it one", at + 1)));
+        }
+        if columns::is_added(&folded) {
+            return Err(Error::Data(format!(
+                "column {name:?} has the name of one that bronze adds; rename it"
+            )));
+        }
+        if let Some(other) = seen.insert(folded, name) {
+            return Err(Error::Data(format!(
+                "columns {other:?} and {name:?} would both be stored as {}; rename one",
+                names::stored(name)
+            )));
+        }
+    }
+    Ok(())
+}

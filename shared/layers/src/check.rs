@@ -1,0 +1,143 @@
+//! Checks a definition's SQL without any data: planned where its tables declare their columns,
+//! and otherwise parsed.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use arrow::datatypes::Fields;
+use ticklake_core::layout::Layer;
+use ticklake_core::message::Message;
+use ticklake_core::ports::{Mailbox, Services, SystemClock};
+use ticklake_core::{Lake, Scope};
+use ticklake_definition::{Contract, Definition, GoldTable, OnFail, Sql};
+use ticklake_sql::Relation;
+use ticklake_tables::DeltaSchema;
+
+use crate::catalog::{Catalog, Found, declared_fields};
+use crate::engine::Context;
+use crate::gold::{GoldState, plan, stored_schema};
+use crate::silver::Shape;
+use crate::{Engine, Error, Result, Settings};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Checked {
+    /// Each stops a deploy.
+    pub problems: Vec<String>,
+    /// SQL that could only be parsed, and so may still fail on real data.
+    pub notes: Vec<String>,
+}
+
+pub async fn check(definition: &Definition) -> Result<Checked> {
+    let lake = Lake::new(Arc::new(object_store::memory::InMemory::new()));
+    let services = Services {
+        lake,
+        queue: Arc::new(Mailbox::<Message>::default()),
+        clock: Arc::new(SystemClock),
+    };
+    let scope = Scope::new("check", "check").map_err(ticklake_core::Error::from)?;
+    let cx = Engine::new(services, Settings::default()).context(&scope);
+    let mut checked = Checked::default();
+    for contract in definition.contracts.values() {
+        let result = check_contract(&cx, contract, &mut checked.notes);
+        checked.problems.extend(result.err().map(|error| error.to_string()));
+    }
+    if checked.problems.is_empty() {
+        check_gold(&cx, definition, &mut checked).await;
+    }
+    Ok(checked)
+}
+
+fn check_contract(cx: &Context, contract: &Contract, notes: &mut Vec<String>) -> Result<()> {
+    let checks = contract.rules.iter().map(|rule| &rule.check);
+    let all: Vec<_> = checks
+        .chain(contract.derived.iter().map(|(_, sql)| sql))
+        .chain(&contract.deleted_when)
+        .collect();
+    for sql in &all {
+        ticklake_sql::parse_expression(&sql.text, &Fields::empty())
+            .map_err(|error| Error::from(error).at(&sql.origin))?;
+    }
+    let Some(declared) = declared_fields(contract) else {
+        notes.extend((!all.is_empty()).then(|| {
+            format!(
+                "{}: its SQL was only parsed; declare every column's type to have it planned",
+                contract.file
+            )
+        }));
+        return Ok(());
+    };
+    Shape::compile(contract, &declared, || cx.session())?;
+    for rule in contract.rules.iter().filter(|rule| rule.on_fail == OnFail::Reject) {
+        let Err(error) = cx.session()?.condition(&rule.check.text, &declared.clone().into()) else {
+            continue;
+        };
+        Err(Error::from(error).at(format_args!("{}: {}", rule.check.origin, rule.name)))?;
+    }
+    Ok(())
+}
+
+async fn check_gold(cx: &Context, definition: &Definition, checked: &mut Checked) {
+    let tables = match plan::in_order(definition) {
+        Ok(tables) => tables,
+        Err(error) => return checked.problems.push(error.to_string()),
+    };
+    let mut catalog = Catalog::new(
+        cx,
+        definition.clone(),
+        &[Layer::Silver, Layer::Gold],
+        BTreeMap::new(),
+        BTreeMap::new(),
+    );
+    for table in tables {
+        match plan_table(&catalog, table).await {
+            Ok(Some(schema)) => drop(catalog.gold.insert(table.table.clone(), GoldState { schema, ..GoldState::default() })),
+            Ok(None) => checked.notes.push(format!("{}: it reads a table that does not declare every column's type, so some of its SQL was only parsed", table.file)),
+            Err(error) => checked.problems.push(error.to_string()),
+        }
+    }
+}
+
+/// The table's schema, where all of its inputs' are known.
+async fn plan_table(catalog: &Catalog<'_>, table: &GoldTable) -> Result<Option<DeltaSchema>> {
+    let mut sources = Vec::new();
+    for source in &table.sources {
+        let result = plan_sql(catalog, &source.sql, None).await?;
+        sources.push(
+            result
+                .map(|result| plan::source(table, source, &result))
+                .transpose()
+                .map_err(|error| error.at(&source.sql.origin))?,
+        );
+    }
+    let united = sources
+        .into_iter()
+        .collect::<Option<Vec<_>>>()
+        .map(|sources| plan::unite(&plan::align(&sources)?));
+    let united = united.transpose().map_err(|error| error.at(&table.file))?;
+    let mut this = united.map(|united| plan::mapped(&table.lookups, &united)).transpose()?;
+    for enrichment in &table.enrichments {
+        let result = plan_sql(catalog, &enrichment.sql, Some(this.as_ref())).await?;
+        this = result
+            .map(|result| result.select(result.columns()))
+            .transpose()
+            .map_err(|error| Error::from(error).at(&enrichment.sql.origin))?;
+    }
+    this.map(|this| Ok(DeltaSchema(stored_schema(&plan::finished(table, &this)?)?))).transpose()
+}
+
+/// `this` is given for an enrichment, and is `Some(None)` where its columns are unknown.
+async fn plan_sql(
+    catalog: &Catalog<'_>,
+    sql: &Sql,
+    this: Option<Option<&Relation>>,
+) -> Result<Option<Relation>> {
+    let query = plan::parse(sql)?;
+    let planned = async {
+        let mut known = this.is_none_or(|this| this.is_some());
+        for name in query.tables().iter().filter(|name| name.contains('.')) {
+            known &= matches!(catalog.find(name).await?, Found::Known(_));
+        }
+        if known { catalog.plan(&query, this.flatten()).await } else { Ok(None) }
+    };
+    planned.await.map_err(|error| error.at(&sql.origin))
+}

@@ -1,0 +1,220 @@
+//! The engine's entry points and settings.
+
+use std::fmt::Debug;
+use std::sync::{Arc, OnceLock};
+
+use object_store::ObjectStore;
+use object_store::path::Path;
+use serde::Serialize;
+use sha2::{Digest, Sha256};
+use ticklake_core::layout::{self, TableId};
+use ticklake_core::ports::Services;
+use ticklake_core::{Lake, Scope, Stage};
+use ticklake_definition::Definition;
+use ticklake_sql::Session;
+use ticklake_tables::Table;
+
+use crate::{Error, Result, bronze, gold, silver};
+
+/// Told how a stage advances, so that a terminal can show it.
+pub trait Observer: Debug + Send + Sync {
+    /// `rows` more rows are about to be read for `what`.
+    fn expect(&self, _what: &str, _rows: u64) {}
+    fn advance(&self, _rows: u64) {}
+}
+
+impl Observer for () {}
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// The name under which this worker's death is traced to its ticks.
+    pub worker: String,
+    /// What sorts, joins and aggregates may hold before they spill to disk.
+    pub memory_bytes: usize,
+    /// With more input than this, a stage does nothing and reports [`Outcome::TooLarge`].
+    pub max_input_bytes: Option<u64>,
+    /// Another program takes over after bronze.
+    pub external_silver: bool,
+    pub threads: usize,
+    pub sizes: Sizes,
+    pub observer: Arc<dyn Observer>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            worker: format!("pid-{}", std::process::id()),
+            memory_bytes: 512 << 20,
+            max_input_bytes: None,
+            external_silver: false,
+            threads: std::thread::available_parallelism().map_or(1, usize::from),
+            sizes: Sizes::default(),
+            observer: Arc::new(()),
+        }
+    }
+}
+
+/// How rows are laid out in files. They change no result, and tests shrink them to reach every path.
+#[derive(Clone, Copy, Debug)]
+pub struct Sizes {
+    /// The rows of a full data file.
+    pub file_rows: usize,
+    /// A source row group with fewer rows is encoded afresh rather than copied.
+    pub copy_rows: usize,
+    /// How many small files of a size are merged at once.
+    pub merge_files: usize,
+}
+
+impl Default for Sizes {
+    fn default() -> Self {
+        Self { file_rows: 128 << 10, copy_rows: 4096, merge_files: 16 }
+    }
+}
+
+impl Sizes {
+    /// What a file may take in memory, decoded, however few its rows.
+    pub(crate) const FILE_BYTES: usize = 64 << 20;
+
+    /// Rows that are split over files only beyond this, so that no split leaves a sliver.
+    pub(crate) fn max_rows(self) -> usize {
+        self.file_rows + self.file_rows / 4
+    }
+
+    /// The size at which the last file of a silver table, which most ticks rewrite, is closed.
+    pub(crate) fn tail_rows(self) -> usize {
+        (self.file_rows / 8).max(1)
+    }
+}
+
+#[must_use]
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Finished(Report),
+    /// See [`Settings::max_input_bytes`].
+    TooLarge,
+}
+
+/// What this worker recorded; work that a racing worker won is not counted.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Report {
+    /// The ticks that bronze decided on, or that silver took in.
+    pub ticks: Vec<ticklake_core::TickId>,
+    pub rejected: u64,
+    /// Ticks in bronze, tables in silver and gold.
+    pub failed: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Engine {
+    services: Services,
+    settings: Arc<Settings>,
+}
+
+impl Engine {
+    pub fn new(services: Services, settings: Settings) -> Self {
+        Self { services, settings: Arc::new(settings) }
+    }
+
+    /// Does all that is pending for a stage. It may be dropped, or its process killed, at any point.
+    pub async fn run(&self, scope: &Scope, stage: Stage) -> Result<Outcome> {
+        self.services.lake.verify().await?;
+        let cx = self.context(scope);
+        let report = match stage {
+            Stage::Bronze => Box::pin(bronze::run(&cx)).await,
+            Stage::Silver => Box::pin(silver::run(&cx)).await,
+            Stage::Gold => Box::pin(gold::run(&cx)).await,
+        };
+        match report {
+            Err(Error::TooLarge) => Ok(Outcome::TooLarge),
+            report => report.map(Outcome::Finished),
+        }
+    }
+
+    /// Brings the current definition into force without loading any tick; silver follows with it.
+    pub async fn adopt_definition(&self, scope: &Scope) -> Result<bool> {
+        bronze::adopt_definition(&self.context(scope)).await
+    }
+
+    pub(crate) fn context(&self, scope: &Scope) -> Context {
+        Context {
+            services: self.services.clone(),
+            settings: self.settings.clone(),
+            scope: scope.clone(),
+            session: Arc::default(),
+        }
+    }
+}
+
+/// The engine at work on one scope.
+#[derive(Clone)]
+pub(crate) struct Context {
+    pub services: Services,
+    pub settings: Arc<Settings>,
+    pub scope: Scope,
+    session: Arc<OnceLock<Session>>,
+}
+
+impl Context {
+    pub fn lake(&self) -> &Lake {
+        &self.services.lake
+    }
+
+    pub fn store(&self) -> &dyn ObjectStore {
+        self.lake().store().as_ref()
+    }
+
+    pub fn folder(&self, table: &TableId) -> Path {
+        layout::table(&self.scope, table)
+    }
+
+    pub fn state_folder(&self, table: &TableId) -> Path {
+        layout::table_state(&self.scope, table)
+    }
+
+    pub fn table(&self, table: &TableId) -> Table {
+        Table::new(self.lake().store(), self.folder(table))
+    }
+
+    /// Made on first use: a tick whose contracts have no SQL never pays for it.
+    pub fn session(&self) -> Result<&Session> {
+        if let Some(session) = self.session.get() {
+            return Ok(session);
+        }
+        let session = Session::new(
+            self.lake().store().clone(),
+            self.settings.memory_bytes,
+            self.settings.threads,
+        )?;
+        Ok(self.session.get_or_init(|| session))
+    }
+
+    pub async fn current_definition(&self) -> Result<u64> {
+        Ok(ticklake_definition::current_version(self.lake(), &self.scope.pipeline).await?)
+    }
+
+    pub async fn definition(&self, version: u64) -> Result<Definition> {
+        Ok(ticklake_definition::load(self.lake(), &self.scope, version).await?)
+    }
+
+    pub fn check_size(&self, input_bytes: u64) -> Result<()> {
+        match self.settings.max_input_bytes {
+            Some(limit) if input_bytes > limit => Err(Error::TooLarge),
+            _ => Ok(()),
+        }
+    }
+
+    /// The reason to record for a table that failed, or the error where recording would be wrong:
+    /// a retry may help, or a larger worker will take over.
+    pub fn reason(&self, error: Error) -> Result<String> {
+        match error {
+            Error::Memory(_) if self.settings.max_input_bytes.is_some() => Err(Error::TooLarge),
+            Error::Data(_) | Error::Memory(_) => Ok(error.to_string()),
+            Error::Lake(_) | Error::TooLarge => Err(error),
+        }
+    }
+}
+
+/// Changes when `value` does. A different answer from a later release costs a rebuild, no more.
+pub(crate) fn fingerprint(value: &impl Serialize) -> String {
+    hex::encode(&Sha256::digest(serde_json::to_vec(value).unwrap_or_default())[..16])
+}

@@ -1,0 +1,317 @@
+//! Builds one gold table: runs the sources that are due, then maps and enriches.
+
+use std::collections::{BTreeMap, HashSet};
+
+use arrow::array::AsArray;
+use arrow::datatypes::Int64Type;
+use datafusion::logical_expr::{Expr, lit};
+use datafusion::scalar::ScalarValue;
+use futures::TryStreamExt;
+use ticklake_core::layout::{Layer, TableId};
+use ticklake_definition::{GoldTable, Lookup, Source};
+use ticklake_sql::Relation;
+use ticklake_tables::{Commit, DataFile, DeltaSchema};
+
+use super::request::Chosen;
+use super::write::{stored_schema, write};
+use super::{GoldState, Part, Unmatched, plan};
+use crate::catalog::Catalog;
+use crate::engine::fingerprint;
+use crate::staging::Staging;
+use crate::{Error, Result};
+
+const MIXED: &str = "*";
+const UNMATCHED_SHOWN: usize = 20;
+
+pub(super) struct Built {
+    pub state: GoldState,
+    pub commit: Commit,
+}
+
+pub(super) struct Failed {
+    pub step: String,
+    pub reason: String,
+}
+
+pub(super) struct Builder<'a> {
+    staging: &'a Staging,
+    catalog: &'a Catalog<'a>,
+    table: &'a GoldTable,
+    id: TableId,
+    /// The step that an error is charged to.
+    step: String,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(staging: &'a Staging, catalog: &'a Catalog<'a>, table: &'a GoldTable) -> Self {
+        Self { staging, catalog, table, id: Layer::Gold.table(&table.table), step: String::new() }
+    }
+
+    /// Runs the `chosen` steps, or else those whose inputs changed. `None` where nothing was due.
+    pub async fn build(mut self, chosen: Option<&Chosen>) -> Result<Result<Option<Built>, Failed>> {
+        match self.try_build(chosen).await {
+            Ok(built) => Ok(Ok(built)),
+            Err(error) => {
+                Ok(Err(Failed { reason: self.staging.cx.reason(error)?, step: self.step }))
+            }
+        }
+    }
+
+    async fn try_build(&mut self, chosen: Option<&Chosen>) -> Result<Option<Built>> {
+        let known = self.catalog.gold.get(&self.table.table);
+        let before = known.cloned().unwrap_or_default();
+        let mut parts = BTreeMap::new();
+        for source in &self.table.sources {
+            self.step.clone_from(&source.step);
+            let current = fingerprint(&(
+                source,
+                &self.table.casts,
+                self.catalog.versions(&plan::parse(&source.sql)?),
+            ));
+            let held = before.parts.get(&source.step);
+            let due = chosen
+                .map_or(held.is_none_or(|part| part.fingerprint != current), |chosen| {
+                    chosen.sources.contains(&source.step)
+                });
+            let part = match held.filter(|_| !due) {
+                Some(part) => part.clone(),
+                None => self
+                    .part(source, due.then_some(current))
+                    .await
+                    .map_err(|error| error.at(&source.sql.origin))?,
+            };
+            parts.insert(source.step.clone(), part);
+        }
+        let finish = self.finish_fingerprint()?;
+        let same_finish = finish == before.finish && !chosen.is_some_and(|chosen| chosen.finish);
+        if same_finish && parts == before.parts {
+            return Ok(None);
+        }
+        let mut state = GoldState { parts, finish, ..GoldState::default() };
+        if !self.finish(&mut state, same_finish.then_some(&before)).await? {
+            return Ok(None);
+        }
+        let paths = |state: &GoldState| {
+            state.all_files().into_iter().map(|file| file.path).collect::<HashSet<_>>()
+        };
+        let (old, new) = (paths(&before), paths(&state));
+        let commit = Commit {
+            schema: (known.is_none() || before.schema != state.schema)
+                .then(|| state.schema.clone()),
+            add: state.all_files().into_iter().filter(|file| !old.contains(&file.path)).collect(),
+            remove: before
+                .all_files()
+                .into_iter()
+                .filter(|file| !new.contains(&file.path))
+                .collect(),
+            compacts: false,
+        };
+        state.files.values_mut().flatten().for_each(|file| file.stats = None);
+        Ok(Some(Built { state, commit }))
+    }
+
+    fn finish_fingerprint(&self) -> Result<String> {
+        let table = self.table;
+        let lookups: Vec<_> = table
+            .lookups
+            .iter()
+            .map(|lookup| (&lookup.mapping.digest, &lookup.on, &lookup.add))
+            .collect();
+        let inputs = table
+            .enrichments
+            .iter()
+            .map(|enrichment| Ok(self.catalog.versions(&plan::parse(&enrichment.sql)?)));
+        Ok(fingerprint(&(
+            &table.casts,
+            lookups,
+            &table.enrichments,
+            inputs.collect::<Result<Vec<_>>>()?,
+        )))
+    }
+
+    /// Runs a source. Without a fingerprint it is only planned, so that the table has its columns.
+    async fn part(&self, source: &Source, fingerprint: Option<String>) -> Result<Part> {
+        let (cx, query) = (&self.staging.cx, plan::parse(&source.sql)?);
+        let Some(result) = self.catalog.plan(&query, None).await? else {
+            return Ok(Part { fingerprint: fingerprint.unwrap_or_default(), ..Part::default() });
+        };
+        let relation = plan::source(self.table, source, &result)?;
+        let untyped = relation
+            .fields()
+            .iter()
+            .filter(|field| field.data_type().is_null())
+            .map(|field| field.name().clone())
+            .collect();
+        let mut part =
+            Part { schema: DeltaSchema(stored_schema(&relation)?), untyped, ..Part::default() };
+        let Some(fingerprint) = fingerprint else { return Ok(part) };
+        cx.check_size(self.catalog.input_bytes(&query).await?)?;
+        let files = write(
+            self.staging,
+            &cx.state_folder(&self.id),
+            &relation,
+            Some(&source.origens),
+            &format!("gold {}", source.step),
+        )
+        .await?;
+        (part.fingerprint, part.files) =
+            (fingerprint, files.iter().map(DataFile::without_stats).collect());
+        Ok(part)
+    }
+
+    fn read_part(&self, step: &str, part: &Part) -> Result<Relation> {
+        let relation = Relation::of_files(
+            step,
+            part.schema.0.clone(),
+            &self.staging.cx.state_folder(&self.id),
+            &part.files,
+        )?;
+        Ok(part.untyped.iter().try_fold(relation, |relation, name| {
+            relation.with_column(name, lit(ScalarValue::Null))
+        })?)
+    }
+
+    /// Fills in the table's schema and files; `false` while no source's columns are known. `before`
+    /// is given where its files were mapped as they would be now.
+    async fn finish(&mut self, state: &mut GoldState, before: Option<&GoldState>) -> Result<bool> {
+        let (table, cx) = (self.table, &self.staging.cx);
+        let steps = table.sources.iter().map(|source| &source.step);
+        let parts: Vec<_> = steps
+            .map(|step| (step, &state.parts[step]))
+            .filter(|(_, part)| !part.schema.0.fields().is_empty())
+            .collect();
+        if parts.is_empty() {
+            return Ok(false);
+        }
+        cx.check_size(parts.iter().flat_map(|(_, part)| &part.files).map(|file| file.bytes).sum())?;
+        let aligned = plan::align(
+            &parts
+                .iter()
+                .map(|(step, part)| self.read_part(step, part))
+                .collect::<Result<Vec<_>>>()?,
+        )?;
+        let united = plan::unite(&aligned)?;
+        for (at, lookup) in table.lookups.iter().enumerate() {
+            self.step.clone_from(&lookup.mapping.file);
+            state.unmatched.extend(
+                self.unmatched(lookup, &plan::mapped(&table.lookups[..at], &united)?).await?,
+            );
+        }
+        let rows = parts.iter().flat_map(|(_, part)| &part.files).map(|file| file.rows).sum();
+        let finished = plan::finished(
+            table,
+            &self.enriched(plan::mapped(&table.lookups, &united)?, rows).await?,
+        )?;
+        state.schema = DeltaSchema(stored_schema(&finished)?);
+        let (folder, label) = (cx.folder(&self.id), self.id.to_string());
+        if !table.enrichments.is_empty() {
+            let files = write(self.staging, &folder, &finished, None, &label).await?;
+            same_count(files.iter().map(|file| file.rows).sum(), rows)?;
+            state.files.insert(MIXED.into(), files);
+            return Ok(true);
+        }
+        for ((step, part), relation) in parts.into_iter().zip(&aligned) {
+            let unchanged = before.filter(|before| {
+                before.schema == state.schema && before.parts.get(step) == Some(part)
+            });
+            let files = match unchanged.and_then(|before| before.files.get(step)) {
+                Some(files) => files.clone(),
+                None => {
+                    write(
+                        self.staging,
+                        &folder,
+                        &plan::finished(table, &plan::mapped(&table.lookups, relation)?)?,
+                        None,
+                        &label,
+                    )
+                    .await?
+                }
+            };
+            state.files.insert(step.clone(), files);
+        }
+        Ok(true)
+    }
+
+    async fn enriched(&mut self, mut this: Relation, rows: u64) -> Result<Relation> {
+        for (at, enrichment) in self.table.enrichments.iter().enumerate() {
+            self.step.clone_from(&enrichment.step);
+            let enrich = async {
+                let query = plan::parse(&enrichment.sql)?;
+                self.staging.cx.check_size(self.catalog.input_bytes(&query).await?)?;
+                let waits = || {
+                    Error::Data("it reads a table whose columns are not known yet; declare that table's schema".into())
+                };
+                let result = self.catalog.plan(&query, Some(&this)).await?.ok_or_else(waits)?;
+                let result = result.select(result.columns())?;
+                // The last one is counted as it is written.
+                if at + 1 < self.table.enrichments.len() {
+                    same_count(self.groups(&result, Vec::new(), |_, _| ()).await?, rows)?;
+                }
+                Ok::<_, Error>(result)
+            };
+            this = enrich.await.map_err(|error| error.at(&enrichment.sql.origin))?;
+        }
+        Ok(this)
+    }
+
+    /// Calls `each` with every value of `keys` and its number of rows, and returns the total.
+    async fn groups(
+        &self,
+        relation: &Relation,
+        keys: Vec<Expr>,
+        mut each: impl FnMut(Vec<Option<String>>, u64),
+    ) -> Result<u64> {
+        let (width, mut total) = (keys.len(), 0);
+        let mut groups = self.staging.cx.session()?.run(&relation.count_by(keys)?).await?;
+        while let Some(batch) = groups.try_next().await? {
+            for (row, count) in
+                batch.column(width).as_primitive::<Int64Type>().values().iter().enumerate()
+            {
+                each(
+                    batch.columns()[..width]
+                        .iter()
+                        .map(|column| ticklake_values::text_at(column, row))
+                        .collect(),
+                    *count as u64,
+                );
+                total += *count as u64;
+            }
+        }
+        Ok(total)
+    }
+
+    /// A row whose keys are all null has no value to add to the mapping, and is not reported.
+    async fn unmatched(&self, lookup: &Lookup, relation: &Relation) -> Result<Option<Unmatched>> {
+        let keys = plan::lookup_keys(lookup, relation)?;
+        let missed = ticklake_sql::lookup("mapping_match", lookup, keys.clone(), |row| {
+            row.map(|_| String::new())
+        })
+        .is_null();
+        let has_value = keys.iter().cloned().map(Expr::is_not_null).fold(lit(false), Expr::or);
+        let columns = lookup.on.iter().map(|(name, _)| name.clone()).collect();
+        let mut found = Unmatched {
+            mapping: lookup.mapping.file.clone(),
+            columns,
+            rows: 0,
+            distinct: 0,
+            values: Vec::new(),
+        };
+        let note = |value, rows| {
+            found.distinct += 1;
+            found.values.push((value, rows));
+            found.values.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+            found.values.truncate(UNMATCHED_SHOWN);
+        };
+        found.rows = self.groups(&relation.filter(missed.and(has_value))?, keys, note).await?;
+        Ok((found.rows > 0).then_some(found))
+    }
+}
+
+fn same_count(after: u64, before: u64) -> Result<()> {
+    match after == before {
+        true => Ok(()),
+        false => Err(Error::Data(format!(
+            "the enrichment turns {before} rows into {after}; it must keep every row, once"
+        ))),
+    }
+}

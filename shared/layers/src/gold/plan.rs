@@ -1,0 +1,206 @@
+//! A gold table's SQL as plans. Nothing here reads data, so `check` and a refresh share it all.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use arrow::datatypes::{DataType, FieldRef};
+use datafusion::logical_expr::{Expr, cast, lit};
+use datafusion::scalar::ScalarValue;
+use ticklake_core::TableName;
+use ticklake_core::layout::{Layer, TableId};
+use ticklake_definition::{Definition, GoldTable, Lookup, Source, Sql, names};
+use ticklake_sql::{Query, Relation};
+use ticklake_values::arrow_type;
+
+use crate::columns::{self, ORIGEM};
+use crate::{Error, Result};
+
+pub(crate) const THIS: &str = "this";
+
+pub(crate) fn parse(sql: &Sql) -> Result<Query> {
+    Query::parse(&sql.text).map_err(|error| Error::from(error).at(&sql.origin))
+}
+
+/// The tables of a layer that a gold table's SQL names.
+pub(crate) fn reads(table: &GoldTable, layer: Layer) -> BTreeSet<TableName> {
+    let sql = table
+        .sources
+        .iter()
+        .map(|source| &source.sql)
+        .chain(table.enrichments.iter().map(|enrichment| &enrichment.sql));
+    let names = sql.filter_map(|sql| parse(sql).ok()).flat_map(|query| query.tables());
+    names
+        .filter_map(|name| TableId::parse(&name))
+        .filter(|id| id.layer == layer)
+        .map(|id| id.name)
+        .collect()
+}
+
+/// The gold tables, each after those that it reads.
+pub(crate) fn in_order(definition: &Definition) -> Result<Vec<&GoldTable>> {
+    let mut waiting: BTreeMap<_, _> =
+        definition.gold.iter().map(|(name, table)| (name, reads(table, Layer::Gold))).collect();
+    let mut ordered = Vec::new();
+    while let Some(first) = waiting.keys().next() {
+        let Some((ready, _)) = waiting
+            .iter()
+            .find(|(_, inputs)| inputs.iter().all(|input| !waiting.contains_key(input)))
+        else {
+            let names: Vec<_> = waiting.keys().map(|name| format!("gold.{name}")).collect();
+            let file = &definition.gold[*first].file;
+            return Err(Error::Data(format!(
+                "{file}: there is a cycle among {}; in an enrichment, read the table itself as `this`",
+                names.join(", ")
+            )));
+        };
+        let ready = *ready;
+        ordered.push(definition.gold[ready].as_ref());
+        waiting.remove(ready);
+    }
+    Ok(ordered)
+}
+
+/// A source's result with `origem`, the table's casts, and names that Delta allows.
+pub(crate) fn source(table: &GoldTable, source: &Source, result: &Relation) -> Result<Relation> {
+    let mut columns = result.columns();
+    match columns.iter_mut().find(|(name, _)| names::folded(name) == ORIGEM) {
+        Some(origem) => *origem = (ORIGEM.into(), cast(origem.1.clone(), DataType::Utf8)),
+        None if source.returns_origem => {
+            return Err(Error::Data(
+                "it has a list for origem, so its SQL must return a column origem".into(),
+            ));
+        }
+        None => columns.insert(0, (ORIGEM.into(), lit(source.origens.concat()))),
+    }
+    with_casts(table, &result.select(columns)?)
+}
+
+pub(crate) fn with_casts(table: &GoldTable, relation: &Relation) -> Result<Relation> {
+    let columns = relation.columns().into_iter().map(|(name, column)| {
+        match table
+            .casts
+            .iter()
+            .find(|(declared, _)| names::folded(declared) == names::folded(&name))
+        {
+            Some((declared, kind)) => (declared.clone(), cast(column, arrow_type(kind))),
+            None => (names::stored(&name), column),
+        }
+    });
+    Ok(relation.select(columns.collect())?)
+}
+
+/// The table as it is stored: every declared column present, and cast.
+pub(crate) fn finished(table: &GoldTable, relation: &Relation) -> Result<Relation> {
+    let mut required = table.casts.iter().map(|(name, _)| name.as_str()).chain([ORIGEM]);
+    match required.find(|name| relation.column(name).is_none()) {
+        Some(name) => Err(Error::Data(format!(
+            "{}: the table would have no column {name}; select it, or take it out of schema",
+            table.file
+        ))),
+        None => with_casts(table, relation),
+    }
+}
+
+/// Each relation with all the columns of all of them, by name, in types that hold every value.
+pub(crate) fn align(relations: &[Relation]) -> Result<Vec<Relation>> {
+    let mut fields: Vec<FieldRef> = Vec::new();
+    for field in relations.iter().flat_map(|relation| relation.fields().to_vec()) {
+        let kind = if field.data_type().is_null() {
+            DataType::Null
+        } else {
+            columns::result_type(field.name(), field.data_type())?
+        };
+        match columns::position(&fields, field.name()) {
+            None => fields.push(columns::field(field.name(), kind)),
+            Some(at) => {
+                let known = fields[at].data_type();
+                let both = common_type(known, &kind).ok_or_else(|| {
+                    Error::Data(format!("column {} is {known} in one source and {kind} in another; cast it, or declare it in schema", field.name()))
+                })?;
+                fields[at] = columns::field(fields[at].name(), both);
+            }
+        }
+    }
+    let aligned = relations.iter().map(|relation| {
+        let column = |field: &FieldRef| {
+            let kind = if field.data_type().is_null() {
+                DataType::Utf8
+            } else {
+                field.data_type().clone()
+            };
+            (
+                field.name().clone(),
+                cast(relation.column(field.name()).unwrap_or(lit(ScalarValue::Null)), kind),
+            )
+        };
+        Ok(relation.select(fields.iter().map(column).collect())?)
+    });
+    aligned.collect()
+}
+
+fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+    use DataType as T;
+    let digits = |kind: &T| match kind {
+        T::Decimal128(precision, scale) => (*precision as i8 - scale, *scale),
+        _ => (19, 0),
+    };
+    Some(match (a, b) {
+        _ if a == b => a.clone(),
+        (T::Null, other) | (other, T::Null) => other.clone(),
+        _ if a.is_nested() || b.is_nested() => return None,
+        (T::Utf8, _) | (_, T::Utf8) => T::Utf8,
+        (T::Date32, time @ T::Timestamp(..)) | (time @ T::Timestamp(..), T::Date32) => time.clone(),
+        _ if !a.is_numeric() || !b.is_numeric() => return None,
+        _ if a.is_floating() || b.is_floating() => T::Float64,
+        _ if a.is_integer() && b.is_integer() => {
+            std::cmp::max_by_key(a, b, |kind| kind.primitive_width()).clone()
+        }
+        _ => {
+            let (whole, scale) = (digits(a).0.max(digits(b).0), digits(a).1.max(digits(b).1));
+            T::Decimal128((whole + scale).min(38) as u8, scale)
+        }
+    })
+}
+
+pub(crate) fn unite(relations: &[Relation]) -> Result<Relation> {
+    let (first, rest) =
+        relations.split_first().ok_or_else(|| Error::Data("the table has no source".into()))?;
+    Ok(rest.iter().try_fold(first.clone(), |all, next| all.union(next))?)
+}
+
+/// The gold columns that a mapping matches on.
+pub(crate) fn lookup_keys(lookup: &Lookup, relation: &Relation) -> Result<Vec<Expr>> {
+    let key = |(name, _): &(String, usize)| {
+        let missing = || {
+            Error::Data(format!(
+                "{}: no source gives a column {name} to match on; select it, or correct the name",
+                lookup.origin
+            ))
+        };
+        relation.column(name).ok_or_else(missing)
+    };
+    lookup.on.iter().map(key).collect()
+}
+
+/// The relation with the columns that the mappings add. A later one may match on an earlier one's.
+pub(crate) fn mapped(lookups: &[Lookup], relation: &Relation) -> Result<Relation> {
+    let mut relation = relation.clone();
+    for (at, lookup) in lookups.iter().enumerate() {
+        // All of a mapping's columns are added in one step, since one may replace its own key.
+        let (keys, mut columns) = (lookup_keys(lookup, &relation)?, relation.columns());
+        for added in lookup.add.iter().cloned() {
+            let (name, function) = (added.name.clone(), format!("mapping_{at}_{}", added.column));
+            let value =
+                ticklake_sql::lookup(&function, lookup, keys.clone(), move |row| match row {
+                    Some(row) => row.values[added.column].clone(),
+                    None => added.default.clone(),
+                });
+            match columns.iter_mut().find(|(known, _)| names::folded(known) == names::folded(&name))
+            {
+                Some((_, known)) => *known = value,
+                None => columns.push((name, value)),
+            }
+        }
+        relation = relation.select(columns)?;
+    }
+    Ok(relation)
+}

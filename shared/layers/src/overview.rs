@@ -1,0 +1,65 @@
+//! The state of a scope's tables, from the three newest journal entries and no data file.
+
+use std::collections::BTreeMap;
+
+use serde::Serialize;
+use ticklake_core::{Scope, TableName};
+
+use crate::bronze::BronzeBody;
+use crate::gold::GoldBody;
+use crate::journal::Position;
+use crate::silver::SilverBody;
+use crate::{Engine, Result, Unmatched};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Overview {
+    pub tables: BTreeMap<TableName, TableOverview>,
+    /// Why each failing silver or gold table is behind.
+    pub failures: Vec<String>,
+}
+
+/// Row counts by layer; `None` where the layer has no such table.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct TableOverview {
+    pub bronze: Option<u64>,
+    pub silver: Option<u64>,
+    pub quarantine: Option<u64>,
+    pub gold: Option<u64>,
+    /// The rows that fail each `warn` rule.
+    pub warnings: BTreeMap<String, u64>,
+    pub unmatched: Vec<Unmatched>,
+}
+
+impl Engine {
+    pub async fn overview(&self, scope: &Scope) -> Result<Overview> {
+        let cx = &self.context(scope);
+        let (bronze, silver, gold) = tokio::try_join!(
+            Position::<BronzeBody>::newest(cx),
+            Position::<SilverBody>::newest(cx),
+            Position::<GoldBody>::newest(cx)
+        )?;
+        let failures = silver
+            .done
+            .progress
+            .failures
+            .into_values()
+            .chain(gold.done.progress.failures.into_values());
+        let mut overview = Overview {
+            failures: failures.map(|failure| failure.reason).collect(),
+            ..Overview::default()
+        };
+        for (name, state) in bronze.entry.body.tables {
+            overview.tables.entry(name).or_default().bronze = Some(state.rows);
+        }
+        for (name, state) in silver.entry.body.tables {
+            let table = overview.tables.entry(name).or_default();
+            (table.silver, table.quarantine, table.warnings) =
+                (Some(state.rows), Some(state.quarantined), state.warnings);
+        }
+        for (name, state) in gold.entry.body.tables {
+            let table = overview.tables.entry(name).or_default();
+            (table.gold, table.unmatched) = (Some(state.rows()), state.unmatched);
+        }
+        Ok(overview)
+    }
+}

@@ -1,0 +1,87 @@
+//! Runs decoding and encoding on blocking threads, a few jobs at a time, so that every core is
+//! busy, memory stays bounded, and a library's panic on a damaged file is only an error.
+
+use std::cell::Cell;
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Once;
+
+use futures::stream::BoxStream;
+use futures::{Stream, StreamExt, TryStreamExt};
+
+use crate::engine::Context;
+use crate::{Error, Result};
+
+thread_local! {
+    static GUARDED: Cell<bool> = const { Cell::new(false) };
+}
+
+pub(crate) async fn spawn<T: Send + 'static>(
+    job: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(|| guarded(job)).await.map_err(std::io::Error::other)?
+}
+
+/// Lets a job wait for the store.
+pub(crate) fn wait<T>(future: impl Future<Output = T>) -> T {
+    tokio::runtime::Handle::current().block_on(future)
+}
+
+/// The results of `job` for each item, as they come.
+pub(crate) fn stream<I: Send + 'static, T: Send + 'static>(
+    cx: &Context,
+    items: impl Stream<Item = Result<I>> + Send + 'static,
+    job: impl Fn(I) -> Result<T> + Send + Sync + 'static,
+) -> BoxStream<'static, Result<T>> {
+    let job = std::sync::Arc::new(job);
+    let started = items.map_ok(move |item| {
+        let job = job.clone();
+        spawn(move || job(item))
+    });
+    // One more than there are cores, since a job also waits for the store.
+    started.try_buffer_unordered(cx.settings.threads + 1).boxed()
+}
+
+/// The results of `job` for each item, in the items' order. Jobs that have begun are waited for
+/// even after an error, so that what they stage is known, and the earliest item's error is returned.
+pub(crate) async fn map<I: Send + 'static, T: Send + 'static>(
+    cx: &Context,
+    items: Vec<I>,
+    job: impl Fn(I) -> Result<T> + Send + Sync + 'static,
+) -> Result<Vec<T>> {
+    let failed = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
+    let (order, seen) = (std::sync::atomic::Ordering::Relaxed, failed.clone());
+    let items = futures::stream::iter(
+        items.into_iter().enumerate().take_while(move |_| !seen.load(order)).map(Ok),
+    );
+    let numbered = stream(cx, items, move |(at, item)| {
+        Ok((at, guarded(|| job(item)).inspect_err(|_| failed.store(true, order))))
+    });
+    let mut results: Vec<_> = numbered.try_collect().await?;
+    results.sort_by_key(|(at, _)| *at);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+pub(crate) fn guarded<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
+    static QUIET: Once = Once::new();
+    QUIET.call_once(|| {
+        let print = std::panic::take_hook();
+        std::panic::set_hook(Box::new(move |panic| {
+            if !GUARDED.get() {
+                print(panic);
+            }
+        }));
+    });
+    let outer = GUARDED.replace(true);
+    let result = catch_unwind(AssertUnwindSafe(job));
+    GUARDED.set(outer);
+    result.unwrap_or_else(|panic| {
+        let text = panic
+            .downcast_ref::<String>()
+            .map(String::as_str)
+            .or_else(|| panic.downcast_ref::<&str>().copied());
+        Err(Error::Data(format!(
+            "the data could not be processed ({})",
+            text.unwrap_or("no detail")
+        )))
+    })
+}

@@ -1,0 +1,387 @@
+//! Upserts bronze rows into a table with a key.
+//!
+//! A large bronze file that is already in key order, in a range that silver does not have, becomes a
+//! segment as it is. All other rows are sorted, spilling if need be, cut at the segments' bounds,
+//! and merged into the segments that they touch. No other file is read.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
+use arrow::compute::{concat_batches, take_record_batch};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::row::OwnedRow;
+use datafusion::error::DataFusionError;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use ticklake_core::TickId;
+use ticklake_core::layout::Layer;
+use ticklake_tables::{Commit, DataFile, StoredFile};
+
+use super::index::{self, Keys, Segment};
+use super::inputs::Reader;
+use super::merge::{Merger, Work};
+use super::rows::Rows;
+use super::table::Extent;
+use crate::{Error, Result, Sizes, columns, compact, pool};
+
+/// Input up to this size is sorted in one piece, without starting DataFusion.
+const SORT_IN_PLACE_BYTES: u64 = 16 << 20;
+const SORT_BATCH_ROWS: usize = 8192;
+
+pub(super) struct Upsert {
+    pub reader: Arc<Reader>,
+    /// See [`crate::bronze::BronzeTable::other_basis_through`].
+    pub untrusted_through: Option<TickId>,
+}
+
+impl Upsert {
+    /// Adds the changes to `commit`, and returns the table's new index.
+    pub async fn run(
+        self,
+        index: Option<&DataFile>,
+        files: Vec<DataFile>,
+        extent: Extent,
+        commit: &mut Commit,
+    ) -> Result<Option<DataFile>> {
+        let (reader, cx) = (self.reader.clone(), self.reader.staging.cx.clone());
+        let merger = Arc::new(Merger {
+            keys: Keys::new(&reader.shape)?,
+            folder: reader.folder(Layer::Silver),
+            state_folder: cx.state_folder(&Layer::Silver.table(&reader.table)),
+            shape: reader.shape.clone(),
+            staging: reader.staging.clone(),
+            untrusted_through: self.untrusted_through,
+        });
+        let mut before = match index {
+            Some(index) => merger
+                .keys
+                .read_index(&StoredFile::fetch(cx.store(), &merger.state_folder, index).await?)?,
+            None => Vec::new(),
+        };
+        before.iter_mut().for_each(|segment| segment.superseded = extent == Extent::Snapshot);
+        let adopter = Arc::new(Adopter {
+            reader,
+            merger: merger.clone(),
+            segments: Mutex::new(before.clone()),
+        });
+        let mut sorted = sorted_rest(&adopter, files).await?.peekable();
+        // A sort yields nothing until it has read everything, so by then every adoption is in.
+        std::pin::Pin::new(&mut sorted).peek().await;
+        let segments = adopter.segments().clone();
+        let job = merger.clone();
+        let merged =
+            pool::stream(&cx, cut(sorted.boxed(), merger.clone(), segments.clone()), move |work| {
+                Ok((work.owner, job.merge(work)?))
+            });
+        let merged: Vec<_> = merged.try_collect().await?;
+        let touched: HashSet<_> = merged.iter().filter_map(|(owner, _)| *owner).collect();
+        let untouched = segments
+            .into_iter()
+            .enumerate()
+            .filter(|(at, segment)| !touched.contains(at) && !segment.superseded);
+        let mut after: Vec<_> = untouched
+            .map(|(_, segment)| segment)
+            .chain(merged.into_iter().flat_map(|(_, segments)| segments))
+            .collect();
+        after.sort_by(|a, b| a.first.cmp(&b.first));
+        let unchanged_index = index.cloned();
+        let after = pool::spawn({
+            let merger = merger.clone();
+            move || join_small(&merger, after)
+        });
+        let after = after.await?;
+        record(commit, &before, &after);
+        let names = |segment: &Segment| {
+            [&segment.file, &segment.tombstones]
+                .map(|file| file.as_ref().map(|file| file.path.clone()))
+        };
+        if before.iter().map(names).eq(after.iter().map(names)) {
+            return Ok(unchanged_index);
+        }
+        let write = move || {
+            merger.staging.put_batch(&merger.state_folder, &merger.keys.write_index(&after)?)
+        };
+        Ok(Some(pool::spawn(write).await?.without_stats()))
+    }
+}
+
+fn record(commit: &mut Commit, before: &[Segment], after: &[Segment]) {
+    let files = |segments: &[Segment]| -> BTreeMap<String, DataFile> {
+        segments
+            .iter()
+            .filter_map(|segment| segment.file.clone())
+            .map(|file| (file.path.clone(), file))
+            .collect()
+    };
+    let (before, after) = (files(before), files(after));
+    commit.remove.extend(before.values().filter(|file| !after.contains_key(&file.path)).cloned());
+    commit.add.extend(after.into_values().filter(|file| !before.contains_key(&file.path)));
+}
+
+/// Joins runs of the small segments that a growing table leaves behind its last ones.
+fn join_small(merger: &Merger, mut segments: Vec<Segment>) -> Result<Vec<Segment>> {
+    let sizes = merger.staging.cx.settings.sizes;
+    let busy = segments.split_off(segments.len().saturating_sub(2));
+    let is_small = |segment: &Segment| {
+        segment.entries() < 2 * sizes.tail_rows()
+            && segment.file.as_ref().is_none_or(|file| file.bytes < 4 << 20)
+    };
+    let run_length = (sizes.file_rows / (2 * sizes.tail_rows()) + 1).max(2);
+    let fields = merger.shape.schema.fields();
+    let tombstone_fields: Vec<_> =
+        merger.shape.tombstone().into_iter().map(|at| fields[at].clone()).collect();
+    let mut joined = Vec::new();
+    for run in
+        segments.chunk_by(|a, b| is_small(a) && is_small(b)).flat_map(|run| run.chunks(run_length))
+    {
+        if run.len() < run_length {
+            joined.extend_from_slice(run);
+            continue;
+        }
+        let join = |folder, fields: &[_], files: Vec<DataFile>| {
+            (!files.is_empty())
+                .then(|| compact::concatenate(&merger.staging, folder, fields, &files))
+                .transpose()
+        };
+        joined.push(Segment {
+            first: run[0].first.clone(),
+            last: run[run_length - 1].last.clone(),
+            file: join(
+                &merger.folder,
+                fields,
+                run.iter().filter_map(|segment| segment.file.clone()).collect(),
+            )?,
+            tombstones: join(
+                &merger.state_folder,
+                &tombstone_fields,
+                run.iter().filter_map(|segment| segment.tombstones.clone()).collect(),
+            )?,
+            superseded: false,
+        });
+    }
+    joined.extend(busy);
+    Ok(joined)
+}
+
+struct Adopter {
+    reader: Arc<Reader>,
+    merger: Arc<Merger>,
+    segments: Mutex<Vec<Segment>>,
+}
+
+impl Adopter {
+    fn segments(&self) -> std::sync::MutexGuard<'_, Vec<Segment>> {
+        self.segments.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Silver's columns, then whether the row deletes its key.
+    fn schema(&self) -> SchemaRef {
+        let fields = self.reader.shape.schema.fields().iter().cloned();
+        Arc::new(Schema::new(
+            fields
+                .chain([columns::field("_metadata_deleted", DataType::Boolean)])
+                .collect::<Vec<_>>(),
+        ))
+    }
+
+    /// Adopts what it can of a bronze file, and returns the other valid rows.
+    fn take(&self, file: &DataFile) -> Result<Vec<RecordBatch>> {
+        let mut rest = Vec::new();
+        self.reader.read(file, |rows, valid| {
+            if !self.adopt(rows, &valid)? {
+                let mut columns = rows.columns(&valid)?;
+                let deleted: BooleanArray =
+                    valid.values().iter().map(|row| Some(rows.is_deleted(*row as usize))).collect();
+                columns.push(Arc::new(deleted));
+                rest.push(RecordBatch::try_new(self.schema(), columns)?);
+            }
+            Ok(())
+        })?;
+        Ok(rest)
+    }
+
+    fn adopt(&self, rows: &Rows, valid: &UInt32Array) -> Result<bool> {
+        let staging = &self.reader.staging;
+        if valid.len() < staging.cx.settings.sizes.tail_rows()
+            || rows.deleted.as_ref().is_some_and(BooleanArray::has_true)
+        {
+            return Ok(false);
+        }
+        let keys = self.merger.keys.of(self
+            .reader
+            .shape
+            .keys
+            .iter()
+            .map(|at| rows.pick(&rows.column(*at)?, valid)))?;
+        if !keys.iter().is_sorted_by(|a, b| a < b) {
+            return Ok(false);
+        }
+        let (first, last) = (keys.row(0), keys.row(valid.len() - 1));
+        {
+            let mut segments = self.segments();
+            let Some(at) = index::vacancy(&segments, first, last) else { return Ok(false) };
+            segments.insert(
+                at,
+                Segment {
+                    first: first.owned(),
+                    last: last.owned(),
+                    file: None,
+                    tombstones: None,
+                    superseded: false,
+                },
+            );
+        }
+        let file = staging.put(&self.merger.folder, rows.to_file(valid)?)?;
+        let mut segments = self.segments();
+        let at = index::owner(&segments, first);
+        segments[at].file = Some(file);
+        Ok(true)
+    }
+}
+
+/// The rows that are not adopted, in key order.
+async fn sorted_rest(
+    adopter: &Arc<Adopter>,
+    files: Vec<DataFile>,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let (cx, job, schema) = (&adopter.reader.staging.cx, adopter.clone(), adopter.schema());
+    let keys = adopter.reader.shape.keys.clone();
+    let (rows, bytes) =
+        files.iter().fold((0, 0), |(rows, bytes), file| (rows + file.rows, bytes + file.bytes));
+    let batches = pool::stream(cx, futures::stream::iter(files.into_iter().map(Ok)), move |file| {
+        job.take(&file)
+    });
+    if bytes <= SORT_IN_PLACE_BYTES && rows <= cx.settings.sizes.max_rows() as u64 {
+        let (batches, merger) = (batches.try_concat().await?, adopter.merger.clone());
+        let sorted = pool::spawn(move || {
+            let all = concat_batches(&schema, &batches)?;
+            let keys = merger.keys.of(keys.iter().map(|at| Ok(all.column(*at).clone())))?;
+            let mut order: Vec<u32> = (0..all.num_rows() as u32).collect();
+            order.sort_by_key(|row| keys.row(*row as usize));
+            Ok(take_record_batch(&all, &UInt32Array::from(order))?)
+        });
+        return Ok(futures::stream::iter([sorted.await]).boxed());
+    }
+    // The sort charges a slice for all that it was cut from, so each piece is a copy of its own.
+    let pieces = |batch: RecordBatch| {
+        let starts = (0..batch.num_rows()).step_by(SORT_BATCH_ROWS);
+        starts.map(move |start| {
+            let rows = UInt32Array::from_iter_values(
+                start as u32..batch.num_rows().min(start + SORT_BATCH_ROWS) as u32,
+            );
+            take_record_batch(&batch, &rows).map_err(Error::from)
+        })
+    };
+    let batches = batches
+        .map_ok(move |batches| futures::stream::iter(batches.into_iter().flat_map(pieces)))
+        .try_flatten();
+    let input = RecordBatchStreamAdapter::new(
+        schema,
+        batches.map_err(|error| DataFusionError::External(error.into())),
+    );
+    Ok(cx.session()?.sort(Box::pin(input), &keys)?.map_err(Error::from).boxed())
+}
+
+/// Cuts sorted rows into work: at each segment's start, and where one would get too many at once.
+fn cut(
+    sorted: BoxStream<'static, Result<RecordBatch>>,
+    merger: Arc<Merger>,
+    segments: Vec<Segment>,
+) -> BoxStream<'static, Result<Work>> {
+    let mut cutter =
+        Cutter { sizes: merger.staging.cx.settings.sizes, merger, segments, open: None };
+    let with_end = sorted.map_ok(Some).chain(futures::stream::iter([Ok(None)]));
+    let works = with_end.map(move |batch| match batch? {
+        Some(batch) => cutter.push(&batch),
+        None => Ok(cutter.close(None).into_iter().collect()),
+    });
+    works.map_ok(|works| futures::stream::iter(works.into_iter().map(Ok))).try_flatten().boxed()
+}
+
+struct Cutter {
+    merger: Arc<Merger>,
+    sizes: Sizes,
+    segments: Vec<Segment>,
+    open: Option<Open>,
+}
+
+struct Open {
+    owner: usize,
+    lower: Option<OwnedRow>,
+    first: OwnedRow,
+    last: OwnedRow,
+    batches: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl Cutter {
+    fn push(&mut self, batch: &RecordBatch) -> Result<Vec<Work>> {
+        let key_columns = self
+            .merger
+            .shape
+            .keys
+            .iter()
+            .map(|at| Ok::<ArrayRef, Error>(batch.column(*at).clone()));
+        let (keys, count) = (self.merger.keys.of(key_columns)?, batch.num_rows());
+        let row_bytes = batch.get_array_memory_size() / count.max(1);
+        let (mut works, mut start) = (Vec::new(), 0);
+        while start < count {
+            let (key, mut lower) = (keys.row(start), None);
+            let owner = index::owner(&self.segments, key);
+            let is_full = |open: &Open| {
+                (open.rows >= self.sizes.file_rows || open.bytes >= Sizes::FILE_BYTES)
+                    && open.last.row() < key
+            };
+            if let Some(open) =
+                self.open.as_ref().filter(|open| open.owner != owner || is_full(open))
+            {
+                lower = (open.owner == owner).then(|| key.owned());
+                works.extend(self.close(lower.clone()));
+            }
+            let open = self.open.get_or_insert_with(|| Open {
+                owner,
+                lower,
+                first: key.owned(),
+                last: key.owned(),
+                batches: Vec::new(),
+                rows: 0,
+                bytes: 0,
+            });
+            let next = self.segments.get(owner + 1).map(|segment| segment.first.row());
+            let room = self.sizes.file_rows.saturating_sub(open.rows).max(1);
+            let length = (start..count)
+                .take(room)
+                .take_while(|row| next.is_none_or(|next| keys.row(*row) < next))
+                .count();
+            open.batches.push(batch.slice(start, length));
+            start += length;
+            (open.last, open.rows, open.bytes) =
+                (keys.row(start - 1).owned(), open.rows + length, open.bytes + length * row_bytes);
+        }
+        Ok(works)
+    }
+
+    /// `upper` is the next row's key, where that row belongs to the same segment.
+    fn close(&mut self, upper: Option<OwnedRow>) -> Option<Work> {
+        let Open { owner, lower, first, batches, .. } = self.open.take()?;
+        let is_last = owner + 1 >= self.segments.len();
+        let segment = self.segments.get(owner).filter(|segment| {
+            let appends =
+                is_last && segment.last < first && segment.entries() >= self.sizes.tail_rows();
+            !appends && lower.as_ref().is_none_or(|lower| *lower <= segment.last)
+        });
+        Some(Work {
+            owner: segment.map(|_| owner),
+            upper: upper
+                .clone()
+                .filter(|upper| segment.is_some_and(|segment| *upper <= segment.last)),
+            lower: lower.filter(|_| segment.is_some()),
+            is_tail: is_last && upper.is_none(),
+            segment: segment.cloned(),
+            incoming: batches,
+        })
+    }
+}

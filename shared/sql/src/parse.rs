@@ -1,0 +1,117 @@
+//! Parses users' SQL with its names folded, and admits nothing but one query or one expression.
+
+use std::collections::HashMap;
+
+use arrow::datatypes::{DataType, Fields};
+use datafusion::common::{TableReference, plan_err};
+use datafusion::sql::parser::Statement;
+use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
+use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::sqlparser::keywords::Keyword;
+use datafusion::sql::sqlparser::parser::{Parser, ParserError};
+use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use ticklake_definition::names::folded;
+
+use crate::Result;
+
+/// One `SELECT`, parsed but not planned.
+#[derive(Clone, Debug)]
+pub struct Query {
+    text: String,
+    tables: Vec<TableReference>,
+}
+
+impl Query {
+    pub fn parse(text: &str) -> Result<Self> {
+        let mut query = Self { text: text.to_owned(), tables: Vec::new() };
+        query.tables = datafusion::sql::resolve::resolve_table_references(
+            &query.statement(&Fields::empty())?,
+            true,
+        )?
+        .0;
+        Ok(query)
+    }
+
+    /// The tables that it names, in lower case, such as `silver.reservas`.
+    pub fn tables(&self) -> Vec<String> {
+        self.tables.iter().map(ToString::to_string).collect()
+    }
+
+    pub(crate) fn references(&self) -> &[TableReference] {
+        &self.tables
+    }
+
+    /// `columns` are those of the tables that it reads.
+    pub(crate) fn statement(&self, columns: &Fields) -> Result<Statement> {
+        match parser(&self.text, columns)?.parse_statements()?.as_slice() {
+            [query @ ast::Statement::Query(_)] => Ok(Statement::Statement(Box::new(query.clone()))),
+            _ => plan_err!("SQL here can only read: write exactly one SELECT"),
+        }
+    }
+
+    /// How to spell a result column: as an alias has it, else as its table does, else as written.
+    pub(crate) fn spellings(&self, columns: &Fields) -> Result<HashMap<String, String>> {
+        let (mut written, mut aliases, mut after_as) = (Vec::new(), Vec::new(), false);
+        for TokenWithSpan { token, .. } in tokens(&self.text)? {
+            match token {
+                Token::Whitespace(_) => {}
+                Token::Word(word) => {
+                    if after_as { &mut aliases } else { &mut written }.push(word.value);
+                    after_as = word.keyword == Keyword::AS;
+                }
+                _ => after_as = false,
+            }
+        }
+        let stored = columns.iter().rev().map(|field| field.name().clone());
+        Ok(written
+            .into_iter()
+            .chain(stored)
+            .chain(aliases)
+            .map(|name| (folded(&name), name))
+            .collect())
+    }
+}
+
+/// Parses one expression over `columns`, which may be empty when only the syntax is to be checked.
+pub fn parse_expression(text: &str, columns: &Fields) -> Result<ExprWithAlias> {
+    let mut parser = parser(text, columns)?;
+    let expr = parser.parse_expr()?;
+    parser.expect_token(&Token::EOF)?;
+    Ok(ExprWithAlias { expr, alias: None })
+}
+
+fn tokens(text: &str) -> Result<Vec<TokenWithSpan>, ParserError> {
+    Ok(Tokenizer::new(&GenericDialect, text).tokenize_with_location()?)
+}
+
+fn parser(text: &str, columns: &Fields) -> Result<Parser<'static>, ParserError> {
+    // Fields inside structs keep their spelling in the data, so the SQL is given that spelling.
+    let mut members = HashMap::new();
+    columns.iter().for_each(|column| collect_members(column.data_type(), &mut members));
+    members.retain(|name, _| columns.iter().all(|column| folded(column.name()) != *name));
+    let mut tokens = tokens(text)?;
+    let mut after_period = false;
+    for TokenWithSpan { token, .. } in &mut tokens {
+        if let Token::Word(word) = token {
+            word.value = folded(&word.value);
+            if let Some(member) = members.get(&word.value).filter(|_| after_period) {
+                (word.value, word.quote_style) = (member.clone(), Some('"'));
+            }
+        }
+        after_period = *token == Token::Period;
+    }
+    Ok(Parser::new(&GenericDialect).with_tokens_with_locations(tokens))
+}
+
+fn collect_members(kind: &DataType, members: &mut HashMap<String, String>) {
+    match kind {
+        DataType::List(item) | DataType::Map(item, _) => collect_members(item.data_type(), members),
+        DataType::Struct(fields) => {
+            for field in fields {
+                members.insert(folded(field.name()), field.name().clone());
+                collect_members(field.data_type(), members);
+            }
+        }
+        _ => {}
+    }
+}

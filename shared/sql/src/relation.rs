@@ -1,0 +1,120 @@
+//! A plan whose columns have folded names, with the spelling that each is to be shown under.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
+use datafusion::catalog::{MemTable, TableProvider};
+use datafusion::common::plan_err;
+use datafusion::datasource::provider_as_source;
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use object_store::path::Path;
+use ticklake_definition::names::folded;
+use ticklake_tables::DataFile;
+
+use crate::Result;
+use crate::files::Files;
+
+#[derive(Clone, Debug)]
+pub struct Relation {
+    pub(crate) plan: LogicalPlan,
+    pub(crate) names: Vec<String>,
+}
+
+impl Relation {
+    /// Parquet files in a folder of the session's store. A file that lacks a column reads as null.
+    pub fn of_files(
+        name: &str,
+        schema: SchemaRef,
+        folder: &Path,
+        files: &[DataFile],
+    ) -> Result<Self> {
+        Self::of(name, Arc::new(Files::new(schema, folder, files)))
+    }
+
+    pub fn of_batch(name: &str, batch: RecordBatch) -> Result<Self> {
+        Self::of(name, Arc::new(MemTable::try_new(batch.schema(), vec![vec![batch]])?))
+    }
+
+    pub fn empty(name: &str, fields: impl Into<Fields>) -> Result<Self> {
+        Self::of_batch(name, RecordBatch::new_empty(Arc::new(Schema::new(fields))))
+    }
+
+    fn of(name: &str, provider: Arc<dyn TableProvider>) -> Result<Self> {
+        let names = provider.schema().fields().iter().map(|field| field.name().clone()).collect();
+        let name = datafusion::common::TableReference::bare(name);
+        let scan = Self {
+            plan: LogicalPlanBuilder::scan(name, provider_as_source(provider), None)?.build()?,
+            names,
+        };
+        scan.select(scan.columns())
+    }
+
+    /// The columns as they are spelled, all nullable.
+    pub fn fields(&self) -> Fields {
+        let fields = self.names.iter().zip(self.plan.schema().fields());
+        fields.map(|(name, field)| Field::new(name, field.data_type().clone(), true)).collect()
+    }
+
+    /// Each column's name, and an expression that reads it.
+    pub fn columns(&self) -> Vec<(String, Expr)> {
+        self.names
+            .iter()
+            .cloned()
+            .zip(self.plan.schema().columns().into_iter().map(Expr::Column))
+            .collect()
+    }
+
+    /// The column of this name, in any letter case.
+    pub fn column(&self, name: &str) -> Option<Expr> {
+        self.columns()
+            .into_iter()
+            .find(|(known, _)| folded(known) == folded(name))
+            .map(|(_, column)| column)
+    }
+
+    pub fn select(&self, columns: Vec<(String, Expr)>) -> Result<Self> {
+        let mut seen = std::collections::HashSet::new();
+        if let Some((name, _)) = columns.iter().find(|(name, _)| !seen.insert(folded(name))) {
+            return plan_err!("two columns are called {name}: rename one with AS");
+        }
+        let exprs = columns.iter().map(|(name, expr)| expr.clone().alias(folded(name)));
+        let plan = self.builder().project(exprs)?.build()?;
+        Ok(Self { plan, names: columns.into_iter().map(|(name, _)| name).collect() })
+    }
+
+    /// Adds a column, or replaces the one of that name where it stands.
+    pub fn with_column(&self, name: &str, value: Expr) -> Result<Self> {
+        let mut columns = self.columns();
+        match columns.iter_mut().find(|(known, _)| folded(known) == folded(name)) {
+            Some((_, known)) => *known = value,
+            None => columns.push((name.to_owned(), value)),
+        }
+        self.select(columns)
+    }
+
+    pub fn filter(&self, condition: Expr) -> Result<Self> {
+        Ok(Self { plan: self.builder().filter(condition)?.build()?, names: self.names.clone() })
+    }
+
+    /// The rows of both, which have the same columns.
+    pub fn union(&self, other: &Self) -> Result<Self> {
+        Ok(Self {
+            plan: self.builder().union(other.plan.clone())?.build()?,
+            names: self.names.clone(),
+        })
+    }
+
+    /// A row for each value of `keys`, which are columns, followed by its number of rows.
+    pub fn count_by(&self, keys: Vec<Expr>) -> Result<Self> {
+        let plan = self
+            .builder()
+            .aggregate(keys, [datafusion::functions_aggregate::count::count_all()])?
+            .build()?;
+        Ok(Self { names: plan.schema().field_names(), plan })
+    }
+
+    fn builder(&self) -> LogicalPlanBuilder {
+        LogicalPlanBuilder::from(self.plan.clone())
+    }
+}

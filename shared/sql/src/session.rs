@@ -1,0 +1,173 @@
+//! Plans and runs queries within a memory limit, spilling to the temporary folder beyond it.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::datatypes::{Fields, SchemaRef};
+use datafusion::catalog::{
+    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
+    MemorySchemaProvider,
+};
+use datafusion::datasource::ViewTable;
+use datafusion::execution::context::SQLOptions;
+use datafusion::execution::memory_pool::FairSpillPool;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::execution::{
+    SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
+};
+use datafusion::optimizer::Analyzer;
+use datafusion::physical_expr::expressions::Column;
+use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
+use datafusion::physical_plan::execute_stream;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use datafusion::physical_plan::stream::EmptyRecordBatchStream;
+use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
+use datafusion::prelude::SessionConfig;
+use object_store::ObjectStore;
+
+use crate::files::STORE_URL;
+use crate::{Error, Query, Relation, Result, functions};
+
+const CATALOG: &str = "lake";
+const SCHEMA: &str = "public";
+
+#[derive(Clone)]
+pub struct Session {
+    pub(crate) state: SessionState,
+}
+
+impl Session {
+    pub fn new(store: Arc<dyn ObjectStore>, memory_bytes: usize, threads: usize) -> Result<Self> {
+        let runtime = RuntimeEnvBuilder::new()
+            .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+            .build_arc()?;
+        runtime.register_object_store(
+            &url::Url::parse(STORE_URL).map_err(|error| Error::External(error.into()))?,
+            store,
+        );
+        let mut config = SessionConfig::new()
+            .with_target_partitions(threads)
+            .with_default_catalog_and_schema(CATALOG, SCHEMA)
+            .with_create_default_catalog_and_schema(false)
+            .with_sort_spill_reservation_bytes(memory_bytes / 16 / threads);
+        config.options_mut().execution.time_zone = Some("UTC".into());
+        config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+        let mut state = SessionStateBuilder::new()
+            .with_config(config)
+            .with_runtime_env(runtime)
+            .with_default_features();
+        state.scalar_functions().get_or_insert_default().push(Arc::new(functions::normalize()));
+        Ok(Self { state: state.build() })
+    }
+
+    /// The same session with joins that can spill. They are slower, so this is the second try.
+    pub fn frugal(&self) -> Self {
+        let mut state = self.state.clone();
+        let options = state.config_mut().options_mut();
+        options.optimizer.prefer_hash_join = false;
+        options.execution.target_partitions = 2;
+        Self { state }
+    }
+
+    /// `tables` holds a relation for each of [`Query::tables`] that the query may read.
+    pub async fn plan(
+        &self,
+        query: &Query,
+        tables: &BTreeMap<String, Relation>,
+    ) -> Result<Relation> {
+        let catalogs = Arc::new(MemoryCatalogProviderList::new());
+        let mut columns = Vec::new();
+        for reference in query.references() {
+            let Some(relation) = tables.get(&reference.to_string()) else { continue };
+            register(&catalogs, reference.clone().resolve(CATALOG, SCHEMA), relation)?;
+            columns.extend(relation.fields().iter().cloned());
+        }
+        let columns = Fields::from(columns);
+        let state = SessionStateBuilder::new_from_existing(self.state.clone())
+            .with_catalog_list(catalogs)
+            .build();
+        let plan = state.statement_to_plan(query.statement(&columns)?).await?;
+        SQLOptions::new()
+            .with_allow_ddl(false)
+            .with_allow_dml(false)
+            .with_allow_statements(false)
+            .verify_plan(&plan)?;
+        // Types are final only after coercion, and that is also where a mismatch shows.
+        let plan =
+            Analyzer::execute_and_check(state.analyzer(), plan, state.config_options(), |_, _| {})?;
+        let spellings = query.spellings(&columns)?;
+        let names = plan
+            .schema()
+            .fields()
+            .iter()
+            .map(|field| spellings.get(field.name()).unwrap_or(field.name()).clone());
+        Ok(Relation { names: names.collect(), plan })
+    }
+
+    pub async fn run(&self, relation: &Relation) -> Result<SendableRecordBatchStream> {
+        let mut state = self.state.clone();
+        state.mark_start_execution();
+        execute_stream(state.create_physical_plan(&relation.plan).await?, state.task_ctx())
+    }
+
+    /// Sorts a stream of any length by the columns at `keys`, which must not be empty.
+    pub fn sort(
+        &self,
+        rows: SendableRecordBatchStream,
+        keys: &[usize],
+    ) -> Result<SendableRecordBatchStream> {
+        let schema = rows.schema();
+        let key = |at: &usize| {
+            PhysicalSortExpr::new_default(Arc::new(Column::new(schema.field(*at).name(), *at)))
+        };
+        let order = LexOrdering::new(keys.iter().map(key))
+            .ok_or_else(|| Error::Internal("no sort key".into()))?;
+        let once = Arc::new(Once { schema: schema.clone(), rows: Mutex::new(Some(rows)) });
+        let input = StreamingTableExec::try_new(schema, vec![once], None, [], false, None)?;
+        execute_stream(Arc::new(SortExec::new(order, Arc::new(input))), self.state.task_ctx())
+    }
+}
+
+fn register(
+    catalogs: &MemoryCatalogProviderList,
+    name: datafusion::common::ResolvedTableReference,
+    relation: &Relation,
+) -> Result<()> {
+    let catalog = catalogs
+        .catalog(&name.catalog)
+        .unwrap_or_else(|| Arc::new(MemoryCatalogProvider::new()) as Arc<dyn CatalogProvider>);
+    let schema =
+        catalog.schema(&name.schema).unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
+    if !schema.table_exist(&name.table) {
+        schema.register_table(
+            name.table.to_string(),
+            Arc::new(ViewTable::new(relation.plan.clone(), None)),
+        )?;
+    }
+    catalog.register_schema(&name.schema, schema)?;
+    catalogs.register_catalog(name.catalog.to_string(), catalog);
+    Ok(())
+}
+
+/// Hands a stream that already exists to a plan, which runs it once.
+struct Once {
+    schema: SchemaRef,
+    rows: Mutex<Option<SendableRecordBatchStream>>,
+}
+
+impl std::fmt::Debug for Once {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Once")
+    }
+}
+
+impl PartitionStream for Once {
+    fn schema(&self) -> &SchemaRef {
+        &self.schema
+    }
+
+    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
+        let rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner).take();
+        rows.unwrap_or_else(|| Box::pin(EmptyRecordBatchStream::new(self.schema.clone())))
+    }
+}

@@ -1,0 +1,33 @@
+//! Delta tables at reader version 1 and writer version 2.
+//!
+//! A data file is one row group, put together in memory from a [`Chunk`] for each column. A chunk
+//! is encoded, constant, or copied from another file as it is, which is where the speed comes from.
+
+mod chunk;
+mod constant;
+mod file;
+mod log;
+mod read;
+mod schema;
+mod stats;
+
+pub use chunk::{Chunk, Encoder};
+pub use file::{DataFile, EncodedFile};
+pub use log::{Commit, Snapshot, Table, Txn};
+pub use read::StoredFile;
+pub use schema::DeltaSchema;
+pub use stats::Summary;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Store(#[from] object_store::Error),
+    #[error("the Delta log of {table} could not be read or written: {source}")]
+    Log { table: String, source: Box<deltalake::DeltaTableError> },
+    #[error(transparent)]
+    Parquet(#[from] parquet::errors::ParquetError),
+    #[error(transparent)]
+    Arrow(#[from] arrow::error::ArrowError),
+}

@@ -1,0 +1,59 @@
+//! Numbers as exact decimal text, so that a conversion can tell whether it would change one.
+
+/// `digits × 10^exponent`, with no zero at either end of `digits`; zero has none.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Number {
+    negative: bool,
+    digits: Vec<u8>,
+    exponent: i64,
+}
+
+impl Number {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
+        let (mantissa, exponent) = match unsigned.split_once(['e', 'E']) {
+            Some((mantissa, exponent)) => (mantissa, i64::from(exponent.parse::<i32>().ok()?)),
+            None => (unsigned, 0),
+        };
+        let (whole, fraction) = mantissa.split_once('.').unwrap_or((mantissa, ""));
+        let all = || whole.bytes().chain(fraction.bytes());
+        if whole.len() + fraction.len() == 0 || !all().all(|b| b.is_ascii_digit()) {
+            return None;
+        }
+        let mut digits: Vec<u8> = all().map(|b| b - b'0').skip_while(|digit| *digit == 0).collect();
+        let mut exponent = exponent - fraction.len() as i64;
+        while digits.pop_if(|digit| *digit == 0).is_some() {
+            exponent += 1;
+        }
+        let zero = digits.is_empty();
+        Some(Self {
+            negative: text.starts_with('-') && !zero,
+            digits,
+            exponent: if zero { 0 } else { exponent },
+        })
+    }
+
+    /// The number times `10^scale`. A fraction is refused, or with `round` goes half away from zero.
+    pub(crate) fn scaled(&self, scale: i8, round: bool) -> Option<i128> {
+        let shift = self.exponent + i64::from(scale);
+        if shift < 0 && !round {
+            return None;
+        }
+        let kept = self.digits.len() as i64 + shift.min(0);
+        let Ok(kept) = usize::try_from(kept) else { return Some(0) };
+        let whole = self.digits[..kept]
+            .iter()
+            .try_fold(0i128, |sum, digit| sum.checked_mul(10)?.checked_add(i128::from(*digit)))?;
+        let rounded = whole
+            .checked_add(i128::from(self.digits.get(kept).is_some_and(|digit| *digit >= 5)))?;
+        let value = rounded.checked_mul(10i128.checked_pow(u32::try_from(shift.max(0)).ok()?)?)?;
+        Some(if self.negative { -value } else { value })
+    }
+
+    /// Whether `float`, written with as many digits as this number has, is this number.
+    pub(crate) fn is_spelling_of(&self, float: impl std::fmt::LowerExp) -> bool {
+        let places = self.digits.len().saturating_sub(1).min(1100);
+        let same = |text: String| Self::parse(&text).as_ref() == Some(self);
+        same(format!("{float:e}")) || same(format!("{float:.places$e}"))
+    }
+}
