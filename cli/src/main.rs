@@ -11,7 +11,10 @@ mod pack;
 mod progress;
 mod query;
 mod run;
+mod send;
+mod serve;
 mod status;
+mod worker;
 
 use std::process::ExitCode;
 
@@ -56,6 +59,9 @@ enum Command {
     Gold(gold::Gold),
     Query(query::Query),
     Status(status::Status),
+    Serve(serve::Serve),
+    Send(send::Send),
+    Worker(worker::Worker),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(ticklake completions bash)")]
     Completions {
@@ -74,6 +80,9 @@ impl Command {
             Self::Gold(command) => command.run(options).await,
             Self::Query(command) => command.run(options).await,
             Self::Status(command) => command.run(options).await,
+            Self::Serve(command) => command.run(options).await,
+            Self::Send(command) => command.run(options).await,
+            Self::Worker(command) => command.run(options).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "ticklake", &mut script);

@@ -1,0 +1,162 @@
+//! `ticklake serve`: the HTTP intake as a long-running server.
+//!
+//! Where a queue leads to the rest of a deployment it only admits ticks. Otherwise it processes
+//! them too, since an accepted tick must not just stop.
+
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+
+use ticklake_aws::{Env, SqsQueue, sqs, telemetry};
+use ticklake_core::ports::{Queue, Services, SystemClock};
+use ticklake_core::{Lake, Scope, Stage};
+use ticklake_intake::backlog::{Backlog, Pace};
+use ticklake_intake::{credentials, settings};
+use ticklake_layers::Settings;
+use tokio::net::TcpListener;
+use tokio::sync::RwLock;
+use tokio_util::sync::CancellationToken;
+
+use crate::chain::{self, Chain};
+use crate::failure::{Failure, Result};
+use crate::options::{self, Options};
+use crate::output;
+
+/// With the clean-up after it, within the 30 seconds that ECS allows between SIGTERM and a kill.
+const GRACE: Duration = Duration::from_secs(20);
+const WITHDRAWAL_TIME: Duration = Duration::from_secs(3);
+
+const EXAMPLES: &str = r#"Examples:
+  echo '[{"org_id": "local", "api_secret": "change-me"}]' > credentials.json
+  ticklake serve --credentials credentials.json
+  HUB_URL=https://hub.example.com HUB_TOKEN=... ticklake serve --listen 0.0.0.0:8080
+
+Ticks are processed as they arrive, unless the lake is on S3 and SQS_BRONZE_INGEST_URL is set.
+Each request names its own org and pipeline, so --org and --pipeline have no effect."#;
+
+/// Take ticks over HTTP
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Serve {
+    /// HOST:PORT; port 0 takes a free one [default: $HOST or 127.0.0.1, and $PORT or 8080]
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<String>,
+    /// Who may send, as JSON [default: from HUB_URL, CREDENTIALS_SECRET_ARN or CREDENTIALS_FILE]
+    #[arg(long, value_name = "FILE")]
+    credentials: Option<PathBuf>,
+}
+
+impl Serve {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        telemetry::init();
+        let (env, stop) = (Env::of_process(), CancellationToken::new());
+        // The first poll installs the handlers, before anyone is told that the server is up.
+        let mut signal = Box::pin(chain::stop_requested());
+        if let std::task::Poll::Ready(early) = futures::poll!(&mut signal) {
+            return Ok(early?);
+        }
+        self.credentials.as_deref().map(check_credentials).transpose()?;
+        let listener = self.bind(&env).await?;
+
+        let from_env = options.lake.is_none().then(|| env.lake_location().ok()).flatten();
+        let location = from_env.as_deref().unwrap_or(options.location());
+        let lake = ticklake_aws::open_lake(location)?;
+        let processes =
+            !location.starts_with("s3://") || env.text(sqs::BRONZE_INGEST_URL).is_none();
+        let backlog = Arc::new(Backlog::default());
+        let queue: Arc<dyn Queue> =
+            if processes { backlog.clone() } else { Arc::new(SqsQueue::new(&env)?) };
+        let services = Services { lake: lake.clone(), queue, clock: Arc::new(SystemClock) };
+        let intake = settings::intake(&env, services, location, self.credentials.as_deref())?;
+        let processor = Processor {
+            lake: lake.clone(),
+            settings: options::settings()?,
+            stop: stop.clone(),
+            running: Arc::default(),
+        };
+        announce(options, listener.local_addr()?, location, processes)?;
+
+        let stopping = async {
+            if let Err(error) = signal.await {
+                tracing::error!(%error, "cannot wait for a signal");
+            }
+            tracing::info!("stopping");
+            stop.cancel();
+        };
+        let serve = async {
+            let served = intake.serve(listener, stopping, GRACE).await;
+            if tokio::time::timeout(WITHDRAWAL_TIME, processor.running.write()).await.is_err() {
+                tracing::warn!("stopping in mid-run; the next start finishes the work");
+            }
+            served
+        };
+        let process = backlog.work(&lake, Pace::default(), |scope| processor.clone().finish(scope));
+        tokio::select! {
+            served = serve => Ok(served?),
+            () = process, if processes => Ok(()),
+        }
+    }
+
+    async fn bind(&self, env: &Env) -> Result<TcpListener> {
+        let address = match &self.listen {
+            Some(address) => address.clone(),
+            None => {
+                let port: u16 = env.parsed("PORT", "a port, from 0 to 65535")?.unwrap_or(8080);
+                match env.text("HOST").unwrap_or("127.0.0.1").trim_matches(['[', ']']) {
+                    v6 if v6.contains(':') => format!("[{v6}]:{port}"),
+                    host => format!("{host}:{port}"),
+                }
+            }
+        };
+        TcpListener::bind(&address).await.map_err(|error| {
+            Failure::Usage(format!(
+                "cannot listen on {address:?} ({error}): give a free address, such as --listen 127.0.0.1:8081"
+            ))
+        })
+    }
+}
+
+/// A mistyped path should stop the command, and not show as a 503 later.
+fn check_credentials(path: &Path) -> Result<()> {
+    let bytes = std::fs::read(path)
+        .map_err(|error| format!("{error}; give the path of a JSON file, as in --help"));
+    let checked =
+        bytes.and_then(|bytes| credentials::validate(&ticklake_core::text::decode(&bytes)));
+    checked.map_err(|reason| Failure::refused(format_args!("{}: {reason}", path.display())))
+}
+
+fn announce(options: &Options, address: SocketAddr, lake: &str, processes: bool) -> Result<()> {
+    let url = format!("http://{address}");
+    tracing::info!(url, lake, processes, "listening");
+    if options.json { output::json(&serde_json::json!({"url": url})) } else { output::line(url) }
+}
+
+#[derive(Clone)]
+struct Processor {
+    lake: Lake,
+    settings: Settings,
+    stop: CancellationToken,
+    /// Every run holds this for reading.
+    running: Arc<RwLock<()>>,
+}
+
+impl Processor {
+    /// Each run has a chain of its own, so that it hears only its own scope's messages.
+    async fn finish(self, scope: Scope) -> Result<(), String> {
+        let _running = self.running.read().await;
+        let chain = Chain::new(self.lake, self.settings).map_err(|error| error.to_string())?;
+        let drained = self.stop.run_until_cancelled(chain.drain(&scope, Stage::Gold)).await;
+        if let Some(Ok(mut ticks)) = drained {
+            ticks.sort();
+            ticks.dedup();
+            for tick in ticks {
+                tracing::info!(org = %scope.org, pipeline = %scope.pipeline, %tick, "tick dealt with");
+            }
+            return Ok(());
+        }
+        // Neither a stop nor an outage is the fault of the ticks that were being loaded.
+        let withdrawn = chain.withdraw(&scope).await;
+        drained.transpose().and(withdrawn).map_err(|error| error.to_string())
+    }
+}
