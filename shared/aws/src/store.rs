@@ -6,14 +6,14 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use aws_config::meta::region::ProvideRegion;
 use aws_config::profile::ProfileFileRegionProvider;
-use aws_credential_types::provider::ProvideCredentials;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_sdk_sqs::error::DisplayErrorContext;
 use object_store::aws::{AmazonS3Builder, AwsCredential, S3CopyIfNotExists};
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ClientOptions, CredentialProvider, RetryConfig};
 use ticklake_core::Lake;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, OnceCell};
 
 use crate::env::invalid;
 use crate::{ConfigError, Env, sdk};
@@ -141,14 +141,17 @@ fn credentials(env: &Env) -> Arc<dyn CredentialProvider<Credential = AwsCredenti
 /// Credentials from the SDK's chain, so that profiles, SSO and task roles work. The chain keeps
 /// nothing, and the store asks before every request.
 #[derive(Debug, Default)]
-struct SdkCredentials(Mutex<Option<(Arc<AwsCredential>, Option<SystemTime>)>>);
+struct SdkCredentials {
+    chain: OnceCell<SharedCredentialsProvider>,
+    cached: Mutex<Option<(Arc<AwsCredential>, Option<SystemTime>)>>,
+}
 
 #[async_trait]
 impl CredentialProvider for SdkCredentials {
     type Credential = AwsCredential;
 
     async fn get_credential(&self) -> object_store::Result<Arc<AwsCredential>> {
-        let mut cached = self.0.lock().await;
+        let mut cached = self.cached.lock().await;
         if let Some((credential, expiry)) = &*cached
             && expiry.is_none_or(|expiry| SystemTime::now() + RENEW_BEFORE_EXPIRY < expiry)
         {
@@ -159,8 +162,11 @@ impl CredentialProvider for SdkCredentials {
             source: format!("no AWS credentials; set AWS_PROFILE or sign in again ({reason})")
                 .into(),
         };
-        let config = sdk::sdk_config().await.map_err(|error| none(error.to_string()))?;
-        let chain = config.credentials_provider().ok_or_else(|| none("no provider".into()))?;
+        let load = async || {
+            let config = sdk::sdk_config().await.map_err(|error| none(error.to_string()))?;
+            config.credentials_provider().ok_or_else(|| none("no provider".into()))
+        };
+        let chain = self.chain.get_or_try_init(load).await?;
         let found = chain.provide_credentials().await;
         let found = found.map_err(|error| none(DisplayErrorContext(error).to_string()))?;
         let credential = Arc::new(AwsCredential {
@@ -170,5 +176,30 @@ impl CredentialProvider for SdkCredentials {
         });
         *cached = Some((credential.clone(), found.expiry()));
         Ok(credential)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::atomic::{AtomicUsize, Ordering};
+
+    use aws_credential_types::Credentials;
+    use aws_credential_types::credential_fn::provide_credentials_fn;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn credentials_are_kept_until_they_are_about_to_expire() {
+        let issued = AtomicUsize::new(0);
+        let chain = provide_credentials_fn(move || {
+            let number = issued.fetch_add(1, Ordering::Relaxed);
+            let expiry = SystemTime::now() + Duration::from_secs([60, 3600][number]);
+            async move { Ok(Credentials::new(number.to_string(), "key", None, Some(expiry), "test")) }
+        });
+        let chain = SharedCredentialsProvider::new(chain).into();
+        let provider = SdkCredentials { chain, ..SdkCredentials::default() };
+        for expected in ["0", "1", "1"] {
+            assert_eq!(provider.get_credential().await.unwrap().key_id, expected);
+        }
     }
 }
