@@ -50,6 +50,13 @@ resource "aws_s3_object" "code" {
   key    = "${each.key}/${try(filesha256(each.value), "none")}.zip"
   source = each.value
 
+  # An object takes ten tags at most, and its bucket has them all.
+  override_provider {
+    default_tags {
+      tags = {}
+    }
+  }
+
   lifecycle {
     create_before_destroy = true
 

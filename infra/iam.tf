@@ -73,7 +73,7 @@ locals {
     silver-trigger    = ["launch-silver"]
     gold-refresh      = ["gold", "launch-gold"]
     watchdog          = ["watch", "launch-bronze", "launch-silver", "launch-gold"]
-    express           = ["admit", "bronze", "silver", "gold", "launch-bronze", "launch-silver", "launch-gold"]
+    express           = ["admit", "bronze", "silver", "launch-bronze", "launch-silver"]
     bronze            = ["bronze"]
     silver            = ["silver"]
     gold              = ["gold"]
@@ -123,6 +123,13 @@ locals {
         Sid      = "Delete"
         Action   = ["s3:DeleteObject"]
         Resource = [for key in needs.own : "${local.lake.arn}/${local.key_prefix}${key}"]
+      },
+      {
+        # A * crosses slashes, so the pattern of a layer also fits its stage's journal.
+        Sid      = "KeepJournals"
+        Effect   = "Deny"
+        Action   = ["s3:DeleteObject"]
+        Resource = length(needs.own) == 0 ? [] : ["${local.lake.arn}/${local.key_prefix}${local.journals}"]
       },
       {
         Sid      = "Send"
@@ -191,7 +198,7 @@ resource "aws_iam_role_policy" "main" {
     Version = "2012-10-17"
     Statement = [
       for statement in local.statements[each.key] :
-      merge(statement, { Effect = "Allow", Resource = distinct(statement.Resource) })
+      merge({ Effect = "Allow" }, statement, { Resource = distinct(statement.Resource) })
       if length(statement.Resource) > 0
     ]
   })

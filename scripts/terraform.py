@@ -40,7 +40,7 @@ class Terraform:
 
 
 def copy_of_infra(directory: Path) -> Path:
-    """Copies the configuration alone, so that the operator's state and backend stay out of reach."""
+    """Copies the configuration alone, so the operator's state and backend stay out of reach."""
     directory.mkdir(parents=True, exist_ok=True)
     for file in INFRA.glob("*.tf"):
         if file.name != "backend.tf" and not file.name.endswith("override.tf"):

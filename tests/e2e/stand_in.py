@@ -1,0 +1,59 @@
+"""Plays `cargo`, `cargo-lambda` and `docker` for scripts/deploy.py, and records how it was called.
+
+    stand_in.py PROGRAM ARGUMENT...
+
+`cargo lambda build` zips the unoptimised binaries, and `docker push` registers an empty image with
+the emulator, which refuses it if the repository is not there.
+"""
+
+import json
+import os
+import shlex
+import sys
+import zipfile
+from pathlib import Path
+
+
+def option(arguments, name):
+    return [given.partition("=")[2] for given in arguments if given.startswith(f"{name}=")]
+
+
+def zip_binaries(arguments):
+    # The emulator gives every function the same key. Named for its function, it tells them apart.
+    # The token is the process's id, for the test that kills one.
+    launcher = f"""#!/bin/sh
+export AWS_ACCESS_KEY_ID="$AWS_LAMBDA_FUNCTION_NAME"
+export AWS_SESSION_TOKEN=$$
+export AWS_ENDPOINT_URL={shlex.quote(os.environ["STAND_IN_RELAY"])}
+chmod +x "$LAMBDA_TASK_ROOT/function" && exec "$LAMBDA_TASK_ROOT/function"
+"""
+    (out,) = option(arguments, "--lambda-dir")
+    for name in option(arguments, "--bin"):
+        Path(out, name).mkdir(parents=True, exist_ok=True)
+        binary = Path(os.environ["CARGO_TARGET_DIR"], "debug", name)
+        with zipfile.ZipFile(Path(out, name, "bootstrap.zip"), "w") as archive:
+            if name == "ticklake":
+                archive.write(binary, "bootstrap")
+            else:
+                archive.writestr(zipfile.ZipInfo("bootstrap"), launcher)
+                archive.write(binary, "function")
+
+
+def push(image):
+    import boto3
+
+    repository, tag = image.split("/", 1)[1].split(":")
+    manifest = json.dumps({"schemaVersion": 2, "config": {"digest": tag}, "layers": []})
+    boto3.client("ecr").put_image(repositoryName=repository, imageTag=tag, imageManifest=manifest)
+
+
+if __name__ == "__main__":
+    with open(os.environ["STAND_IN_CALLS"], "a") as calls:
+        print(json.dumps(sys.argv[1:]), file=calls)
+    match sys.argv[1:]:
+        case ["cargo-lambda", "lambda", "build", *arguments]:
+            zip_binaries(arguments)
+        case ["docker", "login", *_]:
+            assert sys.stdin.read(), "no password on standard input"
+        case ["docker", "push", image]:
+            push(image)

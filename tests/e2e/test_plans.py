@@ -1,0 +1,118 @@
+"""Plans for an empty account: the options that the emulator cannot show at work, and bad values."""
+
+import json
+
+import pytest
+
+import local_aws
+from deploy import FUNCTIONS
+from relay import relay_to
+from stack import terraform_on
+
+ACCOUNT = "us-east-1:000000000000"
+BILLED_BY_THE_HOUR = {"aws_ecs_service", "aws_eip", "aws_instance", "aws_lb", "aws_nat_gateway"}
+
+
+@pytest.fixture(scope="module")
+def terraform(tmp_path_factory):
+    directory = tmp_path_factory.mktemp("plans")
+    for architecture in ("x86_64", "arm64"):
+        for function in FUNCTIONS:
+            (directory / architecture / function).mkdir(parents=True)
+            (directory / architecture / function / "bootstrap.zip").write_text(function)
+        built = {"architecture": architecture, "image_tag": "tag"}
+        (directory / architecture / "build.json").write_text(json.dumps(built))
+    with local_aws.ministack(directory) as emulator, relay_to(emulator) as proxy:
+        terraform = terraform_on(emulator, proxy, directory)
+        terraform.init()
+        yield terraform
+
+
+def run_plan(terraform, **variables):
+    text = json.dumps({"build_dir": "../x86_64"} | variables)
+    (terraform.directory / "terraform.tfvars.json").write_text(text)
+    return terraform.run("plan", "-out=plan", "-no-color", check=False, capture_output=True)
+
+
+def planned(terraform, **variables):
+    """What is known of each resource that would be created, by address."""
+    done = run_plan(terraform, **variables)
+    assert done.returncode == 0, done.stderr
+    plan = json.loads(terraform.run("show", "-json", "plan", capture_output=True).stdout)
+    return {change["address"]: change["change"]["after"] for change in plan["resource_changes"]}
+
+
+def types(resources):
+    return {address.partition(".")[0] for address in resources}
+
+
+def test_by_default_nothing_is_billed_by_the_hour(terraform):
+    resources = planned(terraform)
+    assert not types(resources) & BILLED_BY_THE_HOUR
+    assert resources["aws_vpc_endpoint.s3[0]"]["vpc_endpoint_type"] == "Gateway"
+    functions = [
+        found for key, found in resources.items() if key.startswith("aws_lambda_function.")
+    ]
+    assert {found["function_name"] for found in functions} == {f"ticklake-{f}" for f in FUNCTIONS}
+
+
+def test_every_option_plans_together(terraform):
+    resources = planned(
+        terraform,
+        name="lakehouse-production-1",
+        architecture="arm64",
+        build_dir="../arm64",
+        bucket_name="our-lake",
+        lake_prefix="",
+        express_max_bytes=1 << 24,
+        use_spot=True,
+        task_sizes={"bronze": {"vcpu": 0.5, "memory_mib": 1024, "disk_gib": 50}},
+        alarm_emails=["operator@example.com"],
+        vpc={"id": "vpc-01", "subnet_ids": ["subnet-01"], "security_group_ids": ["sg-01"]},
+        hub={
+            "url": "https://hub.example.com:8443",
+            "token_secret_arn": f"arn:aws:secretsmanager:{ACCOUNT}:secret:hub-a1b2c3",
+        },
+        streaming_intake={
+            "certificate_arn": f"arn:aws:acm:{ACCOUNT}:certificate/1",
+            "public_subnet_ids": ["subnet-0a", "subnet-0b"],
+        },
+        silver_task={
+            "task_definition_arn": f"arn:aws:ecs:{ACCOUNT}:task-definition/dbt",
+            "container_name": "dbt",
+            "role_arns": ["arn:aws:iam::000000000000:role/dbt"],
+        },
+    )
+    assert not types(resources) & {"aws_vpc", "aws_subnet", "aws_secretsmanager_secret"}
+    assert resources['aws_lambda_function.main["express"]']["architectures"] == ["arm64"]
+    bronze = resources['aws_ecs_task_definition.main["bronze"]']
+    assert (bronze["cpu"], bronze["memory"]) == ("512", "1024")
+    assert bronze["ephemeral_storage"] == [{"size_in_gib": 50}]
+    assert bronze["runtime_platform"][0]["cpu_architecture"] == "ARM64"
+    assert 'aws_ecs_task_definition.main["silver"]' not in resources
+    assert resources["aws_lb.streaming[0]"]["subnets"] == ["subnet-0a", "subnet-0b"]
+    (network,) = resources["aws_ecs_service.streaming[0]"]["network_configuration"]
+    assert (network["subnets"], network["assign_public_ip"]) == (["subnet-01"], False)
+    assert resources['aws_vpc_security_group_egress_rule.streaming["8443"]']["to_port"] == 8443
+
+
+def test_each_bad_value_is_refused_with_its_remedy(terraform):
+    bad = {
+        "name": ("Tick Lake", "Use 3 to 22 of a-z"),
+        "lake_prefix": ("/lake/*", "no slash at either end"),
+        "express_max_bytes": (-1, "0 to turn the express lane off"),
+        "task_sizes": ({"silver": {"vcpu": 4}}, "Fargate takes"),
+        "hub": ({"url": "https://hub.example.com", "token_secret_arn": "x"}, "not the token"),
+        "vpc": ({"id": "vpc-01", "subnet_ids": []}, "needs 1 to 16 subnet ids"),
+        "log_retention_days": (10, "a period that CloudWatch offers"),
+    }
+    done = run_plan(terraform, **{name: value for name, (value, _) in bad.items()})
+    assert done.returncode == 1
+    for _, remedy in bad.values():
+        assert remedy in " ".join(done.stderr.split())
+
+
+def test_zips_of_another_architecture_are_refused(terraform):
+    done = run_plan(terraform, architecture="arm64")
+    assert done.returncode == 1
+    assert "was not built for arm64: run `make deploy`" in " ".join(done.stderr.split())
