@@ -203,12 +203,9 @@ fn fault(row: &Row, header: &Row, separator: u8) -> Option<String> {
             header.line
         ));
     }
-    let [only] = &row.cells[..] else { return None };
-    let mut others = SEPARATORS.into_iter().map(char::from).filter(|other| *other != separator);
-    let other = others.find(|other| columns > 1 && only.split(*other).count() == columns)?;
-    Some(format!(
-        "this row is separated by {other:?} and the header by {separator:?}: use one separator, or remove the row if it is a note"
-    ))
+    (columns > 1 && row.cells.len() == 1).then(|| {
+        format!("this row has no {separator:?}: use the header's separator, or remove the row if it is a note")
+    })
 }
 
 fn digest(columns: &[String], rows: &[MappingRow]) -> String {

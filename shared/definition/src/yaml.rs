@@ -82,7 +82,15 @@ pub(crate) fn parse(file: &str, text: &str, problems: &mut Problems) -> Option<N
         anchors: HashMap::new(),
         used: Size::default(),
     };
-    reader.document().map_err(|(place, message)| problems.at(&place, message)).ok()
+    let report = |(place, message): Failure| {
+        // Text copied from a web page looks right and is not, and fails on its line or the next.
+        let lines = (1..=place.line).zip(text.lines()).skip(place.line.saturating_sub(2) as usize);
+        match lines.filter(|(_, line)| line.contains('\u{a0}')).last() {
+            Some((line, _)) => problems.at(&place, format!("{message}; line {line} has a no-break space, which YAML does not read as a space")),
+            None => problems.at(&place, message),
+        }
+    };
+    reader.document().map_err(report).ok()
 }
 
 type Failure = (Place, String);

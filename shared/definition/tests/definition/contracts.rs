@@ -105,6 +105,7 @@ fn each_mistake_is_one_problem_with_its_line_and_remedy() {
         ("quality: [{name: r}]", &["`check` is missing"]),
         ("quality: [{name: r, check: !cancelled }]", &["tag", "quote"]),
         ("silver: {columns: {a: x, A: y}}", &["\"A\" is also at"]),
+        ("primary_key:\u{a0}id", &["line 2 has a no-break space"]),
         ("primary_key: a: b", &["not valid YAML"]),
     ];
     for (yaml, parts) in cases {

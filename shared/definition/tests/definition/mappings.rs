@@ -109,7 +109,8 @@ fn what_cannot_be_read_safely_is_refused_with_its_cause() {
         ("a|b\n1|\"open\n2|y\n", &["m.csv:2: ", "not closed"]),
         ("a|b\n\"1|x\n\"2|y\n", &["m.csv:2: ", "not closed"]),
         ("a|b\n1|\"Big\" Apple\n", &["m.csv:2: ", "not closed"]),
-        ("a|b\n1|x\n2;y\n", &["m.csv:3: ", "';'"]),
+        ("a|b\n1|x\n2;y\n", &["m.csv:3: ", "no '|'"]),
+        ("a|b\n1|x\n\nSource: IBGE\n", &["m.csv:4: ", "a note"]),
         ("a|A\n1|2", &["m.csv:1: ", "\"A\" is also at"]),
     ];
     for (csv, parts) in cases {
