@@ -1,0 +1,1 @@
+description: Life expectancy, population and GDP by country and year, from two Gapminder publications.
