@@ -4,6 +4,7 @@
 mod batch;
 mod ecs;
 pub mod env;
+mod http;
 pub mod metrics;
 mod sdk;
 pub mod sqs;
@@ -17,6 +18,7 @@ use ticklake_core::ports::{Services, SystemClock};
 pub use batch::Batch;
 pub use ecs::EcsLauncher;
 pub use env::{ConfigError, Env};
+pub use http::http_client;
 pub use metrics::Metrics;
 pub use sdk::sdk_config;
 pub use sqs::SqsQueue;

@@ -23,7 +23,9 @@ async fn load() -> Result<SdkConfig, ConfigError> {
     let env = Env::of_process();
     env.check_endpoints()?;
     let timeouts = TimeoutConfig::builder().operation_attempt_timeout(ATTEMPT_TIMEOUT).build();
-    let mut loader = aws_config::defaults(BehaviorVersion::latest()).timeout_config(timeouts);
+    let mut loader = aws_config::defaults(BehaviorVersion::latest())
+        .http_client(crate::http_client())
+        .timeout_config(timeouts);
     if let Some(region) = region(&env) {
         loader = loader.region(Region::new(region.to_owned()));
     }

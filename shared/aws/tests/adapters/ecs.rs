@@ -1,3 +1,6 @@
+use std::time::Duration;
+
+use aws_config::retry::RetryConfig;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 use ticklake_aws::{EcsLauncher, Env};
@@ -92,4 +95,21 @@ fn missing_or_senseless_setting_is_named_at_start() {
         let error = EcsLauncher::new(&env, &[stage]).unwrap_err().to_string();
         assert!(error.starts_with(setting.0), "{error}");
     }
+}
+
+#[tokio::test]
+async fn dropped_connection_is_tried_again() {
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let (config, _) = fake_aws(|_| (StatusCode::OK, started())).await;
+    let config = config
+        .into_builder()
+        .endpoint_url(format!("http://{}", listener.local_addr().unwrap()))
+        .retry_config(RetryConfig::standard().with_initial_backoff(Duration::ZERO))
+        .build();
+    tokio::spawn(async {
+        drop(listener.accept().await);
+        axum::serve(listener, axum::Router::new().fallback(async || started().to_string())).await
+    });
+    let launcher = EcsLauncher::new(&Env::from_iter(SETTINGS), &[Stage::Silver]).unwrap();
+    assert!(launcher.with_client(aws_sdk_ecs::Client::new(&config)).launch(&task()).await.is_ok());
 }

@@ -31,6 +31,7 @@ async fn fake_aws(
         .behavior_version(BehaviorVersion::latest())
         .endpoint_url(format!("http://{}", listener.local_addr().unwrap()))
         .region(Region::new("us-east-1"))
+        .http_client(ticklake_aws::http_client())
         .retry_config(RetryConfig::disabled())
         .credentials_provider(SharedCredentialsProvider::new(Credentials::new(
             "id", "key", None, None, "test",
