@@ -26,3 +26,4 @@ pub use error::{Error, Result};
 pub use gold::{GoldRequest, GoldResult, Movement, StepResult, Unmatched};
 pub use overview::{Overview, TableOverview};
 pub use query::Answer;
+pub use pool::guarded;

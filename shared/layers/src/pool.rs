@@ -61,7 +61,7 @@ pub(crate) async fn map<I: Send + 'static, T: Send + 'static>(
     results.into_iter().map(|(_, result)| result).collect()
 }
 
-pub(crate) fn guarded<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
+pub fn guarded<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
     static QUIET: Once = Once::new();
     QUIET.call_once(|| {
         let print = std::panic::take_hook();
