@@ -90,12 +90,12 @@ fn separator(start: &[u8]) -> (u8, bool) {
     if let [b's' | b'S', b'e' | b'E', b'p' | b'P', b'=', stated, b'\r' | b'\n', ..] = start {
         return (*stated, true);
     }
-    // The widest header that the first rows agree with; the later of equals wins.
+    // The one that splits the most rows alike; the later of equals wins. The header is not trusted
+    // to show it, or a title above the header would make the file one column.
     let fit = |separator: &u8| {
         let rows = reader(start, *separator).into_byte_records().flatten().take(20);
-        let widths: Vec<_> = rows.map(|row| row.len()).collect();
-        let header = widths.first().copied().unwrap_or(0);
-        (header > 1, widths.iter().filter(|width| **width == header && header > 1).count(), header)
+        let widths: Vec<_> = rows.map(|row| row.len()).filter(|width| *width > 1).collect();
+        (widths.iter().filter(|width| **width == widths[0]).count(), widths.first().copied())
     };
     (b"|\t;,".iter().copied().max_by_key(fit).unwrap_or(b','), false)
 }
@@ -137,6 +137,8 @@ fn convert(input: impl Read) -> Result<File, Failure> {
 struct Table {
     /// The cells of the header, unnamed ones included.
     header: Vec<String>,
+    /// Whether the header has a space after each separator, which is then no part of a value.
+    spaced: bool,
     schema: SchemaRef,
     columns: Vec<StringBuilder>,
     writer: ArrowWriter<File>,
@@ -144,6 +146,7 @@ struct Table {
 
 impl Table {
     fn new(header: &csv::StringRecord) -> Result<Self, Failure> {
+        let spaced = header.iter().skip(1).all(|name| name.starts_with(' '));
         let header: Vec<_> = header.iter().map(|name| name.trim().to_owned()).collect();
         let names = || header.iter().filter(|name| !name.is_empty());
         let mut seen = std::collections::HashMap::new();
@@ -164,6 +167,7 @@ impl Table {
         Ok(Self {
             columns: names().map(|_| StringBuilder::new()).collect(),
             header,
+            spaced,
             schema,
             writer,
         })
@@ -191,8 +195,9 @@ impl Table {
     }
 
     fn push(&mut self, row: &csv::StringRecord) -> Result<(), ParquetError> {
-        let cells = row.iter().zip(&self.header).filter(|(_, name)| !name.is_empty());
-        for (column, (cell, _)) in self.columns.iter_mut().zip(cells) {
+        let cells = row.iter().enumerate().zip(&self.header).filter(|(_, name)| !name.is_empty());
+        for (column, ((at, cell), _)) in self.columns.iter_mut().zip(cells) {
+            let cell = cell.strip_prefix(' ').filter(|_| self.spaced && at > 0).unwrap_or(cell);
             column.append_option(Some(cell).filter(|cell| !cell.is_empty()));
         }
         let large = self.columns.iter().any(|column| column.values_slice().len() > GROUP_BYTES);
