@@ -13,7 +13,6 @@ use ticklake_core::{OrgId, Refusal};
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use crate::budget::Lease;
 use crate::problem::Problem;
 use crate::router::Shared;
 
@@ -23,7 +22,6 @@ const PARTS_IN_FLIGHT: usize = 2;
 pub(crate) struct Chunk {
     pub bytes: Bytes,
     pub is_last: bool,
-    pub lease: Lease,
 }
 
 pub(crate) struct Receiver<'a> {
@@ -46,14 +44,13 @@ impl<'a> Receiver<'a> {
     pub async fn chunk(&mut self) -> Result<Chunk, Problem> {
         let size = self.shared.limits.chunk_bytes;
         let room = self.declared.map_or(size, |declared| declared.min(size as u64) as usize);
-        let lease = wait(self.shared, self.shared.budget.lease(self.org, room)).await?.flatten();
-        let lease = lease.ok_or_else(|| {
+        let buffer = wait(self.shared, self.shared.budget.buffer(self.org, room)).await?.flatten();
+        let mut buffer = buffer.ok_or_else(|| {
             Problem::unavailable("busy", "the server is taking all the uploads that it can hold")
         })?;
-        let mut buffer = Vec::with_capacity(room);
         let is_last = loop {
-            let fits = self.carried.len().min(size - buffer.len());
-            buffer.extend_from_slice(&self.carried.split_to(fits));
+            let fits = self.carried.len().min(size - buffer.bytes.len());
+            buffer.bytes.extend_from_slice(&self.carried.split_to(fits));
             if !self.carried.is_empty() {
                 break false;
             }
@@ -62,7 +59,7 @@ impl<'a> Receiver<'a> {
                 None => break true,
             }
         };
-        Ok(Chunk { bytes: buffer.into(), is_last, lease })
+        Ok(Chunk { bytes: Bytes::from_owner(buffer), is_last })
     }
 
     /// Streams `first` and the rest of the body to `key`.
@@ -93,12 +90,8 @@ impl<'a> Receiver<'a> {
         parts: &mut JoinSet<object_store::Result<()>>,
     ) -> Result<(), Problem> {
         loop {
-            let Chunk { bytes, is_last, lease } = chunk;
-            let part = upload.put_part(bytes.into());
-            parts.spawn(async move {
-                let _held = lease;
-                part.await
-            });
+            let Chunk { bytes, is_last } = chunk;
+            parts.spawn(upload.put_part(bytes.into()));
             let allowed = if is_last { 0 } else { PARTS_IN_FLIGHT };
             while parts.len() > allowed {
                 let Some(sent) = parts.join_next().await else { break };

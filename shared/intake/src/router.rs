@@ -46,7 +46,7 @@ impl Default for Limits {
     fn default() -> Self {
         Self {
             max_zip_bytes: DEFAULT_MAX_ZIP_BYTES,
-            chunk_bytes: 8 << 20,
+            chunk_bytes: 5 << 20,
             stall: Duration::from_secs(60),
             buffer_bytes: 256 << 20,
         }
@@ -91,7 +91,7 @@ impl Intake {
             services,
             credentials,
             presigner,
-            budget: Budget::new(limits.buffer_bytes),
+            budget: Budget::new(limits.buffer_bytes, limits.chunk_bytes),
             limits,
             abandon: CancellationToken::new(),
             running: Arc::default(),

@@ -53,7 +53,7 @@ impl fmt::Display for Probed {
 impl ObjectStore for Probed {
     async fn put_opts(&self, key: &Path, data: PutPayload, how: PutOptions) -> Result<PutResult> {
         self.probe.request(key.as_ref())?;
-        self.inner.put_opts(key, data, how).await
+        self.inner.put_opts(key, copy(&data), how).await
     }
 
     async fn put_multipart_opts(
@@ -96,6 +96,11 @@ impl ObjectStore for Probed {
     }
 }
 
+/// Like a real store, and unlike `InMemory`, this one keeps none of its caller's buffers.
+fn copy(data: &PutPayload) -> PutPayload {
+    data.as_ref().concat().into()
+}
+
 #[derive(Debug)]
 struct ProbedUpload {
     inner: Box<dyn MultipartUpload>,
@@ -108,7 +113,7 @@ impl MultipartUpload for ProbedUpload {
         self.probe.parts.fetch_add(1, SeqCst);
         self.probe.largest_part.fetch_max(data.content_length(), SeqCst);
         match self.probe.request("part") {
-            Ok(()) => self.inner.put_part(data),
+            Ok(()) => self.inner.put_part(copy(&data)),
             Err(error) => Box::pin(async { Err(error) }),
         }
     }
