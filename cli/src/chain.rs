@@ -60,7 +60,7 @@ impl Chain {
 
     /// Takes back this process's attempts when it is stopped on purpose, so that no tick is blamed.
     pub async fn withdraw(&self, scope: &Scope) -> Result<()> {
-        pending::withdraw(&self.services.lake, scope, Stage::Bronze, &self.presence.name).await?;
+        pending::withdraw(&self.services.lake, scope, Stage::Bronze, |attempt| attempt.worker == self.presence.name).await?;
         Ok(())
     }
 

@@ -25,5 +25,5 @@ pub use engine::{Engine, Observer, Outcome, Report, Settings, Sizes};
 pub use error::{Error, Result};
 pub use gold::{GoldRequest, GoldResult, Movement, StepResult, Unmatched};
 pub use overview::{Overview, TableOverview};
-pub use query::Answer;
 pub use pool::guarded;
+pub use query::Answer;

@@ -52,6 +52,8 @@ impl Session {
             .with_sort_spill_reservation_bytes(memory_bytes / 16 / threads);
         config.options_mut().execution.time_zone = Some("UTC".into());
         config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+        // That rule fails on a struct's field that is read through a renaming projection.
+        config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
         let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime)

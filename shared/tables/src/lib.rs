@@ -7,6 +7,7 @@ mod chunk;
 mod constant;
 mod file;
 mod log;
+mod log_store;
 mod read;
 mod schema;
 mod stats;

@@ -15,6 +15,7 @@ use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use serde::{Deserialize, Serialize};
 
+use crate::log_store::LogFiles;
 use crate::{DataFile, DeltaSchema, Error, Result};
 
 /// A reader fetches every commit after the last checkpoint, so they are kept few.
@@ -70,8 +71,9 @@ impl Table {
         // The store is handed over, so the URL only has to carry the path.
         let mut url = url::Url::parse("memory:///").expect("a valid constant");
         url.set_path(&format!("{folder}/"));
+        let lake: Arc<dyn ObjectStore> = Arc::new(LogFiles::new(lake.clone()));
         let inside = Arc::new(PrefixStore::new(lake.clone(), folder.clone()));
-        Self { log: default_logstore(inside, lake.clone(), &url, &Default::default()), folder }
+        Self { log: default_logstore(inside, lake, &url, &Default::default()), folder }
     }
 
     pub async fn snapshot(&self, version: u64) -> Result<Snapshot> {

@@ -1,11 +1,13 @@
 //! Bronze: every row of every accepted tick, once, as it came.
 
 mod batch;
+mod footer;
 mod load;
 mod parquet;
 pub(crate) mod processed_files;
 mod queue;
 mod schema;
+mod thrift;
 mod tick;
 mod unpack;
 

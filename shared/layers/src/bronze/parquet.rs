@@ -10,17 +10,15 @@ use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
 use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
-use parquet::file::metadata::{ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::ChunkReader;
 use parquet::schema::types::ColumnDescPtr;
 use ticklake_core::archive::Entry;
 use ticklake_definition::names;
 
+use super::footer;
 use super::unpack::Window;
 use crate::{Error, Result, columns, pool};
-
-pub const MAX_COLUMNS: usize = 10_000;
-pub const MAX_DEPTH: usize = 32;
 
 pub(super) struct Source {
     pub entry: Entry,
@@ -43,6 +41,7 @@ impl Source {
             )));
         }
         check_names(metadata.schema().fields())?;
+        footer::check_pages(&window, metadata.metadata())?;
         let mut source = Self { entry, window, metadata, rows, blank: Vec::new() };
         source.blank = decoding(|| {
             (0..source.fields().len()).map(|column| source.is_blank(column)).collect()
@@ -115,21 +114,7 @@ pub(super) fn decoding<T>(step: impl FnOnce() -> Result<T>) -> Result<T> {
 
 /// A Parquet file's footer, with the Arrow types under which bronze reads it.
 pub fn read_metadata(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> {
-    let footer =
-        decoding(|| with_true_row_count(ParquetMetaDataReader::new().parse_and_finish(file)?))?;
-    let leaves = footer.file_metadata().schema_descr().columns();
-    if leaves.len() > MAX_COLUMNS {
-        return Err(Error::Data(format!(
-            "it has {} columns and the limit is {MAX_COLUMNS}; split the table",
-            leaves.len()
-        )));
-    }
-    if let Some(deep) = leaves.iter().find(|leaf| leaf.path().parts().len() > MAX_DEPTH) {
-        return Err(Error::Data(format!(
-            "column {} is nested past the limit of {MAX_DEPTH} levels; send it as JSON text",
-            deep.path().parts()[0]
-        )));
-    }
+    let footer = footer::read(file)?;
     decoding(|| {
         let footer = Arc::new(footer);
         let plain = ArrowReaderMetadata::try_new(
@@ -154,31 +139,6 @@ pub fn read_metadata(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> {
             ArrowReaderOptions::new().with_schema(Arc::new(schema)),
         )?)
     })
-}
-
-/// Some writers leave the file's own row count at zero; the row groups' counts are the true ones.
-fn with_true_row_count(footer: ParquetMetaData) -> Result<ParquetMetaData> {
-    let add = |sum: i64, group: &RowGroupMetaData| {
-        sum.checked_add(Some(group.num_rows()).filter(|rows| *rows >= 0)?)
-    };
-    let rows = footer
-        .row_groups()
-        .iter()
-        .try_fold(0, add)
-        .ok_or_else(|| Error::Data("its row count is impossible".into()))?;
-    let file = footer.file_metadata();
-    if rows == file.num_rows() {
-        return Ok(footer);
-    }
-    let file = parquet::file::metadata::FileMetaData::new(
-        file.version(),
-        rows,
-        file.created_by().map(str::to_owned),
-        file.key_value_metadata().cloned(),
-        file.schema_descr_ptr(),
-        file.column_orders().cloned(),
-    );
-    Ok(ParquetMetaData::new(file, footer.row_groups().to_vec()))
 }
 
 /// INT96 is read in microseconds, which reach the year 9999, and is an instant, as Spark writes it.

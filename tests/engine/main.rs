@@ -1,0 +1,10 @@
+//! The engine, driven through the real admission, triggers, stages and watchdog.
+
+mod bronze;
+mod crashes;
+mod gold;
+mod properties;
+mod silver;
+mod simulation;
+mod support;
+mod values;

@@ -1,0 +1,284 @@
+//! Random ticks, and a plain recomputation of what every table should hold after them.
+
+use std::collections::BTreeMap;
+
+use rand::Rng;
+use rand::rngs::StdRng;
+use rand::seq::IndexedRandom;
+use ticklake_core::{Mode, TickId};
+use ticklake_layers::Sizes;
+
+use super::{Tick, World, batch, longs, parquet, rows, texts};
+
+/// `t` has a key and a watermark, `k` a composite key and no watermark, `n` no key.
+const TABLES: [&str; 3] = ["t", "k", "n"];
+pub const VARIANTS: usize = 3;
+
+#[derive(Clone, Debug)]
+struct Row {
+    id: Option<i64>,
+    w: Option<i64>,
+    v: Option<&'static str>,
+    op: &'static str,
+}
+
+#[derive(Clone, Debug)]
+pub struct Sample {
+    pub tick: Tick,
+    /// Whether it has a damaged file, and so must leave no row anywhere.
+    pub damaged: bool,
+    /// Table, path and rows.
+    files: Vec<(&'static str, String, Vec<Row>)>,
+}
+
+/// Files so small that a few dozen rows split, join, copy and compact them.
+pub fn sizes(rng: &mut StdRng) -> Sizes {
+    Sizes {
+        file_rows: *[8, 16, 32].choose(rng).unwrap(),
+        copy_rows: rng.random_range(1..6),
+        merge_files: rng.random_range(2..5),
+    }
+}
+
+/// The variants differ in what they quarantine, how they map, and whether gold is enriched.
+pub fn definition(variant: usize) -> Vec<(&'static str, String)> {
+    let schema = "schema: [{name: id, type: long}, {name: w, type: long}, {name: v, type: string}, {name: op, type: string}]";
+    let rules = format!(
+        "quality: [{{name: fine, check: \"v <> '{}'\"}}]\nsilver: {{deleted_when: \"op = 'D'\"}}",
+        refused(variant)
+    );
+    let sources = TABLES
+        .map(|table| format!("{{origem: {table}, sql: \"select id, v from silver.{table}\"}}"))
+        .join(", ");
+    let enrichments = match variant {
+        1 => "",
+        _ => {
+            "enrichments: [{step: peers, sql: \"select *, count(*) over (partition by label) as peers from this\"}]"
+        }
+    };
+    vec![
+        (
+            "contracts/t.yml",
+            format!(
+                "table_name: t\nprimary_key: [id]\nincremental: {{watermark_column: w}}\n{schema}\n{rules}"
+            ),
+        ),
+        ("contracts/k.yml", "table_name: k\nprimary_key: [id, op]".into()),
+        ("contracts/n.yml", format!("table_name: n\n{schema}\n{rules}")),
+        (
+            "gold/g.yml",
+            format!(
+                "table_name: g\nsources: [{sources}]\nmappings: [{{file: m.csv, match: {{v: v}}, add: {{label: none}}}}]\n{enrichments}"
+            ),
+        ),
+        ("mappings/m.csv", format!("v|label\nA|first{variant}\n")),
+    ]
+}
+
+pub async fn deploy(world: &World, variant: usize) -> ticklake_core::Result<u64> {
+    let files = definition(variant);
+    world.deploy(&files.iter().map(|(path, text)| (*path, text.as_str())).collect::<Vec<_>>()).await
+}
+
+fn refused(variant: usize) -> &'static str {
+    if variant == 2 { "b" } else { "bad" }
+}
+
+/// `count` ticks in id order. Later ones often repeat earlier files, as a lookback does.
+pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
+    let keys = *[4, 20, 120].choose(rng).unwrap();
+    let mut samples: Vec<Sample> = Vec::new();
+    for number in 0..count {
+        let mut files = Vec::new();
+        for table in TABLES {
+            for part in 0..*[0, 1, 1, 1, 2].choose(rng).unwrap() {
+                let earlier: Vec<_> = samples
+                    .iter()
+                    .flat_map(|sample| &sample.files)
+                    .filter(|file| file.0 == table)
+                    .collect();
+                let repeated =
+                    earlier.choose(rng).filter(|_| rng.random_bool(0.3)).map(|file| file.2.clone());
+                files.push((
+                    table,
+                    format!("{table}__{part}.parquet"),
+                    repeated.unwrap_or_else(|| random_rows(rng, keys)),
+                ));
+            }
+        }
+        let mut tick = if rng.random_bool(0.2) { Tick::full(number) } else { Tick::delta(number) };
+        for (_, path, rows) in &files {
+            tick = tick.with_file(path, file(rows, *[3, 10, 100].choose(rng).unwrap()));
+        }
+        let damaged = rng.random_bool(0.08);
+        if damaged {
+            tick = tick.with_file("z.parquet", b"PAR1 cut short".to_vec());
+        }
+        samples.push(Sample { tick, damaged, files });
+    }
+    samples
+}
+
+/// Two ticks that between them create tables, update, delete and quarantine.
+pub fn two_ticks() -> Vec<Sample> {
+    let row = |id, w, v, op| Row { id: Some(id), w: Some(w), v: Some(v), op };
+    let ticks = [
+        vec![row(1, 1, "a", "U"), row(2, 1, "c", "U")],
+        vec![row(1, 2, "c", "U"), row(2, 2, "c", "D"), row(3, 1, "bad", "U")],
+    ];
+    let sample = |(number, rows): (usize, Vec<Row>)| {
+        let tick = Tick::delta(number).with_file("t.parquet", file(&rows, 100));
+        Sample { tick, damaged: false, files: vec![("t", "t.parquet".into(), rows)] }
+    };
+    ticks.into_iter().enumerate().map(sample).collect()
+}
+
+fn file(rows: &[Row], group_rows: usize) -> Vec<u8> {
+    let columns = [
+        ("id", longs(rows.iter().map(|row| row.id))),
+        ("w", longs(rows.iter().map(|row| row.w))),
+        ("v", texts(rows.iter().map(|row| row.v))),
+        ("op", texts(rows.iter().map(|row| row.op))),
+    ];
+    parquet(&batch(columns), group_rows)
+}
+
+fn random_rows(rng: &mut StdRng, keys: i64) -> Vec<Row> {
+    let (count, start) = (*[0, 1, 3, 8, 30].choose(rng).unwrap(), rng.random_range(0..keys));
+    // An extract in key order, with no bad row, is what silver copies whole.
+    let (ordered, clean) = (rng.random_bool(0.5), rng.random_bool(0.5));
+    let row = |at| Row {
+        id: (clean || rng.random_bool(0.95))
+            .then(|| if ordered { start + at } else { rng.random_range(0..keys) }),
+        w: rng.random_bool(0.8).then(|| rng.random_range(0..3)),
+        v: *[Some("a"), Some("c"), None, Some("b"), Some("bad")][..if clean { 3 } else { 5 }]
+            .choose(rng)
+            .unwrap(),
+        op: if clean || rng.random_bool(0.7) { "U" } else { "D" },
+    };
+    (0..count).map(row).collect()
+}
+
+struct Delivered<'a> {
+    row: &'a Row,
+    tick: &'a TickId,
+    path: &'a str,
+    at: usize,
+}
+
+fn text(value: Option<impl ToString>) -> String {
+    value.map_or("-".into(), |value| value.to_string())
+}
+
+impl Delivered<'_> {
+    fn values(&self) -> String {
+        format!("{}|{}|{}|{}", text(self.row.id), text(self.row.w), text(self.row.v), self.row.op)
+    }
+
+    fn traced(&self) -> String {
+        format!("{}|{}|{}|{}", self.values(), self.tick, self.path, self.at)
+    }
+}
+
+/// Holds every table to a recomputation from the `admitted` ticks.
+pub async fn assert_tables(world: &World, admitted: &[Sample], variant: usize) {
+    const TRACED: &str = "id w v op _metadata_tick_id _metadata_source_file _metadata_source_row";
+    let loaded: Vec<_> = admitted.iter().filter(|sample| !sample.damaged).collect();
+    let mut gold = Vec::new();
+    for table in TABLES {
+        let files = || {
+            loaded.iter().flat_map(|sample| {
+                sample.files.iter().filter(|file| file.0 == table).map(|file| (&sample.tick, file))
+            })
+        };
+        let bronze: Vec<_> = files()
+            .flat_map(|(tick, (_, path, rows))| {
+                rows.iter().enumerate().map(|(at, row)| Delivered { row, tick: &tick.id, path, at })
+            })
+            .collect();
+        assert_eq!(
+            world.rows(&format!("bronze.{table}"), TRACED).await,
+            rows(bronze.iter().map(Delivered::traced)),
+            "bronze.{table}"
+        );
+
+        let newest_full =
+            files().filter(|(tick, _)| tick.mode == Mode::Full).map(|(tick, _)| &tick.id).max();
+        let (mut winners, mut quarantine) = (BTreeMap::new(), Vec::new());
+        for (number, delivered) in
+            bronze.iter().enumerate().filter(|(_, delivered)| Some(delivered.tick) >= newest_full)
+        {
+            let Row { id, w, v, op } = *delivered.row;
+            let failed = [
+                (table != "k" && op != "D" && v == Some(refused(variant)), "fine"),
+                (table != "n" && id.is_none(), "primary_key"),
+            ];
+            let failed: Vec<_> =
+                failed.into_iter().filter(|(fails, _)| *fails).map(|(_, name)| name).collect();
+            if !failed.is_empty() {
+                quarantine.push(format!("{}|{}", delivered.traced(), failed.join(",")));
+                continue;
+            }
+            let key = match table {
+                "t" => text(id),
+                "k" => text(id) + op,
+                _ => number.to_string(),
+            };
+            let order = (w.filter(|_| table == "t"), delivered.tick, delivered.path, delivered.at);
+            if winners.get(&key).is_none_or(|(best, _)| *best < order) {
+                winners.insert(key, (order, delivered));
+            }
+        }
+        let silver: Vec<_> = winners
+            .into_values()
+            .map(|(_, winner)| winner)
+            .filter(|winner| table == "k" || winner.row.op != "D")
+            .collect();
+        assert_eq!(
+            world.rows(&format!("silver.{table}"), "id w v op").await,
+            rows(silver.iter().map(|row| row.values())),
+            "silver.{table}"
+        );
+        for traced in world.rows(&format!("silver.{table}"), TRACED).await {
+            assert!(
+                bronze.iter().any(|row| row.traced() == traced),
+                "silver.{table} has {traced}, which no tick delivered"
+            );
+        }
+        let set_aside = world
+            .rows(&format!("quarantine.{table}"), &format!("{TRACED} _metadata_failed_rules"))
+            .await;
+        assert_eq!(set_aside, rows(quarantine), "quarantine.{table}");
+        gold.extend(silver.iter().map(|winner| (table, winner.row.id, winner.row.v)));
+    }
+    let label =
+        |v: Option<&str>| if v == Some("a") { format!("first{variant}") } else { "none".into() };
+    let expected = gold.iter().map(|(origem, id, v)| {
+        let peers = gold.iter().filter(|other| label(other.2) == label(*v)).count();
+        format!(
+            "{origem}|{}|{}|{}{}",
+            text(*id),
+            text(*v),
+            label(*v),
+            if variant == 1 { String::new() } else { format!("|{peers}") }
+        )
+    });
+    assert_eq!(
+        world
+            .rows(
+                "gold.g",
+                if variant == 1 { "origem id v label" } else { "origem id v label peers" }
+            )
+            .await,
+        rows(expected),
+        "gold"
+    );
+    let files = loaded.iter().flat_map(|sample| {
+        sample.files.iter().map(|(_, path, _)| format!("{}|{path}", sample.tick.id))
+    });
+    assert_eq!(
+        world.rows("control.processed_files", "ingestion_id source_file_name").await,
+        rows(files),
+        "processed_files"
+    );
+}

@@ -1,0 +1,177 @@
+//! A lake in memory, and what a reader of its Delta tables sees.
+
+use std::sync::Arc;
+
+use futures::TryStreamExt;
+use object_store::ObjectStore;
+use object_store::memory::InMemory;
+use ticklake_core::admission::{self, Admitted, Headers, Upload};
+use ticklake_core::layout::{self, TableId};
+use ticklake_core::message::Message;
+use ticklake_core::ports::{Mailbox, Services, SystemClock};
+use ticklake_core::status::{Board, TickStatus};
+use ticklake_core::{Lake, Scope, Stage};
+use ticklake_definition::Bundle;
+use ticklake_layers::{Engine, Outcome, Settings, Sizes};
+use ticklake_tables::{Snapshot, StoredFile, Table};
+use ticklake_values::text_at;
+
+use super::Tick;
+
+/// Each row's values joined by `|`, with `-` for null, sorted.
+pub type Rows = Vec<String>;
+
+pub fn rows<T: ToString>(rows: impl IntoIterator<Item = T>) -> Rows {
+    let mut rows: Rows = rows.into_iter().map(|row| row.to_string()).collect();
+    rows.sort();
+    rows
+}
+
+#[derive(Clone)]
+pub struct World {
+    pub scope: Scope,
+    pub services: Services,
+    pub queue: Arc<Mailbox<Message>>,
+    pub settings: Settings,
+}
+
+impl World {
+    pub fn new() -> Self {
+        Self::over(Arc::new(InMemory::new()), Sizes::default())
+    }
+
+    pub fn over(store: Arc<dyn ObjectStore>, sizes: Sizes) -> Self {
+        let queue = Arc::new(Mailbox::default());
+        let services =
+            Services { lake: Lake::new(store), queue: queue.clone(), clock: Arc::new(SystemClock) };
+        Self {
+            scope: Scope::new("01", "p").unwrap(),
+            services,
+            queue,
+            settings: Settings { sizes, threads: 2, ..Settings::default() },
+        }
+    }
+
+    pub async fn defined(files: &[(&str, &str)]) -> Self {
+        let world = Self::new();
+        world.deploy(files).await.unwrap();
+        world
+    }
+
+    pub fn lake(&self) -> &Lake {
+        &self.services.lake
+    }
+
+    pub fn engine(&self) -> Engine {
+        Engine::new(self.services.clone(), self.settings.clone())
+    }
+
+    pub async fn deploy(&self, files: &[(&str, &str)]) -> ticklake_core::Result<u64> {
+        let bundle = Bundle::from_files(files.iter().copied());
+        bundle.definition(None).unwrap();
+        Ok(ticklake_definition::deploy(
+            self.lake(),
+            &self.scope.pipeline,
+            &bundle,
+            self.services.clock.now(),
+        )
+        .await?
+        .version)
+    }
+
+    pub async fn admit(&self, tick: &Tick) -> ticklake_core::Result<Admitted> {
+        let zip = Upload::Bytes(tick.zip()).inspect(self.lake()).await?;
+        admission::admit(&self.services, &self.scope, &Headers::default(), zip).await
+    }
+
+    pub async fn run(&self, stages: &[Stage]) {
+        for stage in stages {
+            assert_ne!(self.engine().run(&self.scope, *stage).await.unwrap(), Outcome::TooLarge);
+        }
+    }
+
+    /// Takes a tick as far as it goes.
+    pub async fn load(&self, tick: Tick) -> TickStatus {
+        self.admit(&tick).await.unwrap();
+        self.run(&Stage::ALL).await;
+        self.status(&tick.id).await
+    }
+
+    pub async fn status(&self, tick: &ticklake_core::TickId) -> TickStatus {
+        Board::read(self.lake(), &self.scope).await.unwrap().tick(tick).await.unwrap().unwrap()
+    }
+
+    pub fn folder(&self, table: &str) -> object_store::path::Path {
+        layout::table(&self.scope, &TableId::parse(table).unwrap())
+    }
+
+    /// The text of each commit in a table's Delta log.
+    pub async fn commits(&self, table: &str) -> Vec<String> {
+        let mut commits = Vec::new();
+        for object in self.lake().list(&self.folder(table).join("_delta_log")).await.unwrap() {
+            if object.location.extension() == Some("json") {
+                commits.push(
+                    String::from_utf8(
+                        self.lake().get_bytes(&object.location).await.unwrap().unwrap().into(),
+                    )
+                    .unwrap(),
+                );
+            }
+        }
+        commits
+    }
+
+    /// The table's newest version, found from its own log and not from the journal.
+    pub async fn snapshot(&self, table: &str) -> Option<Snapshot> {
+        let version = self.commits(table).await.len().checked_sub(1)?;
+        Some(
+            Table::new(self.lake().store(), self.folder(table))
+                .snapshot(version as u64)
+                .await
+                .unwrap(),
+        )
+    }
+
+    pub async fn files(&self, table: &str) -> Vec<String> {
+        self.snapshot(table)
+            .await
+            .into_iter()
+            .flat_map(|snapshot| snapshot.files)
+            .map(|file| file.path)
+            .collect()
+    }
+
+    /// `columns` are separated by spaces.
+    pub async fn rows(&self, table: &str, columns: &str) -> Rows {
+        let Some(snapshot) = self.snapshot(table).await else { return Vec::new() };
+        let mut found = Vec::new();
+        for file in &snapshot.files {
+            let file =
+                StoredFile::fetch(self.lake().store(), &self.folder(table), file).await.unwrap();
+            let read = |name| {
+                file.column(snapshot.schema.0.field_with_name(name).unwrap().name(), None).unwrap()
+            };
+            let columns: Vec<_> = columns.split(' ').map(read).collect();
+            found
+                .extend((0..file.rows()).map(|row| {
+                    joined(columns.iter().map(|column| text_at(column.as_ref()?, row)))
+                }));
+        }
+        rows(found)
+    }
+
+    pub async fn query(&self, sql: &str) -> ticklake_layers::Result<Rows> {
+        let batches: Vec<_> =
+            self.engine().query(&self.scope, sql).await?.batches.try_collect().await?;
+        let row = |batch: &arrow::array::RecordBatch, row| {
+            joined(batch.columns().iter().map(|column| text_at(column, row)))
+        };
+        Ok(rows(
+            batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |at| row(batch, at))),
+        ))
+    }
+}
+
+fn joined(values: impl Iterator<Item = Option<String>>) -> String {
+    values.map(|value| value.unwrap_or("-".into())).collect::<Vec<_>>().join("|")
+}
