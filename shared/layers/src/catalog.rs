@@ -68,6 +68,11 @@ impl<'a> Catalog<'a> {
         Self::new(cx, definition, &[Layer::Silver, Layer::Gold], silver.done.versions.clone(), gold)
     }
 
+    /// The Delta version at which a table is read; `None` for gold, and before it has arrived.
+    pub fn version(&self, id: &TableId) -> Option<u64> {
+        self.versions.get(id).copied()
+    }
+
     /// Changes when anything that the query reads does.
     pub fn versions(&self, query: &Query) -> Vec<String> {
         let version = |name: String| match (self.mapping(&name), self.table_id(&name)) {

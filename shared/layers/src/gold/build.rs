@@ -8,13 +8,13 @@ use datafusion::logical_expr::{Expr, lit};
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use ticklake_core::layout::{Layer, TableId};
-use ticklake_definition::{GoldTable, Lookup, Source};
+use ticklake_definition::{GoldTable, Lookup, Source, Sql};
 use ticklake_sql::Relation;
 use ticklake_tables::{Commit, DataFile, DeltaSchema};
 
 use super::request::Chosen;
 use super::write::{stored_schema, write};
-use super::{GoldState, Part, Unmatched, plan};
+use super::{GoldState, Part, Read, Unmatched, plan};
 use crate::catalog::Catalog;
 use crate::engine::fingerprint;
 use crate::staging::Staging;
@@ -40,11 +40,32 @@ pub(super) struct Builder<'a> {
     id: TableId,
     /// The step that an error is charged to.
     step: String,
+    /// The entry in the making, and its definition.
+    now: Read,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(staging: &'a Staging, catalog: &'a Catalog<'a>, table: &'a GoldTable) -> Self {
-        Self { staging, catalog, table, id: Layer::Gold.table(&table.table), step: String::new() }
+    pub fn new(
+        staging: &'a Staging,
+        catalog: &'a Catalog<'a>,
+        table: &'a GoldTable,
+        now: Read,
+    ) -> Self {
+        let id = Layer::Gold.table(&table.table);
+        Self { staging, catalog, table, id, step: String::new(), now }
+    }
+
+    fn read<'s>(&self, sql: impl IntoIterator<Item = &'s Sql>) -> Result<Read> {
+        let mut read = self.now.clone();
+        for sql in sql {
+            for id in plan::parse(sql)?.tables().iter().filter_map(|name| TableId::parse(name)) {
+                match self.catalog.version(&id) {
+                    _ if id.layer == Layer::Gold => drop(read.gold.insert(id)),
+                    version => read.silver.extend(version.map(|version| (id, version))),
+                }
+            }
+        }
+        Ok(read)
     }
 
     /// Runs the `chosen` steps, or else those whose inputs changed. `None` where nothing was due.
@@ -87,7 +108,8 @@ impl<'a> Builder<'a> {
         if same_finish && parts == before.parts {
             return Ok(None);
         }
-        let mut state = GoldState { parts, finish, ..GoldState::default() };
+        let read = self.read(self.table.enrichments.iter().map(|enrichment| &enrichment.sql))?;
+        let mut state = GoldState { parts, finish, read, ..GoldState::default() };
         if !self.finish(&mut state, same_finish.then_some(&before)).await? {
             return Ok(None);
         }
@@ -156,6 +178,7 @@ impl<'a> Builder<'a> {
         .await?;
         (part.fingerprint, part.files) =
             (fingerprint, files.iter().map(DataFile::without_stats).collect());
+        part.read = self.read([&source.sql])?;
         Ok(part)
     }
 

@@ -12,6 +12,7 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use ticklake_core::layout::TableId;
 use ticklake_core::{Scope, Stage, TableName};
 use ticklake_tables::{DataFile, DeltaSchema};
 
@@ -42,6 +43,9 @@ pub(crate) struct GoldState {
     /// The table's files by the step whose rows they hold, or under `*` where enrichments mix them.
     pub files: BTreeMap<String, Vec<DataFile>>,
     pub unmatched: Vec<Unmatched>,
+    /// When the table was last mapped and enriched, and what its enrichments read.
+    #[serde(default)]
+    pub read: Read,
 }
 
 impl GoldState {
@@ -62,6 +66,20 @@ pub(crate) struct Part {
     /// Columns that are a bare `null`, and so take another source's type.
     pub untyped: BTreeSet<String>,
     pub files: Vec<DataFile>,
+    #[serde(default)]
+    pub read: Read,
+}
+
+/// What some SQL read when it last ran. The default stands for SQL that has not run.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Read {
+    /// The gold entry in which it ran.
+    pub entry: u64,
+    pub definition: u64,
+    /// The Delta version of each silver table, but for those that had not arrived.
+    pub silver: BTreeMap<TableId, u64>,
+    /// The gold tables, which were read as `entry` left them.
+    pub gold: BTreeSet<TableId>,
 }
 
 /// The values that a mapping has no row for.

@@ -9,7 +9,7 @@ use ticklake_definition::GoldTable;
 
 use super::build::{Builder, Built, Failed};
 use super::request::Chosen;
-use super::{GoldBody, GoldRequest, GoldResult, StepResult, plan};
+use super::{GoldBody, GoldRequest, GoldResult, Read, StepResult, plan};
 use crate::Result;
 use crate::catalog::Catalog;
 use crate::engine::Context;
@@ -185,7 +185,9 @@ impl<'a> Step<'a> {
         chosen: Option<&Chosen>,
     ) -> Result<Result<(), Failed>> {
         let part = self.staging.part();
-        let built = Builder::new(&part, &self.catalog, table).build(chosen).await?;
+        let (entry, definition) = (self.position.done.number + 1, self.progress.definition);
+        let now = Read { entry, definition, ..Read::default() };
+        let built = Builder::new(&part, &self.catalog, table, now).build(chosen).await?;
         match built {
             Ok(None) => {}
             Ok(Some(Built { state, commit })) => {
