@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ticklake_core::Stage;
+use ticklake_core::outbox::Patience;
 use ticklake_layers::{GoldRequest, GoldResult, Movement, Settings};
 
 use crate::chain::Chain;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::progress::Progress;
-use crate::{output, status};
+use crate::{events, output, status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -49,6 +50,7 @@ impl Gold {
             .await?;
         progress.clear();
         output::json(&result)?;
+        events::post(&engine, &scope, Patience::BRIEF).await;
         if let GoldResult::Error { step, reason } = result {
             return Err(Failure::Refused(format!("step {step}: {reason}")));
         }

@@ -53,9 +53,11 @@ impl Options {
 
 /// The engine's settings as the environment gives them.
 pub fn settings() -> Result<Settings> {
-    let defaults = Settings::default();
+    let (env, defaults) = (Env::of_process(), Settings::default());
     Ok(Settings {
-        memory_bytes: Env::of_process().memory_bytes()?.unwrap_or(defaults.memory_bytes),
+        memory_bytes: env.memory_bytes()?.unwrap_or(defaults.memory_bytes),
+        collector: ticklake_aws::collector(&env)?,
+        job_namespace: env.job_namespace(),
         ..defaults
     })
 }

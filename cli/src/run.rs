@@ -7,6 +7,7 @@ use std::sync::Arc;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures::{StreamExt, TryStreamExt};
 use ticklake_core::admission::{self, Admitted, Headers, Upload};
+use ticklake_core::outbox::Patience;
 use ticklake_core::status::{Board, Status, TickStatus};
 use ticklake_core::{Error, Refusal, Scope, Stage};
 use ticklake_layers::Settings;
@@ -15,7 +16,7 @@ use crate::chain::{self, Chain};
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::progress::Progress;
-use crate::{output, status};
+use crate::{events, output, status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -92,6 +93,8 @@ impl Run {
             false if statuses.is_empty() => output::note("no tick was pending"),
             false => status::print_ticks(&statuses, is_replay)?,
         }
+        let patience = if statuses.is_empty() { Patience::AMPLE } else { Patience::BRIEF };
+        events::post(&chain.engine, &scope, patience).await;
         self.conclude(&board, &statuses, refused)
     }
 

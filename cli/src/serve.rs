@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::OptionFuture;
 use ticklake_aws::{Env, SqsQueue, sqs, telemetry};
 use ticklake_core::ports::{Queue, Services, SystemClock};
 use ticklake_core::{Lake, Scope, Stage};
@@ -77,6 +78,10 @@ impl Serve {
             stop: stop.clone(),
             running: Arc::default(),
         };
+        let posts = processes && processor.settings.collector.is_some();
+        let poster =
+            posts.then(|| Chain::new(lake.clone(), processor.settings.clone())).transpose()?;
+        let poster = OptionFuture::from(poster.map(crate::events::post_for_ever));
         announce(options, listener.local_addr()?, location, processes)?;
 
         let stopping = async {
@@ -97,6 +102,7 @@ impl Serve {
         tokio::select! {
             served = serve => Ok(served?),
             () = process, if processes => Ok(()),
+            Some(never) = poster => match never {},
         }
     }
 

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ticklake_aws::{ConfigError, Env, Metrics, SqsQueue, telemetry};
+use ticklake_core::outbox::{Patience, Waiting};
 use ticklake_core::pending::{self, Attempt};
 use ticklake_core::ports::{Services, SystemClock};
 use ticklake_core::{Scope, Stage};
@@ -76,7 +77,14 @@ fn connect(
     let memory_bytes = env.memory_bytes()?.unwrap_or(default.memory_bytes);
     Ok((
         services,
-        Settings { worker, memory_bytes, external_silver: env.external_silver()?, ..default },
+        Settings {
+            worker,
+            memory_bytes,
+            external_silver: env.external_silver()?,
+            collector: ticklake_aws::collector(env)?,
+            job_namespace: env.job_namespace(),
+            ..default
+        },
     ))
 }
 
@@ -89,9 +97,10 @@ async fn work(
     let stopped = stop_signal()?;
     let (lake, worker, now) =
         (services.lake.clone(), settings.worker.clone(), services.clock.now());
+    let engine = Engine::new(services, settings);
     let run = async {
         pending::check_in(&lake, scope, stage, &worker, now).await?;
-        Ok(Engine::new(services, settings).run(scope, stage).await?)
+        Ok(engine.run(scope, stage).await?)
     };
     let outcome = tokio::select! {
         outcome = run => outcome,
@@ -103,7 +112,10 @@ async fn work(
         tracing::warn!("this worker's attempt markers are left for the watchdog to clear");
     }
     match outcome? {
-        Outcome::Finished(report) => Ok(report),
+        Outcome::Finished(report) => {
+            engine.post_events(Waiting::Stage(scope, stage), Patience::BRIEF).await;
+            Ok(report)
+        }
         Outcome::TooLarge => Err(ticklake_layers::Error::TooLarge.into()),
     }
 }

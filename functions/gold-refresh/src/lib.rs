@@ -7,7 +7,7 @@ mod lane;
 use std::collections::BTreeSet;
 use std::fmt;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
 use lambda_runtime::Error;
@@ -15,6 +15,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use ticklake_aws::{Batch, ConfigError, EcsLauncher, Env, Metrics};
 use ticklake_core::message::{self, BronzeCompleted, BronzeIngest};
+use ticklake_core::outbox::{self, Patience, Waiting};
 use ticklake_core::ports::{Launcher, Services};
 use ticklake_core::trigger::{self, About, Delivery};
 use ticklake_core::{Refusal, Scope, Stage};
@@ -54,6 +55,8 @@ impl Function {
             memory_bytes: env.memory_bytes()?.unwrap_or(default.memory_bytes),
             max_input_bytes: express_max_bytes.or(ecs.is_some().then_some(gold_max_bytes)),
             external_silver: env.external_silver()?,
+            collector: ticklake_aws::collector(env)?,
+            job_namespace: env.job_namespace(),
             ..default
         };
         Ok(Self {
@@ -81,6 +84,7 @@ impl Function {
             let batch = Batch::read(event, message::parse)?;
             let lane = Lane::new(self, redelivered(&batch.deliveries), time_left);
             let handled = trigger::gold(&self.services, &lane, &batch.deliveries).await;
+            self.post_events(scopes(&batch.deliveries, Stage::Gold)).await;
             batch.respond(handled, &self.metrics)
         };
         Ok(serde_json::to_value(response)?)
@@ -107,6 +111,8 @@ impl Function {
             None => trigger::silver(&self.services, &lane, &completed).await,
         };
         handled.failed.extend(silver.failed);
+        self.post_events(&scopes(&ingest, Stage::Bronze) | &scopes(&completed, Stage::Silver))
+            .await;
         Ok(batch.respond(handled, &self.metrics))
     }
 
@@ -117,7 +123,27 @@ impl Function {
         let settings = Settings { max_input_bytes: None, ..self.settings.clone() };
         let engine = Engine::new(self.services.clone(), settings);
         let span = tracing::error_span!("steps", org = %scope.org, pipeline = %scope.pipeline);
-        Ok(serde_json::to_value(engine.gold_steps(&scope, &request).instrument(span).await?)?)
+        let result = engine.gold_steps(&scope, &request).instrument(span).await?;
+        self.post_events([(scope, Stage::Gold)].into()).await;
+        Ok(serde_json::to_value(result)?)
+    }
+
+    /// Once all of the invocation's work is done. The watchdog posts whatever this leaves.
+    async fn post_events(&self, stages: BTreeSet<(Scope, Stage)>) {
+        let Some(collector) = self.settings.collector.as_deref() else { return };
+        let deadline = Instant::now() + Patience::BRIEF.total;
+        for (scope, stage) in &stages {
+            let total = deadline.saturating_duration_since(Instant::now());
+            let (waiting, patience) =
+                (Waiting::Stage(scope, *stage), Patience { total, ..Patience::BRIEF });
+            if outbox::deliver(&self.services.lake, collector, waiting, patience)
+                .await
+                .stopped
+                .is_some()
+            {
+                return;
+            }
+        }
     }
 }
 
@@ -142,6 +168,10 @@ fn express_message(body: &str) -> Result<Express, Refusal> {
 fn redelivered<T: About>(deliveries: &[Delivery<T>]) -> BTreeSet<Scope> {
     let again = deliveries.iter().filter(|delivery| delivery.attempt > 1);
     again.map(|delivery| delivery.message.subject().scope.clone()).collect()
+}
+
+fn scopes<T: About>(deliveries: &[Delivery<T>], stage: Stage) -> BTreeSet<(Scope, Stage)> {
+    deliveries.iter().map(|delivery| (delivery.message.subject().scope.clone(), stage)).collect()
 }
 
 fn bad_payload(error: impl fmt::Display) -> Refusal {

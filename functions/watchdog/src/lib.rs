@@ -10,7 +10,8 @@ use chrono::TimeDelta;
 use lambda_runtime::Error;
 use serde_json::{Value, json};
 use ticklake_aws::{ConfigError, EcsLauncher, Env, Metrics};
-use ticklake_core::ports::{Launcher, Services, Task};
+use ticklake_core::outbox::{self, Patience, Waiting};
+use ticklake_core::ports::{Collector, Launcher, Services, Task};
 use ticklake_core::watchdog::{self, Ending, Policy, Report};
 use ticklake_core::{Scope, Stage};
 
@@ -21,6 +22,7 @@ pub struct Function {
     pub launcher: Arc<dyn Launcher>,
     pub metrics: Metrics,
     pub policy: Policy,
+    pub collector: Option<Arc<dyn Collector>>,
 }
 
 impl Function {
@@ -39,12 +41,13 @@ impl Function {
             launcher: Arc::new(EcsLauncher::new(env, watched)?),
             metrics: Metrics::new(env),
             policy,
+            collector: ticklake_aws::collector(env)?,
         })
     }
 
     pub async fn handle(&self, payload: Value) -> Result<Value, Error> {
         let report = match event::read(payload)? {
-            Event::Sweep => watchdog::sweep(&self.services, &*self.launcher, &self.policy).await?,
+            Event::Sweep => self.sweep().await?,
             Event::Stopped(task, ending) => self.task_stopped(&task, &ending).await?,
             Event::Irrelevant => Report::default(),
         };
@@ -67,6 +70,16 @@ impl Function {
             .iter()
             .map(|one| place(&one.scope, one.stage, "failed", json!(one.failed)));
         Ok(json!({"woken": Value::from_iter(woken), "stalled": Value::from_iter(stalled)}))
+    }
+
+    /// Ticks first. A collector that is down is no error of the watchdog's.
+    async fn sweep(&self) -> Result<Report, Error> {
+        let report = watchdog::sweep(&self.services, &*self.launcher, &self.policy).await?;
+        if let Some(collector) = self.collector.as_deref() {
+            let waiting = Waiting::Before(self.services.clock.now() - Patience::BRIEF.total);
+            outbox::deliver(&self.services.lake, collector, waiting, Patience::AMPLE).await;
+        }
+        Ok(report)
     }
 
     async fn task_stopped(&self, task: &Task, ending: &Ending) -> Result<Report, Error> {

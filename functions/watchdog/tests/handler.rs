@@ -1,20 +1,25 @@
 #[path = "../../fixture.rs"]
 mod fixture;
 
-use chrono::{TimeDelta, Utc};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use bytes::Bytes;
+use chrono::{DateTime, TimeDelta, Utc};
 use fixture::{SNAPSHOT, World, edited, sample};
 use serde_json::{Value, json};
 use ticklake_aws::Env;
-use ticklake_core::Stage;
 use ticklake_core::pending::{self, Attempt, Marker};
+use ticklake_core::ports::{Clock, Collector, Mailbox, NotTaken};
 use ticklake_core::watchdog::Policy;
+use ticklake_core::{Stage, outbox};
 use watchdog::Function;
 
 const KILLED: &str = "watchdog/good";
 
 fn function(world: &World, policy: Policy) -> Function {
     let (services, metrics) = (world.services.clone(), world.metrics.clone());
-    Function { services, launcher: world.remote.clone(), metrics, policy }
+    Function { services, launcher: world.remote.clone(), metrics, policy, collector: None }
 }
 
 async fn send(world: &World, event: Value) -> Value {
@@ -121,4 +126,45 @@ async fn malformed_event_is_an_error() {
 fn bound_of_zero_is_refused_at_start() {
     let error = Function::new(&Env::from_iter([("WATCHDOG_MAX_WAKES", "0")])).err().unwrap();
     assert!(error.to_string().starts_with("WATCHDOG_MAX_WAKES is \"0\""), "{error}");
+}
+
+#[derive(Debug, Default)]
+struct Collecting {
+    down: AtomicBool,
+    taken: Mailbox<Bytes>,
+}
+
+#[async_trait::async_trait]
+impl Collector for Collecting {
+    async fn post(&self, event: Bytes) -> Result<(), NotTaken> {
+        if self.down.load(Ordering::Relaxed) {
+            return Err(NotTaken::Unavailable("down".into()));
+        }
+        self.taken.add([event]);
+        Ok(())
+    }
+}
+
+#[derive(Debug)]
+struct NextSweep;
+
+impl Clock for NextSweep {
+    fn now(&self) -> DateTime<Utc> {
+        Utc::now() + TimeDelta::minutes(5)
+    }
+}
+
+#[tokio::test]
+async fn sweep_posts_the_events_that_a_collector_missed_though_no_tick_follows() {
+    let (mut world, collector) = (World::new(), Arc::new(Collecting::default()));
+    world.services.clock = Arc::new(NextSweep);
+    let (name, events) = ((Utc::now(), Stage::Gold, "1"), [json!(1), json!(2)]);
+    outbox::keep(&world.services.lake, &world.scope, name, &events, true).await.unwrap();
+    let function =
+        Function { collector: Some(collector.clone()), ..function(&world, Policy::default()) };
+    for (down, taken) in [(true, &[][..]), (false, &["1", "2"]), (false, &[])] {
+        collector.down.store(down, Ordering::Relaxed);
+        function.handle(json!({})).await.unwrap();
+        assert_eq!(collector.taken.take(), taken);
+    }
 }

@@ -17,6 +17,9 @@ pub enum ConfigError {
         "{0} overrides an AWS endpoint, so AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY must be set too; an emulator takes any values"
     )]
     EndpointWithoutKeys(String),
+    /// For a value that may hold a secret, and so is not repeated.
+    #[error("{name} cannot be used: set it to {expected}")]
+    Unusable { name: &'static str, expected: &'static str },
     #[error("cannot open the lake {location:?}: {reason}")]
     BadLake { location: String, reason: String },
 }
@@ -109,6 +112,12 @@ impl Env {
 
     pub fn external_silver(&self) -> Result<bool, ConfigError> {
         self.flag("TICKLAKE_EXTERNAL_SILVER")
+    }
+
+    pub fn job_namespace(&self) -> String {
+        self.text("OPENLINEAGE_NAMESPACE")
+            .unwrap_or(ticklake_core::outbox::JOB_NAMESPACE)
+            .to_owned()
     }
 
     pub(crate) fn has_keys(&self) -> bool {

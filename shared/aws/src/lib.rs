@@ -2,6 +2,7 @@
 //! launcher, logs and metrics. Settings are checked at once; an SDK client is built at first use.
 
 mod batch;
+mod collector;
 mod ecs;
 pub mod env;
 mod http;
@@ -16,6 +17,7 @@ use std::sync::Arc;
 use ticklake_core::ports::{Services, SystemClock};
 
 pub use batch::Batch;
+pub use collector::collector;
 pub use ecs::EcsLauncher;
 pub use env::{ConfigError, Env};
 pub use http::http_client;

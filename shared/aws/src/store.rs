@@ -36,7 +36,9 @@ pub fn open_lake(location: &str) -> Result<Lake, ConfigError> {
 
 pub(crate) fn open(env: &Env, location: &str) -> Result<Lake, ConfigError> {
     if let Some(s3) = S3Location::parse(env, location)? {
-        return s3.open(env).map_err(|error| bad_lake(location, error));
+        let namespace = format!("s3://{}", s3.bucket);
+        let lake = s3.open(env).map_err(|error| bad_lake(location, error))?;
+        return Ok(lake.located(namespace, String::new()));
     }
     if location.is_empty() || location.contains("://") {
         return Err(bad_lake(location, "use s3://bucket/prefix or a directory"));
@@ -44,7 +46,9 @@ pub(crate) fn open(env: &Env, location: &str) -> Result<Lake, ConfigError> {
     std::fs::create_dir_all(location)
         .map_err(|error| bad_lake(location, format!("{error}; name a writable directory")))?;
     let store = LocalFileSystem::new_with_prefix(location);
-    Ok(Lake::new(Arc::new(store.map_err(|error| bad_lake(location, error))?)))
+    let lake = Lake::new(Arc::new(store.map_err(|error| bad_lake(location, error))?));
+    let root = std::fs::canonicalize(location).map_err(|error| bad_lake(location, error))?;
+    Ok(lake.located("file".into(), format!("{}/", root.display())))
 }
 
 fn bad_lake(location: &str, reason: impl ToString) -> ConfigError {

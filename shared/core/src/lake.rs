@@ -13,7 +13,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
-use crate::{Error, Result, layout};
+use crate::{Error, Result, Scope, layout};
 
 /// The version of every stored record that this program writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
@@ -30,6 +30,8 @@ pub enum Put<T> {
 pub struct Lake {
     store: Arc<dyn ObjectStore>,
     prefix: Path,
+    /// The bucket, or `file`, and the path of the store's root there.
+    origin: (String, String),
     verified: Arc<OnceCell<()>>,
 }
 
@@ -48,13 +50,24 @@ struct Version {
 impl Lake {
     /// A lake at the root of `store`.
     pub fn new(store: Arc<dyn ObjectStore>) -> Self {
-        Self { store, prefix: Path::default(), verified: Arc::default() }
+        let origin = ("memory".to_owned(), String::new());
+        Self { store, prefix: Path::default(), origin, verified: Arc::default() }
     }
 
     /// A lake under `prefix` in a bucket.
     pub fn with_prefix(bucket: Arc<dyn ObjectStore>, prefix: Path) -> Self {
         let store = Arc::new(PrefixStore::new(bucket, prefix.clone()));
-        Self { store, prefix, verified: Arc::default() }
+        Self { prefix, ..Self::new(store) }
+    }
+
+    /// Says where the store is, for [`Self::address`]. `root` is empty, or ends in a slash.
+    pub fn located(self, namespace: String, root: String) -> Self {
+        Self { origin: (namespace, root), ..self }
+    }
+
+    /// A key as OpenLineage names datasets: `s3://bucket` and the key, or `file` and the path.
+    pub fn address(&self, key: &Path) -> (&str, String) {
+        (&self.origin.0, format!("{}{}", self.origin.1, self.full_key(key)))
     }
 
     /// The store, rooted at the lake.
@@ -131,6 +144,25 @@ impl Lake {
             },
             Err(error) => Err(error.into()),
         }
+    }
+
+    /// Every scope that has a folder.
+    pub async fn scopes(&self) -> Result<Vec<Scope>> {
+        let mut scopes = Vec::new();
+        for org in self.folders(&Path::default()).await? {
+            let pipelines = self.folders(&Path::from(org.as_str())).await?;
+            scopes.extend(pipelines.iter().filter_map(|name| Scope::new(&org, name).ok()));
+        }
+        Ok(scopes)
+    }
+
+    /// The names of the folders directly under `prefix`, in order.
+    pub async fn folders(&self, prefix: &Path) -> Result<Vec<String>> {
+        let found = self.store.list_with_delimiter(Some(prefix)).await?.common_prefixes;
+        let mut names: Vec<_> =
+            found.iter().filter_map(Path::filename).map(str::to_owned).collect();
+        names.sort();
+        Ok(names)
     }
 
     pub async fn delete(&self, key: &Path) -> Result<()> {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use crate::{PipelineName, Scope, Stage, TableName, TickId};
 
 const PENDING: &str = "_pending";
+const OUTBOX: &str = "_outbox";
 const INCOMING: &str = "incoming";
 
 /// A family of Delta tables, which is also a schema in SQL.
@@ -167,6 +168,41 @@ pub fn journal_done(scope: &Scope, stage: Stage, number: u64) -> Path {
 
 pub fn journal_hint(scope: &Scope, stage: Stage) -> Path {
     under(scope, format_args!("control/journal/{stage}.json"))
+}
+
+/// The edges that lead into a table, under their digest.
+pub fn lineage_record(scope: &Scope, digest: &str) -> Path {
+    under(scope, format_args!("control/lineage/{digest}.json"))
+}
+
+/// The files of OpenLineage events, whose names sort by time.
+pub fn event_files(scope: &Scope) -> Path {
+    under(scope, "control/openlineage")
+}
+
+pub fn event_file(scope: &Scope, name: &str) -> Path {
+    event_files(scope).join(format!("{name}.jsonl"))
+}
+
+pub fn parse_event_file(key: &Path) -> Option<&str> {
+    key.filename()?.strip_suffix(".jsonl")
+}
+
+/// Markers of the event files that the collector has yet to take, of one scope or of all.
+pub fn outbox(scope: Option<&Scope>) -> Path {
+    Path::from(scope.map_or(OUTBOX.to_owned(), |scope| format!("{OUTBOX}/{scope}")))
+}
+
+/// The scope of a marker in the outbox, and the name of its event file.
+pub fn parse_outbox(key: &Path) -> Option<(Scope, &str)> {
+    let parts: Vec<&str> = key.as_ref().split('/').collect();
+    let [OUTBOX, org, pipeline, name] = parts[..] else { return None };
+    Some((Scope::new(org, pipeline).ok()?, name))
+}
+
+/// The commits of other programs that an operator has looked at and accepted.
+pub fn accepted_commits(scope: &Scope) -> Path {
+    under(scope, "control/accepted_commits.json")
 }
 
 pub fn definition(pipeline: &PipelineName, version: u64) -> Path {

@@ -11,6 +11,7 @@ mod lake;
 pub mod layout;
 pub mod manifest;
 pub mod message;
+pub mod outbox;
 pub mod pending;
 pub mod ports;
 mod ranged;

@@ -4,6 +4,7 @@ use std::fmt::Debug;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use chrono::{DateTime, SubsecRound, Utc};
 
 use crate::message::Message;
@@ -43,6 +44,22 @@ pub struct Task {
 #[async_trait]
 pub trait Launcher: Debug + Send + Sync {
     async fn launch(&self, task: &Task) -> Result<()>;
+}
+
+/// Why a collector did not take an event.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum NotTaken {
+    /// It is down, busy or wrongly set up: any event would fare the same.
+    Unavailable(String),
+    /// It objects to this event, and would again.
+    Refused(String),
+}
+
+/// A server that takes OpenLineage events.
+#[async_trait]
+pub trait Collector: Debug + Send + Sync {
+    /// One attempt, with no time limit of its own.
+    async fn post(&self, event: Bytes) -> Result<(), NotTaken>;
 }
 
 /// The lake, queues and clock that admission and the stages work with.

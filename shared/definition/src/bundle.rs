@@ -10,7 +10,7 @@ use crate::fields::{Field, Unique};
 use crate::lookup::Mappings;
 use crate::problems::{Place, Problems};
 use crate::yaml::{self, Node};
-use crate::{Definition, contract, gold, lookup, mapping, overlay};
+use crate::{Consumer, Definition, contract, gold, lookup, mapping, overlay, settings};
 
 /// The files that matter, decoded and with LF line ends, so that a checkout on any system gives
 /// the same bundle.
@@ -82,7 +82,7 @@ impl Bundle {
         let view = View { bundle: self, org: org.map(OrgId::as_str) };
         let mut problems = Problems::default();
         let mut definition = Definition::default();
-        view.check_settings(&mut problems);
+        definition.consumers = view.consumers(&mut problems);
 
         let mut aliases = Unique::new("bronze.full_name", str::to_lowercase);
         for node in view.tables(Kind::Contract, overlay::merge, &mut problems) {
@@ -141,17 +141,19 @@ impl<'a> View<'a> {
         [of(None), if self.org.is_some() { of(self.org) } else { Vec::new() }]
     }
 
-    fn check_settings(&self, problems: &mut Problems) {
+    /// An overlay's settings replace the pipeline's.
+    fn consumers(&self, problems: &mut Problems) -> Vec<Consumer> {
+        let mut consumers = Vec::new();
         for layer in self.layers(Kind::Settings) {
             if let [(first, _), (second, _), ..] = layer[..] {
                 problems.in_file(second, format!("{first} holds the settings too: keep one"));
             }
             for (path, text) in layer {
-                if let Some(node) = yaml::parse(path, text, problems).filter(|n| !n.is_null()) {
-                    Field { key: "the settings", node: &node }.fields(&["description"], problems);
-                }
+                let node = yaml::parse(path, text, problems).filter(|node| !node.is_null());
+                consumers = node.map_or(Vec::new(), |node| settings::consumers(&node, problems));
             }
         }
+        consumers
     }
 
     /// One tree for each table. An overlay's file meets the pipeline's that has its table's name,
@@ -188,6 +190,14 @@ impl<'a> View<'a> {
         for table in &tables {
             if let (Some(name), Some(node)) = (name(table), table.get("table_name")) {
                 taken.add(name.as_str(), &node.place, problems);
+            }
+        }
+        // Previous names share the space of current ones: a tick's file must feed only one table.
+        for node in tables.iter().filter_map(|table| table.get("previous_names")) {
+            for item in (Field { key: "previous_names", node }).items() {
+                if let Some(previous) = item.node.as_text() {
+                    taken.add(previous, item.place(), problems);
+                }
             }
         }
         tables

@@ -6,10 +6,11 @@ use ticklake_core::TableName;
 use crate::fields::{Field, Fields, Unique};
 use crate::problems::{Problems, nearest, quoted, suggest};
 use crate::yaml::Node;
-use crate::{Column, Contract, Landing, OnFail, Rule, Sql, names};
+use crate::{Column, Contract, Landing, OnFail, Rule, Sql, names, renames};
 
 const KEYS: &[&str] = &[
     "table_name",
+    "previous_names",
     "description",
     "source",
     "landing",
@@ -42,6 +43,7 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Option<Contract> {
     let lookback =
         incremental.and_then(|section| section.get("lookback_minutes")?.number(problems));
     Some(Contract {
+        previous_names: renames::read_table_names(top, problems),
         file: node.place.file.to_string(),
         source_system: source.and_then(|source| source.text("system", problems)),
         source_table: source.and_then(|source| source.text("table", problems)),
@@ -135,6 +137,8 @@ fn derived(silver: Fields, columns: &[Column], problems: &mut Problems) -> Vec<(
 /// The columns that a key or a watermark may name.
 struct Known {
     names: Vec<String>,
+    /// Earlier names, each with the current one.
+    previous: Vec<(String, String)>,
     /// Without a schema, any column may come.
     closed: bool,
 }
@@ -142,7 +146,14 @@ struct Known {
 impl Known {
     fn new(columns: &[Column], derived: &[(String, Sql)]) -> Self {
         let names = columns.iter().map(|c| &c.name).chain(derived.iter().map(|d| &d.0));
-        Self { names: names.cloned().collect(), closed: !columns.is_empty() }
+        let previous = columns
+            .iter()
+            .flat_map(|c| c.previous_names.iter().map(|old| (names::folded(old), c.name.clone())));
+        Self {
+            names: names.cloned().collect(),
+            previous: previous.collect(),
+            closed: !columns.is_empty(),
+        }
     }
 
     fn find(&self, name: &str) -> Option<String> {
@@ -154,6 +165,9 @@ impl Known {
         let name = field.text(problems)?;
         if let Some(found) = self.find(name) {
             return Some(found);
+        }
+        if let Some((_, now)) = self.previous.iter().find(|(old, _)| *old == names::folded(name)) {
+            return Some(now.clone());
         }
         if !self.closed {
             return Unique::columns().column(name, field.place(), problems);

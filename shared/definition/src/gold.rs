@@ -7,10 +7,17 @@ use crate::fields::{Field, Fields, Unique};
 use crate::lookup::{self, Mappings};
 use crate::problems::{Place, Problems, quoted};
 use crate::yaml::{Node, Value};
-use crate::{ColumnType, Enrichment, GoldTable, Source, Sql, names};
+use crate::{ColumnType, Enrichment, GoldTable, Renamed, Source, Sql, names, renames};
 
-const KEYS: &[&str] =
-    &["table_name", "description", "schema", "sources", "mappings", "enrichments"];
+const KEYS: &[&str] = &[
+    "table_name",
+    "previous_names",
+    "description",
+    "schema",
+    "sources",
+    "mappings",
+    "enrichments",
+];
 
 pub(crate) fn read(
     node: &Node,
@@ -34,30 +41,53 @@ pub(crate) fn read(
     let entries =
         top.sections("enrichments", &["step", "sql", "sql_file", "description"], problems);
     let enrichments = entries.into_iter().filter_map(|e| steps.enrichment(e, problems)).collect();
+    let (casts, renamed_columns) = schema(top, problems);
+    let mut lookups = lookup::read_all(top, mappings, problems);
+    for lookup in &mut lookups {
+        let keys = lookup.on.iter_mut().map(|(name, _)| name);
+        for name in keys.chain(lookup.add.iter_mut().map(|added| &mut added.name)) {
+            if let Some(current) = Renamed::current_of(&renamed_columns, name) {
+                name.clone_from(current);
+            }
+        }
+    }
     Some(GoldTable {
+        previous_names: renames::read_table_names(top, problems),
+        renamed_columns,
         file: node.place.file.to_string(),
-        casts: casts(top, problems),
+        casts,
         sources,
-        lookups: lookup::read_all(top, mappings, problems),
+        lookups,
         enrichments,
         table: table?,
     })
 }
 
-fn casts(top: Fields, problems: &mut Problems) -> Vec<(String, ColumnType)> {
-    let mut taken = Unique::columns();
-    let entries = top.sections("schema", &["name", "type", "description"], problems);
+fn schema(top: Fields, problems: &mut Problems) -> (Vec<(String, ColumnType)>, Vec<Renamed>) {
+    let (mut taken, mut renamed) = (Unique::columns(), Vec::new());
+    let keys = ["name", "type", "previous_names", "description"];
+    let entries = top.sections("schema", &keys, problems);
     let read = |entry: Fields| {
-        // An entry with only a description documents a column and casts nothing.
-        let described = entry.get("description").is_some();
+        // An entry that only describes or renames a column casts nothing.
+        let described = entry.get("description").or(entry.get("previous_names")).is_some();
         let kind = if described { entry.get("type") } else { entry.require("type", problems) };
         let kind = kind.and_then(|field| field.parsed(problems));
         let field = entry.require("name", problems)?;
         let name = field.text(problems)?;
         taken.add(name, field.place(), problems);
+        for item in entry.get("previous_names").map(Field::items).unwrap_or_default() {
+            let previous =
+                item.text(problems).and_then(|n| taken.column(n, item.place(), problems));
+            let Some(previous) = previous else { continue };
+            if [name, &previous].into_iter().any(|name| names::folded(name) == "origem") {
+                let message = "origem cannot be renamed: select it again under the other name";
+                problems.at(item.place(), message);
+            }
+            renamed.push(Renamed { previous, current: names::stored(name) });
+        }
         Some((names::stored(name), kind?))
     };
-    entries.into_iter().filter_map(read).collect()
+    (entries.into_iter().filter_map(read).collect(), renamed)
 }
 
 /// A table's steps. `running_steps` picks them by `step` or `origem`, so no name may mean two.

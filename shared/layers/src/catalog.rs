@@ -19,7 +19,7 @@ use crate::gold::GoldState;
 use crate::gold::plan::THIS;
 use crate::journal::Position;
 use crate::silver::{Shape, SilverBody, quarantine_schema};
-use crate::{Error, Result, columns};
+use crate::{Error, Result, columns, renames};
 
 /// How many columns of tables that have not arrived are guessed from one query.
 const MAX_GUESSES: usize = 200;
@@ -31,6 +31,10 @@ pub(crate) struct Catalog<'a> {
     versions: BTreeMap<TableId, u64>,
     /// Gold is read from here and not from its log, so that a table can read one that is staged.
     pub gold: BTreeMap<TableName, GoldState>,
+    /// Tables that are not stored, by name.
+    pub computed: BTreeMap<String, Relation>,
+    /// Names that stand for a given plan, and not for a stored table.
+    pub pinned: BTreeMap<String, Relation>,
     snapshots: Mutex<BTreeMap<TableId, Arc<Snapshot>>>,
 }
 
@@ -55,6 +59,8 @@ impl<'a> Catalog<'a> {
             layers,
             versions,
             gold,
+            computed: BTreeMap::new(),
+            pinned: BTreeMap::new(),
             snapshots: Mutex::default(),
         }
     }
@@ -83,7 +89,7 @@ impl<'a> Catalog<'a> {
             (_, Some(id)) => {
                 match (self.versions.get(&id), self.definition.contracts.get(&id.name)) {
                     (None, Some(contract)) => fingerprint(&(&contract.columns, &contract.derived)),
-                    (version, _) => format!("{version:?}"),
+                    (version, _) => format!("{id} {version:?}"),
                 }
             }
             _ => name,
@@ -122,6 +128,9 @@ impl<'a> Catalog<'a> {
             }
             let error = match self.cx.session()?.plan(query, &tables).await {
                 Ok(relation) => return Ok(Some(relation)),
+                Err(error) if renames::offer(&self.definition, query, &error, &mut tables)? => {
+                    continue;
+                }
                 Err(error) if unshaped.is_empty() => return Err(error.into()),
                 Err(error) => error,
             };
@@ -139,17 +148,27 @@ impl<'a> Catalog<'a> {
     }
 
     pub async fn find(&self, name: &str) -> Result<Found> {
+        if let Some(relation) = self.pinned.get(name) {
+            return Ok(Found::Known(relation.clone()));
+        }
+        if let Some(relation) = self.computed.get(name) {
+            return Ok(Found::Known(relation.clone()));
+        }
         if let Some(mapping) = self.mapping(name) {
             return Ok(Found::Known(Relation::of_batch(name, mapping_rows(mapping)?)?));
         }
         let id = self.table_id(name).ok_or_else(|| self.unknown(name))?;
+        // Lineage reads a table's name off the plan, and knows it by the current one.
+        let name = &self.definition.current(&id).to_string();
         if let Some(snapshot) = self.snapshot(&id).await? {
-            return Ok(Found::Known(Relation::of_files(
-                name,
-                snapshot.schema.0.clone(),
-                &self.cx.folder(&id),
-                &snapshot.files,
-            )?));
+            let (schema, folder) = (snapshot.schema.0.clone(), self.cx.folder(&id));
+            let relation = Relation::of_files(name, schema, &folder, &snapshot.files)?;
+            return Ok(Found::Known(match id.layer {
+                Layer::Bronze => {
+                    renames::across_names(relation, &self.definition.renamed_columns(&id))?
+                }
+                _ => relation,
+            }));
         }
         let fields = match (id.layer, self.definition.contracts.get(&id.name)) {
             (Layer::Control, _) if id == TableId::processed_files() => {
@@ -209,7 +228,7 @@ impl<'a> Catalog<'a> {
             .map(|(_, mapping)| mapping.as_ref())
     }
 
-    fn table_id(&self, name: &str) -> Option<TableId> {
+    pub fn table_id(&self, name: &str) -> Option<TableId> {
         let is_alias = |contract: &&Arc<Contract>| {
             contract.bronze_alias.as_ref().is_some_and(|alias| names::folded(alias) == name)
         };
@@ -220,7 +239,15 @@ impl<'a> Catalog<'a> {
                 .find(is_alias)
                 .map(|contract| Layer::Bronze.table(&contract.table))
         };
-        TableId::parse(name).or_else(alias).filter(|id| self.layers.contains(&id.layer))
+        let id =
+            TableId::parse(name).or_else(alias).filter(|id| self.layers.contains(&id.layer))?;
+        // Between a deploy and the next run, a renamed table's rows are still under an earlier name.
+        let names = self.definition.table_names(&id);
+        let has_rows = |id: &&TableId| match id.layer {
+            Layer::Gold => self.gold.contains_key(&id.name),
+            _ => self.versions.contains_key(id),
+        };
+        names.iter().find(has_rows).or(names.first()).cloned()
     }
 
     fn unknown(&self, name: &str) -> Error {

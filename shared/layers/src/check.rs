@@ -1,11 +1,11 @@
 //! Checks a definition's SQL without any data: planned where its tables declare their columns,
 //! and otherwise parsed.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
-use ticklake_core::layout::Layer;
+use ticklake_core::layout::{Layer, TableId};
 use ticklake_core::message::Message;
 use ticklake_core::ports::{Mailbox, Services, SystemClock};
 use ticklake_core::{Lake, Scope};
@@ -14,6 +14,7 @@ use ticklake_sql::Relation;
 use ticklake_tables::DeltaSchema;
 
 use crate::catalog::{Catalog, Found, declared_fields};
+use crate::consumers::{self, Consumed};
 use crate::engine::Context;
 use crate::gold::{GoldState, plan, stored_schema};
 use crate::silver::Shape;
@@ -25,6 +26,7 @@ pub struct Checked {
     pub problems: Vec<String>,
     /// SQL that could only be parsed, and so may still fail on real data.
     pub notes: Vec<String>,
+    pub consumed: Consumed,
 }
 
 pub async fn check(definition: &Definition) -> Result<Checked> {
@@ -36,14 +38,20 @@ pub async fn check(definition: &Definition) -> Result<Checked> {
     };
     let scope = Scope::new("check", "check").map_err(ticklake_core::Error::from)?;
     let cx = Engine::new(services, Settings::default()).context(&scope);
-    let mut checked = Checked::default();
+    let (mut checked, mut failed) = (Checked::default(), BTreeSet::new());
     for contract in definition.contracts.values() {
-        let result = check_contract(&cx, contract, &mut checked.notes);
-        checked.problems.extend(result.err().map(|error| error.to_string()));
+        if let Err(error) = check_contract(&cx, contract, &mut checked.notes) {
+            checked.problems.push(error.to_string());
+            failed.extend([Layer::Silver, Layer::Quarantine].map(|l| l.table(&contract.table)));
+        }
     }
+    let layers = &[Layer::Silver, Layer::Gold];
+    let mut catalog =
+        Catalog::new(&cx, definition.clone(), layers, BTreeMap::new(), BTreeMap::new());
     if checked.problems.is_empty() {
-        check_gold(&cx, definition, &mut checked).await;
+        failed = check_gold(&mut catalog, definition, &mut checked).await;
     }
+    consumers::check(&catalog, failed, &mut checked).await;
     Ok(checked)
 }
 
@@ -68,7 +76,10 @@ fn check_contract(cx: &Context, contract: &Contract, notes: &mut Vec<String>) ->
     };
     Shape::compile(contract, &declared, || cx.session())?;
     for rule in contract.rules.iter().filter(|rule| rule.on_fail == OnFail::Reject) {
-        let Err(error) = cx.session()?.condition(&rule.check.text, &declared.clone().into()) else {
+        let visible = declared.iter().cloned().zip(0..).collect();
+        let visible = crate::renames::with_previous(visible, &contract.renamed_columns());
+        let fields: Fields = visible.into_iter().map(|(field, _)| field).collect();
+        let Err(error) = cx.session()?.condition(&rule.check.text, &fields) else {
             continue;
         };
         Err(Error::from(error).at(format_args!("{}: {}", rule.check.origin, rule.name)))?;
@@ -76,25 +87,31 @@ fn check_contract(cx: &Context, contract: &Contract, notes: &mut Vec<String>) ->
     Ok(())
 }
 
-async fn check_gold(cx: &Context, definition: &Definition, checked: &mut Checked) {
+/// Returns the tables that have a problem.
+async fn check_gold(
+    catalog: &mut Catalog<'_>,
+    definition: &Definition,
+    checked: &mut Checked,
+) -> BTreeSet<TableId> {
+    let mut failed = BTreeSet::new();
     let tables = match plan::in_order(definition) {
         Ok(tables) => tables,
-        Err(error) => return checked.problems.push(error.to_string()),
+        Err(error) => {
+            checked.problems.push(error.to_string());
+            return failed;
+        }
     };
-    let mut catalog = Catalog::new(
-        cx,
-        definition.clone(),
-        &[Layer::Silver, Layer::Gold],
-        BTreeMap::new(),
-        BTreeMap::new(),
-    );
     for table in tables {
-        match plan_table(&catalog, table).await {
+        match plan_table(catalog, table).await {
             Ok(Some(schema)) => drop(catalog.gold.insert(table.table.clone(), GoldState { schema, ..GoldState::default() })),
             Ok(None) => checked.notes.push(format!("{}: it reads a table that does not declare every column's type, so some of its SQL was only parsed", table.file)),
-            Err(error) => checked.problems.push(error.to_string()),
+            Err(error) => {
+                checked.problems.push(error.to_string());
+                failed.insert(Layer::Gold.table(&table.table));
+            }
         }
     }
+    failed
 }
 
 /// The table's schema, where all of its inputs' are known.

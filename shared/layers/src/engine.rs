@@ -8,7 +8,8 @@ use object_store::path::Path;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use ticklake_core::layout::{self, TableId};
-use ticklake_core::ports::Services;
+use ticklake_core::outbox::{self, Delivered, Patience, Waiting};
+use ticklake_core::ports::{Collector, Services};
 use ticklake_core::{Lake, Scope, Stage};
 use ticklake_definition::Definition;
 use ticklake_sql::Session;
@@ -38,6 +39,10 @@ pub struct Settings {
     pub threads: usize,
     pub sizes: Sizes,
     pub observer: Arc<dyn Observer>,
+    /// With one, OpenLineage events are marked for [`Engine::post_events`] as well as kept.
+    pub collector: Option<Arc<dyn Collector>>,
+    /// The OpenLineage namespace of the jobs.
+    pub job_namespace: String,
 }
 
 impl Default for Settings {
@@ -50,6 +55,8 @@ impl Default for Settings {
             threads: std::thread::available_parallelism().map_or(1, usize::from),
             sizes: Sizes::default(),
             observer: Arc::new(()),
+            collector: None,
+            job_namespace: outbox::JOB_NAMESPACE.into(),
         }
     }
 }
@@ -135,12 +142,20 @@ impl Engine {
         bronze::adopt_definition(&self.context(scope)).await
     }
 
+    /// Posts events to [`Settings::collector`], if there is one. No stage does so by itself,
+    /// so that none ever waits for a collector.
+    pub async fn post_events(&self, waiting: Waiting<'_>, patience: Patience) -> Delivered {
+        let Some(collector) = &self.settings.collector else { return Delivered::default() };
+        outbox::deliver(&self.services.lake, collector.as_ref(), waiting, patience).await
+    }
+
     pub(crate) fn context(&self, scope: &Scope) -> Context {
         Context {
             services: self.services.clone(),
             settings: self.settings.clone(),
             scope: scope.clone(),
             session: Arc::default(),
+            definition: Arc::default(),
         }
     }
 }
@@ -152,6 +167,8 @@ pub(crate) struct Context {
     pub settings: Arc<Settings>,
     pub scope: Scope,
     session: Arc<OnceLock<Session>>,
+    /// The first version that was loaded, which is nearly always the only one.
+    definition: Arc<OnceLock<(u64, Definition)>>,
 }
 
 impl Context {
@@ -193,7 +210,12 @@ impl Context {
     }
 
     pub async fn definition(&self, version: u64) -> Result<Definition> {
-        Ok(ticklake_definition::load(self.lake(), &self.scope, version).await?)
+        if let Some((_, known)) = self.definition.get().filter(|(known, _)| *known == version) {
+            return Ok(known.clone());
+        }
+        let loaded = ticklake_definition::load(self.lake(), &self.scope, version).await?;
+        self.definition.get_or_init(|| (version, loaded.clone()));
+        Ok(loaded)
     }
 
     pub fn check_size(&self, input_bytes: u64) -> Result<()> {

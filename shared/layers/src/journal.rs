@@ -14,6 +14,7 @@ use ticklake_tables::{Commit, Txn};
 
 use crate::Result;
 use crate::engine::Context;
+use crate::openlineage::{self, Runs};
 use crate::staging::Staging;
 
 /// How many small requests to the store are in flight at once.
@@ -23,7 +24,7 @@ pub(crate) type Commits = BTreeMap<TableId, Commit>;
 
 /// What a stage keeps in its entries. It describes all of the stage's tables, so that the newest
 /// entry is all that a worker has to read.
-pub(crate) trait Body: Default + Serialize + DeserializeOwned + Send + Sync {
+pub(crate) trait Body: Runs + Default + Serialize + DeserializeOwned + Send + Sync {
     const STAGE: Stage;
 
     /// What follows once an entry is done: records, markers and messages. It may run many times.
@@ -34,6 +35,9 @@ pub(crate) trait Body: Default + Serialize + DeserializeOwned + Send + Sync {
 pub(crate) struct Entry<B> {
     pub number: u64,
     pub worker: String,
+    /// When the worker began to stage it.
+    #[serde(default)]
+    pub started_at: DateTime<Utc>,
     pub claimed_at: DateTime<Utc>,
     pub progress: Progress,
     /// The tables' versions before this entry.
@@ -87,6 +91,7 @@ impl<B: Body> Position<B> {
         let entry = Entry {
             number: self.done.number + 1,
             worker: cx.settings.worker.clone(),
+            started_at: staging.started_at,
             claimed_at: cx.services.clock.now(),
             progress,
             base: self.done.versions.clone(),
@@ -137,6 +142,8 @@ async fn finish<B: Body>(cx: &Context, entry: Entry<B>) -> Result<Position<B>> {
     {
         done = first;
     }
+    // Before the markers go, so that a worker which dies here is followed by another.
+    openlineage::record(cx, &entry, &done).await?;
     B::announce(&entry, cx).await?;
     cx.lake().put(&layout::journal_hint(&cx.scope, B::STAGE), &done).await?;
     Ok(Position { done, entry })

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use ticklake_core::layout::Layer;
 use ticklake_core::{Scope, TableName};
 
 use crate::bronze::BronzeBody;
@@ -38,6 +39,12 @@ impl Engine {
             Position::<SilverBody>::newest(cx),
             Position::<GoldBody>::newest(cx)
         )?;
+        // The tables of previous names stay in the lake, and in the journals, as they were left.
+        let definition = cx
+            .definition(gold.done.progress.definition.max(silver.done.progress.definition))
+            .await?;
+        let is_current =
+            |layer: Layer, name: &TableName| definition.current(&layer.table(name)).name == *name;
         let failures = silver
             .done
             .progress
@@ -51,12 +58,16 @@ impl Engine {
         for (name, state) in bronze.entry.body.tables {
             overview.tables.entry(name).or_default().bronze = Some(state.rows);
         }
-        for (name, state) in silver.entry.body.tables {
+        for (name, state) in
+            silver.entry.body.tables.into_iter().filter(|(name, _)| is_current(Layer::Silver, name))
+        {
             let table = overview.tables.entry(name).or_default();
             (table.silver, table.quarantine, table.warnings) =
                 (Some(state.rows), Some(state.quarantined), state.warnings);
         }
-        for (name, state) in gold.entry.body.tables {
+        for (name, state) in
+            gold.entry.body.tables.into_iter().filter(|(name, _)| is_current(Layer::Gold, name))
+        {
             let table = overview.tables.entry(name).or_default();
             (table.gold, table.unmatched) = (Some(state.rows()), state.unmatched);
         }

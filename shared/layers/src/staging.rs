@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use chrono::{DateTime, Utc};
 use futures::StreamExt;
 use object_store::path::Path;
 use ticklake_core::ports::Mailbox;
@@ -14,13 +15,14 @@ use crate::{Result, pool};
 #[derive(Clone)]
 pub(crate) struct Staging {
     pub cx: Context,
+    pub started_at: DateTime<Utc>,
     entry: u64,
     written: Arc<Mailbox<Path>>,
 }
 
 impl Staging {
     pub fn new(cx: &Context, entry: u64) -> Self {
-        Self { cx: cx.clone(), entry, written: Arc::default() }
+        Self { cx: cx.clone(), started_at: cx.services.clock.now(), entry, written: Arc::default() }
     }
 
     /// For work that may fail on its own; see [`Self::settle`].
@@ -42,6 +44,12 @@ impl Staging {
     pub async fn discard(&self) {
         let keys = futures::stream::iter(self.written.take().into_iter().map(Ok)).boxed();
         self.cx.store().delete_stream(keys).for_each(async |_| {}).await;
+    }
+
+    pub async fn copy(&self, from: &Path, file: &DataFile, to: &Path) -> Result<DataFile> {
+        let copy = file.copy(self.cx.store(), from, to, self.entry).await?;
+        self.written.add([copy.key(to)]);
+        Ok(copy)
     }
 
     /// For a job in the [`pool`], as are the methods below.

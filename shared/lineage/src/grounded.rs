@@ -14,7 +14,8 @@ impl Graph {
             leaving.entry(&edge.from).or_default().push(&edge.to);
         }
         let is_origin = |node: &&&Node| matches!(node.zone(), Some(Zone::Source | Zone::Mappings));
-        let mut waiting: Vec<Node> = leaving.keys().filter(is_origin).map(|n| (*n).clone()).collect();
+        let mut waiting: Vec<Node> =
+            leaving.keys().filter(is_origin).map(|n| (*n).clone()).collect();
         for table in self.tables.values().filter(|table| !table.constants.is_empty()) {
             waiting.extend(table.constants.keys().map(|column| Node::column(&table.table, column)));
             // A table of nothing but literals is the origin of its own rows, which others may count.

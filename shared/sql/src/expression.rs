@@ -7,7 +7,7 @@ use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{ExprSchemable, cast};
+use datafusion::logical_expr::{Expr, ExprSchemable, cast};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::PhysicalExpr;
 use ticklake_definition::names::folded;
@@ -17,6 +17,7 @@ use crate::{Result, Session, parse_expression};
 #[derive(Clone, Debug)]
 pub struct Expression {
     physical: Arc<dyn PhysicalExpr>,
+    logical: Expr,
     inputs: Vec<usize>,
     input_schema: SchemaRef,
     kind: DataType,
@@ -68,10 +69,11 @@ impl Session {
             .with_config_options(self.state.config_options().clone());
         let simplifier = ExprSimplifier::new(context.with_current_time().build());
         let physical = self.state.create_physical_expr(
-            simplifier.simplify(simplifier.coerce(expr, &schema)?)?,
+            simplifier.simplify(simplifier.coerce(expr.clone(), &schema)?)?,
             &schema,
         )?;
-        Ok(Expression { kind: physical.data_type(&input_schema)?, physical, inputs, input_schema })
+        let kind = physical.data_type(&input_schema)?;
+        Ok(Expression { kind, physical, logical: expr, inputs, input_schema })
     }
 }
 
@@ -79,6 +81,16 @@ impl Expression {
     /// The positions of the columns that it reads, among those that it was compiled against.
     pub fn inputs(&self) -> &[usize] {
         &self.inputs
+    }
+
+    /// The same expression, with each input at the position that `place` gives it.
+    pub fn reading(self, place: impl Fn(usize) -> usize) -> Self {
+        Self { inputs: self.inputs.into_iter().map(place).collect(), ..self }
+    }
+
+    /// As it was written, and its inputs under their folded names.
+    pub fn logical(&self) -> (&Expr, &Schema) {
+        (&self.logical, &self.input_schema)
     }
 
     pub fn data_type(&self) -> &DataType {

@@ -37,6 +37,12 @@ impl Query {
         self.tables.iter().map(ToString::to_string).collect()
     }
 
+    /// Whether `name` is one of its words, in any letter case.
+    pub fn mentions(&self, name: &str) -> bool {
+        let is_it = |token: &TokenWithSpan| matches!(&token.token, Token::Word(word) if folded(&word.value) == folded(name));
+        tokens(&self.text).is_ok_and(|tokens| tokens.iter().any(is_it))
+    }
+
     pub(crate) fn references(&self) -> &[TableReference] {
         &self.tables
     }

@@ -32,10 +32,27 @@ impl DataFile {
         folder.parts().chain(self.path.split('/').map(Into::into)).collect()
     }
 
+    /// Copies the file within the store, under a name as [`EncodedFile::store`] gives them.
+    pub async fn copy(
+        &self,
+        store: &dyn ObjectStore,
+        from: &Path,
+        to: &Path,
+        entry: u64,
+    ) -> Result<Self> {
+        let copy = Self { path: staged_name(entry), ..self.clone() };
+        store.copy(&self.key(from), &copy.key(to)).await?;
+        Ok(copy)
+    }
+
     /// The file as a record that only has to find it again remembers it.
     pub fn without_stats(&self) -> Self {
         Self { path: self.path.clone(), bytes: self.bytes, rows: self.rows, stats: None }
     }
+}
+
+fn staged_name(entry: u64) -> String {
+    format!("part-{entry:08}-{}.parquet", uuid::Uuid::new_v4().simple())
 }
 
 #[derive(Debug)]
@@ -91,7 +108,7 @@ impl EncodedFile {
         entry: u64,
     ) -> Result<DataFile> {
         let file = DataFile {
-            path: format!("part-{entry:08}-{}.parquet", uuid::Uuid::new_v4().simple()),
+            path: staged_name(entry),
             bytes: self.content.len() as u64,
             rows: self.rows,
             stats: Some(self.stats),

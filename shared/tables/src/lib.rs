@@ -3,6 +3,7 @@
 //! A data file is one row group, put together in memory from a [`Chunk`] for each column. A chunk
 //! is encoded, constant, or copied from another file as it is, which is where the speed comes from.
 
+mod authorship;
 mod chunk;
 mod constant;
 mod file;
@@ -12,6 +13,7 @@ mod read;
 mod schema;
 mod stats;
 
+pub use authorship::{Authorship, authorship};
 pub use chunk::{Chunk, Encoder};
 pub use file::{DataFile, EncodedFile};
 pub use log::{Commit, Snapshot, Table, Txn};

@@ -7,13 +7,13 @@ use futures::StreamExt;
 use ticklake_core::layout::{Layer, TableId};
 use ticklake_core::tick::{Loaded, Verdict};
 use ticklake_core::{Mode, TableName, TickId};
-use ticklake_definition::Definition;
-use ticklake_tables::{Commit, DeltaSchema};
+use ticklake_definition::{Contract, Definition};
+use ticklake_tables::{Commit, DataFile, DeltaSchema};
 
 use super::queue::{MAX_DEATHS, Waiting};
 use super::tick::{self, StagedTable, StagedTick};
 use super::unpack::{self, Unpacked};
-use super::{BatchTick, BronzeBody, BronzeTable, processed_files, tick_range};
+use super::{BatchTick, BronzeBody, BronzeTable, processed_files, rename, tick_range};
 use crate::journal::{Commits, Position};
 use crate::staging::Staging;
 use crate::{Error, Result, columns, pool};
@@ -40,6 +40,9 @@ impl<'a> Batch<'a> {
         let body = BronzeBody { ticks: Vec::new(), wakes_silver: false, ..position.body().clone() };
         let mut batch =
             Self { staging, position, body, commits: Commits::new(), processed: Vec::new() };
+        for (previous, contract) in rename::due(position.body(), definition) {
+            batch.rename(previous, contract).await?;
+        }
         let ahead = if waiting.iter().all(|tick| tick.record.zip_bytes <= PREFETCH_BYTES) {
             PREFETCH_TICKS
         } else {
@@ -65,7 +68,40 @@ impl<'a> Batch<'a> {
             };
             batch.body.ticks.push(BatchTick { tick, verdict });
         }
-        batch.close().await
+        let (commits, mut body) = batch.close().await?;
+        let entry = position.done.number + 1;
+        crate::lineage::bronze(&staging.cx, entry, definition, &commits, &mut body).await?;
+        Ok((commits, body))
+    }
+
+    async fn rename(&mut self, previous: &TableName, contract: &Contract) -> Result<()> {
+        let (name, table) = (&contract.table, Layer::Bronze.table(&contract.table));
+        let Some(mut moved) = self.body.tables.remove(previous) else { return Ok(()) };
+        self.body.small.remove(&Layer::Bronze.table(previous));
+        let files = rename::files(self.staging, self.position, previous).await?;
+        let mut state = moved.clone();
+        if let Some(mut kept) = self.body.tables.remove(name) {
+            if let Some(full) =
+                kept.newest_full.clone().filter(|_| kept.newest_full > moved.newest_full)
+            {
+                moved.live_rows = self.rows_after(previous, &moved, &full).await?;
+            } else if let Some(full) =
+                moved.newest_full.as_ref().filter(|_| moved.newest_full > kept.newest_full)
+            {
+                let staged = self.commits.get(&table).map(|commit| commit.add.clone());
+                kept.live_rows = self.count_after(name, staged.unwrap_or_default(), full).await?;
+                if self.position.body().tables.contains_key(name) {
+                    kept.live_rows += self.rows_after(name, &kept, full).await?;
+                }
+            }
+            state = rename::united(&kept, &moved);
+        }
+        let files =
+            rename::carry(self.staging, (previous, &moved), (contract, &state), files).await?;
+        self.commits.entry(table).or_default().add.extend(files);
+        state.renamed_in = self.position.done.number + 1;
+        self.body.tables.insert(name.clone(), state);
+        Ok(())
     }
 
     async fn decide(
@@ -130,7 +166,16 @@ impl<'a> Batch<'a> {
             .get(&table)
             .filter(|_| state.newest_tick.as_ref() > Some(tick));
         let Some(version) = version else { return Ok(0) };
-        let files = cx.table(&table).snapshot(*version).await?.files;
+        self.count_after(name, cx.table(&table).snapshot(*version).await?.files, tick).await
+    }
+
+    async fn count_after(
+        &self,
+        name: &TableName,
+        files: Vec<DataFile>,
+        tick: &TickId,
+    ) -> Result<u64> {
+        let (cx, table) = (&self.staging.cx, Layer::Bronze.table(name));
         let (staging, folder, tick) = (self.staging.clone(), cx.folder(&table), tick.clone());
         let counts = pool::map(cx, files, move |file| match tick_range(&file) {
             Some((_, last)) if last <= tick => Ok(0),
@@ -156,6 +201,10 @@ impl<'a> Batch<'a> {
                 .get(&table.name)
                 .is_none_or(|known| known.schema != *schema)
                 .then(|| schema.clone());
+            if !before.contains_key(&table.name) {
+                // A name that is taken up again after a rename still has the rows that moved away.
+                commit.remove = rename::files(self.staging, self.position, &table.name).await?;
+            }
         }
         if !self.processed.is_empty() {
             let (table, staging, rows) =

@@ -22,7 +22,7 @@ use crate::columns::{
     TICK_ID, WATERMARK_COLUMN,
 };
 use crate::staging::Staging;
-use crate::{Error, Result, pool};
+use crate::{Error, Result, pool, renames};
 
 pub(super) struct StagedTick {
     /// Without its tables' counts, which depend on the batch.
@@ -47,7 +47,8 @@ pub(super) async fn stage(
 ) -> Result<StagedTick> {
     let (cx, now) = (&staging.cx, staging.cx.services.clock.now());
     let mut by_table: BTreeMap<TableName, Vec<Arc<Source>>> = BTreeMap::new();
-    for source in zip.sources {
+    for mut source in zip.sources {
+        source.entry.table = definition.current(&Layer::Bronze.table(&source.entry.table)).name;
         by_table.entry(source.entry.table.clone()).or_default().push(Arc::new(source));
     }
     let (mut tables, mut processed, mut units) = (BTreeMap::new(), Vec::new(), Vec::new());
@@ -118,8 +119,11 @@ fn reject_rules(
         }
     };
     let rules = contract.rules.iter().filter(|rule| rule.on_fail == OnFail::Reject).map(|rule| {
-        let fields: Fields = table.source_fields().into_iter().map(seen).collect();
-        let compiled = staging.cx.session()?.condition(&rule.check.text, &fields);
+        let visible = table.source_fields().into_iter().map(seen).zip(0..).collect();
+        let (fields, feeds): (Vec<_>, Vec<_>) =
+            renames::with_previous(visible, &contract.renamed_columns()).into_iter().unzip();
+        let compiled = staging.cx.session()?.condition(&rule.check.text, &Fields::from(fields));
+        let compiled = compiled.map(|rule| rule.reading(|at| feeds[at]));
         let place = format!("{}: rule {}", rule.check.origin, rule.name);
         Ok((rule.name.clone(), compiled.map_err(|error| Error::from(error).at(place))?))
     });

@@ -7,7 +7,7 @@ use datafusion::logical_expr::{Expr, cast, lit};
 use datafusion::scalar::ScalarValue;
 use ticklake_core::TableName;
 use ticklake_core::layout::{Layer, TableId};
-use ticklake_definition::{Definition, GoldTable, Lookup, Source, Sql, names};
+use ticklake_definition::{Definition, GoldTable, Lookup, Renamed, Source, Sql, names};
 use ticklake_sql::{Query, Relation};
 use ticklake_values::arrow_type;
 
@@ -20,8 +20,12 @@ pub(crate) fn parse(sql: &Sql) -> Result<Query> {
     Query::parse(&sql.text).map_err(|error| Error::from(error).at(&sql.origin))
 }
 
-/// The tables of a layer that a gold table's SQL names.
-pub(crate) fn reads(table: &GoldTable, layer: Layer) -> BTreeSet<TableName> {
+/// The tables of a layer that a gold table's SQL names, by their current names.
+pub(crate) fn reads(
+    definition: &Definition,
+    table: &GoldTable,
+    layer: Layer,
+) -> BTreeSet<TableName> {
     let sql = table
         .sources
         .iter()
@@ -31,14 +35,17 @@ pub(crate) fn reads(table: &GoldTable, layer: Layer) -> BTreeSet<TableName> {
     names
         .filter_map(|name| TableId::parse(&name))
         .filter(|id| id.layer == layer)
-        .map(|id| id.name)
+        .map(|id| definition.current(&id).name)
         .collect()
 }
 
 /// The gold tables, each after those that it reads.
 pub(crate) fn in_order(definition: &Definition) -> Result<Vec<&GoldTable>> {
-    let mut waiting: BTreeMap<_, _> =
-        definition.gold.iter().map(|(name, table)| (name, reads(table, Layer::Gold))).collect();
+    let mut waiting: BTreeMap<_, _> = definition
+        .gold
+        .iter()
+        .map(|(name, table)| (name, reads(definition, table, Layer::Gold)))
+        .collect();
     let mut ordered = Vec::new();
     while let Some(first) = waiting.keys().next() {
         let Some((ready, _)) = waiting
@@ -76,6 +83,9 @@ pub(crate) fn source(table: &GoldTable, source: &Source, result: &Relation) -> R
 
 pub(crate) fn with_casts(table: &GoldTable, relation: &Relation) -> Result<Relation> {
     let columns = relation.columns().into_iter().map(|(name, column)| {
+        let current = Renamed::current_of(&table.renamed_columns, &name);
+        let name =
+            current.filter(|current| relation.column(current).is_none()).cloned().unwrap_or(name);
         match table
             .casts
             .iter()

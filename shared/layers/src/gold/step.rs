@@ -14,6 +14,7 @@ use crate::Result;
 use crate::catalog::Catalog;
 use crate::engine::Context;
 use crate::journal::{Commits, Position};
+use crate::lineage;
 use crate::silver::SilverBody;
 use crate::staging::Staging;
 
@@ -61,7 +62,11 @@ impl<'a> Step<'a> {
     pub async fn claim(self) -> Result<bool> {
         let silver_entry =
             if self.partial { self.position.body().silver_entry } else { self.silver.done.number };
-        let body = GoldBody { silver_entry, partial: self.partial, tables: self.catalog.gold };
+        let (cx, catalog) = (&self.staging.cx, &self.catalog);
+        let lineage = lineage::gold::ledger(cx, self.position, self.silver, catalog, &self.commits);
+        let lineage = self.or_discard(lineage.await).await?;
+        let (partial, tables) = (self.partial, self.catalog.gold);
+        let body = GoldBody { silver_entry, partial, tables, lineage };
         Ok(self.position.claim(&self.staging, self.progress, self.commits, body).await?.is_some())
     }
 
@@ -73,9 +78,9 @@ impl<'a> Step<'a> {
             (self.silver.done.progress.through, BTreeMap::new());
         let mut inputs: BTreeMap<&TableName, BTreeSet<TableName>> = BTreeMap::new();
         for table in plan::in_order(&definition)? {
-            let mut own = plan::reads(table, Layer::Silver);
+            let mut own = plan::reads(&definition, table, Layer::Silver);
             own.extend(
-                plan::reads(table, Layer::Gold)
+                plan::reads(&definition, table, Layer::Gold)
                     .iter()
                     .filter_map(|input| inputs.get(input))
                     .flatten()
@@ -113,7 +118,7 @@ impl<'a> Step<'a> {
         let mut results = Vec::new();
         for table in plan::in_order(&definition)? {
             let chosen = request.choose(table);
-            let follows = plan::reads(table, Layer::Gold)
+            let follows = plan::reads(&definition, table, Layer::Gold)
                 .iter()
                 .any(|input| self.commits.contains_key(&Layer::Gold.table(input)));
             let asked = chosen.finish || !chosen.sources.is_empty();
@@ -123,6 +128,16 @@ impl<'a> Step<'a> {
             if let Err(Failed { step, reason }) =
                 self.build(table, asked.then_some(&chosen)).await?
             {
+                let (cx, id) = (&self.staging.cx, Layer::Gold.table(&table.table));
+                let (since, said) =
+                    (self.staging.started_at, format!("{id}, step {step}: {reason}"));
+                crate::openlineage::record_failed_request(
+                    cx,
+                    &id,
+                    (self.progress.definition, since),
+                    &said,
+                )
+                .await?;
                 return Ok(GoldResult::Error {
                     step,
                     reason: format!("gold.{}: {reason}", table.table),
@@ -173,8 +188,9 @@ impl<'a> Step<'a> {
             (Layer::Gold, &self.progress.failures),
         ];
         failures.into_iter().find_map(|(layer, failures)| {
-            let failure =
-                plan::reads(table, layer).into_iter().find_map(|input| failures.get(&input))?;
+            let failure = plan::reads(&self.catalog.definition, table, layer)
+                .into_iter()
+                .find_map(|input| failures.get(&input))?;
             Some(format!("gold.{} waits for {}", table.table, failure.reason))
         })
     }

@@ -66,6 +66,8 @@ pub(super) struct Reader {
 pub(super) struct Findings {
     pub quarantine: Vec<DataFile>,
     pub warnings: BTreeMap<String, u64>,
+    /// The rows that were set aside, by each of their reasons.
+    pub reasons: BTreeMap<String, u64>,
 }
 
 impl Reader {
@@ -152,6 +154,9 @@ impl Reader {
             .transpose()?;
         let mut findings = self.findings.lock().unwrap_or_else(PoisonError::into_inner);
         findings.quarantine.extend(file);
+        for reason in failed.values().iter().flat_map(|row| &rows.failures[&(*row as usize)]) {
+            *findings.reasons.entry(reason.clone()).or_default() += 1;
+        }
         for (_, rule) in rows.warnings.iter().filter(|(row, _)| fresh[*row]) {
             *findings.warnings.entry((*rule).to_owned()).or_default() += 1;
         }

@@ -72,8 +72,11 @@ impl Shape {
                        visible: &[(FieldRef, usize)],
                        condition: bool|
          -> Result<Formula> {
+            let visible = visible.iter().chain(&audit).cloned().collect();
             let (fields, cells): (Vec<_>, Vec<usize>) =
-                visible.iter().chain(&audit).cloned().unzip();
+                crate::renames::with_previous(visible, &contract.renamed_columns())
+                    .into_iter()
+                    .unzip();
             let compile = if condition { Session::condition } else { Session::expression };
             let expression = compile(session()?, &sql.text, &Fields::from(fields));
             let expression = expression
