@@ -37,6 +37,22 @@ locals {
         statistic   = "Sum"
         above       = 2
       }
+      lineage-check = {
+        description = "The weekly lineage check found a gap, or could not finish. ${aws_cloudwatch_log_group.lineage_check.name} says which."
+        namespace   = aws_cloudwatch_log_metric_filter.lineage_check.metric_transformation[0].namespace
+        metric      = aws_cloudwatch_log_metric_filter.lineage_check.metric_transformation[0].name
+        dimensions  = {}
+        statistic   = "Sum"
+        above       = 0
+      }
+      lineage-check-launch = {
+        description = "The weekly lineage check could not be launched. Run `ticklake lineage --check --all` yourself."
+        namespace   = "AWS/Events"
+        metric      = "FailedInvocations"
+        dimensions  = { RuleName = aws_cloudwatch_event_rule.lineage_check.name }
+        statistic   = "Sum"
+        above       = 0
+      }
       watchdog-errors = {
         description = "The watchdog is failing, so the work of a dead task may not be retried."
         namespace   = "AWS/Lambda"

@@ -20,6 +20,9 @@ locals {
   outcomes = "${local.scope}/control/outcomes/*"
   journals = "${local.scope}/control/journal/*"
   stalls   = "${local.scope}/control/stalls/*"
+  lineage  = "${local.scope}/control/lineage/*"
+  events   = "${local.scope}/control/openlineage/*"
+  outbox   = "_outbox/*"
 
   markers = { for stage in ["bronze", "silver", "gold"] : stage => "_pending/${local.scope}/${stage}/*" }
   journal = { for stage in ["bronze", "silver", "gold"] : stage => "${local.scope}/control/journal/${stage}*" }
@@ -56,6 +59,17 @@ locals {
       write = ["_lake.json", local.journal.gold]
       own   = concat(local.stage_keys.gold, [local.markers.gold])
     }
+    record-lineage = {
+      read  = [local.lineage]
+      write = [local.lineage, local.events]
+    }
+    post-events = {
+      read = [local.events]
+      own  = [local.outbox]
+    }
+    check-lineage = {
+      read = ["_definitions/*", local.journals, local.lineage, "${local.scope}/control/accepted_commits.json", "${local.scope}/_delta_log/*"]
+    }
     watch = {
       read = [local.journals]
       own  = ["_pending/*", local.stalls]
@@ -71,12 +85,13 @@ locals {
     intake-validation = ["admit", "announce"]
     bronze-trigger    = ["admit", "launch-bronze"]
     silver-trigger    = ["launch-silver"]
-    gold-refresh      = ["gold", "launch-gold"]
-    watchdog          = ["watch", "launch-bronze", "launch-silver", "launch-gold"]
-    express           = ["admit", "bronze", "silver", "launch-bronze", "launch-silver"]
-    bronze            = ["bronze"]
-    silver            = ["silver"]
-    gold              = ["gold"]
+    gold-refresh      = ["gold", "record-lineage", "post-events", "launch-gold"]
+    watchdog          = ["watch", "post-events", "launch-bronze", "launch-silver", "launch-gold"]
+    express           = ["admit", "bronze", "silver", "record-lineage", "post-events", "launch-bronze", "launch-silver"]
+    bronze            = ["bronze", "record-lineage", "post-events"]
+    silver            = ["silver", "record-lineage", "post-events"]
+    gold              = ["gold", "record-lineage", "post-events"]
+    lineage-check     = ["check-lineage"]
   }
 
   roles = toset(concat(keys(local.functions), local.task_names))
@@ -233,7 +248,7 @@ resource "aws_iam_role_policy" "execution" {
         Sid      = "Log"
         Effect   = "Allow"
         Action   = ["logs:CreateLogStream", "logs:PutLogEvents"]
-        Resource = ["${aws_cloudwatch_log_group.tasks.arn}:*"]
+        Resource = ["${aws_cloudwatch_log_group.tasks.arn}:*", "${aws_cloudwatch_log_group.lineage_check.arn}:*"]
       },
     ]
   })

@@ -47,5 +47,6 @@ locals {
       SQS_SILVER_COMPLETED_URL = aws_sqs_queue.main["silver-completed"].url
     },
     var.silver_task == null ? {} : { TICKLAKE_EXTERNAL_SILVER = "true" },
+    local.collector_environment,
   )
 }

@@ -9,7 +9,7 @@ locals {
   # With the user's own silver task, ticks end at bronze, so ticklake needs no silver worker.
   worker_stages = var.silver_task == null ? ["bronze", "silver", "gold"] : ["bronze", "gold"]
 
-  task_names = concat(local.worker_stages, var.streaming_intake == null ? [] : ["streaming-intake"])
+  task_names = concat(local.worker_stages, ["lineage-check"], var.streaming_intake == null ? [] : ["streaming-intake"])
 
   worker_sizes = {
     for stage in local.worker_stages :
@@ -22,6 +22,14 @@ locals {
       ports       = []
       environment = { TICKLAKE_MEMORY_BYTES = tostring(size.memory_mib * local.engine_bytes_per_mib) }
     }) },
+    { lineage-check = {
+      vcpu        = 0.5
+      memory_mib  = 2048
+      disk_gib    = 20
+      command     = ["lineage", "--check", "--all"]
+      ports       = []
+      environment = {}
+    } },
     { for _ in range(local.streaming_count) : "streaming-intake" => {
       vcpu        = 0.5
       memory_mib  = 2048
@@ -128,7 +136,7 @@ resource "aws_ecs_task_definition" "main" {
     logConfiguration = {
       logDriver = "awslogs"
       options = {
-        awslogs-group         = aws_cloudwatch_log_group.tasks.name
+        awslogs-group         = each.key == "lineage-check" ? aws_cloudwatch_log_group.lineage_check.name : aws_cloudwatch_log_group.tasks.name
         awslogs-region        = local.region
         awslogs-stream-prefix = each.key
       }

@@ -324,6 +324,17 @@ variable "watchdog_max_wakes" {
   }
 }
 
+variable "openlineage_url" {
+  description = "An OpenLineage collector, such as Marquez, to post run events to. They are kept in the lake either way."
+  type        = string
+  default     = null
+
+  validation {
+    condition     = var.openlineage_url == null || can(regex("^https?://[^/@\\s]+(/\\S*)?$", var.openlineage_url))
+    error_message = "Use the collector's address without a password, such as https://marquez.example.com."
+  }
+}
+
 variable "alarm_emails" {
   description = "Addresses to subscribe to the alarm topic. Each gets a link to confirm."
   type        = set(string)
