@@ -7,7 +7,7 @@ BIN := $(CARGO_TARGET_DIR)/debug
 
 PYTHON ?= python3
 TOOL := $(PYTHON) scripts/tools.py
-TEST_PACKAGES := boto3 deltalake pyarrow pytest
+TEST_PACKAGES := boto3 deltalake pyarrow pytest sqlglot
 
 # Cargo always gets --workspace: another set of packages has other features, and rebuilds them all.
 
@@ -31,6 +31,11 @@ test-rust: ## Run the Rust tests
 
 test-e2e: build ## Run the tests on an AWS emulator and MinIO (pytest options: PYTEST_ARGS=...)
 	python=$$($(TOOL) python $(TEST_PACKAGES)) && "$$python" -m pytest $(PYTEST_ARGS)
+
+.PHONY: test-report
+test-report: ## Drive the HTML report in the chromium on PATH (PICTURE=FILE.png keeps a screenshot)
+	cargo build --workspace --bin ticklake --bin hotel-ticks
+	python=$$($(TOOL) python playwright pytest) && "$$python" -m pytest tests/browser
 
 lint: lint-rust lint-python lint-terraform ## Check formatting, lints and types
 

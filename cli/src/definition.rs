@@ -43,14 +43,14 @@ struct Summary {
 
 impl Check {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let (_, summary) = validate(&self.dir).await?;
+        let (_, summary) = validate(&self.dir, options).await?;
         summary.print(options, format!("{} is valid", self.dir.display()))
     }
 }
 
 impl Deploy {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let (bundle, summary) = validate(&self.dir).await?;
+        let (bundle, summary) = validate(&self.dir, options).await?;
         let deployed = ticklake_definition::deploy(
             &options.open_lake()?,
             &options.pipeline,
@@ -86,8 +86,23 @@ impl Summary {
     }
 }
 
+/// What would change for the org's consumers, against the definition that is deployed.
+async fn consumer_warnings(bundle: &Bundle, options: &Options) -> Result<Vec<String>> {
+    let after = bundle.definition(Some(&options.org)).map_err(Failure::refused)?;
+    let location = options.location();
+    if after.consumers.is_empty() || !(location.contains("://") || Path::new(location).exists()) {
+        return Ok(Vec::new());
+    }
+    let lake = options.open_lake()?;
+    let version = ticklake_definition::current_version(&lake, &options.pipeline).await?;
+    let mut before = ticklake_definition::load(&lake, &options.scope(), version).await?;
+    before.consumers.clone_from(&after.consumers);
+    let before = ticklake_layers::check(&before).await?.consumed;
+    Ok(ticklake_layers::consumer_changes(&before, &ticklake_layers::check(&after).await?.consumed))
+}
+
 /// Checks the definition, and each org's variant of it.
-async fn validate(dir: &Path) -> Result<(Bundle, Summary)> {
+async fn validate(dir: &Path, options: &Options) -> Result<(Bundle, Summary)> {
     let bundle = Bundle::read_dir(dir).map_err(Failure::refused)?;
     let (mut summary, mut problems) = (Summary::default(), Vec::<String>::new());
     for (org, definition) in bundle.variants().map_err(Failure::refused)? {
@@ -108,6 +123,10 @@ async fn validate(dir: &Path) -> Result<(Bundle, Summary)> {
         summary.notes = checked.notes;
     }
     if problems.is_empty() {
+        // A definition is valid or not by itself, so a lake that cannot be read only costs warnings.
+        summary.notes.extend(consumer_warnings(&bundle, options).await.unwrap_or_else(|error| {
+            vec![format!("consumers were not compared with the deployed definition: {error}")]
+        }));
         Ok((bundle, summary))
     } else {
         Err(Failure::Refused(problems.join("\n")))

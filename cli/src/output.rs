@@ -47,7 +47,7 @@ pub fn count(number: u64) -> String {
 }
 
 /// Users' text must not be able to steer the terminal.
-fn printable(text: &str) -> String {
+pub fn printable(text: &str) -> String {
     let escape = |c: char| {
         if c.is_control() && c != '\n' { c.escape_default().to_string() } else { c.to_string() }
     };

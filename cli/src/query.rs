@@ -17,7 +17,7 @@ Examples:
   ticklake query 'select _metadata_failed_rules, count(*) from quarantine.reservas group by 1'
   ticklake query 'select * from control.processed_files' --json";
 
-/// Run read-only SQL over bronze, silver, quarantine, gold, mappings and control
+/// Run read-only SQL over bronze, silver, quarantine, gold, mappings, control and lineage
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Query {

@@ -1,7 +1,9 @@
 //! `pack`, `init` and the examples, run as a user runs them.
 
+mod events;
 mod examples;
 mod init;
+mod lineage;
 mod pack;
 mod serve;
 mod worker;

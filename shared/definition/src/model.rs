@@ -7,8 +7,9 @@ use std::sync::Arc;
 use chrono_tz::Tz;
 use serde::Serialize;
 use ticklake_core::TableName;
+use ticklake_core::layout::TableId;
 
-use crate::ColumnType;
+use crate::{ColumnType, Renamed};
 
 #[derive(Clone, Debug, Default)]
 pub struct Definition {
@@ -16,6 +17,27 @@ pub struct Definition {
     pub gold: BTreeMap<TableName, Arc<GoldTable>>,
     /// By file stem, in lower case.
     pub mappings: BTreeMap<String, Arc<Mapping>>,
+    pub consumers: Vec<Consumer>,
+}
+
+/// A dashboard or an outside job that reads the lake.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Consumer {
+    /// In lower case.
+    pub name: String,
+    /// `dashboard` or `job`, or `consumer` where it does not say.
+    pub kind: &'static str,
+    pub owner: String,
+    pub reads: Vec<ConsumerRead>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ConsumerRead {
+    pub table: TableId,
+    /// `None` for all of them.
+    pub column: Option<String>,
+    /// `file:line`, for messages.
+    pub origin: String,
 }
 
 /// A piece of SQL and where it was written.
@@ -30,6 +52,8 @@ pub struct Sql {
 #[derive(Clone, Debug)]
 pub struct Contract {
     pub table: TableName,
+    /// Names under which the table came before, or still comes.
+    pub previous_names: Vec<TableName>,
     /// The file that declares it, for messages.
     pub file: String,
     pub source_system: Option<String>,
@@ -85,6 +109,8 @@ pub enum OnFail {
 #[derive(Clone, Debug)]
 pub struct GoldTable {
     pub table: TableName,
+    pub previous_names: Vec<TableName>,
+    pub renamed_columns: Vec<Renamed>,
     pub file: String,
     /// `schema`: columns to cast.
     pub casts: Vec<(String, ColumnType)>,

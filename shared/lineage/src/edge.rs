@@ -96,7 +96,7 @@ pub struct TableLineage {
 
 impl TableLineage {
     /// An edge for each other table that this one reads, direct if any value flows from it. Its
-    /// expression names the columns that are read.
+    /// expression names the columns that are read, but for audit columns.
     pub fn table_edges(&self) -> Vec<Edge> {
         let mut inputs: BTreeMap<&str, Vec<&Edge>> = BTreeMap::new();
         for edge in self.edges.iter().filter(|edge| edge.from.table != self.table) {
@@ -107,9 +107,11 @@ impl TableLineage {
             let role = direct.max().or(edges.iter().map(|edge| edge.role).min())?;
             let columns: BTreeSet<_> =
                 edges.iter().filter_map(|edge| edge.from.column.as_deref()).collect();
+            let columns = columns.into_iter().filter(|name| !name.starts_with("_metadata_"));
+            let columns: Vec<_> = columns.collect();
             let read = match columns.is_empty() {
                 true => "*".to_owned(),
-                false => Vec::from_iter(columns).join(", "),
+                false => columns.join(", "),
             };
             Some(Edge::new(Node::table(table), Node::table(&self.table), role, read))
         };

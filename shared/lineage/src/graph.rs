@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
 use ticklake_definition::names::folded;
 
-use crate::{Edge, Kind, Node, TableLineage};
+use crate::{Edge, Kind, Node, TableLineage, Zone};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Graph {
@@ -95,16 +95,14 @@ impl Graph {
     }
 
     /// Every edge on a path from `start`, once, nearest first. From a table it goes by tables, and
-    /// from a column by columns.
+    /// from a column or a consumer by columns.
     pub fn walk(&self, start: &Node, walk: Walk) -> Vec<Hop> {
         let between_tables = self.table_edges();
-        let mut edges = Vec::new();
-        if start.column.is_some() {
-            edges.extend(self.edges());
-        }
+        let by_columns = start.column.is_some() || start.zone() == Some(Zone::External);
+        let mut edges: Vec<_> = self.edges().filter(|_| by_columns).collect();
         // Upstream, a column such as `count(*)` leads to a table, and the walk goes on from there.
-        if start.column.is_none() || walk.direction == Direction::Upstream {
-            edges.extend(&between_tables);
+        if !by_columns || walk.direction == Direction::Upstream {
+            edges.extend(between_tables.iter().filter(|edge| !by_columns || edge.to != *start));
         }
         let mut leaving: HashMap<&Node, Vec<&Edge>> = HashMap::new();
         for edge in edges.into_iter().filter(|e| !walk.direct_only || e.kind == Kind::Direct) {

@@ -19,9 +19,20 @@ use crate::files::Files;
 pub struct Relation {
     pub(crate) plan: LogicalPlan,
     pub(crate) names: Vec<String>,
+    /// A query's plan before types were coerced.
+    pub(crate) written: Option<Arc<LogicalPlan>>,
 }
 
 impl Relation {
+    pub(crate) fn new(plan: LogicalPlan, names: Vec<String>) -> Self {
+        Self { plan, names, written: None }
+    }
+
+    /// The plan that is nearest to the SQL: without the casts that DataFusion adds to a query.
+    pub fn as_written(&self) -> &LogicalPlan {
+        self.written.as_deref().unwrap_or(&self.plan)
+    }
+
     /// Parquet files in a folder of the session's store. A file that lacks a column reads as null.
     pub fn of_files(
         name: &str,
@@ -46,6 +57,7 @@ impl Relation {
         let scan = Self {
             plan: LogicalPlanBuilder::scan(name, provider_as_source(provider), None)?.build()?,
             names,
+            written: None,
         };
         scan.select(scan.columns())
     }
@@ -80,7 +92,7 @@ impl Relation {
         }
         let exprs = columns.iter().map(|(name, expr)| expr.clone().alias(folded(name)));
         let plan = self.builder().project(exprs)?.build()?;
-        Ok(Self { plan, names: columns.into_iter().map(|(name, _)| name).collect() })
+        Ok(Self::new(plan, columns.into_iter().map(|(name, _)| name).collect()))
     }
 
     /// Adds a column, or replaces the one of that name where it stands.
@@ -94,15 +106,12 @@ impl Relation {
     }
 
     pub fn filter(&self, condition: Expr) -> Result<Self> {
-        Ok(Self { plan: self.builder().filter(condition)?.build()?, names: self.names.clone() })
+        Ok(Self::new(self.builder().filter(condition)?.build()?, self.names.clone()))
     }
 
     /// The rows of both, which have the same columns.
     pub fn union(&self, other: &Self) -> Result<Self> {
-        Ok(Self {
-            plan: self.builder().union(other.plan.clone())?.build()?,
-            names: self.names.clone(),
-        })
+        Ok(Self::new(self.builder().union(other.plan.clone())?.build()?, self.names.clone()))
     }
 
     /// A row for each value of `keys`, which are columns, followed by its number of rows.
@@ -111,7 +120,7 @@ impl Relation {
             .builder()
             .aggregate(keys, [datafusion::functions_aggregate::count::count_all()])?
             .build()?;
-        Ok(Self { names: plan.schema().field_names(), plan })
+        Ok(Self { names: plan.schema().field_names(), plan, written: None })
     }
 
     fn builder(&self) -> LogicalPlanBuilder {

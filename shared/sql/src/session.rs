@@ -94,6 +94,7 @@ impl Session {
             .with_allow_dml(false)
             .with_allow_statements(false)
             .verify_plan(&plan)?;
+        let written = Some(Arc::new(plan.clone()));
         // Types are final only after coercion, and that is also where a mismatch shows.
         let plan =
             Analyzer::execute_and_check(state.analyzer(), plan, state.config_options(), |_, _| {})?;
@@ -103,7 +104,7 @@ impl Session {
             .fields()
             .iter()
             .map(|field| spellings.get(field.name()).unwrap_or(field.name()).clone());
-        Ok(Relation { names: names.collect(), plan })
+        Ok(Relation { names: names.collect(), plan, written })
     }
 
     pub async fn run(&self, relation: &Relation) -> Result<SendableRecordBatchStream> {

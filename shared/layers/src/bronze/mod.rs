@@ -6,6 +6,7 @@ mod load;
 mod parquet;
 pub(crate) mod processed_files;
 mod queue;
+mod rename;
 mod schema;
 mod thrift;
 mod tick;
@@ -26,6 +27,7 @@ use self::batch::Batch;
 pub use self::parquet::read_metadata;
 use crate::engine::{Context, Report};
 use crate::journal::{self, Body, Commits, Entry, Position, together};
+use crate::lineage::Ledger;
 use crate::{Result, columns, compact};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -36,6 +38,8 @@ pub(crate) struct BronzeBody {
     pub tables: BTreeMap<TableName, BronzeTable>,
     /// The files that are worth merging, by table.
     pub small: BTreeMap<TableId, Vec<DataFile>>,
+    #[serde(default)]
+    pub lineage: Ledger,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -58,6 +62,9 @@ pub(crate) struct BronzeTable {
     pub hash_basis: String,
     /// Up to this tick, equal hashes may hide a difference in a column that was not yet declared.
     pub other_basis_through: Option<TickId>,
+    /// The newest batch that brought it the rows of a previous name; 0 where none has.
+    #[serde(default)]
+    pub renamed_in: u64,
 }
 
 impl BronzeTable {
@@ -184,17 +191,21 @@ pub(crate) async fn adopt_definition(cx: &Context) -> Result<bool> {
 async fn load(
     cx: &Context,
     position: &Position<BronzeBody>,
-    waiting: Vec<queue::Waiting>,
+    mut waiting: Vec<queue::Waiting>,
     version: u64,
 ) -> Result<Option<Position<BronzeBody>>> {
+    let version = version.max(position.done.progress.definition);
+    let definition = cx.definition(version).await?;
+    if !rename::due(position.body(), &definition).is_empty() {
+        // They join the next batch, so that they meet every row under one name.
+        waiting.clear();
+    }
     cx.check_size(waiting.iter().map(|tick| tick.record.zip_bytes).sum())?;
     let attempt = Attempt {
         worker: cx.settings.worker.clone(),
         ticks: waiting.iter().map(|tick| tick.record.tick.clone()).collect(),
         started_at: cx.services.clock.now(),
     };
-    let version = version.max(position.done.progress.definition);
-    let definition = cx.definition(version).await?;
     let marker = pending::begin_attempt(cx.lake(), &cx.scope, &attempt).await?;
     let staging = position.staging(cx);
     let staged = Batch::stage(&staging, position, &definition, waiting).await;

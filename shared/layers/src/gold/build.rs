@@ -18,7 +18,7 @@ use super::{GoldState, Part, Read, Unmatched, plan};
 use crate::catalog::Catalog;
 use crate::engine::fingerprint;
 use crate::staging::Staging;
-use crate::{Error, Result};
+use crate::{Error, Result, lineage};
 
 const MIXED: &str = "*";
 const UNMATCHED_SHOWN: usize = 20;
@@ -58,7 +58,9 @@ impl<'a> Builder<'a> {
     fn read<'s>(&self, sql: impl IntoIterator<Item = &'s Sql>) -> Result<Read> {
         let mut read = self.now.clone();
         for sql in sql {
-            for id in plan::parse(sql)?.tables().iter().filter_map(|name| TableId::parse(name)) {
+            for id in
+                plan::parse(sql)?.tables().iter().filter_map(|name| self.catalog.table_id(name))
+            {
                 match self.catalog.version(&id) {
                     _ if id.layer == Layer::Gold => drop(read.gold.insert(id)),
                     version => read.silver.extend(version.map(|version| (id, version))),
@@ -87,6 +89,7 @@ impl<'a> Builder<'a> {
             let current = fingerprint(&(
                 source,
                 &self.table.casts,
+                &self.table.renamed_columns,
                 self.catalog.versions(&plan::parse(&source.sql)?),
             ));
             let held = before.parts.get(&source.step);
@@ -145,6 +148,7 @@ impl<'a> Builder<'a> {
             .map(|enrichment| Ok(self.catalog.versions(&plan::parse(&enrichment.sql)?)));
         Ok(fingerprint(&(
             &table.casts,
+            &table.renamed_columns,
             lookups,
             &table.enrichments,
             inputs.collect::<Result<Vec<_>>>()?,
@@ -166,6 +170,7 @@ impl<'a> Builder<'a> {
             .collect();
         let mut part =
             Part { schema: DeltaSchema(stored_schema(&relation)?), untyped, ..Part::default() };
+        part.lineage = lineage::gold::source(cx, self.catalog, self.table, source, &result).await?;
         let Some(fingerprint) = fingerprint else { return Ok(part) };
         cx.check_size(self.catalog.input_bytes(&query).await?)?;
         let files = write(
@@ -226,6 +231,8 @@ impl<'a> Builder<'a> {
             &self.enriched(plan::mapped(&table.lookups, &united)?, rows).await?,
         )?;
         state.schema = DeltaSchema(stored_schema(&finished)?);
+        state.lineage =
+            lineage::gold::finish(cx, self.catalog, table, &united, &state.schema).await?;
         let (folder, label) = (cx.folder(&self.id), self.id.to_string());
         if !table.enrichments.is_empty() {
             let files = write(self.staging, &folder, &finished, None, &label).await?;

@@ -22,6 +22,7 @@ pub(crate) use self::write::stored_schema;
 use crate::Result;
 use crate::engine::{Context, Engine, Report};
 use crate::journal::{self, Body, Entry, Position};
+use crate::lineage::Ledger;
 use crate::silver::SilverBody;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -31,6 +32,8 @@ pub(crate) struct GoldBody {
     /// Whether a run of chosen steps may have left other sources behind.
     pub partial: bool,
     pub tables: BTreeMap<TableName, GoldState>,
+    #[serde(default)]
+    pub lineage: Ledger,
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -46,6 +49,9 @@ pub(crate) struct GoldState {
     /// When the table was last mapped and enriched, and what its enrichments read.
     #[serde(default)]
     pub read: Read,
+    /// The digest of the lineage of its mappings and enrichments.
+    #[serde(default)]
+    pub lineage: String,
 }
 
 impl GoldState {
@@ -68,6 +74,9 @@ pub(crate) struct Part {
     pub files: Vec<DataFile>,
     #[serde(default)]
     pub read: Read,
+    /// The digest of its lineage; empty where it could not be planned.
+    #[serde(default)]
+    pub lineage: String,
 }
 
 /// What some SQL read when it last ran. The default stands for SQL that has not run.

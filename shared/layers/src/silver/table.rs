@@ -12,6 +12,7 @@ use super::inputs::{self, Reader};
 use super::shape::quarantine_schema;
 use super::{Shape, SilverBody, SilverTable, Upstream, keyed};
 use crate::journal::Position;
+use crate::lineage::{self, Ledger, Operation, SilverWrite};
 use crate::staging::Staging;
 use crate::{Result, compact, pool};
 
@@ -19,6 +20,7 @@ pub(super) struct Updated {
     pub state: SilverTable,
     pub silver: Commit,
     pub quarantine: Commit,
+    pub lineage: Ledger,
 }
 
 /// How much of the table is made again.
@@ -56,6 +58,7 @@ pub(super) async fn update(
     let mut state = known.cloned().unwrap_or_default();
     let extent = match () {
         () if state.fingerprint != shape.fingerprint
+            || bronze.renamed_in > position.done.progress.through
             || !only_adds_columns(&state.schema.0, &shape.schema) =>
         {
             Extent::Rebuild
@@ -78,7 +81,7 @@ pub(super) async fn update(
     cx.settings
         .observer
         .expect(&format!("silver {name}"), files.iter().map(|file| file.rows).sum());
-    let fresh = (extent == Extent::Increment).then_some(ticks);
+    let fresh = (extent == Extent::Increment).then(|| ticks.clone());
     let reader = Arc::new(Reader {
         staging: staging.clone(),
         shape: shape.clone(),
@@ -129,6 +132,8 @@ pub(super) async fn update(
     }
 
     let findings = reader.take_findings();
+    let failing = findings.reasons.into_iter().chain(findings.warnings.clone()).collect();
+    state.judged = super::Judged { entry: position.done.number + 1, failing };
     let mut quarantine = Commit { add: findings.quarantine, ..Commit::default() };
     if extent != Extent::Increment {
         quarantine.remove = all_files(Layer::Quarantine, state.quarantined).await?;
@@ -161,7 +166,24 @@ pub(super) async fn update(
         quarantined: rows_after(state.quarantined, &quarantine),
         ..state
     };
-    Ok(Some(Updated { state, silver, quarantine }))
+    let write = SilverWrite {
+        entry: position.done.number + 1,
+        operation: match extent {
+            Extent::Increment if shape.keys.is_empty() => Operation::Append,
+            Extent::Increment => Operation::Upsert,
+            Extent::Snapshot => Operation::Snapshot,
+            Extent::Rebuild => Operation::Rebuild,
+        },
+        ticks: match ticks.is_empty() {
+            true => Vec::from_iter(bronze.newest_tick.clone()),
+            false => Vec::from_iter(ticks),
+        },
+        bronze_version: upstream.bronze.done.versions.get(&Layer::Bronze.table(name)).copied(),
+        commits: [!silver.is_empty(), !quarantine.is_empty()],
+        before: &position.body().lineage,
+    };
+    let lineage = lineage::silver(cx, contract, &shape, write).await?;
+    Ok(Some(Updated { state, silver, quarantine, lineage }))
 }
 
 fn only_adds_columns(before: &Schema, after: &Schema) -> bool {

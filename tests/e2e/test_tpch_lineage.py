@@ -1,0 +1,109 @@
+"""Column lineage on the 22 TPC-H queries, beside sqlglot's, which reads the SQL and not a plan."""
+
+import json
+import subprocess
+from pathlib import Path
+
+import pytest
+import sqlglot
+from sqlglot import exp
+from sqlglot.lineage import lineage
+from sqlglot.optimizer.qualify import qualify
+from sqlglot.optimizer.scope import traverse_scope
+
+import tools
+
+FOLDER = Path(__file__).parent / "tpch"
+TYPES = {"BIGINT": "long", "INT": "integer", "VARCHAR": "string"}
+QUERIES = [text.strip() for text in (FOLDER / "queries.sql").read_text().split(";")[:22]]
+SCHEMA = {
+    table.this.this.name: {column.name: column.kind.sql() for column in table.this.expressions}
+    for table in sqlglot.parse((FOLDER / "schema.sql").read_text())
+}
+
+# sqlglot has one kind of edge, so it lists a column that only a CASE's condition reads. Here that
+# column picks a value and is not one: its edge is indirect, with the role `conditional`.
+CONDITIONS = {
+    (8, "mkt_share"): {"nation.n_name"},
+    (12, "high_line_count"): {"orders.o_orderpriority"},
+    (12, "low_line_count"): {"orders.o_orderpriority"},
+    (14, "promo_revenue"): {"part.p_type"},
+}
+
+# count(*) reads no column, so sqlglot gives it no source. Here it comes from the tables' rows.
+COUNTS = {
+    (1, "count_order"): {"lineitem"},
+    (4, "order_count"): {"orders"},
+    (13, "custdist"): {"customer", "orders"},
+    (21, "numwait"): {"supplier", "lineitem", "orders", "nation"},
+    (22, "numcust"): {"customer"},
+}
+
+
+@pytest.fixture(scope="module")
+def ticklake(tmp_path_factory):
+    """Runs commands on a lake in which each query has been built as a gold table."""
+    folder = tmp_path_factory.mktemp("tpch")
+
+    def run(*args):
+        command = [tools.target_dir() / "debug" / "ticklake", "--lake", folder / "lake", *args]
+        return subprocess.run([*command, "--json"], check=True, stdout=subprocess.PIPE).stdout
+
+    def write(path, content):
+        (folder / "definition" / path).parent.mkdir(parents=True, exist_ok=True)
+        (folder / "definition" / path).write_text(json.dumps(content))
+
+    for table, columns in SCHEMA.items():
+        schema = [{"name": n, "type": TYPES.get(kind, kind.lower())} for n, kind in columns.items()]
+        write(f"contracts/{table}.yml", {"table_name": table, "schema": schema})
+    for number, text in enumerate(QUERIES, 1):
+        query = sqlglot.parse_one(text)
+        for table in query.find_all(exp.Table):
+            if table.name in SCHEMA:
+                table.set("db", exp.to_identifier("silver"))
+        for select in query.selects:
+            if not select.output_name:
+                select.replace(select.as_("unnamed"))
+        sources = [{"origem": f"q{number}", "sql": query.sql(comments=False)}]
+        write(f"gold/q{number}.yml", {"table_name": f"q{number}", "sources": sources})
+    run("deploy", folder / "definition")
+    run("gold")
+    return run
+
+
+@pytest.fixture(scope="module")
+def edges(ticklake):
+    return json.loads(ticklake("query", "select * from lineage.column_lineage"))
+
+
+def sources(edges, number, keep):
+    found = (edge for edge in edges if edge["to_table"] == f"gold.q{number}" and keep(edge))
+    return {edge["from_node"].removeprefix("silver.") for edge in found}
+
+
+@pytest.mark.parametrize("number", range(1, 23))
+def test_each_column_has_the_sources_that_sqlglot_finds(edges, number):
+    query = qualify(sqlglot.parse_one(QUERIES[number - 1]), schema=SCHEMA)
+    for name in query.named_selects:
+        leaves = (n for n in lineage(name, query, SCHEMA).walk() if isinstance(n.source, exp.Table))
+        theirs = {f"{leaf.source.name}.{exp.to_column(leaf.name).name}" for leaf in leaves}
+        column = "unnamed" if name.startswith("_col_") else name
+        own = [edge for edge in edges if edge["to_column"] == column]
+        direct = sources(own, number, lambda edge: edge["kind"] == "direct")
+        conditions = sources(own, number, lambda edge: edge["role"] == "conditional")
+        counted = COUNTS.get((number, name), set())
+
+        assert conditions == CONDITIONS.get((number, name), set()), name
+        assert direct == (theirs - conditions) | counted, name
+        assert direct | conditions, name
+
+
+@pytest.mark.parametrize("number", range(1, 23))
+def test_the_edges_of_both_kinds_name_exactly_the_columns_that_the_query_reads(edges, number):
+    query = qualify(sqlglot.parse_one(QUERIES[number - 1]), schema=SCHEMA, expand_stars=False)
+    columns = (column.name for scope in traverse_scope(query) for column in scope.columns)
+    # Each TPC-H column's name is in one table only.
+    owners = {column: table for table, columns in SCHEMA.items() for column in columns}
+    read = {f"{owners[column]}.{column}" for column in columns if column in owners}
+
+    assert sources(edges, number, lambda edge: edge["from_column"]) == read
