@@ -53,5 +53,11 @@ echo "Every count is as it was."
 step "The top of gold"
 ticklake query "select * from gold.fato_receita order by posicao limit 10"
 
+step "Where the top number comes from"
+ticklake why gold.fato_receita --where "posicao = 1" --column receita
+
+step "Write the report"
+ticklake report -o "$scratch/report.html"
+
 printf '\nExplore it: %s --lake %s query "select * from silver.reservas limit 5"\n' \
   "$bin/ticklake" "$TICKLAKE_LAKE"

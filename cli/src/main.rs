@@ -1,19 +1,24 @@
 //! The `ticklake` command. Results go to standard output; progress and errors to standard error.
 
 mod chain;
+mod coverage;
 mod definition;
+mod events;
 mod failure;
 mod gold;
 mod init;
+mod lineage;
 mod options;
 mod output;
 mod pack;
 mod progress;
 mod query;
+mod report;
 mod run;
 mod send;
 mod serve;
 mod status;
+mod why;
 mod worker;
 
 use std::process::ExitCode;
@@ -59,6 +64,9 @@ enum Command {
     Gold(gold::Gold),
     Query(query::Query),
     Status(status::Status),
+    Lineage(lineage::Lineage),
+    Why(why::Why),
+    Report(report::Report),
     Serve(serve::Serve),
     Send(send::Send),
     Worker(worker::Worker),
@@ -80,6 +88,9 @@ impl Command {
             Self::Gold(command) => command.run(options).await,
             Self::Query(command) => command.run(options).await,
             Self::Status(command) => command.run(options).await,
+            Self::Lineage(command) => command.run(options).await,
+            Self::Why(command) => command.run(options).await,
+            Self::Report(command) => command.run(options).await,
             Self::Serve(command) => command.run(options).await,
             Self::Send(command) => command.run(options).await,
             Self::Worker(command) => command.run(options).await,

@@ -1,10 +1,16 @@
 //! The engine, driven through the real admission, triggers, stages and watchdog.
 
 mod bronze;
+mod consumers;
+mod coverage;
 mod crashes;
 mod gold;
+mod lineage;
+mod openlineage;
 mod properties;
+mod renames;
 mod silver;
 mod simulation;
 mod support;
 mod values;
+mod why;

@@ -4,26 +4,37 @@
 //! table refers to yet, and claims the next entry, which names them. The claim is the commit point:
 //! anyone can then finish it, any number of times. `docs/architecture.md` has the reasoning.
 
+mod activity;
 mod bronze;
 mod catalog;
 mod check;
 pub mod columns;
 mod compact;
+mod consumers;
+mod coverage;
 mod engine;
 mod error;
 mod gold;
 mod journal;
+mod lineage;
+mod openlineage;
 mod overview;
 mod pool;
 mod query;
+mod renames;
 mod silver;
 mod staging;
+pub mod why;
 
+pub use activity::{RuleResult, TimedTick};
 pub use bronze::read_metadata;
 pub use check::{Checked, check};
+pub use coverage::{Coverage, ForeignCommit};
+pub use consumers::{Consumed, changes as consumer_changes};
 pub use engine::{Engine, Observer, Outcome, Report, Settings, Sizes};
 pub use error::{Error, Result};
 pub use gold::{GoldRequest, GoldResult, Movement, StepResult, Unmatched};
+pub use lineage::{Input, Operation, Run, Write};
 pub use overview::{Overview, TableOverview};
 pub use pool::guarded;
 pub use query::Answer;

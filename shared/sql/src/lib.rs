@@ -9,6 +9,7 @@ mod functions;
 mod parse;
 mod relation;
 mod session;
+pub mod trace;
 
 pub use datafusion::error::{DataFusionError as Error, Result};
 pub use expression::{Evaluated, Expression};

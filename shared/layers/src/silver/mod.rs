@@ -1,5 +1,6 @@
 //! Silver: the current, valid row of each key, and the invalid ones in quarantine.
 
+mod delivered;
 mod index;
 mod inputs;
 mod keyed;
@@ -20,17 +21,21 @@ use ticklake_core::tick::Verdict;
 use ticklake_core::{Stage, TableName, TickId};
 use ticklake_tables::{DataFile, DeltaSchema};
 
-pub(crate) use self::shape::{Shape, quarantine_schema};
+pub(crate) use self::delivered::Delivered;
+pub(crate) use self::shape::{Formula, Shape, quarantine_schema};
 use crate::Result;
 use crate::bronze::{BatchTick, BronzeBody};
 use crate::engine::{Context, Report};
 use crate::journal::{self, Body, Commits, Entry, Position, together};
+use crate::lineage::{self, Ledger};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SilverBody {
     /// The ticks that silver reflects from this entry on.
     pub ticks: Vec<CompletedTick>,
     pub tables: BTreeMap<TableName, SilverTable>,
+    #[serde(default)]
+    pub lineage: Ledger,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -57,6 +62,16 @@ pub(crate) struct SilverTable {
     /// The files that are worth merging, of a table without a key and of the quarantine.
     pub small: Vec<DataFile>,
     pub small_quarantine: Vec<DataFile>,
+    #[serde(default)]
+    pub judged: Judged,
+}
+
+/// How the rows fared that a table took in last.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Judged {
+    pub entry: u64,
+    /// How many failed each rule, of either kind, and each check that `_metadata_failed_rules` names.
+    pub failing: BTreeMap<String, u64>,
 }
 
 impl Body for SilverBody {
@@ -111,7 +126,7 @@ impl Upstream {
 async fn batches(cx: &Context, numbers: std::ops::Range<u64>) -> Result<Vec<Entry<BronzeBody>>> {
     together(numbers.map(|number| async move {
         let mut entry = journal::read::<BronzeBody>(cx, number).await?;
-        (entry.body.tables, entry.body.small) = Default::default();
+        (entry.body.tables, entry.body.small, entry.body.lineage) = Default::default();
         Ok(entry)
     }))
     .await
@@ -157,6 +172,7 @@ async fn step(
         Progress { failures: BTreeMap::new(), ..upstream.bronze.done.progress.clone() };
     let definition = cx.definition(progress.definition).await?;
     let (mut tables, mut commits) = (position.body().tables.clone(), Commits::new());
+    let mut lineage = lineage::carried(&position.body().lineage);
     // A table without a contract stops following its ticks, so it is rebuilt if it gets one again.
     tables
         .iter_mut()
@@ -169,6 +185,7 @@ async fn step(
             Ok(None) => {}
             Ok(Some(updated)) => {
                 tables.insert(name.clone(), updated.state);
+                lineage.extend(updated.lineage);
                 commits.extend([
                     (Layer::Silver.table(name), updated.silver),
                     (Layer::Quarantine.table(name), updated.quarantine),
@@ -203,7 +220,7 @@ async fn step(
         .filter(|tick| !carries(tick, &progress.failures))
         .filter_map(|tick| completed(tick, &commits))
         .collect();
-    Ok((progress, commits, SilverBody { ticks, tables }))
+    Ok((progress, commits, SilverBody { ticks, tables, lineage }))
 }
 
 fn carries(tick: &BatchTick, failures: &BTreeMap<TableName, Failure>) -> bool {

@@ -1,0 +1,121 @@
+//! `ticklake report`: one page that needs no other file and makes no request.
+//!
+//! Users' text reaches the page only as JSON, and its script only as text nodes. The page's policy
+//! lets nothing run but that script.
+
+use std::collections::{BTreeMap, HashMap};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use base64::Engine as _;
+use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+use ticklake_lineage::{Graph, Node};
+
+use crate::chain::Chain;
+use crate::failure::{Failure, Result};
+use crate::options::{self, Options};
+use crate::output;
+
+const PAGE: &str = include_str!("report/page.html");
+const STYLE: &str = include_str!("report/page.css");
+const SCRIPT: &str = concat!(include_str!("report/page.js"), include_str!("report/graph.js"));
+
+/// Write one HTML page with the lineage graph, recent ticks, quality and unmatched values
+#[derive(Debug, clap::Args)]
+#[command(after_help = "Example:\n  ticklake report -o report.html")]
+pub struct Report {
+    /// The file to write
+    #[arg(short, long, value_name = "FILE.html")]
+    output: PathBuf,
+    /// How many of the newest ticks to list
+    #[arg(long, default_value_t = 50)]
+    limit: usize,
+}
+
+impl Report {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let chain = Chain::new(options.read_lake()?, options::settings()?)?;
+        let (engine, scope) = (&chain.engine, &options.scope());
+        let (graph, overview, ticks, quality) = tokio::try_join!(
+            engine.lineage(scope, None),
+            engine.overview(scope),
+            engine.timed_ticks(scope, self.limit),
+            engine.quality(scope)
+        )?;
+        let data = json!({
+            "org": scope.org,
+            "pipeline": scope.pipeline,
+            "made_at": chain.services.clock.now(),
+            "graph": drawing(&graph),
+            "overview": overview,
+            "ticks": ticks,
+            "quality": quality,
+        });
+        let (page, path) = (page(&data), self.output.display());
+        replace(&self.output, &page).map_err(|error| {
+            Failure::Refused(format!("{path} could not be written ({error}): choose another -o"))
+        })?;
+        match options.json {
+            true => output::json(&json!({"file": path.to_string(), "bytes": page.len()})),
+            false => output::line(format_args!("wrote {path}")),
+        }
+    }
+}
+
+/// Tables with their columns, and edges whose ends are positions: a table's, and a column's or null.
+fn drawing(graph: &Graph) -> Value {
+    let mut tables: BTreeMap<String, Vec<String>> = BTreeMap::new();
+    tables.extend(graph.tables.iter().map(|(name, table)| (name.clone(), table.columns.clone())));
+    for Node { table, column } in graph.nodes() {
+        let columns = tables.entry(table).or_default();
+        columns.extend(column.filter(|column| !columns.contains(column)));
+    }
+    let mut places = HashMap::new();
+    for (at, (table, columns)) in tables.iter().enumerate() {
+        places.insert(Node::table(table), (at, None));
+        places
+            .extend(columns.iter().zip(0..).map(|(c, n)| (Node::column(table, c), (at, Some(n)))));
+    }
+    let edges = graph.edges().filter_map(|edge| {
+        let (from, to): (&(usize, Option<usize>), _) =
+            (places.get(&edge.from)?, places.get(&edge.to)?);
+        Some(json!({
+            "from": from, "to": to, "kind": edge.kind, "role": edge.role,
+            "expression": edge.expression, "step": edge.step,
+        }))
+    });
+    let table = |(name, columns): (&String, &Vec<String>)| {
+        let constants =
+            |column| Vec::from_iter(graph.constants(&Node::column(name, column)).cloned());
+        let constants: Vec<_> = columns.iter().map(|column| constants(column)).collect();
+        json!({"name": name, "columns": columns, "constants": constants})
+    };
+    json!({"tables": tables.iter().map(table).collect::<Vec<_>>(), "edges": edges.collect::<Vec<_>>()})
+}
+
+fn page(data: &Value) -> String {
+    let digest =
+        |text: &str| base64::engine::general_purpose::STANDARD.encode(Sha256::digest(text));
+    // Without `<`, nothing in the data can end its element. It goes in last, so that no placeholder
+    // is looked for in it.
+    let data = data.to_string().replace('<', "\\u003c");
+    PAGE.replace("{style_digest}", &digest(STYLE))
+        .replace("{script_digest}", &digest(SCRIPT))
+        .replace("{style}", STYLE)
+        .replace("{script}", SCRIPT)
+        .replacen("{data}", &data, 1)
+}
+
+/// A reader sees the old page or the new one, never a part.
+fn replace(path: &Path, page: &str) -> std::io::Result<()> {
+    if path.metadata().is_ok_and(|found| !found.is_file()) {
+        return std::fs::write(path, page);
+    }
+    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
+    std::fs::create_dir_all(folder)?;
+    let create = |path: &Path| std::fs::File::create_new(path);
+    let mut file = tempfile::Builder::new().make_in(folder, create)?;
+    file.write_all(page.as_bytes())?;
+    file.persist(path).map(drop).map_err(|failed| failed.error)
+}

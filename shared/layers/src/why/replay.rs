@@ -1,0 +1,251 @@
+//! A gold table as one plan over silver and the mappings, each step at the versions that it read.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
+use datafusion::logical_expr::{cast, lit};
+use datafusion::scalar::ScalarValue;
+use ticklake_core::layout::{Layer, TableId};
+use ticklake_definition::names::folded;
+use ticklake_definition::{Definition, GoldTable, Lookup, Mapping, Sql};
+use ticklake_sql::Relation;
+use ticklake_sql::trace::{Leaves, Stop};
+use ticklake_tables::DeltaSchema;
+
+use crate::catalog::Catalog;
+use crate::columns::{self, ORIGEM};
+use crate::engine::Context;
+use crate::gold::{GoldBody, GoldState, Part, Read, plan};
+use crate::{Error, Result, journal};
+
+/// A mapping's position column, under a name that SQL cannot write.
+const POSITION: &str = "row position";
+
+/// What the rows of a leaf of the plan are.
+pub(super) enum Leaf {
+    Silver {
+        table: TableId,
+        version: u64,
+        key: Vec<String>,
+    },
+    /// A mapping that SQL reads as a table; a row is its position.
+    Mapping {
+        mapping: Arc<Mapping>,
+        definition: u64,
+    },
+    /// An entry of `mappings`; a row is the line, or `""`, then the values looked up.
+    Lookup {
+        lookup: Lookup,
+        definition: u64,
+    },
+    /// The stored rows of a source that cannot be traced, and why. Other sources' rows still can.
+    Opaque(String),
+}
+
+pub(super) struct Replayed {
+    pub relation: Relation,
+    /// The columns that it has before its enrichments.
+    pub own_columns: Vec<String>,
+}
+
+pub(super) struct Replay<'a> {
+    cx: &'a Context,
+    pub leaves: Leaves,
+    pub meanings: HashMap<String, Leaf>,
+    definitions: HashMap<u64, Definition>,
+    /// The leaves and the gold tables that are planned already, by name and version.
+    planned: HashMap<String, Relation>,
+}
+
+impl<'a> Replay<'a> {
+    pub fn new(cx: &'a Context) -> Self {
+        let (leaves, meanings, definitions, planned) = Default::default();
+        Self { cx, leaves, meanings, definitions, planned }
+    }
+
+    /// Follows [`crate::gold`]'s builder step for step.
+    pub async fn table(&mut self, id: &TableId, state: &GoldState) -> Result<Replayed> {
+        let table = self.declared(id, &state.read).await?;
+        let mut parts = Vec::new();
+        for step in table.sources.iter().map(|source| &source.step) {
+            let part = state.parts.get(step).filter(|part| !part.schema.0.fields().is_empty());
+            if let Some(part) = part {
+                parts.push(self.part(id, step, part).await?);
+            }
+        }
+        let mut this = plan::unite(&plan::align(&parts)?)?;
+        for lookup in &table.lookups {
+            this = self.noting(lookup, state.read.definition, &this)?;
+            this = plan::mapped(std::slice::from_ref(lookup), &this)?;
+        }
+        let own_columns = super::names(&plan::with_casts(&table, &this)?.fields());
+        for enrichment in &table.enrichments {
+            let result = self.query(&enrichment.sql, &state.read, Some(&this)).await?;
+            this = result.select(result.columns())?;
+        }
+        let relation = as_stored(&plan::finished(&table, &this)?, &state.schema)?;
+        Ok(Replayed { relation, own_columns })
+    }
+
+    async fn part(&mut self, id: &TableId, step: &str, part: &Part) -> Result<Relation> {
+        let mut relation = None;
+        let mut reason = String::new();
+        if !part.files.is_empty() {
+            match self.source(id, step, part).await {
+                Ok(source) => relation = Some(source),
+                Err(Error::Data(why)) => reason = format!("{id}, source {step}: {why}"),
+                Err(error) => return Err(error),
+            }
+        }
+        let relation = match relation {
+            Some(relation) => relation,
+            None => {
+                let name = format!("{id} {step} {}", part.read.entry);
+                self.leaf(&name, vec![ORIGEM.into()], Leaf::Opaque(reason));
+                let folder = self.cx.state_folder(id);
+                Relation::of_files(&name, part.schema.0.clone(), &folder, &part.files)?
+            }
+        };
+        let untyped =
+            |relation: Relation, name: &String| relation.with_column(name, lit(ScalarValue::Null));
+        Ok(part.untyped.iter().try_fold(relation, untyped)?)
+    }
+
+    async fn source(&mut self, id: &TableId, step: &str, part: &Part) -> Result<Relation> {
+        let table = self.declared(id, &part.read).await?;
+        let source = table.sources.iter().find(|source| source.step == step);
+        let source = source.ok_or_else(|| undeclared(step, &part.read))?;
+        let result = self.query(&source.sql, &part.read, None).await?;
+        let relation = as_stored(&plan::source(&table, source, &result)?, &part.schema)?;
+        self.cx.session()?.traceable(&relation, &self.leaves).await.map_err(stopped)?;
+        Ok(relation)
+    }
+
+    async fn query(&mut self, sql: &Sql, read: &Read, this: Option<&Relation>) -> Result<Relation> {
+        let (query, definition) = (plan::parse(sql)?, self.definition(read.definition).await?);
+        let mut gold = BTreeMap::new();
+        if !read.gold.is_empty() {
+            gold = journal::read::<GoldBody>(self.cx, read.entry).await?.body.tables;
+        }
+        let layers = &[Layer::Silver, Layer::Gold];
+        let mut catalog = Catalog::new(self.cx, definition, layers, read.silver.clone(), gold);
+        for name in query.tables() {
+            if let Some(relation) = self.input(&catalog, &name, read).await? {
+                catalog.pinned.insert(name, relation);
+            }
+        }
+        let planned = catalog.plan(&query, this).await?;
+        planned.ok_or_else(|| Error::Data("it reads a table whose columns are not known".into()))
+    }
+
+    /// `None` for a table that had no rows yet.
+    async fn input(
+        &mut self,
+        catalog: &Catalog<'_>,
+        name: &str,
+        read: &Read,
+    ) -> Result<Option<Relation>> {
+        let mut mappings = catalog.definition.mappings.iter();
+        if let Some((_, mapping)) =
+            mappings.find(|(stem, _)| name.strip_prefix("mappings.") == Some(&folded(stem)))
+        {
+            return self.mapping(mapping, read.definition).map(Some);
+        }
+        let Some(id) = catalog.table_id(name) else { return Ok(None) };
+        let state = catalog.gold.get(&id.name).filter(|_| id.layer == Layer::Gold);
+        let version = state.map(|state| state.read.entry).or(catalog.version(&id));
+        let Some(version) = version else { return Ok(None) };
+        let label = format!("{id} {version}");
+        if let Some(relation) = self.planned.get(&label) {
+            return Ok(Some(relation.clone()));
+        }
+        let relation = match state {
+            Some(state) => Box::pin(self.table(&id, state)).await?.relation,
+            None => self.silver(&catalog.definition, id, version, &label).await?,
+        };
+        self.planned.insert(label, relation.clone());
+        Ok(Some(relation))
+    }
+
+    async fn silver(
+        &mut self,
+        definition: &Definition,
+        table: TableId,
+        version: u64,
+        name: &str,
+    ) -> Result<Relation> {
+        let snapshot = self.cx.table(&table).snapshot(version).await?;
+        let (schema, folder) = (snapshot.schema.0, self.cx.folder(&table));
+        let contract = definition.contracts.get(&definition.current(&table).name);
+        let key = contract.iter().flat_map(|contract| &contract.primary_key);
+        let key = key.filter_map(|name| columns::position(schema.fields(), name));
+        let key: Vec<_> = key.map(|at| schema.field(at).name().clone()).collect();
+        self.leaf(name, super::identity(&key), Leaf::Silver { table, version, key });
+        Ok(Relation::of_files(name, schema, &folder, &snapshot.files)?)
+    }
+
+    fn mapping(&mut self, mapping: &Arc<Mapping>, definition: u64) -> Result<Relation> {
+        let column = |(at, name): (usize, &String)| {
+            let values = mapping.rows.iter().map(|row| row.values[at].as_deref());
+            (name.clone(), Arc::new(values.collect::<StringArray>()) as ArrayRef)
+        };
+        let positions = UInt64Array::from_iter_values(0..mapping.rows.len() as u64);
+        let columns = mapping.columns.iter().enumerate().map(column);
+        let columns = columns.chain([(POSITION.to_owned(), Arc::new(positions) as ArrayRef)]);
+        let name = format!("{} {definition}", mapping.file);
+        let relation = Relation::of_batch(&name, RecordBatch::try_from_iter(columns)?)?;
+        let meaning = Leaf::Mapping { mapping: mapping.clone(), definition };
+        self.leaf(&name, vec![POSITION.into()], meaning);
+        Ok(relation.select(relation.columns()[..mapping.columns.len()].to_vec())?)
+    }
+
+    /// The same rows, each noting the line that `lookup` finds for it.
+    fn noting(&mut self, lookup: &Lookup, definition: u64, rows: &Relation) -> Result<Relation> {
+        let name = format!("lookup {}", self.leaves.len());
+        let line = ticklake_sql::lookup(&name, lookup, plan::lookup_keys(lookup, rows)?, |row| {
+            Some(row.map(|row| row.line.to_string()).unwrap_or_default())
+        });
+        self.leaf(&name, Vec::new(), Leaf::Lookup { lookup: lookup.clone(), definition });
+        Ok(rows.filter(line.is_not_null())?)
+    }
+
+    fn leaf(&mut self, name: &str, identity: Vec<String>, meaning: Leaf) {
+        self.leaves.insert(name.to_owned(), identity);
+        self.meanings.insert(name.to_owned(), meaning);
+    }
+
+    /// The table as the definition of that time had it.
+    pub async fn declared(&mut self, id: &TableId, read: &Read) -> Result<Arc<GoldTable>> {
+        let table = self.definition(read.definition).await?.gold.remove(&id.name);
+        table.ok_or_else(|| undeclared(id, read))
+    }
+
+    async fn definition(&mut self, version: u64) -> Result<Definition> {
+        if !self.definitions.contains_key(&version) {
+            self.definitions.insert(version, self.cx.definition(version).await?);
+        }
+        Ok(self.definitions[&version].clone())
+    }
+}
+
+pub(super) fn stopped(stop: Stop) -> Error {
+    match stop {
+        Stop::Inexact(reason) => Error::Data(reason),
+        Stop::Failed(error) => error.into(),
+    }
+}
+
+fn undeclared(what: impl std::fmt::Display, read: &Read) -> Error {
+    Error::Data(format!("version {} of the definition does not have {what}", read.definition))
+}
+
+/// In the types that it was written with.
+fn as_stored(relation: &Relation, schema: &DeltaSchema) -> Result<Relation> {
+    let column = |field: &arrow::datatypes::FieldRef| {
+        let name = field.name();
+        let lost = || Error::Data(format!("its SQL no longer gives the column {name}"));
+        Ok((name.clone(), cast(relation.column(name).ok_or_else(lost)?, field.data_type().clone())))
+    };
+    Ok(relation.select(schema.0.fields().iter().map(column).collect::<Result<_>>()?)?)
+}

@@ -1,0 +1,167 @@
+//! Which input rows a result row was made from: exactly, or not at all.
+//!
+//! The plan is rewritten so that every row carries a few tags of fixed size. A scan's tag is the
+//! row's identity. A group's, a window's or a subquery's says how to find its members, which is
+//! another query, over that operator's input. So no row ever holds a list, and only the groups that
+//! were asked about are opened. Whatever could come out differently in a second run (the clock,
+//! chance, a tie that `ORDER BY` leaves open) makes the answer [`Stop::Inexact`].
+
+mod follow;
+mod groups;
+mod joins;
+mod pack;
+mod tagged;
+mod tracer;
+mod windows;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::DataType;
+use datafusion::common::plan_err;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
+use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
+use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
+use datafusion::optimizer::rewrite_set_comparison::RewriteSetComparison;
+use datafusion::optimizer::scalar_subquery_to_join::ScalarSubqueryToJoin;
+use datafusion::optimizer::{Optimizer, OptimizerContext};
+use ticklake_definition::names::folded;
+
+use self::tracer::Tracer;
+use crate::{Error, Relation, Result, Session, parse_expression};
+
+/// The inputs whose rows are to be named.
+///
+/// A relation is listed under the name that it was made with, with the columns that identify a row.
+/// A [`crate::lookup`] is listed under its name too, with no columns, and takes part as
+/// `filter(lookup.is_not_null())`; its rows are its value, then its keys.
+pub type Leaves = BTreeMap<String, Vec<String>>;
+
+#[derive(Debug)]
+pub enum Stop {
+    /// Why no exact answer can be given.
+    Inexact(String),
+    Failed(Error),
+}
+
+impl From<Error> for Stop {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl From<arrow::error::ArrowError> for Stop {
+    fn from(error: arrow::error::ArrowError) -> Self {
+        Self::Failed(error.into())
+    }
+}
+
+#[derive(Debug)]
+pub struct Provenance {
+    /// The rows that meet the condition.
+    pub rows: Vec<RecordBatch>,
+    /// The columns that may have other values in another run.
+    pub unrepeatable: BTreeSet<usize>,
+    /// The columns that also depend on rows which were not followed.
+    pub unfollowed: BTreeSet<usize>,
+    /// By leaf, the identities of the rows that fed them, each once.
+    pub leaves: BTreeMap<String, Vec<ArrayRef>>,
+}
+
+impl Session {
+    /// A condition on the columns of `relation`. It is one expression, and so can read nothing else.
+    /// `aliases` are other names, each with the column that it stands for.
+    pub fn condition_on<'a>(
+        &self,
+        relation: &Relation,
+        text: &str,
+        aliases: impl Iterator<Item = (&'a String, &'a String)>,
+    ) -> Result<Expr> {
+        let (mut wider, mut meant) = (relation.clone(), BTreeMap::new());
+        for (alias, name) in aliases.filter(|(alias, _)| relation.column(alias).is_none()) {
+            if let Some(column) = relation.column(name) {
+                wider = wider.with_column(alias, column.clone())?;
+                meant.insert(folded(alias), column);
+            }
+        }
+        let (parsed, schema) = (parse_expression(text, &wider.fields())?, wider.plan.schema());
+        let condition = self.state.create_logical_expr_from_sql_expr(parsed, schema)?;
+        let resolve = |part: Expr| match part.try_as_col().and_then(|name| meant.get(&name.name)) {
+            Some(column) => Ok(Transformed::yes(column.clone())),
+            None => Ok(Transformed::no(part)),
+        };
+        let condition = condition.transform_up(resolve)?.data;
+        match condition.get_type(schema)? {
+            DataType::Boolean => Ok(condition),
+            other => plan_err!("it gives {other}, not true or false: write a comparison"),
+        }
+    }
+
+    /// Stops where no row of `relation` could be traced.
+    pub async fn traceable(&self, relation: &Relation, leaves: &Leaves) -> Result<(), Stop> {
+        let mut tracer = Tracer::new(leaves);
+        planned(|| tracer.trace(&without_subqueries(&relation.plan)?))?;
+        self.in_one_order().check(&tracer).await
+    }
+
+    /// What made the rows that meet `condition`, and their values in the columns at `follow`.
+    pub async fn trace(
+        &self,
+        relation: &Relation,
+        leaves: &Leaves,
+        condition: &Expr,
+        follow: &[usize],
+    ) -> Result<Provenance, Stop> {
+        let mut tracer = Tracer::new(leaves);
+        let mut chosen = planned(|| {
+            let all = tracer.trace(&without_subqueries(&relation.plan)?)?;
+            tracer.choose(all, condition)
+        })?;
+        for at in follow {
+            tracer.settle_ties(&chosen, &chosen.columns[*at])?;
+            chosen.row.extend(chosen.columns[*at].tags.clone());
+        }
+        let session = self.in_one_order();
+        session.check(&tracer).await?;
+        let (rows, leaves) = session.follow(&tracer, &chosen).await?;
+        let columns = |test: &dyn Fn(&tagged::Needs) -> bool| {
+            (0..chosen.columns.len()).filter(|at| test(&chosen.columns[*at])).collect()
+        };
+        Ok(Provenance {
+            rows,
+            unrepeatable: columns(&|needs| needs.unstable.is_some() || !needs.ties.is_empty()),
+            unfollowed: columns(&|needs| !needs.tags.is_subset(&chosen.row)),
+            leaves,
+        })
+    }
+
+    /// An operator runs once for each operator above it, and floats must add up alike every time.
+    fn in_one_order(&self) -> Self {
+        let mut state = self.state.clone();
+        state.config_mut().options_mut().execution.target_partitions = 1;
+        Self { state }
+    }
+}
+
+/// Rewriting reads no data, so a failure there is a shape that it does not know.
+fn planned<T>(rewrite: impl FnOnce() -> Result<T, Stop>) -> Result<T, Stop> {
+    rewrite().map_err(|stop| match stop {
+        Stop::Failed(error) => {
+            Stop::Inexact(format!("its plan could not be followed ({})", error.strip_backtrace()))
+        }
+        inexact => inexact,
+    })
+}
+
+/// `IN`, `EXISTS` and correlated subqueries as the joins that they run as.
+fn without_subqueries(plan: &LogicalPlan) -> Result<LogicalPlan> {
+    let optimizer = Optimizer::with_rules(vec![
+        Arc::new(RewriteSetComparison::new()),
+        Arc::new(DecorrelatePredicateSubquery::new()),
+        Arc::new(ScalarSubqueryToJoin::new()),
+        Arc::new(DecorrelateLateralJoin::new()),
+    ]);
+    optimizer.optimize(plan.clone(), &OptimizerContext::new(), |_, _| {})
+}
