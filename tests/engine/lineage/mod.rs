@@ -105,7 +105,7 @@ sources:
 mappings:
   - {file: states.csv, match: {state: code}, add: {state: null, region: unknown}}
 enrichments:
-  - {step: share, sql: 'select *, amount / sum(amount) over (partition by region) as share from this'}
+  - {step: share, sql: 'select *, amount - sum(amount) over (partition by region) as share from this'}
   - {step: tidy, sql: 'select * exclude (scratch), scratch + 1 as kept from this'}
 ";
 
