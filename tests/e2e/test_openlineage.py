@@ -80,16 +80,17 @@ def test_the_scheduled_task_finds_a_foreign_commit_and_logs_what_raises_the_alar
     def check():
         return subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
 
-    clean = check()
-    assert (clean.returncode, clean.stderr) == (0, "")
-    assert f"{agent.org}/{PIPELINE}: checked" in clean.stdout
+    # Other tests' orgs share the lake, and may lack a table.
+    own = f"{agent.org}/{PIPELINE}: "
+    (only,) = [line for line in check().stdout.splitlines() if line.startswith(own)]
+    assert only.startswith(f"{own}checked")
 
     key = stack.key(agent.org, f"silver/hoteis/_delta_log/{1:020}.json")
     stack.client("s3").put_object(Bucket=stack.bucket, Key=key, Body=b'{"commitInfo": {}}')
     failed = check()
     stack.client("s3").delete_object(Bucket=stack.bucket, Key=key)
     assert failed.returncode == 1
-    assert "silver.hoteis has a commit that ticklake did not make" in failed.stdout
+    assert f"{own}silver.hoteis has a commit that ticklake did not make" in failed.stdout
 
     group = task["containerDefinitions"][0]["logConfiguration"]["options"]["awslogs-group"]
     (found,) = stack.client("logs").describe_metric_filters(logGroupName=group)["metricFilters"]

@@ -70,7 +70,7 @@ impl Http {
 impl Collector for Http {
     async fn post(&self, event: Bytes) -> Result<(), NotTaken> {
         let client = self.client.get_or_init(|| self.build_client());
-        let client = client.as_ref().map_err(|error| unreachable(error))?;
+        let client = client.as_ref().map_err(unreachable)?;
         let request = client.post(self.url.clone()).headers(self.headers.clone()).body(event);
         let answer = request.send().await.map_err(|error| unreachable(&error.without_url()))?;
         let status = answer.status();
