@@ -81,8 +81,8 @@ impl Bundle {
     pub fn definition(&self, org: Option<&OrgId>) -> Result<Definition, Problems> {
         let view = View { bundle: self, org: org.map(OrgId::as_str) };
         let mut problems = Problems::default();
-        let mut definition = Definition::default();
-        definition.consumers = view.consumers(&mut problems);
+        let consumers = view.consumers(&mut problems);
+        let mut definition = Definition { consumers, ..Definition::default() };
 
         let mut aliases = Unique::new("bronze.full_name", str::to_lowercase);
         for node in view.tables(Kind::Contract, overlay::merge, &mut problems) {
