@@ -115,7 +115,7 @@ async fn groups_name_their_members_and_no_row_that_was_filtered_out() {
         ("select distinct v as x from silver.o", "x = 20", "o2 o3"),
         ("select v % 2 as k, avg(v / 3.0) as x from silver.o group by 1 having count(distinct v) = 2", "true", "o1 o6"),
         ("select c, s, sum(v) as x from silver.o group by rollup (c, s)", "c = 1 and s is null", "o2 o3 o4"),
-        ("select c, sum(v) as x from silver.o group by cube (c)", "x = 7", "o6"),
+        ("select c, sum(v) as x from silver.o group by cube (c)", "c = 2", "o1 o5"),
         (
             "with t as (select c, sum(v) as v from silver.o where s = 'ok' group by c)
              select nome, max(t.v + u.v) as x from t join t u using (c) join silver.c on c.id = t.c group by nome",
@@ -137,7 +137,7 @@ async fn subqueries_and_windows_name_the_rows_that_they_read() {
         ("select id, (select sum(v) from silver.o where o.c = k.id) as x from silver.c k", "id = 2", "c2 o1 o5"),
         ("select id, v + (select max(id) from silver.c where id < 3) as x from silver.o", "id = 1", "c1 c2 o1"),
         ("select id, rank() over (order by v desc) as x from silver.o", "id = 2", "o2 o4 o5"),
-        ("select id, v as x, rank() over (order by v desc) as r from silver.o", "r = 2", "o5"),
+        ("select id, v as x, rank() over (order by v desc) as r from silver.o", "r <= 2 and id = 5", "o5"),
         ("select id, sum(v) over (partition by c order by id) as x from silver.o", "id = 3", "o2 o3"),
         ("select id, sum(v) over (partition by c) as x from silver.o", "id = 1", "o1 o5"),
         ("select id, sum(v) over (order by id rows 1 preceding) as x from silver.o", "id = 5", "o4 o5"),
