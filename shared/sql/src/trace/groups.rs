@@ -78,7 +78,7 @@ impl Tracer<'_> {
         let tag = |set: &Set| {
             let value = pack(vec![set.key_of_group.clone(), lit(1_i64), size.clone()]);
             let tag = Tag::Rows {
-                members: input.plan.clone(),
+                members: Box::new(input.plan.clone()),
                 key: set.key_of_member.clone(),
                 extent: Extent::Counted,
                 follow: follow.clone(),

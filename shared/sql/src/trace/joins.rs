@@ -39,7 +39,7 @@ impl Tracer<'_> {
             let follow = pairs.row.iter().filter(|tag| !own.contains(tag)).chain(&other.row);
             let (key, follow) = (pack(read), follow.copied().collect());
             let value = pack(vec![key.clone(), lit(0_i64), lit(0_i64)]);
-            let tag = Tag::Rows { members: pairs.plan, key, extent: Extent::All, follow };
+            let tag = Tag::Rows { members: Box::new(pairs.plan), key, extent: Extent::All, follow };
             let tag = self.attach(&mut kept, tag, value)?;
             kept.row.insert(tag);
         }

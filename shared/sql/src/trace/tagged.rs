@@ -17,7 +17,7 @@ pub(super) enum Tag {
     /// The packed identity of an input's row.
     Leaf { name: String, kinds: Vec<DataType> },
     /// A packed key, first position and last position: those rows of `members` fed this one.
-    Rows { members: LogicalPlan, key: Expr, extent: Extent, follow: Tags },
+    Rows { members: Box<LogicalPlan>, key: Expr, extent: Extent, follow: Tags },
     /// The row's value depends on how a tie was broken, by the function named.
     Tie(String),
 }

@@ -190,7 +190,7 @@ impl<'a> Tracer<'a> {
         self.settle_ties(&inner, value)?;
         let (key, follow) = (pack(Vec::new()), &inner.row | &value.tags);
         let whole = pack(vec![key.clone(), lit(0_i64), lit(0_i64)]);
-        let tag = Tag::Rows { members: inner.plan, key, extent: Extent::All, follow };
+        let tag = Tag::Rows { members: Box::new(inner.plan), key, extent: Extent::All, follow };
         let tags = Tags::from([self.attach(input, tag, whole)?]);
         Ok(Needs { tags, unstable: value.unstable.clone(), ..Needs::default() })
     }

@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
 };
 
 use super::pack::pack;
-use super::tagged::{Extent, Needs, Tag, Tagged, Tags, filter, named};
+use super::tagged::{Extent, Needs, Tag, Tagged, Tags, all_columns, filter, named, project};
 use super::tracer::{Traced, Tracer, inexact};
 
 #[derive(Clone)]
@@ -82,7 +82,7 @@ impl Tracer<'_> {
         let Reach { first, last, tied } = self.reach(&mut rows.plan, call, &over, &position)?;
         let key = pack(over.partition.to_vec());
         let tag = Tag::Rows {
-            members: rows.plan.clone(),
+            members: Box::new(rows.plan.clone()),
             key: key.clone(),
             extent: Extent::Between(Box::new(position)),
             follow: &rows.row | &needs.tags,
@@ -154,9 +154,13 @@ impl Tracer<'_> {
         call.params.partition_by = over.partition.to_vec();
         call.params.order_by = over.order.to_vec();
         call.params.window_frame = over.frame.clone();
-        let window = Window::try_new(vec![Expr::from(call).alias(&name)], Arc::new(rows.clone()))?;
-        *rows = LogicalPlan::Window(window);
-        Ok(cast(named(rows, &name)?, DataType::Int64))
+        let (raw, mut columns) = (self.helper(), all_columns(rows));
+        let window = Window::try_new(vec![Expr::from(call).alias(&raw)], Arc::new(rows.clone()))?;
+        let window = LogicalPlan::Window(window);
+        // The optimizer takes adjacent windows to be independent, so a projection stands between.
+        columns.push(cast(named(&window, &raw)?, DataType::Int64).alias(&name));
+        *rows = project(&window, columns)?;
+        Ok(named(rows, &name)?)
     }
 }
 
