@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import subprocess
 from contextlib import closing
 from functools import cache
@@ -21,6 +22,9 @@ from relay import relay_to  # noqa: E402
 from stack import DEFINITION, PIPELINE, Stack, eventually  # noqa: E402
 
 ORGS = [f"org-{number}" for number in range(64)]
+
+# So that a cancelled run stops its servers too.
+signal.signal(signal.SIGTERM, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -108,7 +112,8 @@ def deployment(binaries, tmp_path_factory):
     directory = tmp_path_factory.mktemp("aws")
     with (
         local_aws.ministack(directory) as emulator,
-        relay_to(emulator) as proxy,
+        # Terraform fails for good if it loses the answer to a creation and the SDK sends it again.
+        relay_to(emulator, replays_answers=True) as proxy,
         relay_to(emulator) as relay,
     ):
         stack = Stack(directory, emulator, proxy, relay, binaries)

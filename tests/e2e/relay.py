@@ -40,10 +40,11 @@ class Request:
 class Relay(ThreadingHTTPServer):
     request_queue_size = 256
 
-    def __init__(self, upstream):
+    def __init__(self, upstream, replays_answers):
         super().__init__((LOOPBACK, 0), Handler)
         self.upstream = urlsplit(upstream.url).netloc
         self.endpoint = Endpoint(f"http://{LOOPBACK}:{self.server_port}")
+        self.replays_answers, self.answers = replays_answers, {}
         # Each is called with a request before it is passed on. One that returns True drops it.
         self.watchers: list[Callable[[Request], bool | None]] = []
 
@@ -75,14 +76,10 @@ class Handler(BaseHTTPRequestHandler):
         if len(body) < length or any(verdicts):
             self.close_connection = True
             return
-        # A proxied request names a host that does not exist. A direct one has signed its host.
-        dropped = HOP_BY_HOP | ({"host"} if url.netloc else set())
-        headers = {k: v for k, v in self.headers.items() if k.lower() not in dropped}
-        target = url._replace(scheme="", netloc="").geturl()
-        with closing(http.client.HTTPConnection(self.server.upstream, timeout=300)) as upstream:
-            upstream.request(self.command, target, body, headers)
-            answer = upstream.getresponse()
-            content = answer.read()
+        call = self.headers.get("Amz-Sdk-Invocation-Id")
+        answer, content = self.server.answers.get(call) or self.ask_upstream(url, body)
+        if call and self.server.replays_answers and self.command != "GET" and answer.status < 300:
+            self.server.answers[call] = answer, content
         self.send_response_only(answer.status)
         for name, value in answer.getheaders():
             if name.lower() not in HOP_BY_HOP:
@@ -92,12 +89,23 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(content)
 
+    def ask_upstream(self, url, body):
+        # A proxied request names a host that does not exist. A direct one has signed its host.
+        dropped = HOP_BY_HOP | ({"host"} if url.netloc else set())
+        headers = {k: v for k, v in self.headers.items() if k.lower() not in dropped}
+        target = url._replace(scheme="", netloc="").geturl()
+        with closing(http.client.HTTPConnection(self.server.upstream, timeout=300)) as upstream:
+            upstream.request(self.command, target, body, headers)
+            answer = upstream.getresponse()
+            return answer, answer.read()
+
     do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = pass_on
 
 
 @contextmanager
-def relay_to(upstream):
-    with Relay(upstream) as relay:
+def relay_to(upstream, replays_answers=False):
+    """With `replays_answers`, an SDK's retry of a call that succeeded gets that success again."""
+    with Relay(upstream, replays_answers) as relay:
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         try:
             yield relay

@@ -42,9 +42,9 @@ def client(endpoint, service, access_key=ACCESS_KEY):
     )
 
 
-def terraform_on(emulator, proxy, directory):
+def terraform_on(proxy, directory):
     # The provider asks <account>.<endpoint> for a bucket's tags, and that name does not resolve.
-    environment = emulator.environment(HTTP_PROXY=proxy.endpoint.url, TF_INPUT="0")
+    environment = proxy.endpoint.environment(HTTP_PROXY=proxy.endpoint.url, TF_INPUT="0")
     return Terraform(copy_of_infra(directory / "infra"), environment)
 
 
@@ -53,7 +53,7 @@ class Stack:
         """Terraform's requests go through `proxy`; the functions' and tasks' through `relay`."""
         self.directory, self.emulator, self.relay = directory, emulator, relay
         self.binaries = binaries
-        self.terraform = terraform_on(emulator, proxy, directory)
+        self.terraform = terraform_on(proxy, directory)
         certificate = self.client("acm").request_certificate(DomainName="intake.example.com")
         self.base_variables = {
             "build_dir": "../build",
@@ -63,6 +63,9 @@ class Stack:
             # It only adds resources, and here the minute that they take passes beside the queues'.
             "streaming_intake": {"certificate_arn": certificate["CertificateArn"]},
         }
+        self.client("iam").create_user(UserName="intake")
+        key = self.client("iam").create_access_key(UserName="intake")["AccessKey"]
+        self.intake_key = [key["AccessKeyId"], key["SecretAccessKey"]]
         self.variables = {}
         self.outputs = {}
         self.requests = []
@@ -84,12 +87,13 @@ class Stack:
         for program in ("cargo", "cargo-lambda", "docker"):
             (played / program).write_text(f'#!/bin/sh\nexec {stand_in} {program} "$@"\n')
             (played / program).chmod(0o755)
-        self.write_variables()
+        self.write_variables(self.variables)
         environment = self.terraform.environment | {
             "PATH": f"{played}:{self.terraform.environment['PATH']}",
             "CARGO_TARGET_DIR": str(self.binaries.parent),
             "TF_CLI_ARGS_apply": "-auto-approve -parallelism=32 -no-color",
             "STAND_IN_CALLS": str(calls),
+            "STAND_IN_INTAKE_KEY": json.dumps(self.intake_key),
             "STAND_IN_RELAY": self.relay.endpoint.url,
         }
         script = tools.ROOT / "scripts" / "deploy.py"
@@ -102,16 +106,16 @@ class Stack:
     def configure(self, **variables):
         """Applies these variables in place, unless they are applied already."""
         if variables != self.variables:
-            self.variables = variables
-            self.write_variables()
+            self.variables = None
+            self.write_variables(variables)
             self.terraform.run(
                 "apply", "-auto-approve", "-parallelism=32", "-no-color", timeout=900
             )
-            self.outputs = self.terraform.outputs()
+            self.variables, self.outputs = variables, self.terraform.outputs()
 
-    def write_variables(self):
-        variables = json.dumps(self.base_variables | self.variables)
-        (self.terraform.directory / "terraform.tfvars.json").write_text(variables)
+    def write_variables(self, variables):
+        text = json.dumps(self.base_variables | variables)
+        (self.terraform.directory / "terraform.tfvars.json").write_text(text)
 
     @property
     def bucket(self):
@@ -144,18 +148,25 @@ class Stack:
         for target in self.client("events").list_targets_by_rule(Rule=rule["Name"])["Targets"]:
             self.invoke(target["Arn"], event)
 
+    @contextmanager
+    def setting(self, function, **variables):
+        """Changes a function's environment for a while, which is quicker than two applies."""
+        functions, name = self.client("lambda"), self.outputs["function_names"][function]
+        before = functions.get_function_configuration(FunctionName=name)["Environment"]
+        assert set(variables) <= set(before["Variables"]), "Terraform does not set these"
+        changed = {"Variables": before["Variables"] | variables}
+        functions.update_function_configuration(FunctionName=name, Environment=changed)
+        try:
+            yield
+        finally:
+            functions.update_function_configuration(FunctionName=name, Environment=before)
+
     def sweep(self):
         """Fires the schedule at a watchdog to which all waiting work looks overdue."""
-        functions, name = self.client("lambda"), self.outputs["function_names"]["watchdog"]
-        before = functions.get_function_configuration(FunctionName=name)["Environment"]
-        impatient = {"Variables": before["Variables"] | {"WATCHDOG_IDLE_SECONDS": "1"}}
-        functions.update_function_configuration(FunctionName=name, Environment=impatient)
-        try:
+        with self.setting("watchdog", WATCHDOG_IDLE_SECONDS="1"):
             time.sleep(2)
             scheduled = {"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}}
             self.fire("sweep", scheduled)
-        finally:
-            functions.update_function_configuration(FunctionName=name, Environment=before)
 
     @contextmanager
     def redelivering(self, queue, after_seconds):
@@ -213,8 +224,9 @@ class Stack:
 
         found = {}
         for request in requests:
-            caller = found.setdefault(request.credential[0], set())
-            caller.update(permissions.needs(request, roles_of_task))
+            key = request.credential[0]
+            caller = f"{NAME}-intake-api" if key == self.intake_key[0] else key
+            found.setdefault(caller, set()).update(permissions.needs(request, roles_of_task))
         return found
 
     def denials(self, requests):

@@ -18,15 +18,24 @@ def option(arguments, name):
     return [given.partition("=")[2] for given in arguments if given.startswith(f"{name}=")]
 
 
+def launcher(name):
+    """Sends a function's calls through the relay, under a key that tells whose they are."""
+    variables = {
+        "AWS_ENDPOINT_URL": shlex.quote(os.environ["STAND_IN_RELAY"]),
+        "AWS_ACCESS_KEY_ID": '"$AWS_LAMBDA_FUNCTION_NAME"',
+        # The process's id, for the test that kills one.
+        "AWS_SESSION_TOKEN": "$$",
+    }
+    if name == "intake-api":
+        # The emulator checks a presigned URL's signature, so this key is one that it issued.
+        del variables["AWS_SESSION_TOKEN"]
+        key, secret = map(shlex.quote, json.loads(os.environ["STAND_IN_INTAKE_KEY"]))
+        variables |= {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret}
+    exports = "".join(f"export {variable}={value}\n" for variable, value in variables.items())
+    return f'#!/bin/sh\nunset AWS_SESSION_TOKEN\n{exports}exec "$LAMBDA_TASK_ROOT/function"\n'
+
+
 def zip_binaries(arguments):
-    # The emulator gives every function the same key. Named for its function, it tells them apart.
-    # The token is the process's id, for the test that kills one.
-    launcher = f"""#!/bin/sh
-export AWS_ACCESS_KEY_ID="$AWS_LAMBDA_FUNCTION_NAME"
-export AWS_SESSION_TOKEN=$$
-export AWS_ENDPOINT_URL={shlex.quote(os.environ["STAND_IN_RELAY"])}
-chmod +x "$LAMBDA_TASK_ROOT/function" && exec "$LAMBDA_TASK_ROOT/function"
-"""
     (out,) = option(arguments, "--lambda-dir")
     for name in option(arguments, "--bin"):
         Path(out, name).mkdir(parents=True, exist_ok=True)
@@ -35,7 +44,7 @@ chmod +x "$LAMBDA_TASK_ROOT/function" && exec "$LAMBDA_TASK_ROOT/function"
             if name == "ticklake":
                 archive.write(binary, "bootstrap")
             else:
-                archive.writestr(zipfile.ZipInfo("bootstrap"), launcher)
+                archive.writestr(zipfile.ZipInfo("bootstrap"), launcher(name))
                 archive.write(binary, "function")
 
 

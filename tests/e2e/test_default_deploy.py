@@ -30,6 +30,17 @@ def test_a_first_deploy_builds_release_zips_and_pushes_the_image_that_tasks_run(
         assert container["image"] == pushed
 
 
+def test_deploying_again_pushes_nothing_and_replaces_nothing(cloud):
+    def resources():
+        state = json.loads((cloud.stack.terraform.directory / "terraform.tfstate").read_text())
+        found = [each for resource in state["resources"] for each in resource["instances"]]
+        return {each["attributes"].get("arn") for each in found}
+
+    before = resources()
+    assert [call[1] for call in cloud.stack.deploy() if call[0] == "docker"] == ["info"]
+    assert resources() == before
+
+
 def test_the_bucket_is_private_encrypted_tls_only_and_clears_abandoned_uploads(cloud):
     s3, bucket = cloud.stack.client("s3"), {"Bucket": cloud.stack.bucket}
     blocks = s3.get_public_access_block(**bucket)["PublicAccessBlockConfiguration"]

@@ -36,6 +36,19 @@ def test_ticks_sent_in_every_way_give_the_gold_of_a_local_run(cloud, agent, tick
     assert result == {"status": "OK", "results": [{"step": "ota", "rows": origins.count("ota")}]}
 
 
+def test_gold_that_is_too_large_for_the_function_goes_to_a_task(cloud, agent, ticks, local_run):
+    with cloud.stack.setting("gold-refresh", GOLD_MAX_BYTES="1"):
+        agent.drop(ticks[0])
+        agent.wait_for(ticks[0])
+        cloud.settle()
+    assert [task.stage for task in cloud.fargate.tasks_of(agent.org)] == [
+        "bronze",
+        "silver",
+        "gold",
+    ]
+    cloud.tables(agent.org).assert_holds(ticks[:1], local_run(ticks[0]))
+
+
 def test_the_streaming_intake_takes_a_tick_too_large_for_a_lambda(cloud, agent, ticks, tmp_path):
     port = local_aws.free_port()
     url = f"http://{local_aws.LOOPBACK}:{port}"

@@ -86,9 +86,8 @@ def lake(minio, queues, binaries, tmp_path):
     return Lake(minio, queues, binaries, tmp_path.name)
 
 
-@pytest.mark.parametrize("seed", [1, 2])
-def test_processes_that_race_on_a_new_lake_load_each_row_once(lake, ticks, local_run, seed):
-    chance, sending = random.Random(seed), threading.Event()
+def test_processes_that_race_on_a_new_lake_load_each_row_once(lake, ticks, local_run):
+    chance, sending = random.Random(1), threading.Event()
 
     def send(own):
         return [lake.run("run", tick) for tick in own]

@@ -63,7 +63,8 @@ class TestExpressLane:
 
 class TestOwnSilverTask:
     @pytest.fixture(scope="class")
-    def variables(self, deployment):
+    @classmethod
+    def variables(cls, deployment):
         stack = deployment.stack
         ecs_tasks = {"Service": "ecs-tasks.amazonaws.com"}
         trust = {"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": ecs_tasks}

@@ -23,7 +23,7 @@ def terraform(tmp_path_factory):
         built = {"architecture": architecture, "image_tag": "tag"}
         (directory / architecture / "build.json").write_text(json.dumps(built))
     with local_aws.ministack(directory) as emulator, relay_to(emulator) as proxy:
-        terraform = terraform_on(emulator, proxy, directory)
+        terraform = terraform_on(proxy, directory)
         terraform.init()
         yield terraform
 
