@@ -4,15 +4,17 @@
 CARGO_TARGET_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ticklake/target
 export CARGO_TARGET_DIR
 BIN := $(CARGO_TARGET_DIR)/debug
+RELEASE := $(CARGO_TARGET_DIR)/release
 
 PYTHON ?= python3
 TOOL := $(PYTHON) scripts/tools.py
 TEST_PACKAGES := boto3 deltalake pyarrow pytest
+BENCH_PACKAGES := boto3 deltalake duckdb polars pyarrow tpchgen-cli
 
 # Cargo always gets --workspace: another set of packages has other features, and rebuilds them all.
 
 .PHONY: help build demo test test-rust test-e2e lint lint-rust lint-python lint-terraform \
-	check-examples invoke deploy target-dir
+	check-examples invoke deploy bench soak target-dir
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -55,6 +57,16 @@ invoke: build ## Send each sample in events/ through `cargo lambda invoke`
 deploy: ## Build, push and apply to your AWS account (DEFINITION=DIR PIPELINE=NAME)
 	python=$$($(TOOL) python boto3) && "$$python" scripts/deploy.py \
 		$(if $(DEFINITION),--definition "$(DEFINITION)") $(if $(PIPELINE),--pipeline "$(PIPELINE)")
+
+bench: ## Measure a release build beside DuckDB and Polars; needs 25 GB of disk and a quiet machine
+	cargo build --release --workspace
+	python=$$($(TOOL) python $(BENCH_PACKAGES)) && set -e && \
+		"$$python" bench/compare.py "$(RELEASE)/ticklake" --chart docs/performance.svg && \
+		for script in size history intake; do "$$python" bench/$$script.py "$(RELEASE)/ticklake"; done && \
+		"$$python" bench/functions.py "$(RELEASE)"
+
+soak: ## Run the fault simulation for 10,000 schedules (SCHEDULES=N, or SEED=N for one)
+	SCHEDULES=$(or $(SCHEDULES),10000) cargo test --release --workspace --test engine every_schedule
 
 target-dir:
 	@echo "$(CARGO_TARGET_DIR)"

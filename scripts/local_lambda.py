@@ -134,8 +134,8 @@ def start(directory: Path, port: int) -> Iterator[Stack]:
     with ExitStack() as running:
         stack = Stack(running.enter_context(local_aws.ministack(directory)), directory, port)
         os.environ.update(stack.aws.variables())
-        _create_resources(stack)
-        _fill_lake(stack)
+        create_resources(stack)
+        fill_lake(stack)
         watch = [str(tools.find("cargo-lambda")), "lambda", "watch", "--only-lambda-apis"]
         watch += ["--ignore-changes", "--invoke-address", LOOPBACK, "--invoke-port", str(port)]
         watch += ["--manifest-path", str(tools.ROOT / "Cargo.toml")]
@@ -158,7 +158,7 @@ def _url_variable(queue: str) -> str:
     return f"SQS_{queue.upper().replace('-', '_')}_URL"
 
 
-def _create_resources(stack: Stack) -> None:
+def create_resources(stack: Stack) -> None:
     sqs, ecs = stack.client("sqs"), stack.client("ecs")
     stack.client("s3").create_bucket(Bucket=BUCKET)
     ecs.create_cluster(clusterName=CLUSTER)
@@ -176,7 +176,7 @@ def _create_resources(stack: Stack) -> None:
         stack.variables[f"ECS_{stage.upper()}_TASK_DEFINITION"] = stage
 
 
-def _fill_lake(stack: Stack) -> None:
+def fill_lake(stack: Stack) -> None:
     stack.ticklake("deploy", str(tools.ROOT / "examples/hotel/definition"))
     ticks = stack.directory / "ticks"
     generate = [str(BINARIES / "hotel-ticks"), "--out", str(ticks), "--deltas", "1"]

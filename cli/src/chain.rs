@@ -60,7 +60,10 @@ impl Chain {
 
     /// Takes back this process's attempts when it is stopped on purpose, so that no tick is blamed.
     pub async fn withdraw(&self, scope: &Scope) -> Result<()> {
-        pending::withdraw(&self.services.lake, scope, Stage::Bronze, |attempt| attempt.worker == self.presence.name).await?;
+        pending::withdraw(&self.services.lake, scope, Stage::Bronze, |attempt| {
+            attempt.worker == self.presence.name
+        })
+        .await?;
         Ok(())
     }
 
@@ -118,8 +121,10 @@ impl Presence {
 
 impl Drop for Presence {
     fn drop(&mut self) {
-        // One that stays behind is empty, and in the temporary folder.
-        let _ = std::fs::remove_file(Self::path(&self.name));
+        // A panic is a death, which the file has to show. It is empty, and in the temporary folder.
+        if !std::thread::panicking() {
+            let _ = std::fs::remove_file(Self::path(&self.name));
+        }
     }
 }
 

@@ -26,8 +26,8 @@ use crate::options::Options;
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
-/// Parsing nested Parquet schemas and planning long SQL are both recursive.
-const STACK_BYTES: usize = 64 << 20;
+/// Planning SQL is recursive, and tokio's threads have a quarter of the main thread's stack.
+const STACK_BYTES: usize = 8 << 20;
 
 const EXAMPLES: &str = "\
 Examples:

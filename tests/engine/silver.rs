@@ -262,3 +262,20 @@ async fn a_commit_by_another_program_doubles_and_loses_nothing() {
     assert_eq!(world.rows("bronze.t", "id v").await, rows(["1|a", "2|b", "2|c"]));
     assert_eq!(world.rows("silver.t", "id v").await, rows(["1|a", "2|c"]));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_schema_without_the_watermark_types_some_columns_and_keeps_the_rest() {
+    let world = keyed("incremental: {watermark_column: changed}\nschema: [{name: id, type: string}]\nsilver: {deleted_when: v = 'gone'}").await;
+    let tick = |number, values| {
+        Tick::delta(number).with(
+            "t",
+            [("id", longs([1, 2])), ("changed", longs([1, 1])), ("v", texts::<&str>(values))],
+        )
+    };
+    world.load(tick(1, ["a", "b"])).await;
+    world.load(tick(2, ["c", "gone"])).await;
+    assert_eq!(
+        world.query("select id || '!', changed, v from silver.t").await.unwrap(),
+        ["1!|1|c"]
+    );
+}

@@ -34,6 +34,11 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Option<Contract> {
     let derived = silver.map(|silver| derived(silver, &columns, problems)).unwrap_or_default();
     let known = Known::new(&columns, &derived);
     let watermark_field = incremental.and_then(|section| section.get("watermark_column"));
+    let partial = known.closed
+        && watermark_field
+            .and_then(|field| field.node.as_text())
+            .is_some_and(|name| known.is_foreign(name));
+    let known = Known { closed: known.closed && !partial, ..known };
     let enabled = incremental.and_then(|section| section.get("enabled")?.flag(problems));
     if let (Some(section), Some(true), None) = (incremental, enabled, watermark_field) {
         let message = "`incremental` is enabled without a `watermark_column`: name the column that grows with each change";
@@ -58,6 +63,7 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Option<Contract> {
         deleted_when: silver.and_then(|silver| silver.get("deleted_when")?.sql(problems)),
         history: silver.and_then(|silver| silver.get("history")?.flag(problems)).unwrap_or(false),
         columns,
+        partial,
         derived,
         // Last, so that a contract without a name still has the rest of its problems found.
         table: table?,
@@ -148,6 +154,11 @@ impl Known {
     fn find(&self, name: &str) -> Option<String> {
         let wanted = names::folded(name);
         self.names.iter().find(|known| names::folded(known) == wanted).cloned()
+    }
+
+    /// Whether `name` is no known column, and no slip for one either.
+    fn is_foreign(&self, name: &str) -> bool {
+        self.find(name).is_none() && nearest(name, self.names.iter().map(String::as_str)).is_none()
     }
 
     fn resolve(&self, field: Field, problems: &mut Problems) -> Option<String> {

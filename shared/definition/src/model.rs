@@ -46,6 +46,8 @@ pub struct Contract {
     pub primary_key: Vec<String>,
     /// Empty where the contract declares no schema.
     pub columns: Vec<Column>,
+    /// The schema lacks even the watermark, so it only types some columns and leaves none out.
+    pub partial: bool,
     pub rules: Vec<Rule>,
     /// `silver.columns`, in the order written.
     pub derived: Vec<(String, Sql)>,

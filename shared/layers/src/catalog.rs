@@ -6,7 +6,6 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, FieldRef};
-use datafusion::common::SchemaError;
 use ticklake_core::TableName;
 use ticklake_core::layout::{Layer, TableId};
 use ticklake_definition::{Contract, Definition, Mapping, names};
@@ -120,15 +119,13 @@ impl<'a> Catalog<'a> {
                 Err(error) if unshaped.is_empty() => return Err(error.into()),
                 Err(error) => error,
             };
-            let ticklake_sql::Error::SchemaError(cause, _) = error.find_root() else { break };
-            let SchemaError::FieldNotFound { field, .. } = cause.as_ref() else { break };
-            let Some(lacking) = unshaped
-                .values_mut()
-                .find(|fields| columns::position(fields, &field.name).is_none())
+            let Some(name) = ticklake_sql::unknown_column(&error) else { break };
+            let Some(lacking) =
+                unshaped.values_mut().find(|fields| columns::position(fields, name).is_none())
             else {
                 break;
             };
-            lacking.push(columns::field(&field.name, DataType::Null));
+            lacking.push(columns::field(name, DataType::Null));
         }
         Ok(None)
     }
@@ -249,7 +246,7 @@ pub(crate) fn declared_fields(contract: &Contract) -> Option<Vec<FieldRef>> {
     let fields = contract.columns.iter().map(|column| {
         Some(columns::field(&column.name, ticklake_values::arrow_type(column.kind.as_ref()?)))
     });
-    fields.collect::<Option<Vec<_>>>().filter(|fields| !fields.is_empty())
+    fields.collect::<Option<Vec<_>>>().filter(|fields| !fields.is_empty() && !contract.partial)
 }
 
 fn mapping_rows(mapping: &Mapping) -> Result<RecordBatch> {

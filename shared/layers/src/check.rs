@@ -57,6 +57,9 @@ fn check_contract(cx: &Context, contract: &Contract, notes: &mut Vec<String>) ->
         ticklake_sql::parse_expression(&sql.text, &Fields::empty())
             .map_err(|error| Error::from(error).at(&sql.origin))?;
     }
+    if let Some(watermark) = contract.watermark.as_ref().filter(|_| contract.partial) {
+        notes.push(format!("{}: schema lacks the watermark {watermark}, so it is taken as partial: silver keeps all of the source's columns", contract.file));
+    }
     let Some(declared) = declared_fields(contract) else {
         notes.extend((!all.is_empty()).then(|| {
             format!(
@@ -71,7 +74,12 @@ fn check_contract(cx: &Context, contract: &Contract, notes: &mut Vec<String>) ->
         let Err(error) = cx.session()?.condition(&rule.check.text, &declared.clone().into()) else {
             continue;
         };
-        Err(Error::from(error).at(format_args!("{}: {}", rule.check.origin, rule.name)))?;
+        let place = format!("{}: {}", rule.check.origin, rule.name);
+        // Such a rule sees all of the source's columns, and not only the declared ones.
+        match ticklake_sql::unknown_column(&error) {
+            Some(name) => notes.push(format!("{place} reads {name}, which is not declared: if the source lacks it, every tick is rejected")),
+            None => return Err(Error::from(error).at(place)),
+        }
     }
     Ok(())
 }

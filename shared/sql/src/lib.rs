@@ -16,3 +16,12 @@ pub use functions::lookup;
 pub use parse::{Query, parse_expression};
 pub use relation::Relation;
 pub use session::Session;
+
+/// The column for want of which SQL could not be planned, if that is why.
+pub fn unknown_column(error: &Error) -> Option<&str> {
+    let Error::SchemaError(cause, _) = error.find_root() else { return None };
+    let datafusion::common::SchemaError::FieldNotFound { field, .. } = cause.as_ref() else {
+        return None;
+    };
+    Some(&field.name)
+}

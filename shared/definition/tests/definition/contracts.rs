@@ -92,7 +92,10 @@ fn each_mistake_is_one_problem_with_its_line_and_remedy() {
         ("primary_key: a, b", &["[a, b]"]),
         ("primary_key: [a, A]", &["\"A\"", "as \"a\""]),
         ("primary_key: [idd]\nschema: [{name: id}]", &["not in `schema`", "did you mean \"id\""]),
-        ("incremental: {watermark_column: w}\nschema: [{name: id}]", &["\"w\"", "not in `schema`"]),
+        (
+            "incremental: {watermark_column: updatd}\nschema: [{name: updated}]",
+            &["\"updatd\"", "not in `schema`"],
+        ),
         ("schema: [{name: a b}, {name: 'A,b'}]", &["\"a b\"", "\"A,b\""]),
         ("schema: [{name: a}, {name: b, previous_names: [a]}]", &["\"a\" is also at"]),
         ("schema: [{name: _METADATA_x}]", &["_metadata_", "rename"]),

@@ -1,20 +1,24 @@
 //! Reads a Parquet footer that nobody vouches for, mends what some writers get wrong, and holds the
 //! file to its limits before any value is decoded.
 
+use std::sync::Arc;
+
 use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+    FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
 };
 use parquet::file::reader::ChunkReader;
+use parquet::schema::types::SchemaDescriptor;
 
-use super::parquet::decoding;
-use super::thrift;
+use super::parquet::{Source, decoding};
+use super::{spelling, thrift};
 use crate::{Error, Result};
 
 const MAX_COLUMNS: usize = 10_000;
 const MAX_DEPTH: usize = 32;
 const MAX_ROWS: i64 = 500_000_000;
 const MAX_FOOTER_BYTES: u64 = 128 << 20;
-const MAX_PAGE_BYTES: i64 = 256 << 20;
+/// Of a whole tick, nulls and the items of lists included.
+const MAX_VALUES: u64 = 20_000_000_000;
 
 /// Field ids in parquet.thrift.
 const SCHEMA_NAME: [i16; 2] = [2, 4];
@@ -23,7 +27,7 @@ const COLUMN_METADATA: [i16; 3] = [4, 1, 3];
 /// Bloom filters and size statistics: not needed here, and Dremio used their ids for its own ends.
 const FIRST_UNUSED_COLUMN_FIELD: i16 = 14;
 
-fn unreadable<T>(reason: &str) -> Result<T> {
+pub(super) fn unreadable<T>(reason: &str) -> Result<T> {
     decoding(|| Err(Error::Data(reason.into())))
 }
 
@@ -46,6 +50,22 @@ pub(super) fn read(file: &impl ChunkReader) -> Result<ParquetMetaData> {
             "it has {rows} rows and the limit is {MAX_ROWS}; split the file"
         ))),
     }
+}
+
+/// A few bytes can state any number of equal rows, so the ZIP's own limits do not bound the work.
+pub(super) fn check_totals(files: &[Source]) -> Result<()> {
+    let rows: u64 = files.iter().map(|file| file.rows).sum();
+    let chunks = files.iter().flat_map(Source::groups).flat_map(RowGroupMetaData::columns);
+    let values =
+        chunks.fold(0u64, |sum, chunk| sum.saturating_add(chunk.num_values().max(0) as u64));
+    for (count, limit, what) in [(rows, MAX_ROWS as u64, "rows"), (values, MAX_VALUES, "values")] {
+        if count > limit {
+            return Err(Error::Data(format!(
+                "the tick has {count} {what} and the limit is {limit}; split it into a tick followed by deltas"
+            )));
+        }
+    }
+    Ok(())
 }
 
 fn raw(file: &impl ChunkReader) -> Result<bytes::Bytes> {
@@ -99,6 +119,7 @@ fn screened(footer: &[u8]) -> Result<Vec<u8>> {
 }
 
 /// Some writers leave the file's row count at zero, or write zero for "no dictionary page".
+/// Intervals lose their annotation in the file's schema, and keep it in its row groups.
 fn mended(footer: ParquetMetaData, rows: i64) -> Result<ParquetMetaData> {
     let file = footer.file_metadata();
     let (created_by, extras) =
@@ -108,7 +129,9 @@ fn mended(footer: ParquetMetaData, rows: i64) -> Result<ParquetMetaData> {
         rows,
         created_by,
         extras,
-        file.schema_descr_ptr(),
+        Arc::new(SchemaDescriptor::new(spelling::with_raw_intervals(
+            &file.schema_descr().root_schema_ptr(),
+        )?)),
         file.column_orders().cloned(),
     );
     let mut groups = footer.into_builder().take_row_groups();
@@ -120,78 +143,4 @@ fn mended(footer: ParquetMetaData, rows: i64) -> Result<ParquetMetaData> {
         *chunk = chunk.clone().into_builder().set_dictionary_page_offset(None).build()?;
     }
     Ok(ParquetMetaData::new(file, groups))
-}
-
-/// Refuses a page whose header would have the decoder allocate more than it can hold.
-pub(super) fn check_pages(file: &impl ChunkReader, footer: &ParquetMetaData) -> Result<()> {
-    let groups = footer.row_groups().iter().filter(|group| group.num_rows() > 0);
-    for chunk in groups.flat_map(RowGroupMetaData::columns) {
-        check_chunk(file, chunk)
-            .map_err(|error| error.at(format_args!("column {}", chunk.column_path().string())))?;
-    }
-    Ok(())
-}
-
-fn check_chunk(file: &impl ChunkReader, chunk: &ColumnChunkMetaData) -> Result<()> {
-    let mut at = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());
-    let end = at.saturating_add(chunk.compressed_size());
-    if at < 0 || end < at || end as u64 > file.len() {
-        return unreadable("its pages lie outside the file");
-    }
-    let mut values: i64 = 0;
-    while at < end {
-        let Some(page) = page_header(file, at, end)? else {
-            return unreadable("a page header is damaged");
-        };
-        if page.plain_bytes > MAX_PAGE_BYTES {
-            return Err(Error::Data(format!(
-                "a page is over the limit of {} MiB unpacked; write smaller pages",
-                MAX_PAGE_BYTES >> 20
-            )));
-        }
-        // A dictionary's entries take a bit each at the very least.
-        let sizes = [page.plain_bytes, page.stored_bytes, page.values, page.entries];
-        if sizes.iter().any(|size| *size < 0)
-            || page.entries > page.plain_bytes * 8
-            || page.values > chunk.num_values() - values
-        {
-            return unreadable("a page header states an impossible size");
-        }
-        values += page.values;
-        at = at.saturating_add(page.header_bytes).saturating_add(page.stored_bytes);
-    }
-    Ok(())
-}
-
-#[derive(Default)]
-struct PageHeader {
-    header_bytes: i64,
-    plain_bytes: i64,
-    stored_bytes: i64,
-    values: i64,
-    entries: i64,
-}
-
-fn page_header(file: &impl ChunkReader, at: i64, end: i64) -> Result<Option<PageHeader>> {
-    // A header is short unless it has statistics of long values.
-    for length in [256, 64 << 10, 64 << 20] {
-        let mut page = PageHeader::default();
-        let walked = thrift::walk(
-            &file.get_bytes(at as u64, length.min(end - at) as usize)?,
-            &mut |path, _, integer| {
-                let size = match path {
-                    [2] => &mut page.plain_bytes,
-                    [3] => &mut page.stored_bytes,
-                    [5 | 8, 1] => &mut page.values,
-                    [7, 1] => &mut page.entries,
-                    _ => return,
-                };
-                *size = integer.unwrap_or(-1);
-            },
-        );
-        if let Some(header_bytes) = walked {
-            return Ok(Some(PageHeader { header_bytes: header_bytes as i64, ..page }));
-        }
-    }
-    Ok(None)
 }

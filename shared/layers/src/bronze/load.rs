@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray, new_null_array,
+    Array, ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array,
 };
 use arrow::datatypes::{DataType, Fields, Schema};
 use object_store::path::Path;
@@ -35,6 +35,8 @@ const BATCH_BYTES: i64 = 16 << 20;
 /// A copied row group becomes one file, put together in memory.
 const MAX_COPY_ROWS: i64 = 1 << 20;
 const MAX_COPY_BYTES: i64 = 128 << 20;
+/// Silver decodes a file's column as one Arrow array, which holds no more.
+const MAX_COLUMN_BYTES: i64 = i32::MAX as i64;
 
 pub(super) struct FilePlan {
     pub source: Arc<Source>,
@@ -65,7 +67,8 @@ pub(super) fn units(plan: Arc<FilePlan>, sizes: Sizes) -> Vec<Unit> {
     let (mut units, mut row): (Vec<Unit>, u64) = (Vec::new(), 0);
     for (at, group) in plan.source.groups().iter().enumerate() {
         let copies = (sizes.copy_rows as i64..=MAX_COPY_ROWS).contains(&group.num_rows())
-            && group.compressed_size() <= MAX_COPY_BYTES;
+            && group.compressed_size() <= MAX_COPY_BYTES
+            && plan.source.expansions[at].cell_bytes <= MAX_COLUMN_BYTES / group.num_rows().max(1);
         let rows = row..row + group.num_rows() as u64;
         row = rows.end;
         match units.last_mut().filter(|last| {
@@ -164,7 +167,7 @@ impl Unit {
             ParquetRecordBatchReaderBuilder::new_with_metadata(source.window.clone(), metadata);
         Ok(builder
             .with_row_groups(self.groups.clone().collect())
-            .with_batch_size(batch_rows)
+            .with_batch_size(batch_rows.min(source.batch_rows(self.groups.clone())))
             .build()?)
     }
 }
@@ -220,13 +223,7 @@ impl<'a> Draft<'a> {
         let (mut hasher, mut rescued, mut seen) =
             (RowHasher::new(rows), Rescued::default(), Vec::new());
         for (feed, slot) in plan.feeds.iter().zip(&mut self.slots) {
-            let column = feed.source.map(|at| {
-                if plan.source.is_uuid(at) {
-                    uuid_text(batch.column(at), feed)
-                } else {
-                    batch.column(at).clone()
-                }
-            });
+            let column = feed.source.map(|at| spelled(&plan.source, batch, at, feed)).transpose()?;
             let meant = match (slot, column) {
                 (Slot::Copy(_, summary), Some(column)) => {
                     summary.add(&column);
@@ -353,14 +350,10 @@ fn fit(
     Ok((meant, arrow::compute::nullif(&stored, &changed.into())?))
 }
 
-/// A UUID is kept in its usual spelling, unless the column is to hold bytes.
-fn uuid_text(column: &ArrayRef, feed: &Feed) -> ArrayRef {
-    if feed.declared.as_ref().unwrap_or(feed.field.data_type()) == &DataType::Binary {
-        return column.clone();
+/// A UUID or an interval is kept in its usual spelling, unless the column is to hold bytes.
+fn spelled(source: &Source, batch: &RecordBatch, at: usize, feed: &Feed) -> Result<ArrayRef> {
+    match feed.declared.as_ref().unwrap_or(feed.field.data_type()) {
+        DataType::Binary => Ok(batch.column(at).clone()),
+        _ => source.spellings[at].apply(batch.column(at)),
     }
-    let texts = column
-        .as_fixed_size_binary()
-        .iter()
-        .map(|bytes| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string()));
-    Arc::new(texts.collect::<StringArray>())
 }

@@ -3,10 +3,13 @@
 mod batch;
 mod footer;
 mod load;
+mod pages;
 mod parquet;
 pub(crate) mod processed_files;
 mod queue;
+mod runs;
 mod schema;
+mod spelling;
 mod thrift;
 mod tick;
 mod unpack;

@@ -5,11 +5,11 @@ use std::sync::Arc;
 
 use arrow::array::Array;
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, TimeUnit};
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
 };
-use parquet::basic::{ConvertedType, LogicalType, Type as Physical};
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
+use parquet::basic::{ConvertedType, Type as Physical};
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::reader::ChunkReader;
 use parquet::schema::types::ColumnDescPtr;
@@ -17,8 +17,12 @@ use ticklake_core::archive::Entry;
 use ticklake_definition::names;
 
 use super::footer;
+use super::pages::{self, Expansion};
+use super::spelling::Spelling;
 use super::unpack::Window;
 use crate::{Error, Result, columns, pool};
+
+const MAX_BATCH_BYTES: i64 = 128 << 20;
 
 pub(super) struct Source {
     pub entry: Entry,
@@ -27,6 +31,10 @@ pub(super) struct Source {
     pub rows: u64,
     /// For each column, whether it has no value at all.
     pub blank: Vec<bool>,
+    /// For each column.
+    pub spellings: Vec<Spelling>,
+    /// For each row group.
+    pub expansions: Vec<Expansion>,
 }
 
 impl Source {
@@ -41,8 +49,14 @@ impl Source {
             )));
         }
         check_names(metadata.schema().fields())?;
-        footer::check_pages(&window, metadata.metadata())?;
-        let mut source = Self { entry, window, metadata, rows, blank: Vec::new() };
+        let groups = metadata.metadata().row_groups();
+        let expansions =
+            groups.iter().map(|group| pages::check(&window, group)).collect::<Result<_>>()?;
+        let spellings = Spelling::of_columns(
+            groups.first().map_or(metadata.parquet_schema(), RowGroupMetaData::schema_descr),
+        );
+        let mut source =
+            Self { entry, window, metadata, rows, blank: Vec::new(), spellings, expansions };
         source.blank = decoding(|| {
             (0..source.fields().len()).map(|column| source.is_blank(column)).collect()
         })?;
@@ -66,10 +80,10 @@ impl Source {
         })?
     }
 
-    pub fn is_uuid(&self, column: usize) -> bool {
-        let root = &self.metadata.parquet_schema().root_schema().get_fields()[column];
-        root.get_basic_info().logical_type_ref() == Some(&LogicalType::Uuid)
-            && self.fields()[column].data_type() == &DataType::FixedSizeBinary(16)
+    /// The most rows of these row groups that are sure to fit in memory together, decoded.
+    pub fn batch_rows(&self, groups: std::ops::Range<usize>) -> usize {
+        let widest = self.expansions[groups].iter().map(|group| group.row_bytes).max();
+        (MAX_BATCH_BYTES / widest.unwrap_or(1).max(1)).max(1) as usize
     }
 
     /// Statistics only say where to look: the answer comes from the values.
@@ -90,6 +104,7 @@ impl Source {
             self.metadata.clone(),
         );
         for batch in reader
+            .with_batch_size(self.batch_rows(0..self.groups().len()).min(1024))
             .with_projection(ProjectionMask::roots(self.metadata.parquet_schema(), [column]))
             .build()?
         {
@@ -121,7 +136,11 @@ pub fn read_metadata(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> {
             footer.clone(),
             ArrowReaderOptions::new().with_skip_arrow_metadata(true),
         )?;
-        let hinted = ArrowReaderMetadata::try_new(footer.clone(), ArrowReaderOptions::new()).ok();
+        let extras = footer.file_metadata().key_value_metadata().into_iter().flatten();
+        let has_hints = extras.into_iter().any(|extra| extra.key == ARROW_SCHEMA_META_KEY);
+        let hinted = has_hints
+            .then(|| ArrowReaderMetadata::try_new(footer.clone(), ArrowReaderOptions::new()).ok())
+            .flatten();
         let mut leaves = footer.file_metadata().schema_descr().columns().iter();
         let fields = plain.schema().fields().iter().enumerate().map(|(at, field)| {
             retype(
@@ -141,8 +160,8 @@ pub fn read_metadata(file: &impl ChunkReader) -> Result<ArrowReaderMetadata> {
     })
 }
 
-/// INT96 is read in microseconds, which reach the year 9999, and is an instant, as Spark writes it.
-/// A writer's Arrow schema is used only for what Parquet cannot say.
+/// INT96 is read in microseconds, which reach the year 9999, and is an instant, as Spark writes it,
+/// unless the writer's Arrow schema says otherwise. That is used only for what Parquet cannot say.
 fn retype<'a>(
     field: &FieldRef,
     hint: Option<&FieldRef>,
@@ -170,8 +189,9 @@ fn retype<'a>(
                 .collect(),
         ),
         plain => match (leaves.next(), hint) {
-            (Some(leaf), _) if leaf.physical_type() == Physical::INT96 => {
-                DataType::Timestamp(TimeUnit::Microsecond, Some("UTC".into()))
+            (Some(leaf), hint) if leaf.physical_type() == Physical::INT96 => {
+                let is_local = matches!(hint, Some(DataType::Timestamp(_, None)));
+                DataType::Timestamp(TimeUnit::Microsecond, (!is_local).then(|| "UTC".into()))
             }
             (Some(leaf), _) if leaf.converted_type() == ConvertedType::ENUM => DataType::Utf8,
             (
@@ -182,6 +202,7 @@ fn retype<'a>(
                     | DataType::Timestamp(TimeUnit::Second, _)),
                 ),
             ) if plain == &DataType::Int64 => hint.clone(),
+            (_, Some(hint @ DataType::Time32(_))) if plain == &DataType::Int32 => hint.clone(),
             _ => plain.clone(),
         },
     };

@@ -29,6 +29,10 @@ fn declared(contract: Option<&Contract>) -> &[Column] {
     contract.map_or(&[], |contract| &contract.columns)
 }
 
+fn is_partial(contract: Option<&Contract>) -> bool {
+    contract.is_some_and(|contract| contract.partial)
+}
+
 /// For each of a file's columns, the name that it goes by: the contract's, else its own.
 fn target_names(contract: Option<&Contract>, source: &Source) -> Vec<String> {
     let present: Vec<_> = source.fields().iter().map(|field| folded(field.name())).collect();
@@ -79,17 +83,14 @@ pub(super) fn evolve(
             {
                 continue;
             }
-            let kind = nearest(source.fields()[at].data_type()).map_err(|reason| {
+            let kind = source.spellings[at].kind(source.fields()[at].data_type())?;
+            let kind = nearest(&kind).map_err(|reason| {
                 Error::Data(format!(
                     "{}: column {name}: {reason}; change it at the source",
                     source.entry.path
                 ))
             })?;
-            offer(
-                name,
-                if source.is_uuid(at) { DataType::Utf8 } else { arrow_type(&kind) },
-                !source.blank[at],
-            );
+            offer(name, arrow_type(&kind), !source.blank[at]);
         }
     }
     table.schema =
@@ -97,7 +98,9 @@ pub(super) fn evolve(
     let mut basis: Vec<_> =
         declared(contract).iter().map(|column| (folded(&column.name), &column.kind)).collect();
     basis.sort_by(|a, b| a.0.cmp(&b.0));
-    if std::mem::replace(&mut table.hash_basis, fingerprint(&basis)) != table.hash_basis {
+    if std::mem::replace(&mut table.hash_basis, fingerprint(&(basis, is_partial(contract))))
+        != table.hash_basis
+    {
         table.other_basis_through.clone_from(&table.newest_tick);
     }
     Ok(table)
@@ -147,7 +150,7 @@ pub(super) fn feeds(
         Feed {
             source: sources.get(&name).copied().filter(|at| !source.blank[*at]),
             declared: column.and_then(|column| column.kind.as_ref()).map(arrow_type),
-            hashed: column.is_some() || contracted.is_empty(),
+            hashed: column.is_some() || contracted.is_empty() || is_partial(contract),
             settled: !table.unsettled.contains(field.name()),
             field,
         }

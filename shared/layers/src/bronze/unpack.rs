@@ -64,8 +64,10 @@ pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
         Source::open(verify(zip.clone(), &whole, place, &entry)?, entry)
             .map_err(|error| error.at(path))
     });
+    let sources = sources.await?;
+    super::footer::check_totals(&sources)?;
     Ok(Unpacked {
-        sources: sources.await?,
+        sources,
         envelope,
         zip_key: cx.lake().full_key(&key),
         ignored: archive.ignored,

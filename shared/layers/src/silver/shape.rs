@@ -178,7 +178,7 @@ fn fields_of(visible: &[(FieldRef, usize)]) -> Vec<FieldRef> {
     visible.iter().map(|(field, _)| field.clone()).collect()
 }
 
-/// The contract's columns, or all of bronze's where it declares none.
+/// The contract's columns, and all of bronze's where it declares none or only some.
 fn origins(contract: &Contract, bronze: &[FieldRef]) -> Vec<Origin> {
     let undeclared = |field: &FieldRef| Column {
         name: field.name().clone(),
@@ -186,11 +186,19 @@ fn origins(contract: &Contract, bronze: &[FieldRef]) -> Vec<Origin> {
         nullable: true,
         previous_names: Vec::new(),
     };
-    let columns = if contract.columns.is_empty() {
-        bronze.iter().map(undeclared).collect()
-    } else {
-        contract.columns.clone()
-    };
+    let mut columns = contract.columns.clone();
+    if columns.is_empty() || contract.partial {
+        let names =
+            columns.iter().flat_map(|column| column.previous_names.iter().chain([&column.name]));
+        let taken: Vec<_> = names.filter_map(|name| columns::position(bronze, name)).collect();
+        columns.extend(
+            bronze
+                .iter()
+                .enumerate()
+                .filter(|(at, _)| !taken.contains(at))
+                .map(|(_, field)| undeclared(field)),
+        );
+    }
     let origin = |column: Column| {
         let names: Vec<_> =
             std::iter::once(column.name.clone()).chain(column.previous_names).collect();

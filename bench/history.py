@@ -1,0 +1,121 @@
+"""How a pipeline's age tells on a tick: its time and its S3 requests, on MinIO.
+
+One pipeline is taken to tick 20 and another to tick 2,000, each tick in a run of its own. Both then
+take the same further ticks in turn, enough to include their share of checkpoints and merges.
+"""
+
+import argparse
+import json
+import re
+import socket
+import socketserver
+import statistics
+import tempfile
+import threading
+import zipfile
+from collections import Counter
+from contextlib import suppress
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet as pq
+from measure import measure
+
+import local_aws  # isort: skip
+
+NEW_ROWS, UPDATED_ROWS, MEASURED_TICKS = 100, 20, 32
+REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) (/\S*) HTTP/1\.1\r\n")
+DEFINITION = {
+    "contracts/t.yml": "table_name: t\nprimary_key: [id]\nincremental: {watermark_column: w}",
+    "gold/g.yml": "table_name: g\n"
+    "sources: [{origem: t, sql: 'select kind, count(*) as n from silver.t group by kind'}]",
+}
+
+
+class Relay(socketserver.ThreadingTCPServer):
+    """Passes connections on to the S3 server, and counts the requests in them."""
+
+    daemon_threads = True
+    request_queue_size = 128
+
+    def __init__(self, port: int) -> None:
+        super().__init__((local_aws.LOOPBACK, 0), Connection)
+        self.upstream = (local_aws.LOOPBACK, port)
+        self.requests: list[str] = []
+
+
+class Connection(socketserver.BaseRequestHandler):
+    server: Relay
+
+    def handle(self) -> None:
+        with socket.create_connection(self.server.upstream) as upstream:
+            threading.Thread(target=self.pump, args=(upstream, self.request), daemon=True).start()
+            self.pump(self.request, upstream)
+
+    def pump(self, source: socket.socket, sink: socket.socket) -> None:
+        with suppress(OSError):
+            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(1 << 16):
+                for method, target in REQUEST.findall(data):
+                    self.server.requests.append("LIST" if b"list-type" in target else method.decode())
+                sink.sendall(data)
+
+
+def tick(folder: Path, number: int) -> Path:
+    ids = list(range(max(0, number * NEW_ROWS - UPDATED_ROWS), (number + 1) * NEW_ROWS))
+    columns = {"id": ids, "w": [number] * len(ids), "kind": [f"kind {id % 7}" for id in ids]}
+    path = folder / "tick.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        manifest = {"mode": "delta", "tick_id": f"20260101T000000__{number:06}"}
+        archive.writestr("_manifest.json", json.dumps(manifest))
+        with archive.open("t.parquet", "w") as entry:
+            pq.write_table(pa.table(columns), entry)
+    return path
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("ticklake", type=Path, help="the binary; use a release build")
+    parser.add_argument("--ages", type=int, nargs="+", default=[20, 2000])
+    options = parser.parse_args()
+
+    with tempfile.TemporaryDirectory() as scratch, local_aws.minio(Path(scratch), ["bench"]) as s3:
+        folder, relay = Path(scratch), Relay(int(s3.url.rpartition(":")[2]))
+        threading.Thread(target=relay.serve_forever, daemon=True).start()
+        counted = local_aws.Endpoint(f"http://{local_aws.LOOPBACK}:{relay.server_address[1]}")
+
+        def run(endpoint: local_aws.Endpoint, age: int, *arguments: str | Path) -> float:
+            lake = ["--lake", f"s3://bench/{age}"]
+            return measure(options.ticklake, *arguments, *lake, env=endpoint.environment()).seconds
+
+        for name, text in DEFINITION.items():
+            (folder / "definition" / name).parent.mkdir(parents=True)
+            (folder / "definition" / name).write_text(text)
+        for age in options.ages:
+            run(s3, age, "deploy", folder / "definition")
+            for number in range(age - 1):
+                run(s3, age, "run", tick(folder, number), "--until", "silver")
+            run(s3, age, "run")
+
+        seconds: dict[tuple[int, str], list[float]] = {}
+        requests: dict[tuple[int, str], Counter[str]] = {}
+        for further in range(MEASURED_TICKS):
+            for age in options.ages:
+                for layer in ("silver", "gold"):
+                    zips = [tick(folder, age - 1 + further)] if layer == "silver" else []
+                    seconds.setdefault((age, layer), []).append(run(counted, age, "run", *zips, "--until", layer))
+                    requests.setdefault((age, layer), Counter()).update(relay.requests)
+                    relay.requests.clear()
+
+        print("| From tick | Run | Mean time | S3 requests a tick | By kind |")
+        print("|--:|---|--:|--:|---|")
+        for (age, layer), counts in requests.items():
+            kinds = ", ".join(f"{n / MEASURED_TICKS:.0f} {kind}" for kind, n in counts.most_common())
+            what = "ZIP to silver" if layer == "silver" else "gold"
+            mean, total = statistics.mean(seconds[age, layer]), counts.total() / MEASURED_TICKS
+            print(f"| {age:,} | {what} | {mean * 1000:.0f} ms | {total:.0f} | {kinds} |")
+        relay.shutdown()
+
+
+if __name__ == "__main__":
+    main()

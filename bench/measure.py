@@ -1,0 +1,48 @@
+"""Runs a command, and measures its time and memory from outside."""
+
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+HERE = Path(__file__).resolve().parent
+sys.path.append(str(HERE.parent / "scripts"))
+
+
+@dataclass(frozen=True)
+class Measured:
+    seconds: float
+    peak_mib: float
+    output: str
+
+
+def measure(
+    *command: str | Path, env: Mapping[str, str] | None = None, cap_bytes: int | None = None
+) -> Measured:
+    """Exits unless the command succeeds. `cap_bytes` limits all that it may allocate."""
+    started = time.perf_counter()
+    child = subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=env)
+    if cap_bytes:
+        resource.prlimit(child.pid, resource.RLIMIT_DATA, (cap_bytes, cap_bytes))
+    assert child.stdout
+    with child.stdout as pipe:
+        output = pipe.read()
+    _, child.returncode, usage = os.wait4(child.pid, 0)
+    if child.returncode:
+        sys.exit(f"failed: {' '.join(map(str, command))}")
+    return Measured(time.perf_counter() - started, usage.ru_maxrss / 1024, output)
+
+
+def workload(scale: float) -> Path:
+    """The folder with the ticks and their definition, which are made on first use.
+
+    They are made in a child, since a child's peak memory starts at its parent's.
+    """
+    folder = Path(tempfile.gettempdir()) / f"ticklake-bench-{scale:g}"
+    measure(sys.executable, HERE / "workload.py", str(scale), folder)
+    return folder
