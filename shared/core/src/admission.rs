@@ -227,10 +227,17 @@ fn envelope(
     agree("dt", manifest.dt.as_ref(), headers.dt.as_ref())?;
     agree("project_id", lower(&manifest.project_id), lower(&headers.project_id))?;
     check_date(services, tick)?;
+    let project_id = headers.project_id.clone().or_else(|| manifest.project_id.clone());
+    if project_id.as_ref().is_some_and(|id| id.len() > manifest::MAX_PROJECT_ID_BYTES) {
+        return Err(Refusal::BadArchive(format!(
+            "project_id is over the limit of {} bytes: send the project's UUID",
+            manifest::MAX_PROJECT_ID_BYTES
+        )));
+    }
     Ok(Envelope {
         mode: manifest.mode,
         dt: manifest.dt.clone().or_else(|| headers.dt.clone()).unwrap_or_else(|| tick.dt()),
-        project_id: headers.project_id.clone().or_else(|| manifest.project_id.clone()),
+        project_id,
         digest: archive.digest(),
     })
 }

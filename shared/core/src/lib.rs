@@ -7,6 +7,7 @@ pub mod declared;
 mod error;
 mod ids;
 pub mod journal;
+pub mod json;
 mod lake;
 pub mod layout;
 pub mod manifest;

@@ -7,6 +7,8 @@ use serde_json::{Map, Value};
 use crate::{Dt, Mode, Refusal, TableName, TickId, text};
 
 pub const FILE_NAME: &str = "_manifest.json";
+/// It is copied into every message and record of its tick.
+pub const MAX_PROJECT_ID_BYTES: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Manifest {
@@ -45,10 +47,13 @@ impl Manifest {
 
 fn read(json: &str) -> Result<Manifest, String> {
     let value =
-        serde_json::from_str(json).map_err(|error| format!("{error}; save it as valid JSON"))?;
+        crate::json::parse(json).map_err(|error| format!("{error}; save it as valid JSON"))?;
     let Value::Object(keys) = value else {
         return Err(r#"expected an object, such as {"mode": "delta"}"#.into());
     };
+    for name in ["tick_id", "mode", "dt", "project_id", "org_id", "pipeline", "files"] {
+        check_spellings(&keys, name)?;
+    }
     let listed = find(&keys, "files").and_then(Value::as_array).into_iter().flatten();
     Ok(Manifest {
         tick_id: parsed(&keys, "tick_id")?,
@@ -72,6 +77,9 @@ fn read_dt(keys: &Map<String, Value>) -> Result<Option<Dt>, String> {
 fn listed_file(value: &Value) -> Result<Option<ListedFile>, String> {
     let Some(keys) = value.as_object() else { return Ok(None) };
     let Some(Value::String(path)) = find(keys, "path") else { return Ok(None) };
+    for name in ["path", "table", "rows", "sha256"] {
+        check_spellings(keys, name).map_err(|reason| format!("{path}: {reason}"))?;
+    }
     let count = |rows: String| {
         let whole = rows.strip_suffix(".0").unwrap_or(&rows).parse();
         whole.map_err(|_| format!("{path}: \"rows\" must be a whole number, or be left out"))
@@ -82,6 +90,17 @@ fn listed_file(value: &Value) -> Result<Option<ListedFile>, String> {
         rows: scalar(keys, "rows").map(count).transpose()?,
         sha256: scalar(keys, "sha256").map(|hex| hex.to_ascii_lowercase()),
     }))
+}
+
+/// Keys match in any letter case, so two spellings of one must agree.
+fn check_spellings(keys: &Map<String, Value>, name: &str) -> Result<(), String> {
+    let differs = |(key, value): (&String, &Value)| {
+        key.eq_ignore_ascii_case(name) && Some(value) != find(keys, name)
+    };
+    match keys.iter().any(differs) {
+        true => Err(format!("the key {name:?} has two values; keep one")),
+        false => Ok(()),
+    }
 }
 
 fn find<'a>(keys: &'a Map<String, Value>, name: &str) -> Option<&'a Value> {
