@@ -62,8 +62,7 @@ fn attempt(
             structs(source.as_struct(), fields, how)?
         }
         (DataType::Utf8, _) => {
-            let json =
-                |text: &str| serde_json::from_str(text).unwrap_or_else(|_| Value::from(text));
+            let json = |text: &str| exact_json(text).unwrap_or_else(|| Value::from(text));
             let values: Vec<Value> = source
                 .as_string::<i32>()
                 .iter()
@@ -73,6 +72,25 @@ fn attempt(
         }
         _ => (Ok(new_null_array(to, source.len())), vec![true; source.len()]),
     })
+}
+
+/// JSON with each number as its own text, which a float would round. `None` for what is not JSON,
+/// or gives one key two values.
+fn exact_json(text: &str) -> Option<Value> {
+    ticklake_core::json::parse(text).ok()?;
+    let (mut quoted, mut in_text, mut escaped, mut in_number) =
+        (String::new(), false, false, false);
+    for c in text.chars().chain([' ']) {
+        let continues = in_number && matches!(c, '+' | '.' | 'e' | 'E');
+        let is_number = !in_text && (continues || matches!(c, '-' | '0'..='9'));
+        if std::mem::replace(&mut in_number, is_number) != is_number {
+            quoted.push('"');
+        }
+        in_text ^= c == '"' && !escaped;
+        escaped = c == '\\' && !escaped;
+        quoted.push(c);
+    }
+    serde_json::from_str(&quoted).ok()
 }
 
 fn members(kind: &DataType) -> Fields {

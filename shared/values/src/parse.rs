@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryArray, BooleanArray, PrimitiveArray, StringArray};
 use arrow::datatypes::*;
 use arrow::error::ArrowError;
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Utc};
 use chrono_tz::Tz;
 
 use crate::Reading;
@@ -53,7 +53,20 @@ pub(crate) fn parse(
 
 /// The instant of a wall-clock time: the first where clocks went back, none where they skipped it.
 pub(crate) fn local_micros(time: NaiveDateTime, zone: Tz) -> Option<i64> {
-    Some(zone.from_local_datetime(&time).earliest()?.timestamp_micros())
+    let alike = within_rules(time);
+    let offset = alike - zone.from_local_datetime(&alike).earliest()?.naive_utc();
+    Some(time.checked_sub_signed(offset)?.and_utc().timestamp_micros())
+}
+
+/// chrono-tz knows no change of clocks after 2099, so a later time takes the offset that it would
+/// have in an earlier year with the same calendar.
+fn within_rules(time: NaiveDateTime) -> NaiveDateTime {
+    const LAST_CYCLE: std::ops::RangeInclusive<i32> = 2071..=2098;
+    if time.year() <= *LAST_CYCLE.end() {
+        return time;
+    }
+    let mut alike = LAST_CYCLE.filter_map(|year| time.with_year(year));
+    alike.find(|alike| alike.weekday() == time.weekday()).unwrap_or(time)
 }
 
 pub(crate) fn binary(text: &str) -> Option<Vec<u8>> {
