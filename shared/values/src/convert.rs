@@ -39,7 +39,7 @@ pub struct Converted {
 
 /// A column that already has the type comes back as the very same array.
 pub fn convert(source: &ArrayRef, to: &DataType, how: Reading) -> Result<Converted, ArrowError> {
-    if source.data_type() == to {
+    if source.data_type() == to && !is_overfull(source) {
         return Ok(Converted { array: source.clone(), lost: Vec::new() });
     }
     if source.logical_null_count() == source.len() {
@@ -60,6 +60,23 @@ pub fn convert(source: &ArrayRef, to: &DataType, how: Reading) -> Result<Convert
         }
     };
     Ok(Converted { array, lost })
+}
+
+/// Whether a decimal, at any depth, has more digits than its type. Parquet does not prevent that,
+/// and readers cut such a value or fail on it.
+pub fn is_overfull(column: &ArrayRef) -> bool {
+    match column.data_type() {
+        DataType::Decimal128(precision, _) => {
+            let values = column.as_primitive::<Decimal128Type>();
+            let limit = 10u128.pow(u32::from(*precision).min(38));
+            let mut all = values.values().iter().enumerate();
+            all.any(|(row, value)| value.unsigned_abs() >= limit && values.is_valid(row))
+        }
+        DataType::List(_) => is_overfull(column.as_list::<i32>().values()),
+        DataType::Map(..) => column.as_map().entries().columns().iter().any(is_overfull),
+        DataType::Struct(_) => column.as_struct().columns().iter().any(is_overfull),
+        _ => false,
+    }
 }
 
 /// The ordinary layout of a type that has several.
@@ -107,7 +124,11 @@ fn flat(source: &ArrayRef, to: &DataType, how: Reading) -> Result<ArrayRef, Arro
     match (from, to) {
         // Arrow's casts give null on overflow, and these pairs have no other way to lose anything.
         _ if from.is_integer() && exact_number => cast(source, to),
-        (T::Decimal128(_, have), T::Decimal128(_, want)) if have <= want => cast(source, to),
+        (T::Decimal128(_, have), T::Decimal128(_, want))
+            if have <= want && !is_overfull(source) =>
+        {
+            cast(source, to)
+        }
         (T::Float32, T::Float64) | (T::Utf8, T::Binary) => cast(source, to),
         (T::Boolean, _) if to.is_numeric() => flat(&cast(source, &T::Int8)?, to, how),
         (T::Float32, _) if to.is_integer() => flat(&cast(source, &T::Float64)?, to, how),

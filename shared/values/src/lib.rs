@@ -10,7 +10,7 @@ mod rescued;
 mod text;
 mod types;
 
-pub use convert::{Converted, Reading, convert};
+pub use convert::{Converted, Reading, convert, is_overfull};
 pub use hash::RowHasher;
 pub use rescued::Rescued;
 pub use text::{json_at, text_at};

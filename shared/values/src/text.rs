@@ -20,6 +20,11 @@ pub fn text_at(array: &dyn Array, row: usize) -> Option<String> {
         DataType::Float16 => float(array.as_primitive::<Float16Type>().value(row).to_f32()),
         DataType::Float32 => float(array.as_primitive::<Float32Type>().value(row)),
         DataType::Float64 => float(array.as_primitive::<Float64Type>().value(row)),
+        DataType::Decimal128(_, scale) => {
+            // All of its digits, even where they are more than its type's.
+            let value = array.as_primitive::<Decimal128Type>().value(row);
+            Decimal128Type::format_decimal(value, u8::MAX, *scale)
+        }
         DataType::Binary => binary(array.as_binary::<i32>().value(row)),
         DataType::LargeBinary => binary(array.as_binary::<i64>().value(row)),
         DataType::BinaryView => binary(array.as_binary_view().value(row)),
