@@ -6,9 +6,11 @@
 mod expression;
 mod files;
 mod functions;
+mod micros;
 mod parse;
 mod relation;
 mod session;
+mod size;
 
 pub use datafusion::error::{DataFusionError as Error, Result};
 pub use expression::{Evaluated, Expression};

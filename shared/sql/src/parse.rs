@@ -90,6 +90,7 @@ fn parser(text: &str, columns: &Fields) -> Result<Parser<'static>, ParserError> 
     columns.iter().for_each(|column| collect_members(column.data_type(), &mut members));
     members.retain(|name, _| columns.iter().all(|column| folded(column.name()) != *name));
     let mut tokens = tokens(text)?;
+    crate::size::check(&tokens)?;
     let mut after_period = false;
     for TokenWithSpan { token, .. } in &mut tokens {
         if let Token::Word(word) = token {

@@ -26,6 +26,7 @@ use datafusion::prelude::SessionConfig;
 use object_store::ObjectStore;
 
 use crate::files::STORE_URL;
+use crate::micros::Micros;
 use crate::{Error, Query, Relation, Result, functions};
 
 const CATALOG: &str = "lake";
@@ -57,7 +58,9 @@ impl Session {
         let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime)
-            .with_default_features();
+            .with_default_features()
+            .with_type_planner(Arc::new(Micros))
+            .with_analyzer_rule(Arc::new(Micros));
         state.scalar_functions().get_or_insert_default().push(Arc::new(functions::normalize()));
         Ok(Self { state: state.build() })
     }
