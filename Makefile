@@ -64,7 +64,7 @@ deploy: ## Build, push and apply to your AWS account (DEFINITION=DIR PIPELINE=NA
 
 bench: ## Measure a release build beside DuckDB and Polars; needs 25 GB of disk and a quiet machine
 	cargo build --release --workspace
-	python=$$($(TOOL) python $(BENCH_PACKAGES)) && set -e && \
+	python=$$($(TOOL) python $(BENCH_PACKAGES)) && set -e && export PYTHONPATH=scripts && \
 		"$$python" bench/compare.py "$(RELEASE)/ticklake" --chart docs/performance.svg && \
 		for script in size history intake; do "$$python" bench/$$script.py "$(RELEASE)/ticklake"; done && \
 		"$$python" bench/functions.py "$(RELEASE)"

@@ -21,7 +21,8 @@ COMPARED = ["silver/orders", "silver/lineitem", "gold/revenue"]
 FINGERPRINT = """
 import sys, duckdb, deltalake
 files = deltalake.DeltaTable(sys.argv[1]).file_uris()
-query = "select count(*), sum(hash(*columns(lambda c: c not like '%metadata%'))) from read_parquet(?)"
+columns = "*columns(lambda c: c not like '%metadata%')"
+query = f"select count(*), sum(hash({columns})) from read_parquet(?)"
 print(duckdb.execute(query, [files]).fetchall())
 """
 
@@ -44,7 +45,10 @@ def one_run(data: Path, binary: Path, scratch: Path) -> Figures:
             figures[layer, tick, "ticklake"] = ours.seconds, ours.peak_mib
         for table in COMPARED:
             roots = [scratch / "ours/local/default", scratch / "duckdb"]
-            if len({measure(sys.executable, "-c", FINGERPRINT, r / table).output for r in roots}) > 1:
+            if (
+                len({measure(sys.executable, "-c", FINGERPRINT, r / table).output for r in roots})
+                > 1
+            ):
                 sys.exit(f"{table} differs from the peer's after the {tick} tick")
     return figures
 
@@ -62,7 +66,10 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as scratch:
             for key, figure in one_run(data, options.ticklake, Path(scratch)).items():
                 samples[key].append(figure)
-    medians = {key: [statistics.median(c) for c in zip(*runs, strict=True)] for key, runs in samples.items()}
+    medians = {
+        key: [statistics.median(c) for c in zip(*runs, strict=True)]
+        for key, runs in samples.items()
+    }
 
     print("| Step | ticklake | Peak | Fastest peer | Its peak | Times faster |")
     print("|---|--:|--:|--:|--:|--:|")

@@ -15,10 +15,8 @@ import zlib
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
-import measure  # noqa: F401 - puts scripts/ on the path
-
-import local_aws  # isort: skip
-import local_lambda  # isort: skip
+import local_aws
+import local_lambda
 
 FUNCTIONS = ["intake-api", "intake-validation", "bronze-trigger", "silver-trigger", "watchdog"]
 

@@ -19,9 +19,9 @@ from pathlib import Path
 
 import pyarrow as pa
 import pyarrow.parquet as pq
-from measure import measure
 
-import local_aws  # isort: skip
+import local_aws
+from measure import measure
 
 NEW_ROWS, UPDATED_ROWS, MEASURED_TICKS = 100, 20, 32
 REQUEST = re.compile(rb"(GET|HEAD|PUT|POST|DELETE) (/\S*) HTTP/1\.1\r\n")
@@ -57,7 +57,9 @@ class Connection(socketserver.BaseRequestHandler):
             sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
             while data := source.recv(1 << 16):
                 for method, target in REQUEST.findall(data):
-                    self.server.requests.append("LIST" if b"list-type" in target else method.decode())
+                    self.server.requests.append(
+                        "LIST" if b"list-type" in target else method.decode()
+                    )
                 sink.sendall(data)
 
 
@@ -103,14 +105,18 @@ def main() -> None:
             for age in options.ages:
                 for layer in ("silver", "gold"):
                     zips = [tick(folder, age - 1 + further)] if layer == "silver" else []
-                    seconds.setdefault((age, layer), []).append(run(counted, age, "run", *zips, "--until", layer))
+                    seconds.setdefault((age, layer), []).append(
+                        run(counted, age, "run", *zips, "--until", layer)
+                    )
                     requests.setdefault((age, layer), Counter()).update(relay.requests)
                     relay.requests.clear()
 
         print("| From tick | Run | Mean time | S3 requests a tick | By kind |")
         print("|--:|---|--:|--:|---|")
         for (age, layer), counts in requests.items():
-            kinds = ", ".join(f"{n / MEASURED_TICKS:.0f} {kind}" for kind, n in counts.most_common())
+            kinds = ", ".join(
+                f"{n / MEASURED_TICKS:.0f} {kind}" for kind, n in counts.most_common()
+            )
             what = "ZIP to silver" if layer == "silver" else "gold"
             mean, total = statistics.mean(seconds[age, layer]), counts.total() / MEASURED_TICKS
             print(f"| {age:,} | {what} | {mean * 1000:.0f} ms | {total:.0f} | {kinds} |")

@@ -34,7 +34,9 @@ def main() -> None:
             times = []
             for _ in range(options.runs):
                 # ticklake changes no file in place, so links make a lake of its own.
-                shutil.copytree(lake, copy, copy_function=lambda old, new: Path(new).hardlink_to(old))
+                shutil.copytree(
+                    lake, copy, copy_function=lambda old, new: Path(new).hardlink_to(old)
+                )
                 command = ["run", data / "recent.zip", "--until", "silver", "--lake", copy]
                 times.append(measure(options.ticklake, *command).seconds)
                 shutil.rmtree(copy)

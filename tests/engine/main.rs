@@ -8,3 +8,6 @@ mod silver;
 mod simulation;
 mod support;
 mod values;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

@@ -63,7 +63,7 @@ impl Simulation {
         let mut world = World::over(Arc::new(InMemory::new()), model::sizes(&mut rng));
         world.services.clock = clock.clone();
         model::deploy(&world, rng.random_range(0..model::VARIANTS)).await.unwrap();
-        let count = rng.random_range(2..7);
+        let count = if is_long(seed) { rng.random_range(4..8) } else { rng.random_range(1..4) };
         let samples = model::samples(&mut rng, count);
         let mut unsent = samples.clone();
         unsent.shuffle(&mut rng);
@@ -397,6 +397,11 @@ impl Simulation {
     }
 }
 
+/// Most races need only a tick or two, and short schedules try more of them in the same time.
+fn is_long(seed: u64) -> bool {
+    seed.is_multiple_of(16)
+}
+
 fn policy() -> Policy {
     // Stalled workers keep their wakes open for a long time; giving up is tested with the watchdog.
     Policy { max_wakes: 1000, ..Policy::default() }
@@ -409,7 +414,7 @@ fn answered(error: Error) -> ticklake_core::Result<()> {
 
 async fn schedule(seed: u64, sabotage: Option<Sabotage>) {
     let mut simulation = Simulation::new(seed, sabotage).await;
-    for _ in 0..simulation.rng.random_range(20..90) {
+    for _ in 0..simulation.rng.random_range(if is_long(seed) { 60..120 } else { 15..45 }) {
         simulation.misbehave().await;
     }
     simulation.settle().await;

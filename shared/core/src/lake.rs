@@ -30,6 +30,7 @@ pub enum Put<T> {
 pub struct Lake {
     store: Arc<dyn ObjectStore>,
     prefix: Path,
+    remote: bool,
     verified: Arc<OnceCell<()>>,
 }
 
@@ -48,13 +49,18 @@ struct Version {
 impl Lake {
     /// A lake at the root of `store`.
     pub fn new(store: Arc<dyn ObjectStore>) -> Self {
-        Self { store, prefix: Path::default(), verified: Arc::default() }
+        Self { store, prefix: Path::default(), remote: false, verified: Arc::default() }
     }
 
     /// A lake under `prefix` in a bucket.
     pub fn with_prefix(bucket: Arc<dyn ObjectStore>, prefix: Path) -> Self {
         let store = Arc::new(PrefixStore::new(bucket, prefix.clone()));
-        Self { store, prefix, verified: Arc::default() }
+        Self { store, prefix, remote: true, verified: Arc::default() }
+    }
+
+    /// Whether it is in a bucket, where a request takes long enough to do other work meanwhile.
+    pub fn is_remote(&self) -> bool {
+        self.remote
     }
 
     /// The store, rooted at the lake.

@@ -14,6 +14,7 @@ use ticklake_definition::Definition;
 use ticklake_sql::Session;
 use ticklake_tables::Table;
 
+use crate::pool::Pool;
 use crate::{Error, Result, bronze, gold, silver};
 
 /// Told how a stage advances, so that a terminal can show it.
@@ -140,6 +141,7 @@ impl Engine {
             services: self.services.clone(),
             settings: self.settings.clone(),
             scope: scope.clone(),
+            pool: Arc::new(Pool::new(self.settings.threads, self.services.lake.is_remote())),
             session: Arc::default(),
         }
     }
@@ -151,6 +153,7 @@ pub(crate) struct Context {
     pub services: Services,
     pub settings: Arc<Settings>,
     pub scope: Scope,
+    pub pool: Arc<Pool>,
     session: Arc<OnceLock<Session>>,
 }
 

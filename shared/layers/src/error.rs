@@ -98,6 +98,9 @@ impl From<DataFusionError> for Error {
                 Some(Self::Lake(lake)) => Self::outage(lake.to_string()),
                 _ => Self::Data(inner.to_string()),
             },
+            // SQL reads only ticklake's own files, and DataFusion keeps no more than the text of a
+            // store's error in reading one.
+            DataFusionError::ParquetError(cause) => Self::outage(cause.to_string()),
             DataFusionError::Plan(reason) => Self::Data(reason.clone()),
             DataFusionError::SQL(reason, _) => Self::Data(reason.to_string()),
             root => Self::classify(&error, root.strip_backtrace()),

@@ -1,9 +1,9 @@
-//! Runs decoding and encoding on blocking threads, a few jobs at a time, so that every core is
+//! Runs decoding and encoding on threads of its own, a few jobs at a time, so that every core is
 //! busy, memory stays bounded, and a library's panic on a damaged file is only an error.
 
 use std::cell::Cell;
 use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::Once;
+use std::sync::{Once, OnceLock};
 
 use futures::stream::BoxStream;
 use futures::{Stream, StreamExt, TryStreamExt};
@@ -11,14 +11,51 @@ use futures::{Stream, StreamExt, TryStreamExt};
 use crate::engine::Context;
 use crate::{Error, Result};
 
+const STACK_BYTES: usize = 8 << 20;
+
 thread_local! {
     static GUARDED: Cell<bool> = const { Cell::new(false) };
 }
 
+/// The same few threads take every job, so that each reuses the memory of the one before.
+pub(crate) struct Pool {
+    size: usize,
+    threads: OnceLock<rayon::ThreadPool>,
+}
+
+impl Pool {
+    /// There are more threads than cores, since a job also waits for the store.
+    pub fn new(cores: usize, remote: bool) -> Self {
+        Self { size: if remote { 2 * cores + 1 } else { cores + 1 }, threads: OnceLock::new() }
+    }
+
+    fn threads(&self) -> Result<&rayon::ThreadPool> {
+        if let Some(threads) = self.threads.get() {
+            return Ok(threads);
+        }
+        let threads = rayon::ThreadPoolBuilder::new()
+            .num_threads(self.size)
+            .stack_size(STACK_BYTES)
+            .build()
+            .map_err(std::io::Error::other)?;
+        Ok(self.threads.get_or_init(|| threads))
+    }
+}
+
 pub(crate) async fn spawn<T: Send + 'static>(
+    cx: &Context,
     job: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    tokio::task::spawn_blocking(|| guarded(job)).await.map_err(std::io::Error::other)?
+    let (runtime, (result, answer)) =
+        (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+    cx.pool.threads()?.spawn_fifo(move || {
+        let _entered = runtime.enter();
+        if !result.is_closed() {
+            // Nobody is waiting only if the stage was abandoned.
+            let _ = result.send(guarded(job));
+        }
+    });
+    answer.await.map_err(std::io::Error::other)?
 }
 
 /// Lets a job wait for the store.
@@ -32,13 +69,12 @@ pub(crate) fn stream<I: Send + 'static, T: Send + 'static>(
     items: impl Stream<Item = Result<I>> + Send + 'static,
     job: impl Fn(I) -> Result<T> + Send + Sync + 'static,
 ) -> BoxStream<'static, Result<T>> {
-    let job = std::sync::Arc::new(job);
+    let (job, shared) = (std::sync::Arc::new(job), cx.clone());
     let started = items.map_ok(move |item| {
-        let job = job.clone();
-        spawn(move || job(item))
+        let (job, cx) = (job.clone(), shared.clone());
+        async move { spawn(&cx, move || job(item)).await }
     });
-    // One more than there are cores, since a job also waits for the store.
-    started.try_buffer_unordered(cx.settings.threads + 1).boxed()
+    started.try_buffer_unordered(cx.pool.size).boxed()
 }
 
 /// The results of `job` for each item, in the items' order. Jobs that have begun are waited for

@@ -5,15 +5,19 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use bytes::Bytes;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{ObjectStore, ObjectStoreExt, PutPayload};
 use parquet::errors::ParquetError;
-use parquet::file::writer::SerializedFileWriter;
-use parquet::schema::types::Type;
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataWriter, RowGroupMetaData,
+};
+use parquet::schema::types::{SchemaDescPtr, SchemaDescriptor, Type};
 use serde::{Deserialize, Serialize};
 
-use crate::chunk::{Body, properties};
+use crate::chunk::Leaf;
 use crate::stats::DeltaStats;
 use crate::{Chunk, Result};
+
+const MAGIC: &[u8] = b"PAR1";
 
 /// A stored Parquet file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -40,7 +44,7 @@ impl DataFile {
 
 #[derive(Debug)]
 pub struct EncodedFile {
-    pub content: Bytes,
+    content: PutPayload,
     pub rows: u64,
     stats: String,
 }
@@ -53,33 +57,40 @@ impl EncodedFile {
         )
     }
 
+    /// Only the footer is written here: the pages go to the store from where they lie.
     pub fn assemble(chunks: Vec<Chunk>) -> Result<Self> {
         let mut stats = DeltaStats::default();
         stats.num_records = chunks.first().map_or(0, |chunk| chunk.rows);
+        if chunks.iter().any(|chunk| chunk.rows != stats.num_records) {
+            return Err(ParquetError::General("the columns differ in length".into()).into());
+        }
         let root = Type::group_type_builder("schema")
             .with_fields(chunks.iter().map(|chunk| chunk.parquet_type.clone()).collect());
-        let size: usize = chunks.iter().map(|chunk| chunk.bytes() + 512).sum();
-        let mut file = SerializedFileWriter::new(
-            Vec::with_capacity(size + 1024),
-            Arc::new(root.build()?),
-            Arc::new(properties().build()),
-        )?;
-        let mut group = file.next_row_group()?;
+        let schema = Arc::new(SchemaDescriptor::new(Arc::new(root.build()?)));
+        let (mut parts, mut columns, mut offset) =
+            (vec![Bytes::from_static(MAGIC)], Vec::new(), MAGIC.len() as i64);
         for chunk in chunks {
             if let Some(statistics) = chunk.statistics() {
                 stats.add(&chunk.field, statistics);
             }
-            match chunk.body {
-                Body::Pages(pages, close) => group.append_column(&pages, *close)?,
-                Body::Encoded(leaves) => {
-                    leaves.into_iter().try_for_each(|leaf| leaf.append_to_row_group(&mut group))?
-                }
+            for Leaf { pages, metadata } in chunk.leaves {
+                let (dictionary, data) =
+                    (metadata.dictionary_page_offset(), metadata.data_page_offset());
+                let (moved_by, length) =
+                    (offset - dictionary.unwrap_or(data), metadata.compressed_size());
+                let placed = metadata
+                    .into_builder()
+                    .set_data_page_offset(data + moved_by)
+                    .set_dictionary_page_offset(dictionary.map(|_| offset));
+                columns.push(placed.build()?);
+                parts.extend(pages);
+                offset += length;
             }
         }
-        group.close()?;
+        parts.push(footer(schema, columns, stats.num_records as i64)?);
         let json =
             serde_json::to_string(&stats).map_err(|error| ParquetError::External(error.into()))?;
-        Ok(Self { content: file.into_inner()?.into(), rows: stats.num_records, stats: json })
+        Ok(Self { content: parts.into_iter().collect(), rows: stats.num_records, stats: json })
     }
 
     /// The name starts with the number of the journal entry that it is staged for, so that a file
@@ -92,11 +103,25 @@ impl EncodedFile {
     ) -> Result<DataFile> {
         let file = DataFile {
             path: format!("part-{entry:08}-{}.parquet", uuid::Uuid::new_v4().simple()),
-            bytes: self.content.len() as u64,
+            bytes: self.content.content_length() as u64,
             rows: self.rows,
             stats: Some(self.stats),
         };
-        store.put(&file.key(folder), self.content.into()).await?;
+        store.put(&file.key(folder), self.content).await?;
         Ok(file)
     }
+}
+
+fn footer(schema: SchemaDescPtr, columns: Vec<ColumnChunkMetaData>, rows: i64) -> Result<Bytes> {
+    let group = RowGroupMetaData::builder(schema.clone())
+        .set_num_rows(rows)
+        .set_total_byte_size(columns.iter().map(ColumnChunkMetaData::uncompressed_size).sum())
+        .set_file_offset(MAGIC.len() as i64)
+        .set_column_metadata(columns);
+    let writer = concat!("ticklake version ", env!("CARGO_PKG_VERSION"));
+    let file = FileMetaData::new(1, rows, Some(writer.into()), None, schema, None);
+    let mut footer = Vec::new();
+    ParquetMetaDataWriter::new(&mut footer, &ParquetMetaData::new(file, vec![group.build()?]))
+        .finish()?;
+    Ok(footer.into())
 }

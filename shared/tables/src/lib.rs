@@ -4,15 +4,17 @@
 //! is encoded, constant, or copied from another file as it is, which is where the speed comes from.
 
 mod chunk;
-mod constant;
+mod encoder;
 mod file;
 mod log;
 mod log_store;
+mod pages;
 mod read;
 mod schema;
 mod stats;
 
-pub use chunk::{Chunk, Encoder};
+pub use chunk::Chunk;
+pub use encoder::Encoder;
 pub use file::{DataFile, EncodedFile};
 pub use log::{Commit, Snapshot, Table, Txn};
 pub use read::StoredFile;

@@ -1,15 +1,18 @@
 //! A table's data file in memory, from which columns are decoded or copied one at a time.
 
+use std::io::Read;
+
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::compute::concat;
 use arrow::datatypes::{FieldRef, SchemaRef};
 use bytes::Bytes;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
+use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
     ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection,
 };
+use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use crate::{Chunk, DataFile, Result};
@@ -22,7 +25,14 @@ pub struct StoredFile {
 
 impl StoredFile {
     pub async fn fetch(store: &dyn ObjectStore, folder: &Path, file: &DataFile) -> Result<Self> {
-        Self::new(store.get(&file.key(folder)).await?.bytes().await?)
+        let object = store.get(&file.key(folder)).await?;
+        let GetResultPayload::File(mut local, _) = object.payload else {
+            return Self::new(object.bytes().await?);
+        };
+        // Read on this thread, so that it reuses the memory which its last file had.
+        let mut content = Vec::with_capacity(object.meta.size as usize);
+        local.read_to_end(&mut content).map_err(ParquetError::from)?;
+        Self::new(content.into())
     }
 
     pub fn new(content: Bytes) -> Result<Self> {

@@ -161,9 +161,10 @@ impl<'a> Batch<'a> {
             let (table, staging, rows) =
                 (TableId::processed_files(), self.staging.clone(), self.processed);
             let folder = staging.cx.folder(&table);
-            let file =
-                pool::spawn(move || staging.put_batch(&folder, &processed_files::batch(&rows)?))
-                    .await?;
+            let file = pool::spawn(&self.staging.cx, move || {
+                staging.put_batch(&folder, &processed_files::batch(&rows)?)
+            })
+            .await?;
             let schema = (!self.position.done.versions.contains_key(&table))
                 .then(|| DeltaSchema(processed_files::schema()));
             self.commits.insert(table, Commit { schema, add: vec![file], ..Commit::default() });

@@ -7,9 +7,7 @@ use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{
-    Array, ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array,
-};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, new_null_array};
 use arrow::datatypes::{DataType, Fields, Schema};
 use object_store::path::Path;
 use parquet::arrow::arrow_reader::{
@@ -21,10 +19,11 @@ use parquet::file::reader::ChunkReader;
 use ticklake_core::TableName;
 use ticklake_sql::Expression;
 use ticklake_tables::{Chunk, DataFile, EncodedFile, Encoder, Summary};
-use ticklake_values::{Reading, Rescued, RowHasher, convert, text_at};
+use ticklake_values::{Reading, Rescued, RowHasher, convert, is_overfull, text_at};
 
 use super::parquet::{Source, decoding};
 use super::schema::Feed;
+use super::unpack::Window;
 use crate::columns::{self, RESCUED, ROW_HASH, SOURCE_ROW};
 use crate::engine::Sizes;
 use crate::staging::Staging;
@@ -92,9 +91,15 @@ impl Unit {
         let (plan, settings) = (&self.plan, &staging.cx.settings);
         let mut loaded =
             LoadedUnit { table: plan.source.entry.table.clone(), files: Vec::new(), rescued: 0 };
+        let window = decoding(|| self.window())?;
         let (mut reader, mut draft) =
-            (decoding(|| self.reader())?, Draft::new(self, self.rows.start));
+            (decoding(|| self.reader(&window))?, Draft::new(self, self.rows.start));
         while let Some(batch) = decoding(|| Ok(reader.next().transpose()?))? {
+            if self.copies && batch.columns().iter().any(is_overfull) {
+                // Such a value has to be set aside, and nothing of a copy is staged before its end.
+                let (plan, groups, rows) = (plan.clone(), self.groups.clone(), self.rows.clone());
+                return Self { plan, groups, rows, copies: false }.try_load(staging);
+            }
             loaded.rescued += draft.add(&batch)?;
             settings.observer.advance(batch.num_rows() as u64);
             let full = draft.rows() >= settings.sizes.file_rows
@@ -102,7 +107,8 @@ impl Unit {
             if full && !self.copies && draft.span.end < self.rows.end {
                 let next = Draft::new(self, draft.span.end);
                 loaded.files.push(
-                    staging.put(&plan.folder, std::mem::replace(&mut draft, next).finish()?)?,
+                    staging
+                        .put(&plan.folder, std::mem::replace(&mut draft, next).finish(&window)?)?,
                 );
             }
         }
@@ -112,7 +118,7 @@ impl Unit {
             });
         }
         drop(reader);
-        loaded.files.push(staging.put(&plan.folder, draft.finish()?)?);
+        loaded.files.push(staging.put(&plan.folder, draft.finish(&window)?)?);
         Ok(loaded)
     }
 
@@ -128,7 +134,24 @@ impl Unit {
             .then_some(chunk)
     }
 
-    fn reader(&self) -> Result<ParquetRecordBatchReader> {
+    fn window(&self) -> Result<Window> {
+        let (source, ranges) = (
+            &self.plan.source,
+            self.plan.source.groups()[self.groups.start]
+                .columns()
+                .iter()
+                .map(ColumnChunkMetaData::byte_range),
+        );
+        let start = ranges.clone().map(|(start, _)| start).min().unwrap_or(0);
+        let end = ranges.map(|(start, length)| start + length).max().unwrap_or(0);
+        if self.copies && end - start <= MAX_COPY_BYTES as u64 {
+            source.window.holding(start..end)
+        } else {
+            Ok(source.window.clone())
+        }
+    }
+
+    fn reader(&self, window: &Window) -> Result<ParquetRecordBatchReader> {
         let source = &self.plan.source;
         // Text that is only hashed is left in its dictionary, so each distinct value is hashed once.
         let mut fields = source.fields().to_vec();
@@ -163,8 +186,7 @@ impl Unit {
             .max();
         let batch_rows =
             (BATCH_BYTES / widest.unwrap_or(1).max(1)).clamp(1, BATCH_ROWS as i64) as usize;
-        let builder =
-            ParquetRecordBatchReaderBuilder::new_with_metadata(source.window.clone(), metadata);
+        let builder = ParquetRecordBatchReaderBuilder::new_with_metadata(window.clone(), metadata);
         Ok(builder
             .with_row_groups(self.groups.clone().collect())
             .with_batch_size(batch_rows.min(source.batch_rows(self.groups.clone())))
@@ -223,7 +245,8 @@ impl<'a> Draft<'a> {
         let (mut hasher, mut rescued, mut seen) =
             (RowHasher::new(rows), Rescued::default(), Vec::new());
         for (feed, slot) in plan.feeds.iter().zip(&mut self.slots) {
-            let column = feed.source.map(|at| spelled(&plan.source, batch, at, feed)).transpose()?;
+            let column =
+                feed.source.map(|at| spelled(&plan.source, batch, at, feed)).transpose()?;
             let meant = match (slot, column) {
                 (Slot::Copy(_, summary), Some(column)) => {
                     summary.add(&column);
@@ -282,7 +305,7 @@ impl<'a> Draft<'a> {
         Ok(())
     }
 
-    fn finish(self) -> Result<EncodedFile> {
+    fn finish(self, window: &Window) -> Result<EncodedFile> {
         let (plan, rows) = (self.plan, self.rows());
         let null = |field: &arrow::datatypes::FieldRef| {
             Chunk::constant(field, &new_null_array(field.data_type(), 1), rows)
@@ -297,7 +320,7 @@ impl<'a> Draft<'a> {
                     Chunk::copy(
                         &feed.field,
                         chunk,
-                        plan.source.window.get_bytes(start, length as usize)?,
+                        window.get_bytes(start, length as usize)?,
                         Some(&summary),
                     )?
                 }

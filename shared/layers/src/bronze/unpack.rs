@@ -38,7 +38,7 @@ pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
     let key = layout::incoming(&cx.scope, &record.zip_name);
     let whole = download(cx, &key).await?;
     let reader = whole.clone();
-    let (archive, zip) = pool::spawn(move || Ok(Archive::read(reader)?)).await?;
+    let (archive, zip) = pool::spawn(cx, move || Ok(Archive::read(reader)?)).await?;
     archive.check_complete().map_err(ticklake_core::Error::from)?;
     if archive.digest() != envelope.digest {
         return Err(Error::Data(format!(
@@ -55,6 +55,7 @@ pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
                 start: end - entry.size,
                 length: entry.size,
                 position: 0,
+                held: None,
             },
             entry,
         )
@@ -66,12 +67,7 @@ pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
     });
     let sources = sources.await?;
     super::footer::check_totals(&sources)?;
-    Ok(Unpacked {
-        sources,
-        envelope,
-        zip_key: cx.lake().full_key(&key),
-        ignored: archive.ignored,
-    })
+    Ok(Unpacked { sources, envelope, zip_key: cx.lake().full_key(&key), ignored: archive.ignored })
 }
 
 async fn download(cx: &Context, key: &object_store::path::Path) -> Result<Window> {
@@ -94,7 +90,7 @@ async fn download(cx: &Context, key: &object_store::path::Path) -> Result<Window
             file.into_inner().map_err(io::IntoInnerError::into_error)?
         }
     };
-    Ok(Window { file: Arc::new(file), start: 0, length, position: 0 })
+    Ok(Window { file: Arc::new(file), start: 0, length, position: 0, held: None })
 }
 
 /// Reads an entry to its end, which checks its CRC, and returns where its plain bytes are.
@@ -147,6 +143,24 @@ pub(super) struct Window {
     start: u64,
     length: u64,
     position: u64,
+    /// A part of it that is in memory, and where that starts.
+    held: Option<(u64, Bytes)>,
+}
+
+impl Window {
+    /// The same window with `span` read at once, for decoding and copying to share.
+    pub fn holding(&self, span: std::ops::Range<u64>) -> Result<Self> {
+        Ok(Self {
+            held: Some((span.start, self.get_bytes(span.start, (span.end - span.start) as usize)?)),
+            ..self.clone()
+        })
+    }
+
+    fn held(&self, start: u64, length: usize) -> Option<Bytes> {
+        let (first, bytes) = self.held.as_ref()?;
+        let from = usize::try_from(start.checked_sub(*first)?).ok()?;
+        (from.checked_add(length)? <= bytes.len()).then(|| bytes.slice(from..from + length))
+    }
 }
 
 impl Read for Window {
@@ -183,10 +197,13 @@ impl ChunkReader for Window {
     type T = BufReader<Self>;
 
     fn get_read(&self, start: u64) -> parquet::errors::Result<Self::T> {
-        Ok(BufReader::new(Self { position: start, ..self.clone() }))
+        Ok(BufReader::with_capacity(512, Self { position: start, ..self.clone() }))
     }
 
     fn get_bytes(&self, start: u64, length: usize) -> parquet::errors::Result<Bytes> {
+        if let Some(bytes) = self.held(start, length) {
+            return Ok(bytes);
+        }
         // Checked before allocating, since a damaged file may ask for any length.
         if start.saturating_add(length as u64) > self.length {
             return Err(parquet::errors::ParquetError::EOF(

@@ -87,7 +87,7 @@ impl Upsert {
             .collect();
         after.sort_by(|a, b| a.first.cmp(&b.first));
         let unchanged_index = index.cloned();
-        let after = pool::spawn({
+        let after = pool::spawn(&cx, {
             let merger = merger.clone();
             move || join_small(&merger, after)
         });
@@ -103,7 +103,7 @@ impl Upsert {
         let write = move || {
             merger.staging.put_batch(&merger.state_folder, &merger.keys.write_index(&after)?)
         };
-        Ok(Some(pool::spawn(write).await?.without_stats()))
+        Ok(Some(pool::spawn(&cx, write).await?.without_stats()))
     }
 }
 
@@ -255,7 +255,7 @@ async fn sorted_rest(
     });
     if bytes <= SORT_IN_PLACE_BYTES && rows <= cx.settings.sizes.max_rows() as u64 {
         let (batches, merger) = (batches.try_concat().await?, adopter.merger.clone());
-        let sorted = pool::spawn(move || {
+        let sorted = pool::spawn(cx, move || {
             let all = concat_batches(&schema, &batches)?;
             let keys = merger.keys.of(keys.iter().map(|at| Ok(all.column(*at).clone())))?;
             let mut order: Vec<u32> = (0..all.num_rows() as u32).collect();

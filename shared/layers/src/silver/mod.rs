@@ -11,6 +11,7 @@ mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures::StreamExt;
 use serde::{Deserialize, Serialize};
 use ticklake_core::journal::{Failure, Progress};
 use ticklake_core::layout::Layer;
@@ -25,6 +26,9 @@ use crate::Result;
 use crate::bronze::{BatchTick, BronzeBody};
 use crate::engine::{Context, Report};
 use crate::journal::{self, Body, Commits, Entry, Position, together};
+
+/// Small tables mostly wait for the store, so several are brought up to date side by side.
+const TABLES_AT_ONCE: usize = 4;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SilverBody {
@@ -162,10 +166,15 @@ async fn step(
         .iter_mut()
         .filter(|(name, _)| !definition.contracts.contains_key(*name))
         .for_each(|(_, table)| table.fingerprint.clear());
-    for (name, contract) in &definition.contracts {
+    let updates = definition.contracts.values().map(|contract| async move {
         let part = staging.part();
         let updated = table::update(&part, contract, position, upstream).await;
-        match staging.settle(part, updated).await {
+        staging.settle(part, updated).await
+    });
+    let updates: Vec<_> =
+        futures::stream::iter(updates.collect::<Vec<_>>()).buffered(TABLES_AT_ONCE).collect().await;
+    for (name, updated) in definition.contracts.keys().zip(updates) {
+        match updated {
             Ok(None) => {}
             Ok(Some(updated)) => {
                 tables.insert(name.clone(), updated.state);

@@ -75,9 +75,7 @@ pub(super) async fn update(
         }
     };
     cx.check_size(files.iter().map(|file| file.bytes).sum())?;
-    cx.settings
-        .observer
-        .expect(&format!("silver {name}"), files.iter().map(|file| file.rows).sum());
+    cx.settings.observer.expect("silver", files.iter().map(|file| file.rows).sum());
     let fresh = (extent == Extent::Increment).then_some(ticks);
     let reader = Arc::new(Reader {
         staging: staging.clone(),
