@@ -29,7 +29,8 @@ def shell(script):
 
 
 # A process that passes either cap is killed by a signal, which no test takes for a refusal.
-CAPPED = shell(f"ulimit -c 0 && ulimit -d {1536 * 1024} && ulimit -t 60")
+# The memory cap, 3 GiB, also counts the untouched stack of every thread.
+CAPPED = shell(f"ulimit -c 0 && ulimit -d {3 * 1024 * 1024} && ulimit -t 60")
 
 
 def parquet(columns, **options):

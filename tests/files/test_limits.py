@@ -105,6 +105,10 @@ PAST = {
         lambda lake: lake.pack(ONE_ROW, {"mode": "delta", "Mode": "full"}),
         'the key "mode" has two values',
     ),
+    "a name that readers cannot take": (
+        one_file(lambda: parquet({"v": [[{"a\0b": 1}]]})),
+        'column "v" has a NUL character',
+    ),
     "columns": (one_file(lambda: nulls(1, 10_001)), "10001 columns and the limit is 10000"),
     "nesting": (one_file(lambda: nested(33)), "past the limit of 32 levels"),
     "nesting past any stack": (one_file(lambda: nested(50_000)), "past the limit of 32 levels"),

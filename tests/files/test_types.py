@@ -79,6 +79,7 @@ NESTED = {
     "list": same(LONGS, [1, None], []),
     "lists": same(pa.list_(LONGS), [[1], [], None]),
     "large_list": widened(pa.large_list(pa.uint8()), pa.list_(pa.int16()), [255]),
+    "list_view": (of(pa.list_view(pa.duration("s")), [5]), of(LONGS, [5_000_000])),
     "vector": (pa.array([[1, 2]], pa.list_(pa.int64(), 2)), pa.array([[1, 2]], LONGS)),
     "records": same(pa.list_(RECORD), [{"n": 1, "tags": ["é"]}, None, {}]),
     "map": same(pa.map_(TEXT, LONGS), [("b", [1]), ("a", None)], []),

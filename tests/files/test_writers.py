@@ -112,3 +112,20 @@ def test_values_and_hashes_do_not_depend_on_the_writer(layers, writer, size):
     expected = expected.append_column("_metadata_row_hash", hashes[: SIZES[size]])
     for table in layers:
         assert_same(rows_of(table, writer, size), expected, exact_types=False)
+
+
+def test_any_writers_empty_table_is_a_snapshot(lake):
+    one = pa.table({"id": [1]})
+    empty = {
+        "pyarrow": parquet(one[:0]),
+        "polars": by_polars(one[:0]),
+        "duckdb": by_duckdb("from source", one[:0]),
+        "fastparquet": by_fastparquet(one[:0].to_pandas()),
+    }
+    lake.deploy({path: c for table in empty for path, c in contract(table).items()})
+    lake.load({f"{table}.parquet": one for table in empty})
+    lake.cli(
+        "run", lake.pack({f"{t}.parquet": file for t, file in empty.items()}, {"mode": "full"})
+    )
+    for table in empty:
+        assert (len(lake.read(f"bronze/{table}")), len(lake.read(f"silver/{table}"))) == (1, 0)

@@ -24,6 +24,8 @@ const MAX_VALUES: u64 = 20_000_000_000;
 const SCHEMA_NAME: [i16; 2] = [2, 4];
 const SCHEMA_CHILDREN: [i16; 2] = [2, 5];
 const COLUMN_METADATA: [i16; 3] = [4, 1, 3];
+const STRUCT_LISTS: [&[i16]; 4] = [&[4], &[5], &[7], &[4, 4]];
+const EMPTY_STRUCT_LIST: u8 = 0x0c;
 /// Bloom filters and size statistics: not needed here, and Dremio used their ids for its own ends.
 const FIRST_UNUSED_COLUMN_FIELD: i16 = 14;
 
@@ -96,6 +98,12 @@ fn screened(footer: &[u8]) -> Result<Vec<u8>> {
             kept.extend(&footer[copied..span.start]);
             copied = span.end;
         }
+        // fastparquet gives an empty list, such as an empty table's row groups, no item type.
+        _ if STRUCT_LISTS.contains(&path) && is_empty_list(&footer[span.clone()]) => {
+            kept.extend(&footer[copied..=span.start]);
+            kept.push(EMPTY_STRUCT_LIST);
+            copied = span.end;
+        }
         _ => {}
     });
     if walked.is_none() || children.iter().any(|count| !(0..children.len() as i64).contains(count))
@@ -116,6 +124,10 @@ fn screened(footer: &[u8]) -> Result<Vec<u8>> {
     }
     kept.extend(&footer[copied..]);
     Ok(kept)
+}
+
+fn is_empty_list(field: &[u8]) -> bool {
+    matches!(field, [header, size] if header & 0x0f == 9 && size >> 4 == 0)
 }
 
 /// Some writers leave the file's row count at zero, or write zero for "no dictionary page".

@@ -171,6 +171,8 @@ fn retype<'a>(
     let child_hint = |at: usize| match hint? {
         DataType::List(item)
         | DataType::LargeList(item)
+        | DataType::ListView(item)
+        | DataType::LargeListView(item)
         | DataType::FixedSizeList(item, _)
         | DataType::Map(item, _) => Some(item),
         DataType::Struct(fields) => fields.get(at),
@@ -209,12 +211,27 @@ fn retype<'a>(
     Arc::new(field.as_ref().clone().with_data_type(kind))
 }
 
+/// Arrow's C interface cannot pass such a name, so one would make the table unreadable for good.
+fn has_nul(field: &FieldRef) -> bool {
+    field.name().contains('\0')
+        || match field.data_type() {
+            DataType::List(child) | DataType::Map(child, _) => has_nul(child),
+            DataType::Struct(fields) => fields.iter().any(has_nul),
+            _ => false,
+        }
+}
+
 fn check_names(fields: &Fields) -> Result<()> {
     let mut seen = HashMap::new();
     for (at, name) in fields.iter().map(|field| field.name()).enumerate() {
         let folded = names::folded(name);
         if name.is_empty() {
             return Err(Error::Data(format!("column {} has no name; give it one", at + 1)));
+        }
+        if has_nul(&fields[at]) {
+            return Err(Error::Data(format!(
+                "column {name:?} has a NUL character in its name or in a field's; rename it"
+            )));
         }
         if columns::is_added(&folded) {
             return Err(Error::Data(format!(
