@@ -225,3 +225,19 @@ async fn sql_cannot_write_read_files_or_reach_another_org() {
     );
     assert_eq!(world.lake().list(&Default::default()).await.unwrap(), objects);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_total_that_is_filtered_out_of_a_union_stays_out() {
+    let world = with_gold(BOTH).await;
+    world.load(a(1, &["x", "y"])).await;
+    for total in ["max(id) from silver.a", "count(*) from silver.a group by rollup(estado)"] {
+        let union =
+            format!("select 'a' as o, sum(id) as n from silver.a union all select 'b', {total}");
+        assert_eq!(
+            world.query(&format!("select * from ({union}) where o = 'a'")).await.unwrap(),
+            ["a|3"]
+        );
+    }
+    let correlated = "select (select count(*) from silver.a b where b.id = a.id) from silver.a a";
+    assert_eq!(world.query(correlated).await.unwrap(), ["1", "1"]);
+}

@@ -101,7 +101,11 @@ impl From<DataFusionError> for Error {
             // SQL reads only ticklake's own files, and DataFusion keeps no more than the text of a
             // store's error in reading one.
             DataFusionError::ParquetError(cause) => Self::outage(cause.to_string()),
-            DataFusionError::Plan(reason) => Self::Data(reason.clone()),
+            DataFusionError::Plan(reason) => {
+                // Arguments of the wrong type come with an "internal error" in front of the cause.
+                let cause = reason.find("No function matches").unwrap_or(0);
+                Self::Data(reason[cause..].to_owned())
+            }
             DataFusionError::SQL(reason, _) => Self::Data(reason.to_string()),
             root => Self::classify(&error, root.strip_backtrace()),
         }

@@ -8,6 +8,7 @@ use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
     MemorySchemaProvider,
 };
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::ViewTable;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::memory_pool::FairSpillPool;
@@ -15,6 +16,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{
     SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
 };
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::Analyzer;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
@@ -100,6 +102,7 @@ impl Session {
         // Types are final only after coercion, and that is also where a mismatch shows.
         let plan =
             Analyzer::execute_and_check(state.analyzer(), plan, state.config_options(), |_, _| {})?;
+        let plan = fence_totals(plan)?;
         let spellings = query.spellings(&columns)?;
         let names = plan
             .schema()
@@ -131,6 +134,23 @@ impl Session {
         let input = StreamingTableExec::try_new(schema, vec![once], None, [], false, None)?;
         execute_stream(Arc::new(SortExec::new(order, Arc::new(input))), self.state.task_ctx())
     }
+}
+
+/// DataFusion moves a filter that names no column, as `'b' = 'a'` in a branch of a union, below an
+/// aggregate, whose grand total then comes out although it was filtered away. No filter passes a
+/// limit, so each such aggregate gets one that cuts nothing.
+fn fence_totals(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let fenced = plan.transform_up(|node| match &node {
+        LogicalPlan::Aggregate(aggregate)
+            if matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)])
+                && node.all_out_ref_exprs().is_empty() =>
+        {
+            let all = if aggregate.group_expr.is_empty() { 1 } else { usize::MAX >> 2 };
+            LogicalPlanBuilder::from(node).limit(0, Some(all))?.build().map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(node)),
+    });
+    Ok(fenced?.data)
 }
 
 fn register(
