@@ -4,15 +4,18 @@
 CARGO_TARGET_DIR ?= $(or $(XDG_CACHE_HOME),$(HOME)/.cache)/ticklake/target
 export CARGO_TARGET_DIR
 BIN := $(CARGO_TARGET_DIR)/debug
+RELEASE := $(CARGO_TARGET_DIR)/release
 
 PYTHON ?= python3
 TOOL := $(PYTHON) scripts/tools.py
 TEST_PACKAGES := boto3 deltalake pyarrow pytest sqlglot
+FILE_PACKAGES := deltalake duckdb fastparquet inflate64 pandas polars pyarrow pytest tzdata
+BENCH_PACKAGES := boto3 deltalake duckdb polars pyarrow tpchgen-cli
 
 # Cargo always gets --workspace: another set of packages has other features, and rebuilds them all.
 
-.PHONY: help build demo test test-rust test-e2e lint lint-rust lint-python lint-terraform \
-	check-examples invoke deploy target-dir
+.PHONY: help build demo test test-rust test-files test-e2e lint lint-rust lint-python lint-terraform \
+	check-examples invoke deploy bench soak target-dir
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z0-9-]+:.*## / { printf "  %-16s%s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -24,10 +27,13 @@ demo: ## Take hotel ticks from ZIP to gold in a local lake; needs only cargo
 	cargo build --workspace --bin ticklake --bin hotel-ticks
 	@scripts/demo.sh "$(BIN)" build/demo
 
-test: test-rust test-e2e ## Run all tests; needs no AWS account and no Docker
+test: test-rust test-files test-e2e ## Run all tests; needs no AWS account and no Docker
 
 test-rust: ## Run the Rust tests
 	cargo test --workspace
+
+test-files: build ## Run the tests on real writers' files, the limits and a full disk
+	python=$$($(TOOL) python $(FILE_PACKAGES)) && "$$python" -m pytest tests/files $(PYTEST_ARGS)
 
 test-e2e: build ## Run the tests on an AWS emulator and MinIO (pytest options: PYTEST_ARGS=...)
 	python=$$($(TOOL) python $(TEST_PACKAGES)) && "$$python" -m pytest $(PYTEST_ARGS)
@@ -60,6 +66,16 @@ invoke: build ## Send each sample in events/ through `cargo lambda invoke`
 deploy: ## Build, push and apply to your AWS account (DEFINITION=DIR PIPELINE=NAME)
 	python=$$($(TOOL) python boto3) && "$$python" scripts/deploy.py \
 		$(if $(DEFINITION),--definition "$(DEFINITION)") $(if $(PIPELINE),--pipeline "$(PIPELINE)")
+
+bench: ## Measure a release build beside DuckDB and Polars; needs 25 GB of disk and a quiet machine
+	cargo build --release --workspace
+	python=$$($(TOOL) python $(BENCH_PACKAGES)) && set -e && export PYTHONPATH=scripts && \
+		"$$python" bench/compare.py "$(RELEASE)/ticklake" --chart docs/performance.svg && \
+		for script in size history intake; do "$$python" bench/$$script.py "$(RELEASE)/ticklake"; done && \
+		"$$python" bench/functions.py "$(RELEASE)"
+
+soak: ## Run the fault simulation for 10,000 schedules (SCHEDULES=N, or SEED=N for one)
+	SCHEDULES=$(or $(SCHEDULES),10000) cargo test --release --workspace --test engine every_schedule
 
 target-dir:
 	@echo "$(CARGO_TARGET_DIR)"

@@ -14,3 +14,6 @@ mod simulation;
 mod support;
 mod values;
 mod why;
+
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;

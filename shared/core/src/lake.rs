@@ -32,6 +32,7 @@ pub struct Lake {
     prefix: Path,
     /// The bucket, or `file`, and the path of the store's root there.
     origin: (String, String),
+    remote: bool,
     verified: Arc<OnceCell<()>>,
 }
 
@@ -51,13 +52,13 @@ impl Lake {
     /// A lake at the root of `store`.
     pub fn new(store: Arc<dyn ObjectStore>) -> Self {
         let origin = ("memory".to_owned(), String::new());
-        Self { store, prefix: Path::default(), origin, verified: Arc::default() }
+        Self { store, prefix: Path::default(), origin, remote: false, verified: Arc::default() }
     }
 
     /// A lake under `prefix` in a bucket.
     pub fn with_prefix(bucket: Arc<dyn ObjectStore>, prefix: Path) -> Self {
         let store = Arc::new(PrefixStore::new(bucket, prefix.clone()));
-        Self { prefix, ..Self::new(store) }
+        Self { prefix, remote: true, ..Self::new(store) }
     }
 
     /// Says where the store is, for [`Self::address`]. `root` is empty, or ends in a slash.
@@ -68,6 +69,11 @@ impl Lake {
     /// A key as OpenLineage names datasets: `s3://bucket` and the key, or `file` and the path.
     pub fn address(&self, key: &Path) -> (&str, String) {
         (&self.origin.0, format!("{}{}", self.origin.1, self.full_key(key)))
+    }
+
+    /// Whether it is in a bucket, where a request takes long enough to do other work meanwhile.
+    pub fn is_remote(&self) -> bool {
+        self.remote
     }
 
     /// The store, rooted at the lake.

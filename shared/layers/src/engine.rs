@@ -15,6 +15,7 @@ use ticklake_definition::Definition;
 use ticklake_sql::Session;
 use ticklake_tables::Table;
 
+use crate::pool::Pool;
 use crate::{Error, Result, bronze, gold, silver};
 
 /// Told how a stage advances, so that a terminal can show it.
@@ -154,6 +155,7 @@ impl Engine {
             services: self.services.clone(),
             settings: self.settings.clone(),
             scope: scope.clone(),
+            pool: Arc::new(Pool::new(self.settings.threads, self.services.lake.is_remote())),
             session: Arc::default(),
             definition: Arc::default(),
         }
@@ -166,6 +168,7 @@ pub(crate) struct Context {
     pub services: Services,
     pub settings: Arc<Settings>,
     pub scope: Scope,
+    pub pool: Arc<Pool>,
     session: Arc<OnceLock<Session>>,
     /// The first version that was loaded, which is nearly always the only one.
     definition: Arc<OnceLock<(u64, Definition)>>,

@@ -8,6 +8,7 @@ use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
     MemorySchemaProvider,
 };
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::datasource::ViewTable;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::memory_pool::FairSpillPool;
@@ -15,6 +16,7 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{
     SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
 };
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::Analyzer;
 use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
@@ -26,6 +28,7 @@ use datafusion::prelude::SessionConfig;
 use object_store::ObjectStore;
 
 use crate::files::STORE_URL;
+use crate::micros::Micros;
 use crate::{Error, Query, Relation, Result, functions};
 
 const CATALOG: &str = "lake";
@@ -57,7 +60,9 @@ impl Session {
         let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime)
-            .with_default_features();
+            .with_default_features()
+            .with_type_planner(Arc::new(Micros))
+            .with_analyzer_rule(Arc::new(Micros));
         state.scalar_functions().get_or_insert_default().push(Arc::new(functions::normalize()));
         Ok(Self { state: state.build() })
     }
@@ -98,6 +103,7 @@ impl Session {
         // Types are final only after coercion, and that is also where a mismatch shows.
         let plan =
             Analyzer::execute_and_check(state.analyzer(), plan, state.config_options(), |_, _| {})?;
+        let plan = fence_totals(plan)?;
         let spellings = query.spellings(&columns)?;
         let names = plan
             .schema()
@@ -129,6 +135,23 @@ impl Session {
         let input = StreamingTableExec::try_new(schema, vec![once], None, [], false, None)?;
         execute_stream(Arc::new(SortExec::new(order, Arc::new(input))), self.state.task_ctx())
     }
+}
+
+/// DataFusion moves a filter that names no column, as `'b' = 'a'` in a branch of a union, below an
+/// aggregate, whose grand total then comes out although it was filtered away. No filter passes a
+/// limit, so each such aggregate gets one that cuts nothing.
+fn fence_totals(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let fenced = plan.transform_up(|node| match &node {
+        LogicalPlan::Aggregate(aggregate)
+            if matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)])
+                && node.all_out_ref_exprs().is_empty() =>
+        {
+            let all = if aggregate.group_expr.is_empty() { 1 } else { usize::MAX >> 2 };
+            LogicalPlanBuilder::from(node).limit(0, Some(all))?.build().map(Transformed::yes)
+        }
+        _ => Ok(Transformed::no(node)),
+    });
+    Ok(fenced?.data)
 }
 
 fn register(

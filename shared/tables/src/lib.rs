@@ -5,16 +5,18 @@
 
 mod authorship;
 mod chunk;
-mod constant;
+mod encoder;
 mod file;
 mod log;
 mod log_store;
+mod pages;
 mod read;
 mod schema;
 mod stats;
 
 pub use authorship::{Authorship, authorship};
-pub use chunk::{Chunk, Encoder};
+pub use chunk::Chunk;
+pub use encoder::Encoder;
 pub use file::{DataFile, EncodedFile};
 pub use log::{Commit, Snapshot, Table, Txn};
 pub use read::StoredFile;

@@ -3,11 +3,14 @@
 mod batch;
 mod footer;
 mod load;
+mod pages;
 mod parquet;
 pub(crate) mod processed_files;
 mod queue;
 mod rename;
+mod runs;
 mod schema;
+mod spelling;
 mod thrift;
 mod tick;
 mod unpack;
