@@ -427,7 +427,7 @@ async fn every_schedule_keeps_the_guarantees() {
 }
 
 async fn is_caught(sabotage: Sabotage) -> bool {
-    for seed in 0..200 {
+    for seed in (0..1000).filter(|seed| is_long(*seed)) {
         if !passes(move || schedule(seed, Some(sabotage))).await {
             return true;
         }

@@ -7,6 +7,7 @@ mod ecs;
 pub mod env;
 mod http;
 pub mod metrics;
+mod resend;
 mod sdk;
 pub mod sqs;
 mod store;

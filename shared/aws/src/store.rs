@@ -95,6 +95,7 @@ impl S3Location {
             .with_bucket_name(&self.bucket)
             .with_region(self.region)
             .with_client_options(options)
+            .with_http_connector(crate::resend::Connector)
             .with_retry(RetryConfig { retry_timeout: RETRY_TIMEOUT, ..RetryConfig::default() })
             .with_copy_if_not_exists(S3CopyIfNotExists::Multipart)
             .with_credentials(credentials(env));
