@@ -48,19 +48,33 @@ class Connection(socketserver.BaseRequestHandler):
     server: Relay
 
     def handle(self) -> None:
-        with socket.create_connection(self.server.upstream) as upstream:
-            threading.Thread(target=self.pump, args=(upstream, self.request), daemon=True).start()
-            self.pump(self.request, upstream)
-
-    def pump(self, source: socket.socket, sink: socket.socket) -> None:
+        self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        upstream, refused = self.connect()
         with suppress(OSError):
-            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(1 << 16):
-                for method, target in REQUEST.findall(data):
-                    self.server.requests.append(
-                        "LIST" if b"list-type" in target else method.decode()
-                    )
-                sink.sendall(data)
+            while data := self.request.recv(1 << 16):
+                if request := REQUEST.match(data):
+                    kind = "LIST" if b"list-type" in request[2] else request[1].decode()
+                    self.server.requests.append(kind)
+                    # MinIO drops the connection on which it has refused a write.
+                    if refused.is_set():
+                        upstream.close()
+                        upstream, refused = self.connect()
+                upstream.sendall(data)
+        with suppress(OSError), upstream:
+            upstream.shutdown(socket.SHUT_RDWR)
+
+    def connect(self) -> tuple[socket.socket, threading.Event]:
+        upstream, refused = socket.create_connection(self.server.upstream), threading.Event()
+        upstream.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        threading.Thread(target=self.answer, args=(upstream, refused), daemon=True).start()
+        return upstream, refused
+
+    def answer(self, upstream: socket.socket, refused: threading.Event) -> None:
+        with suppress(OSError):
+            while data := upstream.recv(1 << 16):
+                if data.startswith(b"HTTP/1.1 412"):
+                    refused.set()
+                self.request.sendall(data)
 
 
 def tick(folder: Path, number: int) -> Path:
@@ -86,19 +100,20 @@ def main() -> None:
         threading.Thread(target=relay.serve_forever, daemon=True).start()
         counted = local_aws.Endpoint(f"http://{local_aws.LOOPBACK}:{relay.server_address[1]}")
 
-        def run(endpoint: local_aws.Endpoint, age: int, *arguments: str | Path) -> float:
+        def run(age: int, *arguments: str | Path) -> float:
             lake = ["--lake", f"s3://bench/{age}"]
-            return measure(options.ticklake, *arguments, *lake, env=endpoint.environment()).seconds
+            return measure(options.ticklake, *arguments, *lake, env=counted.environment()).seconds
 
         for name, text in DEFINITION.items():
             (folder / "definition" / name).parent.mkdir(parents=True)
             (folder / "definition" / name).write_text(text)
         for age in options.ages:
-            run(s3, age, "deploy", folder / "definition")
+            run(age, "deploy", folder / "definition")
             for number in range(age - 1):
-                run(s3, age, "run", tick(folder, number), "--until", "silver")
-            run(s3, age, "run")
+                run(age, "run", tick(folder, number), "--until", "silver")
+            run(age, "run")
 
+        relay.requests.clear()
         seconds: dict[tuple[int, str], list[float]] = {}
         requests: dict[tuple[int, str], Counter[str]] = {}
         for further in range(MEASURED_TICKS):
@@ -106,7 +121,7 @@ def main() -> None:
                 for layer in ("silver", "gold"):
                     zips = [tick(folder, age - 1 + further)] if layer == "silver" else []
                     seconds.setdefault((age, layer), []).append(
-                        run(counted, age, "run", *zips, "--until", layer)
+                        run(age, "run", *zips, "--until", layer)
                     )
                     requests.setdefault((age, layer), Counter()).update(relay.requests)
                     relay.requests.clear()

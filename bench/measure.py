@@ -11,7 +11,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 HERE = Path(__file__).resolve().parent
-RETRY_HELPS = 75
 
 
 @dataclass(frozen=True)
@@ -22,10 +21,7 @@ class Measured:
 
 
 def measure(
-    *command: str | Path,
-    env: Mapping[str, str] | None = None,
-    cap_bytes: int | None = None,
-    tries: int = 3,
+    *command: str | Path, env: Mapping[str, str] | None = None, cap_bytes: int | None = None
 ) -> Measured:
     """Exits unless the command succeeds. `cap_bytes` limits all that it may allocate."""
     started = time.perf_counter()
@@ -36,8 +32,6 @@ def measure(
     with child.stdout as pipe:
         output = pipe.read()
     _, child.returncode, usage = os.wait4(child.pid, 0)
-    if child.returncode == RETRY_HELPS and tries > 1:
-        return measure(*command, env=env, cap_bytes=cap_bytes, tries=tries - 1)
     if child.returncode:
         sys.exit(f"failed: {' '.join(map(str, command))}")
     return Measured(time.perf_counter() - started, usage.ru_maxrss / 1024, output)
