@@ -67,7 +67,7 @@ deploy: ## Build, push and apply to your AWS account (DEFINITION=DIR PIPELINE=NA
 	python=$$($(TOOL) python boto3) && "$$python" scripts/deploy.py \
 		$(if $(DEFINITION),--definition "$(DEFINITION)") $(if $(PIPELINE),--pipeline "$(PIPELINE)")
 
-bench: ## Measure a release build beside DuckDB and Polars; needs 25 GB of disk and a quiet machine
+bench: ## Measure a release build beside DuckDB and Polars; needs 30 GB of disk and a quiet machine
 	cargo build --release --workspace
 	python=$$($(TOOL) python $(BENCH_PACKAGES)) && set -e && export PYTHONPATH=scripts && \
 		"$$python" bench/compare.py "$(RELEASE)/ticklake" --chart docs/performance.svg && \
