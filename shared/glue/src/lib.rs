@@ -1,0 +1,1 @@
+//! Keeps the Glue catalogue in step with the lake's tables.

@@ -1,0 +1,1 @@
+//! Makes ticks from PostgreSQL and from landing folders.
