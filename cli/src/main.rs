@@ -5,6 +5,7 @@ mod coverage;
 mod definition;
 mod events;
 mod failure;
+mod fleet;
 mod gold;
 mod init;
 mod lineage;

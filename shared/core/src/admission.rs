@@ -15,11 +15,12 @@ use tokio::io::AsyncReadExt;
 use crate::archive::Archive;
 use crate::declared::Declared;
 use crate::message::{BronzeIngest, Message, Subject};
-use crate::pending::{self, Marker};
+use crate::pending;
 use crate::ports::Services;
-use crate::tick::{Arrival, Envelope, TickOutcome, TickRecord, Verdict};
+use crate::tick::{Arrival, Envelope, Retry, Standing, TickRecord, Verdict};
 use crate::{
-    Dt, Error, Lake, Mode, Put, Refusal, Result, Scope, Stage, TickId, layout, manifest, ranged,
+    Dt, Error, Lake, Mode, Put, Refusal, Result, Scope, Stage, TickId, layout, manifest,
+    offboarding, ranged,
 };
 
 pub const DEFAULT_MAX_ZIP_BYTES: u64 = 500 << 20;
@@ -57,7 +58,7 @@ pub struct Admitted {
 pub struct Inspected {
     pub archive: Archive,
     upload: Upload,
-    bytes: u64,
+    pub(crate) bytes: u64,
 }
 
 impl Upload {
@@ -99,18 +100,25 @@ pub async fn admit(
     })?;
     let envelope = envelope(services, scope, &tick, headers, &zip.archive)?;
     let key = layout::tick_record(scope, &tick);
-    let (known, ()) = tokio::try_join!(lake.get::<TickRecord>(&key), lake.verify())?;
+    let (known, (), ()) = tokio::try_join!(
+        lake.get::<TickRecord>(&key),
+        lake.verify(),
+        offboarding::refuse(lake, &scope.org)
+    )?;
     let mut record = TickRecord {
         zip_name: layout::zip_name(&tick),
         tick,
         zip_bytes: zip.bytes,
         queued_at: services.clock.now(),
         arrival: Arrival::Admitted(envelope),
+        retry: Retry::default(),
     };
     let admitted = match known {
-        Some(known) => replay(lake, scope, known, &record).await?,
+        Some(_) => replay(lake, scope, &record).await?,
         None => {
-            if let Put::Existing(object) = store_zip(lake, scope, &record.zip_name, &zip).await? {
+            if let Put::Existing(object) =
+                store_zip(lake, scope, &record.zip_key(scope), &zip).await?
+            {
                 // The worker reads the stored ZIP, so the record must describe that one.
                 let stored = ranged::read_archive(lake, &object).await.and_then(|archive| {
                     Ok(self::envelope(services, scope, &record.tick, headers, &archive)?)
@@ -146,7 +154,15 @@ pub async fn admit_in_place(
             "{key} is not a tick's key: use <org>/<pipeline>/incoming/<tick id>.zip"
         ))
     })?;
-    let (object, ()) = tokio::try_join!(Declared::head(lake, key), lake.verify())?;
+    let (object, (), offboarded) = tokio::try_join!(
+        Declared::head(lake, key),
+        lake.verify(),
+        offboarding::read(lake, &scope.org)
+    )?;
+    if offboarded.is_some() {
+        lake.delete(key).await?;
+        return Err(Refusal::Offboarded(scope.org).into());
+    }
     let (object, declared) = object.ok_or_else(|| {
         Refusal::BadMessage(format!("{key} does not exist: upload the ZIP before announcing it"))
     })?;
@@ -165,6 +181,7 @@ pub async fn admit_in_place(
         zip_bytes: object.size,
         queued_at: services.clock.now(),
         arrival,
+        retry: Retry::default(),
     };
     match examined.await {
         Ok(envelope) => register(lake, &scope, record(Arrival::Admitted(envelope))).await,
@@ -179,7 +196,7 @@ pub async fn admit_in_place(
 
 /// Completes the admission of a tick whose sender has shown that it holds the recorded content.
 pub async fn readmit(services: &Services, scope: &Scope, known: &TickRecord) -> Result<Admitted> {
-    let admitted = replay(&services.lake, scope, known.clone(), known).await?;
+    let admitted = replay(&services.lake, scope, known).await?;
     announce(services, scope, &admitted.record).await?;
     Ok(admitted)
 }
@@ -195,13 +212,18 @@ pub fn check_date(services: &Services, tick: &TickId) -> Result<(), Refusal> {
 /// Sends the bronze-ingest message of an admitted tick.
 pub async fn announce(services: &Services, scope: &Scope, record: &TickRecord) -> Result<()> {
     let Arrival::Admitted(envelope) = &record.arrival else { return Ok(()) };
+    let name = if record.retry.corrected {
+        layout::zip_name(&record.tick)
+    } else {
+        record.zip_name.clone()
+    };
     let message = BronzeIngest {
         subject: Subject {
             scope: scope.clone(),
             tick: record.tick.clone(),
             project_id: envelope.project_id.clone(),
         },
-        zip_key: services.lake.full_key(&layout::incoming(scope, &record.zip_name)),
+        zip_key: services.lake.full_key(&layout::incoming(scope, &name)),
         mode: envelope.mode,
         dt: envelope.dt.clone(),
         queued_at: record.queued_at,
@@ -209,7 +231,7 @@ pub async fn announce(services: &Services, scope: &Scope, record: &TickRecord) -
     services.queue.publish(&[Message::BronzeIngest(message)]).await
 }
 
-fn envelope(
+pub(crate) fn envelope(
     services: &Services,
     scope: &Scope,
     tick: &TickId,
@@ -261,22 +283,20 @@ fn agree<T: PartialEq + ToString>(
 /// Writes the record and the marker of a tick whose ZIP is in place.
 async fn register(lake: &Lake, scope: &Scope, record: TickRecord) -> Result<Admitted> {
     match lake.create(&layout::tick_record(scope, &record.tick), &record).await? {
-        Put::Existing(known) => replay(lake, scope, known, &record).await,
+        Put::Existing(_) => replay(lake, scope, &record).await,
         Put::Created => {
-            pending::mark(lake, scope, Stage::Bronze, &Marker::Tick(record.tick.clone())).await?;
+            pending::mark(lake, scope, Stage::Bronze, &record.marker()).await?;
             Ok(Admitted { record, replay: false })
         }
     }
 }
 
-async fn replay(
-    lake: &Lake,
-    scope: &Scope,
-    known: TickRecord,
-    sent: &TickRecord,
-) -> Result<Admitted> {
-    let tick = known.tick.clone();
-    let outcome: Option<TickOutcome> = lake.get(&layout::tick_outcome(scope, &tick)).await?;
+/// Judges what was sent under a known id by the tick's newest try.
+async fn replay(lake: &Lake, scope: &Scope, sent: &TickRecord) -> Result<Admitted> {
+    let tick = sent.tick.clone();
+    let lost = || Error::damaged(layout::tick_record(scope, &tick), "not found");
+    let Standing { record: known, outcome } =
+        Standing::read(lake, scope, &tick).await?.ok_or_else(lost)?;
     match (&known.arrival, &sent.arrival, outcome.map(|outcome| outcome.verdict)) {
         (Arrival::Refused { reason }, ..) => {
             Err(Refusal::AlreadyRejected { tick, reason: reason.clone() }.into())
@@ -288,7 +308,7 @@ async fn replay(
             if first.digest == again.digest =>
         {
             if verdict.is_none() {
-                pending::mark(lake, scope, Stage::Bronze, &Marker::Tick(tick)).await?;
+                pending::mark(lake, scope, Stage::Bronze, &known.marker()).await?;
             }
             Ok(Admitted { record: known, replay: true })
         }
@@ -296,19 +316,19 @@ async fn replay(
     }
 }
 
-async fn store_zip(
+pub(crate) async fn store_zip(
     lake: &Lake,
     scope: &Scope,
-    name: &str,
+    key: &Path,
     zip: &Inspected,
 ) -> Result<Put<ObjectMeta>> {
-    let (store, key) = (lake.store(), layout::incoming(scope, name));
+    let store = lake.store();
     let put = async |bytes: Bytes| {
-        store.put_opts(&key, bytes.into(), PutMode::Create.into()).await.map(drop)
+        store.put_opts(key, bytes.into(), PutMode::Create.into()).await.map(drop)
     };
     let written = match &zip.upload {
         Upload::Bytes(bytes) => put(bytes.clone()).await,
-        Upload::Stored(object) => store.copy_if_not_exists(&object.location, &key).await,
+        Upload::Stored(object) => store.copy_if_not_exists(&object.location, key).await,
         Upload::File(path) if zip.bytes <= PART_BYTES as u64 => {
             put(tokio::fs::read(path).await?.into()).await
         }
@@ -316,7 +336,7 @@ async fn store_zip(
             // A multipart upload cannot be conditional here, but a copy of it can.
             let upload = layout::upload(scope, uuid::Uuid::new_v4());
             upload_file(lake, path, &upload).await?;
-            let copied = store.copy_if_not_exists(&upload, &key).await;
+            let copied = store.copy_if_not_exists(&upload, key).await;
             lake.delete(&upload).await?;
             copied
         }
@@ -324,7 +344,7 @@ async fn store_zip(
     match written {
         Ok(()) => Ok(Put::Created),
         Err(object_store::Error::AlreadyExists { .. }) => {
-            let object = lake.head(&key).await?;
+            let object = lake.head(key).await?;
             object.map(Put::Existing).ok_or(Error::Contended { key: key.to_string() })
         }
         Err(error) => Err(error.into()),

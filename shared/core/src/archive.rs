@@ -38,6 +38,7 @@ pub struct Archive {
     pub ignored: Vec<String>,
     /// Files that the manifest lists and the ZIP lacks.
     missing: Vec<String>,
+    comment: Vec<u8>,
 }
 
 struct Member {
@@ -72,7 +73,8 @@ impl Archive {
                 "the ZIP has {other:?} but no Parquet file: name each one *.parquet"
             )));
         }
-        Ok((Self { manifest, entries, ignored, missing: listed.into_keys().collect() }, zip))
+        let (missing, comment) = (listed.into_keys().collect(), zip.comment().to_vec());
+        Ok((Self { manifest, entries, ignored, missing, comment }, zip))
     }
 
     /// Refuses a ZIP that lacks a file which its manifest lists.
@@ -85,8 +87,20 @@ impl Archive {
         })
     }
 
-    /// Identifies the Parquet entries, however they were compressed, ordered or wrapped.
+    /// Identifies the Parquet entries, however they were compressed, ordered or wrapped. A ZIP that
+    /// rows were erased from keeps the digest that it arrived with, and so stays the same tick.
     pub fn digest(&self) -> String {
+        let arrived = self.comment.strip_prefix(self.erasure_comment("").as_bytes());
+        arrived
+            .map_or_else(|| self.entries_digest(), |digest| String::from_utf8_lossy(digest).into())
+    }
+
+    /// The ZIP comment by which this archive stands for the one that had the digest `arrived`.
+    pub fn erasure_comment(&self, arrived: &str) -> String {
+        format!("ticklake 1: {} is what erasure left of {arrived}", self.entries_digest())
+    }
+
+    fn entries_digest(&self) -> String {
         let mut digest = Sha256::new();
         for Entry { path, size, crc32, .. } in &self.entries {
             digest.update(format!("{}:{path}:{size}:{crc32}\n", path.len()));

@@ -1,6 +1,6 @@
 //! Errors, grouped by what the caller does next.
 
-use crate::TickId;
+use crate::{OrgId, TickId};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -27,6 +27,10 @@ pub enum Refusal {
     IdTaken(TickId),
     #[error("tick {tick} was rejected ({reason}): send the corrected data under a new id")]
     AlreadyRejected { tick: TickId, reason: String },
+    #[error(
+        "org {0} was offboarded, so its ticks are not taken: stop its agent, or run `ticklake erase --org {0} --readmit`"
+    )]
+    Offboarded(OrgId),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -19,6 +19,9 @@ pub struct Progress {
     pub through: u64,
     /// The version of the definition that it used; 0 before any deploy.
     pub definition: u64,
+    /// The newest bronze batch that asked for every later table to be made again; 0 for none.
+    #[serde(default)]
+    pub rebuilt: u64,
     /// The tables that it could not bring that far.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub failures: BTreeMap<TableName, Failure>,

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use futures::TryStreamExt;
+use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
 use object_store::{ObjectMeta, ObjectStore, ObjectStoreExt, PutMode};
@@ -17,6 +17,7 @@ use crate::{Error, Result, Scope, layout};
 
 /// The version of every stored record that this program writes, and the newest that it reads.
 pub const FORMAT: u32 = 1;
+const LISTINGS_AT_ONCE: usize = 64;
 
 /// The result of a put-if-absent.
 #[must_use]
@@ -154,12 +155,14 @@ impl Lake {
 
     /// Every scope that has a folder.
     pub async fn scopes(&self) -> Result<Vec<Scope>> {
-        let mut scopes = Vec::new();
-        for org in self.folders(&Path::default()).await? {
+        let orgs = futures::stream::iter(self.folders(&Path::default()).await?);
+        let scopes = orgs.map(|org| async move {
             let pipelines = self.folders(&Path::from(org.as_str())).await?;
-            scopes.extend(pipelines.iter().filter_map(|name| Scope::new(&org, name).ok()));
-        }
-        Ok(scopes)
+            Ok::<_, Error>(Vec::from_iter(
+                pipelines.iter().filter_map(|name| Scope::new(&org, name).ok()),
+            ))
+        });
+        scopes.buffered(LISTINGS_AT_ONCE).try_concat().await
     }
 
     /// The names of the folders directly under `prefix`, in order.
@@ -174,6 +177,12 @@ impl Lake {
     pub async fn delete(&self, key: &Path) -> Result<()> {
         absent_is_none(self.store.delete(key).await)?;
         Ok(())
+    }
+
+    /// Deletes many objects, in as few requests as the store allows.
+    pub async fn delete_all(&self, keys: Vec<Path>) -> Result<()> {
+        let deleted = self.store.delete_stream(futures::stream::iter(keys).map(Ok).boxed());
+        Ok(deleted.map(absent_is_none).try_for_each(async |_| Ok(())).await?)
     }
 
     /// Every object under `prefix`, in key order.

@@ -5,7 +5,7 @@ use std::fmt;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
-use crate::{PipelineName, Scope, Stage, TableName, TickId};
+use crate::{OrgId, PipelineName, Scope, Stage, TableName, TickId};
 
 const PENDING: &str = "_pending";
 const OUTBOX: &str = "_outbox";
@@ -108,6 +108,10 @@ pub fn zip_name(tick: &TickId) -> String {
     format!("{tick}.zip")
 }
 
+pub fn incoming_zips(scope: &Scope) -> Path {
+    under(scope, INCOMING)
+}
+
 pub fn incoming(scope: &Scope, zip_name: &str) -> Path {
     under(scope, format_args!("{INCOMING}/{zip_name}"))
 }
@@ -121,7 +125,11 @@ pub fn parse_incoming(key: &Path) -> Option<(Scope, TickId)> {
 
 /// Where a large ZIP is uploaded before it is known to be a tick.
 pub fn upload(scope: &Scope, id: uuid::Uuid) -> Path {
-    under(scope, format_args!("control/uploads/{id}"))
+    uploads(scope).join(id.to_string())
+}
+
+pub fn uploads(scope: &Scope) -> Path {
+    under(scope, "control/uploads")
 }
 
 pub fn layer(scope: &Scope, layer: Layer) -> Path {
@@ -135,6 +143,11 @@ pub fn table(scope: &Scope, table: &TableId) -> Path {
 /// Files that a stage keeps beside a table, out of reach of its readers and of a Delta vacuum.
 pub fn table_state(scope: &Scope, table: &TableId) -> Path {
     under(scope, format_args!("control/state/{}/{}", table.layer.as_str(), table.name))
+}
+
+/// The state folders of a layer's tables.
+pub fn layer_state(scope: &Scope, layer: Layer) -> Path {
+    under(scope, format_args!("control/state/{}", layer.as_str()))
 }
 
 pub fn tick_records(scope: &Scope) -> Path {
@@ -153,9 +166,76 @@ pub fn tick_outcome(scope: &Scope, tick: &TickId) -> Path {
     under(scope, format_args!("control/outcomes/{tick}.json"))
 }
 
+/// The record of a tick's arrival (0), or of one of its retries.
+pub fn try_record(scope: &Scope, tick: &TickId, retry: u32) -> Path {
+    match retry {
+        0 => tick_record(scope, tick),
+        _ => under(scope, format_args!("control/retries/{tick}.{retry}.json")),
+    }
+}
+
+pub fn try_outcome(scope: &Scope, tick: &TickId, retry: u32) -> Path {
+    match retry {
+        0 => tick_outcome(scope, tick),
+        _ => under(scope, format_args!("control/outcomes/{tick}.{retry}.json")),
+    }
+}
+
+/// The ZIPs that operators gave in place of ticks' own.
+pub fn corrected_zips(scope: &Scope) -> Path {
+    under(scope, "control/corrected")
+}
+
+pub fn corrected_zip(scope: &Scope, zip_name: &str) -> Path {
+    corrected_zips(scope).join(zip_name)
+}
+
+pub fn corrected_zip_name(tick: &TickId, id: uuid::Uuid) -> String {
+    format!("{tick}.{}.zip", id.simple())
+}
+
+/// The tick of a ZIP in either folder.
+pub fn parse_zip(key: &Path) -> Option<TickId> {
+    let name = key.filename()?;
+    TickId::from_file_name(name).or_else(|| name.split('.').next()?.parse().ok())
+}
+
+/// The secret under which erased keys are hashed.
+pub fn erasure_secret(scope: &Scope) -> Path {
+    under(scope, "control/erasures/secret.json")
+}
+
+/// A list of erasures, under its digest. A bronze entry names the one in force.
+pub fn erasures(scope: &Scope, digest: &str) -> Path {
+    under(scope, format_args!("control/erasures/{digest}.json"))
+}
+
+/// The note that an org was offboarded, which outlives all else of it.
+pub fn offboarding(org: &OrgId) -> Path {
+    offboardings().join(format!("{org}.json"))
+}
+
+pub fn offboardings() -> Path {
+    Path::from("_offboarded")
+}
+
+pub fn parse_offboarding(key: &Path) -> Option<OrgId> {
+    key.filename()?.strip_suffix(".json")?.parse().ok()
+}
+
+/// Every folder that has anything of an org.
+pub fn org_folders(org: &OrgId) -> [Path; 3] {
+    [format!("{PENDING}/{org}"), format!("{OUTBOX}/{org}"), org.to_string()].map(Path::from)
+}
+
 /// The watchdog's note that it gave up on a stage.
 pub fn stall(scope: &Scope, stage: Stage) -> Path {
     under(scope, format_args!("control/stalls/{stage}.json"))
+}
+
+/// A stage's entries and their `done` records.
+pub fn journal(scope: &Scope, stage: Stage) -> Path {
+    under(scope, format_args!("control/journal/{stage}"))
 }
 
 pub fn journal_entry(scope: &Scope, stage: Stage, number: u64) -> Path {

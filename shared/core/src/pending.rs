@@ -1,5 +1,5 @@
-//! Markers of unfinished work. A stage has work exactly while it has a [`Marker::Tick`] or a
-//! [`Marker::Batch`], and it removes one only after it has marked the next stage.
+//! Markers of unfinished work. A stage has work exactly while it has one that
+//! [`Marker::is_work`], and it removes one only after it has marked the next stage.
 //!
 //! The other markers trace a worker's death to the tick that it was loading.
 
@@ -17,6 +17,8 @@ use crate::{Lake, Result, Scope, Stage, TickId, layout};
 pub enum Marker {
     /// A tick waits for bronze.
     Tick(TickId),
+    /// A tick waits for bronze again, under its retry's number.
+    Retry(TickId, u32),
     /// A bronze batch waits for silver or gold.
     Batch(u64),
     /// A worker is loading ticks; the marker holds an [`Attempt`].
@@ -33,6 +35,7 @@ impl fmt::Display for Marker {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Tick(tick) => write!(f, "tick.{tick}"),
+            Self::Retry(tick, number) => write!(f, "retry.{tick}.{number}"),
             Self::Batch(number) => write!(f, "batch.{number}"),
             Self::Attempt(id) => write!(f, "attempt.{id}"),
             Self::Suspect(tick) => write!(f, "suspect.{tick}"),
@@ -43,9 +46,15 @@ impl fmt::Display for Marker {
 }
 
 impl Marker {
+    /// The marker of a tick's arrival (0), or of one of its retries.
+    pub fn waiting(tick: TickId, retry: u32) -> Self {
+        if retry == 0 { Self::Tick(tick) } else { Self::Retry(tick, retry) }
+    }
+
     fn parse(name: &str) -> Option<Self> {
         Some(match name.split('.').collect::<Vec<_>>()[..] {
             ["tick", tick] => Self::Tick(tick.parse().ok()?),
+            ["retry", tick, number] => Self::Retry(tick.parse().ok()?, number.parse().ok()?),
             ["batch", number] => Self::Batch(number.parse().ok()?),
             ["attempt", id] => Self::Attempt(id.parse().ok()?),
             ["suspect", tick] => Self::Suspect(tick.parse().ok()?),
@@ -61,12 +70,15 @@ impl Marker {
 
     /// Whether the marker stands for work to do.
     pub fn is_work(&self) -> bool {
-        matches!(self, Self::Tick(_) | Self::Batch(_))
+        matches!(self, Self::Tick(_) | Self::Retry(..) | Self::Batch(_))
     }
 
     pub fn tick(&self) -> Option<&TickId> {
         match self {
-            Self::Tick(tick) | Self::Suspect(tick) | Self::Death(tick, _) => Some(tick),
+            Self::Tick(tick)
+            | Self::Retry(tick, _)
+            | Self::Suspect(tick)
+            | Self::Death(tick, _) => Some(tick),
             Self::Batch(_) | Self::Attempt(_) | Self::Wake(_) => None,
         }
     }

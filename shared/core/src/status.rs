@@ -9,7 +9,7 @@ use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 
 use crate::journal::{self, Progress};
-use crate::tick::{Arrival, Loaded, TableCounts, TickOutcome, TickRecord, Verdict};
+use crate::tick::{self, Arrival, Loaded, Standing, TableCounts, TickOutcome, TickRecord, Verdict};
 use crate::{Lake, Mode, Result, Scope, Stage, TableName, TickId, layout};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -41,6 +41,9 @@ pub struct TickStatus {
     pub mode: Option<Mode>,
     pub queued_at: DateTime<Utc>,
     pub zip_key: String,
+    /// How often `ticklake retry` has run it again.
+    #[serde(default)]
+    pub retries: u32,
     pub batch: Option<u64>,
     pub tables: BTreeMap<TableName, TableCounts>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -73,9 +76,11 @@ impl<'a> Board<'a> {
 
     /// `None` for a tick that the lake has never seen.
     pub async fn tick(&self, tick: &TickId) -> Result<Option<TickStatus>> {
-        let keys = (layout::tick_record(self.scope, tick), layout::tick_outcome(self.scope, tick));
-        let (record, outcome) = tokio::try_join!(self.lake.get(&keys.0), self.lake.get(&keys.1))?;
-        let Some(record) = record else { return Ok(None) };
+        let Some(Standing { record, outcome }) =
+            Standing::read(self.lake, self.scope, tick).await?
+        else {
+            return Ok(None);
+        };
         let mut status = self.judge(record, outcome);
         if let Some(stage) = status.waiting_for() {
             let stall: Option<Stall> = self.lake.get(&layout::stall(self.scope, stage)).await?;
@@ -88,12 +93,7 @@ impl<'a> Board<'a> {
 
     /// The newest `limit` ticks, oldest first.
     pub async fn recent(&self, limit: usize) -> Result<Vec<TickStatus>> {
-        let records = self.lake.list(&layout::tick_records(self.scope)).await?;
-        let mut ticks: Vec<_> = records
-            .iter()
-            .filter_map(|object| layout::parse_tick_record(&object.location))
-            .collect();
-        ticks.sort();
+        let mut ticks = tick::all(self.lake, self.scope).await?;
         let newest = ticks.split_off(ticks.len().saturating_sub(limit));
         let statuses =
             futures::stream::iter(newest).map(|tick| async move { self.tick(&tick).await });
@@ -102,13 +102,15 @@ impl<'a> Board<'a> {
 
     fn judge(&self, record: TickRecord, outcome: Option<TickOutcome>) -> TickStatus {
         let mut status = TickStatus {
+            zip_key: self.lake.full_key(&record.zip_key(self.scope)),
             tick_id: record.tick,
+            retries: record.retry.number,
             status: Status::Queued,
             stage: None,
             reason: None,
             mode: None,
             queued_at: record.queued_at,
-            zip_key: self.lake.full_key(&layout::incoming(self.scope, &record.zip_name)),
+
             batch: outcome.as_ref().map(|outcome| outcome.batch),
             tables: BTreeMap::new(),
             ignored_files: Vec::new(),

@@ -240,6 +240,7 @@ async fn admit(
         ))
     })?;
     if marked.contains(&Marker::Tick(tick.clone()).to_string())
+        || lake.head(&layout::try_record(scope, tick, 1)).await?.is_some()
         || lake.head(&layout::tick_outcome(scope, tick)).await?.is_some()
     {
         return Ok(None);

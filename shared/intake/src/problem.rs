@@ -47,6 +47,7 @@ impl From<Refusal> for Problem {
         let unprocessable = StatusCode::UNPROCESSABLE_ENTITY;
         let (status, code) = match &refusal {
             Refusal::OtherOrg { .. } => (StatusCode::FORBIDDEN, "other_org"),
+            Refusal::Offboarded(_) => (StatusCode::FORBIDDEN, "offboarded"),
             Refusal::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
             Refusal::IdTaken(_) => (unprocessable, "id_taken"),
             Refusal::AlreadyRejected { .. } => (unprocessable, "rejected"),

@@ -73,8 +73,12 @@ pub(crate) async fn handle(
     let lake = &shared.services.lake;
     let key = layout::incoming(&sent.scope, &layout::zip_name(&sent.tick));
     let record_key = layout::tick_record(&sent.scope, &sent.tick);
-    let (known, in_place, ()) =
-        tokio::try_join!(lake.get::<TickRecord>(&record_key), lake.head(&key), lake.verify())?;
+    let (known, in_place, (), ()) = tokio::try_join!(
+        lake.get::<TickRecord>(&record_key),
+        lake.head(&key),
+        lake.verify(),
+        ticklake_core::offboarding::refuse(lake, &sent.scope.org)
+    )?;
     let admitted = match (known, in_place) {
         (None, None) => return grant(&shared, &sent, &zip, &key).await,
         (None, Some(_)) => admit_in_place(&shared, &sent, &key).await?,
@@ -144,7 +148,7 @@ async fn holds(
     if let Some(digest) = &zip.entries_digest {
         return Ok(*digest == envelope.digest);
     }
-    let key = layout::incoming(&sent.scope, &record.zip_name);
+    let key = record.zip_key(&sent.scope);
     let Some((object, declared)) = Declared::head(lake, &key).await? else { return Ok(false) };
     if object.size != zip.bytes {
         return Ok(false);

@@ -65,6 +65,7 @@ impl World {
         let envelope =
             Envelope { mode: Mode::Delta, dt: tick.dt(), project_id: None, digest: "d".into() };
         let record = TickRecord {
+            retry: Default::default(),
             tick: tick.clone(),
             zip_name: layout::zip_name(&tick),
             zip_bytes: 1,

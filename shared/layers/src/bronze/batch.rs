@@ -54,19 +54,23 @@ impl<'a> Batch<'a> {
             } else {
                 None
             };
-            (record.tick, unpacked)
+            (record, unpacked)
         });
         let mut fetched = futures::stream::iter(fetches.collect::<Vec<_>>()).buffered(ahead);
-        while let Some((tick, unpacked)) = fetched.next().await {
+        while let Some((record, unpacked)) = fetched.next().await {
             let verdict = match unpacked {
-                Some(unpacked) => batch.decide(definition, &tick, unpacked).await?,
+                Some(unpacked) => batch.decide(definition, &record.tick, unpacked).await?,
                 None => Verdict::Failed {
                     reason: format!(
-                        "{MAX_DEATHS} workers died while loading it; give the task more memory or disk, or split the tick, and send it under a new id"
+                        "{MAX_DEATHS} workers died while loading it; give the task more memory or disk and run `ticklake retry`, or split the tick and send it under new ids"
                     ),
                 },
             };
-            batch.body.ticks.push(BatchTick { tick, verdict });
+            batch.body.ticks.push(BatchTick {
+                tick: record.tick,
+                retry: record.retry.number,
+                verdict,
+            });
         }
         let (commits, mut body) = batch.close().await?;
         let entry = position.done.number + 1;

@@ -48,6 +48,9 @@ pub(crate) struct BronzeBody {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct BatchTick {
     pub tick: TickId,
+    /// Which try it decides: 0, or a retry's number.
+    #[serde(default)]
+    pub retry: u32,
     pub verdict: Verdict,
 }
 
@@ -68,6 +71,9 @@ pub(crate) struct BronzeTable {
     /// The newest batch that brought it the rows of a previous name; 0 where none has.
     #[serde(default)]
     pub renamed_in: u64,
+    /// The newest batch that changed or removed rows which it had; 0 where none has.
+    #[serde(default)]
+    pub rewritten_in: u64,
 }
 
 impl BronzeTable {
@@ -105,15 +111,19 @@ impl Body for BronzeBody {
     const STAGE: Stage = Stage::Bronze;
 
     async fn announce(entry: &Entry<Self>, cx: &Context) -> Result<()> {
-        let outcomes = entry.body.ticks.iter().map(|BatchTick { tick, verdict }| async move {
-            let outcome =
-                TickOutcome { tick: tick.clone(), batch: entry.number, verdict: verdict.clone() };
-            Ok(cx
-                .lake()
-                .create(&layout::tick_outcome(&cx.scope, tick), &outcome)
-                .await
-                .map(drop)?)
-        });
+        let outcomes =
+            entry.body.ticks.iter().map(|BatchTick { tick, retry, verdict }| async move {
+                let outcome = TickOutcome {
+                    tick: tick.clone(),
+                    batch: entry.number,
+                    verdict: verdict.clone(),
+                };
+                Ok(cx
+                    .lake()
+                    .create(&layout::try_outcome(&cx.scope, tick, *retry), &outcome)
+                    .await
+                    .map(drop)?)
+            });
         let wake = async {
             if entry.body.wakes_silver && !cx.settings.external_silver {
                 pending::mark(cx.lake(), &cx.scope, Stage::Silver, &Marker::Batch(entry.number))
@@ -130,13 +140,18 @@ impl Body for BronzeBody {
         journal::clear(
             cx,
             Stage::Bronze,
-            entry.body.ticks.iter().map(|tick| Marker::Tick(tick.tick.clone())).collect(),
+            entry
+                .body
+                .ticks
+                .iter()
+                .map(|tick| Marker::waiting(tick.tick.clone(), tick.retry))
+                .collect(),
         )
         .await
     }
 }
 
-fn completed(cx: &Context, BatchTick { tick, verdict }: &BatchTick) -> Option<Message> {
+fn completed(cx: &Context, BatchTick { tick, verdict, .. }: &BatchTick) -> Option<Message> {
     let Verdict::Loaded(loaded) = verdict else { return None };
     Some(Message::BronzeCompleted(BronzeCompleted {
         subject: Subject {
@@ -167,7 +182,7 @@ pub(crate) async fn run(cx: &Context) -> Result<Report> {
             return Ok(report);
         }
         finished = load(cx, &position, waiting, version).await?;
-        for BatchTick { tick, verdict } in
+        for BatchTick { tick, verdict, .. } in
             finished.iter().flat_map(|position| &position.body().ticks)
         {
             report.ticks.push(tick.clone());
@@ -238,8 +253,11 @@ async fn claim(
             staging.cx.settings.sizes,
         );
     }
-    let progress =
-        Progress { through: position.done.number + 1, definition, failures: BTreeMap::new() };
+    let progress = Progress {
+        through: position.done.number + 1,
+        definition,
+        ..position.done.progress.clone()
+    };
     position.claim(staging, progress, commits, body).await
 }
 

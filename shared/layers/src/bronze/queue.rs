@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 
 use ticklake_core::pending::{self, Marker};
-use ticklake_core::tick::{TickOutcome, TickRecord};
-use ticklake_core::{Stage, TickId, layout};
+use ticklake_core::tick::{Standing, TickRecord};
+use ticklake_core::{Stage, TickId};
 
 use crate::Result;
 use crate::engine::Context;
@@ -30,7 +30,7 @@ struct Marks {
 
 impl Marks {
     fn is_suspect(&self) -> bool {
-        self.markers.len() > 1
+        !self.markers.iter().all(Marker::is_work)
     }
 }
 
@@ -40,7 +40,7 @@ pub(super) async fn next(cx: &Context) -> Result<Vec<Waiting>> {
     for pending in pending::list(cx.lake(), &cx.scope, Stage::Bronze).await? {
         let Some(tick) = pending.marker.tick() else { continue };
         let marks = marked.entry(tick.clone()).or_default();
-        marks.pending |= matches!(pending.marker, Marker::Tick(_));
+        marks.pending |= pending.marker.is_work();
         marks.deaths += usize::from(matches!(pending.marker, Marker::Death(..)));
         marks.markers.push(pending.marker);
     }
@@ -70,11 +70,9 @@ pub(super) async fn next(cx: &Context) -> Result<Vec<Waiting>> {
 /// The tick's record if it is still pending. Otherwise its markers go: a replay can mark a tick
 /// just as a worker finishes it.
 async fn examine(cx: &Context, tick: &TickId, marks: &Marks) -> Result<Option<TickRecord>> {
-    let keys = (layout::tick_record(&cx.scope, tick), layout::tick_outcome(&cx.scope, tick));
-    let (record, outcome) =
-        tokio::try_join!(cx.lake().get(&keys.0), cx.lake().get::<TickOutcome>(&keys.1))?;
-    if marks.pending && outcome.is_none() && record.is_some() {
-        return Ok(record);
+    let waiting = Standing::read(cx.lake(), &cx.scope, tick).await?.filter(Standing::is_waiting);
+    if let Some(Standing { record, .. }) = waiting.filter(|_| marks.pending) {
+        return Ok(Some(record));
     }
     // An outcome may come from a batch that is being finished right now, whose tick markers must
     // outlive a death of its finisher. So that batch is settled before any of them goes.

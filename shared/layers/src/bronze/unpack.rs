@@ -13,7 +13,7 @@ use object_store::{GetResultPayload, ObjectStoreExt};
 use parquet::file::reader::{ChunkReader, Length};
 use sha2::{Digest, Sha256};
 use ticklake_core::archive::{self, Archive, Entry};
-use ticklake_core::layout;
+
 use ticklake_core::tick::{Arrival, Envelope, TickRecord};
 use zip::{CompressionMethod, ZipArchive};
 
@@ -35,7 +35,7 @@ pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
         Arrival::Admitted(envelope) => envelope.clone(),
         Arrival::Refused { reason } => return Err(Error::Data(reason.clone())),
     };
-    let key = layout::incoming(&cx.scope, &record.zip_name);
+    let key = record.zip_key(&cx.scope);
     let whole = download(cx, &key).await?;
     let reader = whole.clone();
     let (archive, zip) = pool::spawn(cx, move || Ok(Archive::read(reader)?)).await?;

@@ -3,8 +3,8 @@
 use std::collections::BTreeSet;
 
 use ticklake_core::journal::newest_done;
-use ticklake_core::layout::{self, Layer, TableId};
-use ticklake_core::tick::{TickOutcome, Verdict};
+use ticklake_core::layout::{Layer, TableId};
+use ticklake_core::tick::{Standing, TickOutcome, Verdict};
 use ticklake_core::{Scope, Stage, TickId};
 use ticklake_definition::names::folded;
 use ticklake_definition::{Consumer, Definition, Renamed};
@@ -57,8 +57,7 @@ impl Engine {
 }
 
 async fn batch_of(cx: &Context, tick: &TickId) -> Result<u64> {
-    let outcome = cx.lake().get::<TickOutcome>(&layout::tick_outcome(&cx.scope, tick)).await?;
-    match outcome {
+    match Standing::read(cx.lake(), &cx.scope, tick).await?.and_then(|standing| standing.outcome) {
         Some(TickOutcome { batch, verdict: Verdict::Loaded(_), .. }) => Ok(batch),
         _ => Err(Error::Data(format!(
             "tick {tick} has not been loaded, so it has no lineage: `ticklake status` lists the ticks"

@@ -91,7 +91,7 @@ impl Runs for BronzeBody {
                 ..Run::default()
             });
         }
-        for BatchTick { tick, verdict } in &body.ticks {
+        for BatchTick { tick, verdict, .. } in &body.ticks {
             if let Verdict::Rejected { reason } | Verdict::Failed { reason } = verdict {
                 let (ticks, error) = (vec![tick.clone()], Some(reason.clone()));
                 runs.push(Run { job: Stage::Bronze.to_string(), ticks, error, ..Run::default() });

@@ -236,7 +236,10 @@ fn carries(tick: &BatchTick, failures: &BTreeMap<TableName, Failure>) -> bool {
     matches!(&tick.verdict, Verdict::Loaded(loaded) if loaded.tables.keys().any(|table| failures.contains_key(table)))
 }
 
-fn completed(BatchTick { tick, verdict }: &BatchTick, commits: &Commits) -> Option<CompletedTick> {
+fn completed(
+    BatchTick { tick, verdict, .. }: &BatchTick,
+    commits: &Commits,
+) -> Option<CompletedTick> {
     let Verdict::Loaded(loaded) = verdict else { return None };
     let changed = loaded.tables.keys().filter(|name| {
         commits.get(&Layer::Silver.table(name)).is_some_and(|commit| !commit.is_empty())

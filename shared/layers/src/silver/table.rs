@@ -30,7 +30,7 @@ pub(super) enum Extent {
     Increment,
     /// A new full tick supersedes what is there; a file with the same rows may stay.
     Snapshot,
-    /// The definition changed, so no file can stay.
+    /// The definition or bronze's past changed, or an operator asked, so no file can stay.
     Rebuild,
 }
 
@@ -47,7 +47,11 @@ pub(super) async fn update(
     let mut ticks = inputs::new_ticks(upstream, name);
     let same_definition =
         position.done.progress.definition == upstream.bronze.done.progress.definition;
+    let redo =
+        bronze.renamed_in.max(bronze.rewritten_in).max(upstream.bronze.done.progress.rebuilt)
+            > position.done.progress.through;
     if ticks.is_empty()
+        && !redo
         && same_definition
         && known.is_some_and(|known| !known.fingerprint.is_empty())
     {
@@ -58,7 +62,7 @@ pub(super) async fn update(
     let mut state = known.cloned().unwrap_or_default();
     let extent = match () {
         () if state.fingerprint != shape.fingerprint
-            || bronze.renamed_in > position.done.progress.through
+            || redo
             || !only_adds_columns(&state.schema.0, &shape.schema) =>
         {
             Extent::Rebuild

@@ -1,0 +1,101 @@
+//! Puts a tick that was rejected, or that failed, back among the waiting.
+//!
+//! The retry's record is the commit point and its marker follows, so asking again completes a
+//! request that was cut short.
+
+use crate::admission::{self, Headers, Inspected, Upload};
+use crate::pending::{self, Marker};
+use crate::ports::Services;
+use crate::tick::{Arrival, Retry, Standing, TickRecord};
+use crate::{Error, Put, Refusal, Result, Scope, Stage, TickId, layout};
+
+#[derive(Debug, Default)]
+pub struct Request {
+    /// Lifts the contracts' limits on shrinking and on quarantine.
+    pub force: bool,
+    /// Stands in for the tick's own ZIP, which is kept.
+    pub corrected: Option<Inspected>,
+}
+
+/// The record of the try that now waits; `None` for a tick that bronze already has.
+pub async fn request(
+    services: &Services,
+    scope: &Scope,
+    tick: &TickId,
+    request: &Request,
+) -> Result<Option<TickRecord>> {
+    let lake = &services.lake;
+    let refuse = |reason: String| Error::from(Refusal::BadMessage(reason));
+    let record = loop {
+        let standing = Standing::read(lake, scope, tick).await?.ok_or_else(|| {
+            refuse(format!("{scope} has no tick {tick}: check --lake, --org and --pipeline"))
+        })?;
+        if standing.ended_badly() {
+            let next = next_try(services, scope, standing.record, request).await?;
+            forget_deaths(services, scope, tick).await?;
+            let key = layout::try_record(scope, tick, next.retry.number);
+            match lake.create(&key, &next).await? {
+                Put::Created => break next,
+                Put::Existing(_) => continue,
+            }
+        }
+        let is_its_own = |zip: &Inspected| matches!(&standing.record.arrival, Arrival::Admitted(envelope) if envelope.digest == zip.archive.digest());
+        if !request.corrected.as_ref().is_none_or(is_its_own) {
+            return Err(refuse(format!(
+                "tick {tick} is not rejected or failed in bronze, so its ZIP cannot be replaced: send the corrected rows under a new id"
+            )));
+        }
+        match standing.is_waiting() {
+            true => break standing.record,
+            false => return Ok(None),
+        }
+    };
+    pending::mark(lake, scope, Stage::Bronze, &record.marker()).await?;
+    admission::announce(services, scope, &record).await?;
+    Ok(Some(record))
+}
+
+async fn next_try(
+    services: &Services,
+    scope: &Scope,
+    last: TickRecord,
+    request: &Request,
+) -> Result<TickRecord> {
+    let lake = &services.lake;
+    let retry = Retry { number: last.retry.number + 1, forced: request.force, ..last.retry };
+    let mut next = TickRecord { retry, queued_at: services.clock.now(), ..last };
+    let examine = |zip: &Inspected, last: &TickRecord| {
+        zip.archive.check_complete()?;
+        let mut envelope =
+            admission::envelope(services, scope, &last.tick, &Headers::default(), &zip.archive)?;
+        if let Arrival::Admitted(first) = &last.arrival {
+            envelope.project_id = envelope.project_id.or_else(|| first.project_id.clone());
+        }
+        Ok::<_, Refusal>(Arrival::Admitted(envelope))
+    };
+    if let Some(zip) = &request.corrected {
+        (next.arrival, next.zip_bytes) = (examine(zip, &next)?, zip.bytes);
+        next.zip_name = layout::corrected_zip_name(&next.tick, uuid::Uuid::new_v4());
+        next.retry.corrected = true;
+        let _ = admission::store_zip(lake, scope, &next.zip_key(scope), zip).await?;
+        return Ok(next);
+    }
+    let key = next.zip_key(scope);
+    let object = lake.head(&key).await?.ok_or_else(|| {
+        Refusal::BadArchive(format!("{key} is gone: give the tick's ZIP with --zip"))
+    })?;
+    if let Arrival::Refused { .. } = next.arrival {
+        next.arrival = examine(&Upload::Stored(object).inspect(lake).await?, &next)?;
+    }
+    Ok(next)
+}
+
+/// The deaths of an earlier try would fail this one at once.
+async fn forget_deaths(services: &Services, scope: &Scope, tick: &TickId) -> Result<()> {
+    for found in pending::list(&services.lake, scope, Stage::Bronze).await? {
+        if matches!(&found.marker, Marker::Death(of, _) | Marker::Suspect(of) if of == tick) {
+            pending::clear(&services.lake, scope, Stage::Bronze, &found.marker).await?;
+        }
+    }
+    Ok(())
+}
