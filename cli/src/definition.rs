@@ -1,9 +1,8 @@
-//! `ticklake check` and `ticklake deploy`.
+//! `ticklake check`, which `deploy` runs first.
 
 use std::path::{Path, PathBuf};
 
 use serde::Serialize;
-use ticklake_core::ports::{Clock, SystemClock};
 use ticklake_definition::Bundle;
 
 use crate::failure::{Failure, Result};
@@ -18,59 +17,27 @@ pub struct Check {
     dir: PathBuf,
 }
 
-/// Validate a definition and make it the pipeline's current one
-#[derive(Debug, clap::Args)]
-#[command(
-    after_help = "Example:\n  ticklake deploy examples/hotel/definition --lake s3://my-bucket/lake --pipeline hotel"
-)]
-pub struct Deploy {
-    /// The folder with contracts/, gold/ and mappings/
-    dir: PathBuf,
-}
-
 #[derive(Default, Serialize)]
-struct Summary {
+pub struct Summary {
     contracts: usize,
     gold_tables: usize,
     mappings: usize,
     overlays: usize,
-    notes: Vec<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    version: Option<u64>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    changed: Option<bool>,
+    pub notes: Vec<String>,
 }
 
 impl Check {
     pub async fn run(self, options: &Options) -> Result<()> {
         let (_, summary) = validate(&self.dir, options).await?;
-        summary.print(options, format!("{} is valid", self.dir.display()))
-    }
-}
-
-impl Deploy {
-    pub async fn run(self, options: &Options) -> Result<()> {
-        let (bundle, summary) = validate(&self.dir, options).await?;
-        let deployed = ticklake_definition::deploy(
-            &options.open_lake()?,
-            &options.pipeline,
-            &bundle,
-            SystemClock.now(),
-        )
-        .await?;
-        let verb = if deployed.changed { "is now" } else { "was already" };
-        let headline =
-            format!("pipeline {} {verb} at version {}", options.pipeline, deployed.version);
-        Summary { version: Some(deployed.version), changed: Some(deployed.changed), ..summary }
-            .print(options, headline)
+        match options.json {
+            true => output::json(&summary),
+            false => summary.print(&format!("{} is valid", self.dir.display())),
+        }
     }
 }
 
 impl Summary {
-    fn print(&self, options: &Options, headline: String) -> Result<()> {
-        if options.json {
-            return output::json(self);
-        }
+    pub fn print(&self, headline: &str) -> Result<()> {
         self.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
         let parts = [
             (self.contracts, "contract"),
@@ -102,7 +69,7 @@ async fn consumer_warnings(bundle: &Bundle, options: &Options) -> Result<Vec<Str
 }
 
 /// Checks the definition, and each org's variant of it.
-async fn validate(dir: &Path, options: &Options) -> Result<(Bundle, Summary)> {
+pub async fn validate(dir: &Path, options: &Options) -> Result<(Bundle, Summary)> {
     let bundle = Bundle::read_dir(dir).map_err(Failure::refused)?;
     let (mut summary, mut problems) = (Summary::default(), Vec::<String>::new());
     for (org, definition) in bundle.variants().map_err(Failure::refused)? {
@@ -114,8 +81,11 @@ async fn validate(dir: &Path, options: &Options) -> Result<(Bundle, Summary)> {
             })
             .collect();
         problems.extend(new);
-        if org.is_some() {
+        if let Some(org) = org {
             summary.overlays += 1;
+            let own = checked.notes.iter().filter(|note| !summary.notes.contains(note));
+            let own: Vec<_> = own.map(|note| format!("for org {org}, {note}")).collect();
+            summary.notes.extend(own);
             continue;
         }
         (summary.contracts, summary.gold_tables, summary.mappings) =

@@ -15,15 +15,16 @@ use crate::output;
 const SERVER_PAUSE: Duration = Duration::from_secs(2);
 const SERVER_PAUSE_WHILE_DOWN: Duration = Duration::from_secs(15);
 
-/// Says what was not posted, and fails for none of it.
-pub async fn post(engine: &Engine, scope: &Scope, patience: Patience) {
+/// Says what was not posted, and fails for none of it. `false` if the collector is down.
+pub async fn post(engine: &Engine, scope: &Scope, patience: Patience) -> bool {
     let delivered = engine.post_events(Waiting::Scope(scope), patience).await;
     note_refused(&delivered);
-    if let Some(reason) = delivered.stopped {
+    if let Some(reason) = &delivered.stopped {
         output::note(format_args!(
             "note: {reason}; the OpenLineage events are kept, and the next `ticklake run` posts them"
         ));
     }
+    delivered.stopped.is_none()
 }
 
 /// `ticklake lineage --resend-events`.

@@ -2,7 +2,7 @@
 
 use ticklake_core::{Lake, Scope};
 
-use crate::failure::Result;
+use crate::failure::{Failure, Result};
 use crate::options::Options;
 
 #[derive(Clone, Copy, Debug, clap::Args)]
@@ -21,5 +21,17 @@ impl Fleet {
         let mut scopes = lake.scopes().await?;
         scopes.retain(|scope| scope.pipeline == options.pipeline);
         Ok(scopes)
+    }
+}
+
+/// Tells of each org that was left out, once the others are dealt with. A retry may help only if it
+/// may for all of them.
+pub fn conclude(errors: Vec<(ticklake_core::OrgId, Failure)>, what: &str) -> Result<()> {
+    errors.iter().for_each(|(org, error)| crate::output::note(format_args!("org {org}: {error}")));
+    let text = format!("{} of the orgs {what}", errors.len());
+    match errors.iter().all(|(_, error)| matches!(error, Failure::Retry(_))) {
+        _ if errors.is_empty() => Ok(()),
+        true => Err(Failure::Retry(text)),
+        false => Err(Failure::Refused(text)),
     }
 }

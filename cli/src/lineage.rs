@@ -10,7 +10,6 @@ use serde_json::json;
 use ticklake_core::TickId;
 use ticklake_lineage::{Direction, Hop, Walk};
 
-use crate::chain::Chain;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::output;
@@ -69,7 +68,7 @@ impl Lineage {
             None if self.resend_events => return crate::events::resend(options).await,
             None => return self.coverage.run(options).await,
         };
-        let engine = Chain::new(options.read_lake()?, options::settings()?)?.engine;
+        let engine = options::engine(options.read_lake()?, options::settings()?);
         let graph = engine.lineage(&options.scope(), self.at.as_ref()).await?;
         let start = graph.resolve(node).map_err(Failure::Refused)?;
         let direction = if self.downstream { Direction::Downstream } else { Direction::Upstream };

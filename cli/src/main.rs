@@ -3,6 +3,7 @@
 mod chain;
 mod coverage;
 mod definition;
+mod deploy;
 mod events;
 mod failure;
 mod fleet;
@@ -58,7 +59,7 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Check(definition::Check),
-    Deploy(definition::Deploy),
+    Deploy(deploy::Deploy),
     Init(init::Init),
     Pack(pack::Pack),
     Run(run::Run),

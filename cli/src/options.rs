@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use ticklake_aws::Env;
+use ticklake_core::message::Message;
+use ticklake_core::ports::{Mailbox, Services, SystemClock};
 use ticklake_core::{Lake, OrgId, PipelineName, Scope};
-use ticklake_layers::Settings;
+use ticklake_layers::{Engine, Settings};
 
 use crate::failure::Result;
 use crate::output;
@@ -49,6 +51,12 @@ impl Options {
         output::note(format_args!("there is no lake at {location} yet"));
         Ok(Lake::new(Arc::new(object_store::memory::InMemory::new())))
     }
+}
+
+/// For a command that loads no tick, so that nobody need hear its messages or notice its death.
+pub fn engine(lake: Lake, settings: Settings) -> Engine {
+    let queue = Arc::new(Mailbox::<Message>::default());
+    Engine::new(Services { lake, queue, clock: Arc::new(SystemClock) }, settings)
 }
 
 /// The engine's settings as the environment gives them.

@@ -6,7 +6,6 @@ use futures::TryStreamExt;
 use ticklake_layers::Answer;
 use ticklake_values::{json_at, text_at};
 
-use crate::chain::Chain;
 use crate::failure::Result;
 use crate::options::{self, Options};
 use crate::output;
@@ -31,7 +30,7 @@ pub struct Query {
 
 impl Query {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let engine = Chain::new(options.read_lake()?, options::settings()?)?.engine;
+        let engine = options::engine(options.read_lake()?, options::settings()?);
         let answer = engine.query(&options.scope(), &self.sql).await?;
         if options.json { print_json(answer).await } else { self.print_table(answer).await }
     }

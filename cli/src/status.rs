@@ -1,12 +1,14 @@
 //! `ticklake status`.
 
+mod orgs;
+
 use ticklake_core::TickId;
 use ticklake_core::status::{Board, TickStatus};
 use ticklake_core::tick::TableCounts;
 use ticklake_layers::{Overview, Unmatched};
 
-use crate::chain::Chain;
 use crate::failure::{Failure, Result};
+use crate::fleet::Fleet;
 use crate::options::{self, Options};
 use crate::output::{self, count};
 
@@ -14,27 +16,33 @@ const EXAMPLES: &str = "\
 Examples:
   ticklake status
   ticklake status 20260508T120000__abc12345 --json
-  ticklake status --tables --json";
+  ticklake status --tables --json
+  ticklake status --all-orgs";
 
-/// Show where ticks stand, and each table's row counts
+/// Show where ticks stand, the backlog, and each table's row counts and freshness
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Status {
     /// One tick, in detail
+    #[arg(conflicts_with = "all_orgs")]
     tick: Option<TickId>,
     /// How many of the newest ticks to list
-    #[arg(long, default_value_t = 100, conflicts_with = "tick")]
+    #[arg(long, default_value_t = 100, conflicts_with_all = ["tick", "all_orgs"])]
     limit: usize,
-    /// Only the tables: row counts, warnings and unmatched mapping values
+    /// Without the ticks: the backlog, row counts, freshness, warnings and unmatched mapping values
     #[arg(long, conflicts_with_all = ["tick", "limit"])]
     tables: bool,
+    #[command(flatten)]
+    fleet: Fleet,
 }
 
 impl Status {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let (scope, chain) =
-            (options.scope(), Chain::new(options.read_lake()?, options::settings()?)?);
-        let board = Board::read(&chain.services.lake, &scope).await?;
+        let (scope, lake) = (options.scope(), options.read_lake()?);
+        if self.fleet.all_orgs {
+            return orgs::print_all(options, lake).await;
+        }
+        let board = Board::read(&lake, &scope).await?;
         if let Some(tick) = &self.tick {
             let unknown = || {
                 Failure::Refused(format!(
@@ -53,8 +61,15 @@ impl Status {
             }
             statuses.iter().filter_map(problem).try_for_each(output::line)?;
         }
-        let overview = chain.engine.overview(&scope).await?;
-        if options.json { output::json(&overview) } else { print_tables(&overview) }
+        let engine = options::engine(lake.clone(), options::settings()?);
+        for health in engine.health(&options.pipeline, &[options.scope()]).await? {
+            let health = health?;
+            match options.json {
+                true => output::json(&health)?,
+                false => print_tables(&health.overview).and(orgs::print_summary(&health))?,
+            }
+        }
+        Ok(())
     }
 }
 
@@ -128,10 +143,12 @@ fn print_tables(overview: &Overview) -> Result<()> {
     let rows = overview.tables.iter().map(|(name, table)| {
         let counts = [table.bronze, table.silver, table.quarantine, table.gold]
             .map(|rows| rows.map(count).unwrap_or_default());
-        std::iter::once(name.to_string()).chain(counts).collect()
+        let loaded = table.freshness.as_ref().map(orgs::freshness).unwrap_or_default();
+        std::iter::once(name.to_string()).chain(counts).chain([loaded]).collect()
     });
     if !overview.tables.is_empty() {
-        output::table(&["table", "bronze", "silver", "quarantine", "gold"], |at| at > 0, rows)?;
+        let header = ["table", "bronze", "silver", "quarantine", "gold", "last loaded"];
+        output::table(&header, |at| (1..5).contains(&at), rows)?;
     }
     for (name, table) in &overview.tables {
         for (rule, rows) in &table.warnings {

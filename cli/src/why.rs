@@ -6,7 +6,6 @@ use serde_json::Value;
 use ticklake_layers::columns::SILVER;
 use ticklake_layers::why::{KeyHistory, MappingUse, Question, Row, SourceRow, Why as Answer};
 
-use crate::chain::Chain;
 use crate::failure::Result;
 use crate::options::{self, Options};
 use crate::output::{self, count, printable};
@@ -36,7 +35,7 @@ pub struct Why {
 
 impl Why {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let engine = Chain::new(options.read_lake()?, options::settings()?)?.engine;
+        let engine = options::engine(options.read_lake()?, options::settings()?);
         let Self { table, condition, column, max_rows } = self;
         let answer = engine.why(&options.scope(), &Question { table, condition, column }).await?;
         if options.json { output::json(&answer) } else { Text { max_rows }.answer(&answer) }

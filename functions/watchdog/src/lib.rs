@@ -10,6 +10,7 @@ use chrono::TimeDelta;
 use lambda_runtime::Error;
 use serde_json::{Value, json};
 use ticklake_aws::{ConfigError, EcsLauncher, Env, Metrics};
+use ticklake_core::freshness::{self, Stale, Survey};
 use ticklake_core::outbox::{self, Patience, Waiting};
 use ticklake_core::ports::{Collector, Launcher, Services, Task};
 use ticklake_core::watchdog::{self, Ending, Policy, Report};
@@ -46,8 +47,14 @@ impl Function {
     }
 
     pub async fn handle(&self, payload: Value) -> Result<Value, Error> {
+        let mut survey = Ok(Survey::default());
         let report = match event::read(payload)? {
-            Event::Sweep => self.sweep().await?,
+            Event::Sweep => {
+                // Side by side, so that a failure of either keeps nothing from the other.
+                let report;
+                (report, survey) = tokio::join!(self.sweep(), self.survey());
+                report?
+            }
             Event::Stopped(task, ending) => self.task_stopped(&task, &ending).await?,
             Event::Irrelevant => Report::default(),
         };
@@ -61,6 +68,11 @@ impl Function {
             )
             .into());
         }
+        let Survey { stale, errors } = survey?;
+        if let Some((scope, error)) = errors.first() {
+            let count = errors.len();
+            return Err(format!("freshness is unknown for {count}, first {scope}: {error}").into());
+        }
         let woken = report
             .woken
             .iter()
@@ -69,7 +81,28 @@ impl Function {
             .stalled
             .iter()
             .map(|one| place(&one.scope, one.stage, "failed", json!(one.failed)));
-        Ok(json!({"woken": Value::from_iter(woken), "stalled": Value::from_iter(stalled)}))
+        let stale = stale.iter().map(|Stale { scope, table, .. }| {
+            json!({"org_id": scope.org, "pipeline": scope.pipeline, "table": table})
+        });
+        Ok(json!({
+            "woken": Value::from_iter(woken),
+            "stalled": Value::from_iter(stalled),
+            "stale": Value::from_iter(stale),
+        }))
+    }
+
+    /// Counts a stale table at every sweep, so that the alarm stands until a tick brings it.
+    async fn survey(&self) -> ticklake_core::Result<Survey> {
+        let survey = freshness::survey(&self.services.lake, self.services.clock.now()).await?;
+        for Stale { scope, table, freshness } in &survey.stale {
+            tracing::error!(
+                org = %scope.org, pipeline = %scope.pipeline, %table,
+                age_minutes = freshness.age_seconds / 60, max_age_minutes = freshness.max_age_minutes,
+                ever_arrived = freshness.loaded_at.is_some(), "table stale"
+            );
+            self.metrics.table_stale(scope);
+        }
+        Ok(survey)
     }
 
     /// Ticks first. A collector that is down is no error of the watchdog's.

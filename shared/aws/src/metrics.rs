@@ -35,6 +35,10 @@ impl Metrics {
         self.count("TicksFailed", scope, count);
     }
 
+    pub fn table_stale(&self, scope: &Scope) {
+        self.count("TablesStale", scope, 1);
+    }
+
     /// The org is a field and no dimension, since CloudWatch bills for each dimension's value.
     fn count(&self, name: &str, scope: &Scope, count: u64) {
         if count == 0 {

@@ -187,7 +187,11 @@ pub async fn admit_in_place(
         Ok(envelope) => register(lake, &scope, record(Arrival::Admitted(envelope))).await,
         Err(Error::Refused(refusal)) => {
             let refused = record(Arrival::Refused { reason: refusal.to_string() });
-            let _ = lake.create(&layout::tick_record(&scope, &tick), &refused).await?;
+            if lake.create(&layout::tick_record(&scope, &tick), &refused).await? == Put::Created
+                || Standing::read(lake, &scope, &tick).await?.is_some_and(|it| it.ended_badly())
+            {
+                crate::setbacks::note(lake, &scope, &tick).await?;
+            }
             Err(refusal.into())
         }
         Err(error) => Err(error),

@@ -9,6 +9,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::freshness::Arrivals;
 use crate::layout::{self, TableId};
 use crate::{Lake, Result, Scope, Stage, TableName};
 
@@ -25,6 +26,9 @@ pub struct Progress {
     /// The tables that it could not bring that far.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub failures: BTreeMap<TableName, Failure>,
+    /// Bronze's own; silver has those of the batch that it has come to.
+    #[serde(default)]
+    pub arrivals: Arrivals,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

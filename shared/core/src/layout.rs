@@ -293,6 +293,45 @@ pub fn definition_pointer(pipeline: &PipelineName) -> Path {
     Path::from(format!("_definitions/{pipeline}/current.json"))
 }
 
+/// Has a folder for each pipeline.
+pub fn definitions() -> Path {
+    Path::from("_definitions")
+}
+
+/// The note that the command which made a rollback's version lived to report it.
+pub fn rollback_receipt(pipeline: &PipelineName, version: u64) -> Path {
+    Path::from(format!("_definitions/{pipeline}/{version:020}.done.json"))
+}
+
+/// The note that some version of a pipeline sets a freshness limit.
+pub fn freshness_flag(pipeline: &PipelineName) -> Path {
+    Path::from(format!("_definitions/{pipeline}/freshness.json"))
+}
+
+/// Notes of deploys whose orgs have yet to be marked, of one pipeline or of all.
+pub fn rollouts(pipeline: Option<&PipelineName>) -> Path {
+    Path::from(format!("{PENDING}/_deploys/{}", pipeline.map_or("", PipelineName::as_str)))
+}
+
+pub fn rollout(pipeline: &PipelineName, version: u64, id: uuid::Uuid) -> Path {
+    rollouts(Some(pipeline)).join(format!("{version}.{id}"))
+}
+
+pub fn parse_rollout(key: &Path) -> Option<(PipelineName, u64)> {
+    let parts: Vec<&str> = key.as_ref().split('/').collect();
+    let [PENDING, "_deploys", pipeline, name] = parts[..] else { return None };
+    Some((pipeline.parse().ok()?, name.split_once('.')?.0.parse().ok()?))
+}
+
+/// Notes of the ticks that did not reach bronze.
+pub fn setbacks(scope: &Scope) -> Path {
+    under(scope, "control/setbacks")
+}
+
+pub fn setback(scope: &Scope, tick: &TickId) -> Path {
+    setbacks(scope).join(format!("{tick}.json"))
+}
+
 /// Markers of unfinished work, for the whole lake, so that one listing finds all of it.
 pub fn all_pending() -> Path {
     Path::from(PENDING)

@@ -21,6 +21,8 @@ pub enum Marker {
     Retry(TickId, u32),
     /// A bronze batch waits for silver or gold.
     Batch(u64),
+    /// A version of the definition waits for bronze, which passes it on as a batch.
+    Definition(u64),
     /// A worker is loading ticks; the marker holds an [`Attempt`].
     Attempt(Uuid),
     /// A worker died with this tick among others.
@@ -37,6 +39,7 @@ impl fmt::Display for Marker {
             Self::Tick(tick) => write!(f, "tick.{tick}"),
             Self::Retry(tick, number) => write!(f, "retry.{tick}.{number}"),
             Self::Batch(number) => write!(f, "batch.{number}"),
+            Self::Definition(version) => write!(f, "definition.{version}"),
             Self::Attempt(id) => write!(f, "attempt.{id}"),
             Self::Suspect(tick) => write!(f, "suspect.{tick}"),
             Self::Death(tick, id) => write!(f, "death.{tick}.{id}"),
@@ -56,6 +59,7 @@ impl Marker {
             ["tick", tick] => Self::Tick(tick.parse().ok()?),
             ["retry", tick, number] => Self::Retry(tick.parse().ok()?, number.parse().ok()?),
             ["batch", number] => Self::Batch(number.parse().ok()?),
+            ["definition", version] => Self::Definition(version.parse().ok()?),
             ["attempt", id] => Self::Attempt(id.parse().ok()?),
             ["suspect", tick] => Self::Suspect(tick.parse().ok()?),
             ["death", tick, id] => Self::Death(tick.parse().ok()?, id.parse().ok()?),
@@ -70,7 +74,7 @@ impl Marker {
 
     /// Whether the marker stands for work to do.
     pub fn is_work(&self) -> bool {
-        matches!(self, Self::Tick(_) | Self::Retry(..) | Self::Batch(_))
+        matches!(self, Self::Tick(_) | Self::Retry(..) | Self::Batch(_) | Self::Definition(_))
     }
 
     pub fn tick(&self) -> Option<&TickId> {
@@ -79,7 +83,7 @@ impl Marker {
             | Self::Retry(tick, _)
             | Self::Suspect(tick)
             | Self::Death(tick, _) => Some(tick),
-            Self::Batch(_) | Self::Attempt(_) | Self::Wake(_) => None,
+            Self::Batch(_) | Self::Definition(_) | Self::Attempt(_) | Self::Wake(_) => None,
         }
     }
 }

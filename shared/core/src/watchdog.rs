@@ -14,7 +14,7 @@ use futures::StreamExt;
 use self::stage::Watch;
 use crate::pending::{self, Pending};
 use crate::ports::{Launcher, Services, Task};
-use crate::{Error, Result, Scope, Stage};
+use crate::{Error, Result, Scope, Stage, rollout};
 
 const STAGES_AT_ONCE: usize = 8;
 
@@ -63,12 +63,14 @@ pub struct Report {
 }
 
 /// Looks at all unfinished work in the lake. Work that is on its way costs only its share of one
-/// listing. `Err` means that the listing failed.
+/// listing. `Err` means that the listing failed, or that a deploy's orgs could not be marked.
 pub async fn sweep(
     services: &Services,
     launcher: &dyn Launcher,
     policy: &Policy,
 ) -> Result<Report> {
+    // A deploy that cannot be spread must not keep ticks waiting.
+    let spread = rollout::spread(&services.lake, None).await;
     let mut stages: BTreeMap<(Scope, Stage), Vec<Pending>> = BTreeMap::new();
     for found in pending::list_all(&services.lake).await? {
         stages.entry((found.scope.clone(), found.stage)).or_default().push(found);
@@ -89,10 +91,11 @@ pub async fn sweep(
         all.stalled.extend(report.stalled);
         all.errors.extend(report.errors);
     }
-    Ok(all)
+    spread.map(|()| all)
 }
 
-/// Settles what a task left behind, and wakes its stage unless it succeeded.
+/// Settles what a task left behind, and wakes its stage unless it succeeded. If it did, and had no
+/// tick to send a message about, the next stage is woken instead.
 pub async fn task_stopped(
     services: &Services,
     launcher: &dyn Launcher,
@@ -101,7 +104,12 @@ pub async fn task_stopped(
     ending: &Ending,
 ) -> Result<Report> {
     let watch = Watch { services, launcher, policy, scope: &task.scope, stage: task.stage };
-    watch.task_stopped(&task.token, ending).await
+    let report = watch.task_stopped(&task.token, ending).await?;
+    let next = Stage::ALL.into_iter().find(|stage| *stage > task.stage);
+    match next.filter(|_| *ending == Ending::Succeeded) {
+        Some(stage) => Watch { stage, ..watch }.take_over_from(task).await,
+        None => Ok(report),
+    }
 }
 
 #[cfg(test)]

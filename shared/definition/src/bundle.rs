@@ -71,6 +71,15 @@ impl Bundle {
         self.files.iter().map(|(path, text)| (path.as_str(), text.as_str()))
     }
 
+    /// The files, less other orgs' overlays.
+    pub fn seen_by<'a>(
+        &'a self,
+        org: Option<&'a OrgId>,
+    ) -> impl Iterator<Item = (&'a str, &'a str)> {
+        let org = org.map(OrgId::as_str);
+        self.files().filter(move |(path, _)| split_org(path).0.is_none_or(|own| Some(own) == org))
+    }
+
     /// The orgs that have an overlay, in order.
     pub fn orgs(&self) -> Vec<OrgId> {
         let orgs = self.files.keys().filter_map(|path| split_org(path).0?.parse().ok());
@@ -108,9 +117,10 @@ impl Bundle {
     pub fn variants(&self) -> Result<Vec<(Option<OrgId>, Definition)>, Problems> {
         let (mut variants, mut problems) = (Vec::new(), Problems::default());
         for org in std::iter::once(None).chain(self.orgs().into_iter().map(Some)) {
-            match self.definition(org.as_ref()) {
-                Ok(definition) => variants.push((org, definition)),
-                Err(found) => problems.extend(found),
+            match (self.definition(org.as_ref()), org) {
+                (Ok(definition), org) => variants.push((org, definition)),
+                (Err(found), None) => problems.extend(found),
+                (Err(found), Some(org)) => problems.extend_for(org.as_str(), found),
             }
         }
         problems.or_else_ok(variants)

@@ -14,6 +14,7 @@ const KEYS: &[&str] = &[
     "description",
     "source",
     "landing",
+    "freshness",
     "bronze",
     "incremental",
     "primary_key",
@@ -56,6 +57,7 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Option<Contract> {
             .and_then(|source| zone(source.get("timezone")?, problems))
             .unwrap_or(Tz::UTC),
         landing: landing(top, problems),
+        max_age_minutes: max_age_minutes(top, problems),
         bronze_alias: bronze_alias(top, problems),
         watermark: watermark_field.and_then(|field| known.resolve(field, problems)),
         incremental: enabled.unwrap_or(watermark_field.is_some()),
@@ -96,6 +98,17 @@ fn landing(top: Fields, problems: &mut Problems) -> Option<Landing> {
         path: section.text("path", problems),
         retention_days: section.get("retention_days").and_then(|days| days.number(problems)),
     })
+}
+
+fn max_age_minutes(top: Fields, problems: &mut Problems) -> Option<u32> {
+    let field = top.section("freshness", &["max_age_minutes"], problems)?.get("max_age_minutes")?;
+    let minutes = field.node.as_text().and_then(|text| text.trim().parse().ok());
+    let minutes = minutes.filter(|minutes| *minutes > 0);
+    if minutes.is_none() {
+        let message = "`max_age_minutes` must be a whole number, 1 or more: for two hours write 120, and for no limit remove it";
+        problems.at(field.place(), message);
+    }
+    minutes
 }
 
 fn bronze_alias(top: Fields, problems: &mut Problems) -> Option<String> {

@@ -3,11 +3,16 @@
 //! The put-if-absent of version n+1 is the commit. The pointer only saves readers a walk from 1,
 //! so a deploy that is killed, or that writes it late, changes nothing that they see.
 
+use std::collections::{BTreeSet, HashMap};
+use std::sync::{Arc, Mutex, PoisonError};
+
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use ticklake_core::{Error, Lake, PipelineName, Put, Refusal, Result, Scope, layout};
+use ticklake_core::rollout::{self, Reach};
+use ticklake_core::{Error, Lake, OrgId, PipelineName, Put, Result, Scope, freshness, layout};
 
-use crate::{Bundle, Definition};
+use crate::change::{Stored, Versions, refused};
+use crate::{Bundle, Change, Definition, Release, Rollback};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Deployed {
@@ -16,10 +21,36 @@ pub struct Deployed {
     pub changed: bool,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Stored {
-    deployed_at: DateTime<Utc>,
-    bundle: Bundle,
+/// The version that stands for a change, whose orgs are marked.
+#[must_use]
+#[derive(Clone, Debug)]
+pub struct Applied {
+    pub deployed: Deployed,
+    /// Of that version, even where an earlier call created it.
+    pub reach: Reach,
+    pub canary_orgs: BTreeSet<OrgId>,
+    is_rollback: bool,
+}
+
+impl Applied {
+    fn of(stored: &Stored, version: u64, changed: bool) -> Self {
+        Self {
+            deployed: Deployed { version, changed },
+            reach: stored.reach.clone(),
+            canary_orgs: stored.release.canary_orgs(),
+            is_rollback: stored.rollback.is_some(),
+        }
+    }
+
+    /// To be called once the user has been told. Until then, asking for the same rollback again
+    /// completes this one, and does not go back further.
+    pub async fn conclude(&self, lake: &Lake, pipeline: &PipelineName) -> Result<()> {
+        if self.is_rollback {
+            let receipt = layout::rollback_receipt(pipeline, self.deployed.version);
+            lake.put(&receipt, &serde_json::Map::new()).await?;
+        }
+        Ok(())
+    }
 }
 
 #[derive(Serialize, Deserialize)]
@@ -27,43 +58,83 @@ struct Pointer {
     version: u64,
 }
 
-/// Makes `bundle` current. One that is invalid for any org is refused; its SQL is not looked at.
+/// Makes `bundle` current for every org.
 pub async fn deploy(
     lake: &Lake,
     pipeline: &PipelineName,
     bundle: &Bundle,
     now: DateTime<Utc>,
 ) -> Result<Deployed> {
-    bundle.variants().map_err(|problems| Refusal::BadMessage(problems.to_string()))?;
-    lake.verify().await?;
-    let record = Stored { deployed_at: now, bundle: bundle.clone() };
-    let deployed = loop {
-        let current = current_version(lake, pipeline).await?;
-        if current > 0 && has_files(lake, pipeline, current, bundle).await? {
-            break Deployed { version: current, changed: false };
-        }
-        let version = current + 1;
-        // A loser goes round again, and then someone else has made progress.
-        if let Put::Created = lake.create(&layout::definition(pipeline, version), &record).await? {
-            break Deployed { version, changed: true };
-        }
-    };
-    lake.put(&layout::definition_pointer(pipeline), &Pointer { version: deployed.version }).await?;
-    Ok(deployed)
+    let change = Change::Deploy { bundle: bundle.clone(), orgs: BTreeSet::new() };
+    Ok(apply(lake, pipeline, &change, now).await?.deployed)
 }
 
-async fn has_files(
+/// Creates the version that [`crate::plan`] describes, and marks the orgs that it affects.
+pub async fn apply(
     lake: &Lake,
     pipeline: &PipelineName,
-    version: u64,
-    bundle: &Bundle,
-) -> Result<bool> {
-    match lake.require::<Stored>(&layout::definition(pipeline, version)).await {
-        Ok(stored) => Ok(stored.bundle == *bundle),
-        // Deploying again is how a damaged version is left behind.
-        Err(Error::Damaged { .. }) => Ok(false),
-        Err(error) => Err(error),
+    change: &Change,
+    now: DateTime<Utc>,
+) -> Result<Applied> {
+    let (versions, mut lost) = (Versions { lake, pipeline }, None);
+    let applied = loop {
+        let current = current_version(lake, pipeline).await?;
+        if let Change::Rollback(request) = change
+            && let Some(joined) = join(&versions, request, current, lost).await?
+        {
+            break joined;
+        }
+        let plan = versions.plan(current, change).await?;
+        if let Some(before) = plan.before.as_ref().filter(|_| !plan.changes_files()) {
+            break Applied::of(before, current, false);
+        }
+        let (version, mut record) = (current + 1, plan.after);
+        record.deployed_at = now;
+        lake.verify().await?;
+        if limits_freshness(change) {
+            freshness::watch(lake, pipeline).await?;
+        }
+        rollout::note(lake, pipeline, version, &record.reach).await?;
+        // A loser goes round again, and then someone else has made progress.
+        match lake.create(&layout::definition(pipeline, version), &record).await? {
+            Put::Created => break Applied::of(&record, version, true),
+            Put::Existing(_) => lost = Some(version),
+        }
+    };
+    let pointer = Pointer { version: applied.deployed.version };
+    lake.put(&layout::definition_pointer(pipeline), &pointer).await?;
+    rollout::spread(lake, Some(pipeline)).await?;
+    Ok(applied)
+}
+
+/// The version that already is this rollback: one that was cut short, or that won the race for
+/// `lost`. A rollback that loses to anything else would now undo what its user has not seen.
+async fn join(
+    versions: &Versions<'_>,
+    request: &Rollback,
+    current: u64,
+    lost: Option<u64>,
+) -> Result<Option<Applied>> {
+    let receipt = layout::rollback_receipt(versions.pipeline, current);
+    let stored = versions.unless_damaged(current).await?;
+    if let Some(same) = stored.filter(|stored| stored.rollback.as_ref() == Some(request))
+        && (lost.is_some() || versions.lake.head(&receipt).await?.is_none())
+    {
+        return Ok(Some(Applied::of(&same, current, false)));
     }
+    match lost {
+        Some(_) => Err(refused(format!(
+            "nothing was rolled back, since another deploy has just made version {current}: run this again if that one is to be undone"
+        ))),
+        None => Ok(None),
+    }
+}
+
+fn limits_freshness(change: &Change) -> bool {
+    let Change::Deploy { bundle, .. } = change else { return false };
+    let variants = bundle.variants().unwrap_or_default();
+    let mut contracts = variants.iter().flat_map(|(_, definition)| definition.contracts.values());
+    contracts.any(|contract| contract.max_age_minutes.is_some())
 }
 
 /// The newest version, or 0 where nothing has been deployed.
@@ -83,12 +154,61 @@ async fn exists(lake: &Lake, pipeline: &PipelineName, version: u64) -> Result<bo
     Ok(lake.head(&layout::definition(pipeline, version)).await?.is_some())
 }
 
+/// The files of a version. Version 0 has none.
+pub async fn release(lake: &Lake, pipeline: &PipelineName, version: u64) -> Result<Release> {
+    Ok(Versions { lake, pipeline }.read(version).await?.release)
+}
+
 /// A version as the scope's org sees it. Version 0 is the empty definition.
 pub async fn load(lake: &Lake, scope: &Scope, version: u64) -> Result<Definition> {
-    if version == 0 {
-        return Ok(Definition::default());
+    Shelf::default().load(lake, scope, version).await
+}
+
+/// Keeps the versions of one lake that were read, so that work on many orgs reads each once, and
+/// validates once what they share.
+#[derive(Debug, Default)]
+pub struct Shelf(Mutex<HashMap<(PipelineName, u64), Arc<Shelved>>>);
+
+#[derive(Debug)]
+struct Shelved {
+    release: Release,
+    singled_out: BTreeSet<OrgId>,
+    shared: std::sync::OnceLock<Result<Definition, crate::Problems>>,
+}
+
+impl Shelf {
+    /// As [`load`].
+    pub async fn load(&self, lake: &Lake, scope: &Scope, version: u64) -> Result<Definition> {
+        let shelved = self.get(lake, &scope.pipeline, version).await?;
+        let read = |org| shelved.release.bundle(org).definition(org);
+        let definition = match shelved.singled_out.get(&scope.org) {
+            Some(org) => read(Some(org)),
+            None => shelved.shared.get_or_init(|| read(None)).clone(),
+        };
+        definition.map_err(|why| Error::damaged(layout::definition(&scope.pipeline, version), why))
     }
-    let key = layout::definition(&scope.pipeline, version);
-    let stored: Stored = lake.require(&key).await?;
-    stored.bundle.definition(Some(&scope.org)).map_err(|problems| Error::damaged(key, problems))
+
+    /// Whether a version gives the scope's org other files than the pipeline's own.
+    pub async fn is_canary(&self, lake: &Lake, scope: &Scope, version: u64) -> Result<bool> {
+        let shelved = self.get(lake, &scope.pipeline, version).await?;
+        Ok(shelved.release.canary_orgs().contains(&scope.org))
+    }
+
+    async fn get(
+        &self,
+        lake: &Lake,
+        pipeline: &PipelineName,
+        version: u64,
+    ) -> Result<Arc<Shelved>> {
+        let key = (pipeline.clone(), version);
+        let shelf = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = shelf().get(&key).cloned();
+        if let Some(known) = known {
+            return Ok(known);
+        }
+        let release = release(lake, pipeline, version).await?;
+        let read =
+            Shelved { singled_out: release.singled_out(), release, shared: Default::default() };
+        Ok(shelf().entry(key).or_insert(Arc::new(read)).clone())
+    }
 }

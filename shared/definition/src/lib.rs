@@ -4,6 +4,7 @@
 //! validated [`Definition`], or every [`Problem`] found. SQL is carried as text and not parsed.
 
 mod bundle;
+mod change;
 mod contract;
 mod deployment;
 mod fields;
@@ -16,6 +17,7 @@ mod model;
 pub mod names;
 mod overlay;
 mod problems;
+mod release;
 mod renames;
 mod settings;
 mod type_names;
@@ -23,9 +25,11 @@ mod types;
 mod yaml;
 
 pub use bundle::Bundle;
-pub use deployment::{Deployed, current_version, deploy, load};
+pub use change::{Change, Plan, Rollback, plan};
+pub use deployment::{Applied, Deployed, Shelf, apply, current_version, deploy, load, release};
 pub use model::*;
 pub use problems::{Problem, Problems};
+pub use release::Release;
 pub use renames::Renamed;
 pub use type_names::BadType;
 pub use types::ColumnType;

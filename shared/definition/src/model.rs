@@ -49,7 +49,7 @@ pub struct Sql {
     pub origin: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Contract {
     pub table: TableName,
     /// Names under which the table came before, or still comes.
@@ -61,6 +61,8 @@ pub struct Contract {
     /// The zone of zoneless timestamps.
     pub timezone: Tz,
     pub landing: Option<Landing>,
+    /// `freshness.max_age_minutes`: how long the table may go without a tick.
+    pub max_age_minutes: Option<u32>,
     /// `bronze.full_name`: another name for the bronze table in queries.
     pub bronze_alias: Option<String>,
     pub watermark: Option<String>,
@@ -108,7 +110,7 @@ pub enum OnFail {
     Reject,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GoldTable {
     pub table: TableName,
     pub previous_names: Vec<TableName>,
@@ -158,7 +160,7 @@ pub struct MappingRow {
 }
 
 /// One entry of a gold table's `mappings`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Lookup {
     pub mapping: Arc<Mapping>,
     /// `file:line` of the entry.

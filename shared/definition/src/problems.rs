@@ -44,6 +44,17 @@ impl Problems {
         self.0.extend(other.0);
     }
 
+    /// Adds what only `org` has, and names it where the file's path does not.
+    pub(crate) fn extend_for(&mut self, org: &str, other: Self) {
+        let own: Vec<_> = other.0.into_iter().filter(|problem| !self.0.contains(problem)).collect();
+        self.0.extend(own.into_iter().map(|mut problem| {
+            if crate::bundle::split_org(&problem.file).0 != Some(org) {
+                problem.message = format!("for org {org}, {}", problem.message);
+            }
+            problem
+        }));
+    }
+
     /// `value`, unless anything was found.
     pub(crate) fn or_else_ok<T>(mut self, value: T) -> Result<T, Self> {
         self.0.sort();

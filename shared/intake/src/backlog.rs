@@ -11,7 +11,7 @@ use std::time::Duration;
 use async_trait::async_trait;
 use ticklake_core::message::Message;
 use ticklake_core::ports::{Mailbox, Queue};
-use ticklake_core::{Lake, OrgId, PipelineName, Scope, pending};
+use ticklake_core::{Lake, OrgId, PipelineName, Scope, pending, rollout};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
@@ -63,6 +63,9 @@ impl Backlog {
 
     async fn sweep(&self, lake: &Lake, pace: Pace) {
         loop {
+            if let Err(error) = rollout::spread(lake, None).await {
+                tracing::error!(%error, "a deploy's orgs could not be marked");
+            }
             match pending::list_all(lake).await {
                 Ok(markers) => {
                     let work = markers.into_iter().filter(|found| found.marker.is_work());

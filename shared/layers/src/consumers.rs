@@ -100,7 +100,7 @@ pub fn changes(before: &Consumed, after: &Consumed) -> Vec<String> {
     warnings
 }
 
-fn who(Consumer { kind, name, owner, .. }: &Consumer) -> String {
+pub(crate) fn who(Consumer { kind, name, owner, .. }: &Consumer) -> String {
     format!("{kind} {name} (owner: {owner})")
 }
 

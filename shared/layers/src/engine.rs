@@ -11,7 +11,7 @@ use ticklake_core::layout::{self, TableId};
 use ticklake_core::outbox::{self, Delivered, Patience, Waiting};
 use ticklake_core::ports::{Collector, Services};
 use ticklake_core::{Lake, Scope, Stage};
-use ticklake_definition::Definition;
+use ticklake_definition::{Definition, Shelf};
 use ticklake_sql::Session;
 use ticklake_tables::Table;
 
@@ -114,13 +114,14 @@ pub struct Report {
 
 #[derive(Clone, Debug)]
 pub struct Engine {
-    services: Services,
-    settings: Arc<Settings>,
+    pub(crate) services: Services,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) shelf: Arc<Shelf>,
 }
 
 impl Engine {
     pub fn new(services: Services, settings: Settings) -> Self {
-        Self { services, settings: Arc::new(settings) }
+        Self { services, settings: Arc::new(settings), shelf: Arc::default() }
     }
 
     /// Does all that is pending for a stage. It may be dropped, or its process killed, at any point.
@@ -158,6 +159,7 @@ impl Engine {
             pool: Arc::new(Pool::new(self.settings.threads, self.services.lake.is_remote())),
             session: Arc::default(),
             definition: Arc::default(),
+            shelf: self.shelf.clone(),
         }
     }
 }
@@ -172,6 +174,7 @@ pub(crate) struct Context {
     session: Arc<OnceLock<Session>>,
     /// The first version that was loaded, which is nearly always the only one.
     definition: Arc<OnceLock<(u64, Definition)>>,
+    shelf: Arc<Shelf>,
 }
 
 impl Context {
@@ -216,7 +219,7 @@ impl Context {
         if let Some((_, known)) = self.definition.get().filter(|(known, _)| *known == version) {
             return Ok(known.clone());
         }
-        let loaded = ticklake_definition::load(self.lake(), &self.scope, version).await?;
+        let loaded = self.shelf.load(self.lake(), &self.scope, version).await?;
         self.definition.get_or_init(|| (version, loaded.clone()));
         Ok(loaded)
     }

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use serde::Serialize;
+use ticklake_core::freshness::Freshness;
+use ticklake_core::journal::Progress;
 use ticklake_core::layout::Layer;
-use ticklake_core::{Scope, TableName};
+use ticklake_core::{Scope, TableName, TickId};
 
 use crate::bronze::BronzeBody;
 use crate::gold::GoldBody;
@@ -17,11 +19,18 @@ pub struct Overview {
     pub tables: BTreeMap<TableName, TableOverview>,
     /// Why each failing silver or gold table is behind.
     pub failures: Vec<String>,
+    /// Of bronze, silver and gold.
+    #[serde(skip)]
+    pub(crate) progress: [Progress; 3],
 }
 
 /// Row counts by layer; `None` where the layer has no such table.
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct TableOverview {
+    /// The newest that carried it.
+    pub last_tick: Option<TickId>,
+    /// Only [`Engine::health`] fills it in.
+    pub freshness: Option<Freshness>,
     pub bronze: Option<u64>,
     pub silver: Option<u64>,
     pub quarantine: Option<u64>,
@@ -45,6 +54,7 @@ impl Engine {
             .await?;
         let is_current =
             |layer: Layer, name: &TableName| definition.current(&layer.table(name)).name == *name;
+        let progress = [&bronze.done, &silver.done, &gold.done].map(|done| done.progress.clone());
         let failures = silver
             .done
             .progress
@@ -53,10 +63,12 @@ impl Engine {
             .chain(gold.done.progress.failures.into_values());
         let mut overview = Overview {
             failures: failures.map(|failure| failure.reason).collect(),
+            progress,
             ..Overview::default()
         };
         for (name, state) in bronze.entry.body.tables {
-            overview.tables.entry(name).or_default().bronze = Some(state.rows);
+            let table = overview.tables.entry(name).or_default();
+            (table.bronze, table.last_tick) = (Some(state.rows), state.newest_tick);
         }
         for (name, state) in
             silver.entry.body.tables.into_iter().filter(|(name, _)| is_current(Layer::Silver, name))

@@ -46,6 +46,18 @@ struct GaveUp {
     markers: BTreeSet<String>,
 }
 
+/// The part of a bronze or silver entry that says whether a message told of it.
+#[derive(Deserialize)]
+struct Passed {
+    body: PassedBody,
+}
+
+#[derive(Deserialize)]
+struct PassedBody {
+    ticks: Vec<serde::de::IgnoredAny>,
+    wakes_silver: Option<bool>,
+}
+
 /// What the watchdog has done about a stage's present work.
 struct History {
     round: Round,
@@ -97,10 +109,33 @@ impl Watch<'_> {
         }
     }
 
+    /// Wakes the stage for work that `task`, of the stage before, passed on without a message.
+    pub async fn take_over_from(&self, task: &Task) -> Result<Report> {
+        let (lake, nothing) = (self.lake(), Ok(Report::default()));
+        let markers = pending::list(lake, self.scope, self.stage).await?;
+        if !self.is_watched() || work(&markers).next().is_none() {
+            return nothing;
+        }
+        let number = journal::newest_done(lake, self.scope, task.stage).await?.number;
+        let entry: Option<Passed> =
+            lake.get(&layout::journal_entry(self.scope, task.stage, number)).await?;
+        let is_silent = |Passed { body }| body.ticks.is_empty() && body.wakes_silver != Some(false);
+        if !entry.is_some_and(is_silent) || !self.attempts(&markers).await?.is_empty() {
+            return nothing;
+        }
+        match self.history(&markers).await?.filter(|history| history.wakes.is_empty()) {
+            Some(history) => self.wake(self.wake_id([task.token.clone()]), history).await,
+            None => nothing,
+        }
+    }
+
     pub async fn sweep(&self, mut markers: Vec<Pending>) -> Result<Report> {
         let nothing = Ok(Report::default());
         let has_work = self.clear_orphans(&markers).await?;
-        if !has_work || !self.is_watched() || !work(&markers).any(|one| self.is_idle(one.since)) {
+        // No message tells of a deploy, so there is none to wait for.
+        let is_deploy = |one: &Pending| matches!(one.marker, Marker::Definition(_));
+        let is_due = |one: &Pending| is_deploy(one) || self.is_idle(one.since);
+        if !has_work || !self.is_watched() || !work(&markers).any(is_due) {
             return nothing;
         }
         let attempts = self.attempts(&markers).await?;
@@ -114,6 +149,7 @@ impl Watch<'_> {
         let is_new = |one: &&Pending| !history.given_up.contains(&one.marker.to_string());
         let newest_wake = history.wakes.values().max().copied();
         let oldest_new = work(&markers).filter(is_new).map(|one| one.since).min();
+        let oldest_new = oldest_new.filter(|_| !work(&markers).filter(is_new).any(is_deploy));
         if newest_wake.or(oldest_new).is_some_and(|since| !self.is_idle(since)) {
             return nothing;
         }

@@ -103,6 +103,8 @@ impl<'a> Batch<'a> {
         let files =
             rename::carry(self.staging, (previous, &moved), (contract, &state), files).await?;
         self.commits.entry(table).or_default().add.extend(files);
+        state.former_names.extend(moved.former_names.into_iter().chain([previous.clone()]));
+        state.former_names.remove(name);
         state.renamed_in = self.position.done.number + 1;
         self.body.tables.insert(name.clone(), state);
         Ok(())

@@ -1,5 +1,6 @@
 //! Bronze: every row of every accepted tick, once, as it came.
 
+mod arrivals;
 mod batch;
 mod footer;
 mod load;
@@ -23,7 +24,7 @@ use ticklake_core::layout::{self, Layer, TableId};
 use ticklake_core::message::{BronzeCompleted, Message, Subject};
 use ticklake_core::pending::{self, Attempt, Marker};
 use ticklake_core::tick::{TickOutcome, Verdict};
-use ticklake_core::{Stage, TableName, TickId};
+use ticklake_core::{Stage, TableName, TickId, setbacks};
 use ticklake_tables::{DataFile, DeltaSchema};
 
 use self::batch::Batch;
@@ -71,6 +72,9 @@ pub(crate) struct BronzeTable {
     /// The newest batch that brought it the rows of a previous name; 0 where none has.
     #[serde(default)]
     pub renamed_in: u64,
+    /// The names whose rows it took over, so that a rollback can give them back.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub former_names: BTreeSet<TableName>,
     /// The newest batch that changed or removed rows which it had; 0 where none has.
     #[serde(default)]
     pub rewritten_in: u64,
@@ -118,6 +122,7 @@ impl Body for BronzeBody {
                     batch: entry.number,
                     verdict: verdict.clone(),
                 };
+                setbacks::follow(cx.lake(), &cx.scope, tick, *retry, verdict).await?;
                 Ok(cx
                     .lake()
                     .create(&layout::try_outcome(&cx.scope, tick, *retry), &outcome)
@@ -176,7 +181,10 @@ pub(crate) async fn run(cx: &Context) -> Result<Report> {
             None => Position::<BronzeBody>::settle(cx).await?,
         };
         // Only after the head is finished do the ticks' outcomes say which ones are still pending.
-        let (waiting, version) = tokio::try_join!(queue::next(cx), cx.current_definition())?;
+        let (waiting, version) = tokio::try_join!(
+            queue::next(cx, position.done.progress.definition),
+            cx.current_definition()
+        )?;
         if waiting.is_empty() && version <= position.done.progress.definition {
             compact(cx, &position).await?;
             return Ok(report);
@@ -194,15 +202,15 @@ pub(crate) async fn run(cx: &Context) -> Result<Report> {
 
 /// Whether the current definition was new to this scope.
 pub(crate) async fn adopt_definition(cx: &Context) -> Result<bool> {
+    let mut adopted = false;
     loop {
         let position = Position::<BronzeBody>::settle(cx).await?;
         let version = cx.current_definition().await?;
         if version <= position.done.progress.definition {
-            return Ok(false);
+            queue::markers(cx, position.done.progress.definition).await?;
+            return Ok(adopted);
         }
-        if load(cx, &position, Vec::new(), version).await?.is_some() {
-            return Ok(true);
-        }
+        adopted |= load(cx, &position, Vec::new(), version).await?.is_some();
     }
 }
 
@@ -253,7 +261,10 @@ async fn claim(
             staging.cx.settings.sizes,
         );
     }
+    let (contracts, now) =
+        (staging.cx.definition(definition).await?, staging.cx.services.clock.now());
     let progress = Progress {
+        arrivals: arrivals::after(position.done.progress.arrivals.clone(), &body, &contracts, now),
         through: position.done.number + 1,
         definition,
         ..position.done.progress.clone()

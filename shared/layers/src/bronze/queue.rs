@@ -34,10 +34,19 @@ impl Marks {
     }
 }
 
+/// Bronze's markers, once those of the definitions that it has `adopted` are cleared.
+pub(super) async fn markers(cx: &Context, adopted: u64) -> Result<Vec<pending::Pending>> {
+    let mut found = pending::list(cx.lake(), &cx.scope, Stage::Bronze).await?;
+    let is_met = |one: &mut pending::Pending| matches!(one.marker, Marker::Definition(version) if version <= adopted);
+    let met = found.extract_if(.., is_met).map(|one| one.marker).collect();
+    journal::clear(cx, Stage::Bronze, met).await?;
+    Ok(found)
+}
+
 /// Ticks that no worker has died with, in order; else the one suspect with the fewest deaths.
-pub(super) async fn next(cx: &Context) -> Result<Vec<Waiting>> {
+pub(super) async fn next(cx: &Context, adopted: u64) -> Result<Vec<Waiting>> {
     let mut marked: BTreeMap<TickId, Marks> = BTreeMap::new();
-    for pending in pending::list(cx.lake(), &cx.scope, Stage::Bronze).await? {
+    for pending in markers(cx, adopted).await? {
         let Some(tick) = pending.marker.tick() else { continue };
         let marks = marked.entry(tick.clone()).or_default();
         marks.pending |= pending.marker.is_work();

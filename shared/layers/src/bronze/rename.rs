@@ -20,15 +20,21 @@ use crate::journal::{Position, together};
 use crate::staging::Staging;
 use crate::{Result, columns, pool};
 
-/// The tables that bronze still has under a name which `definition` calls a previous one.
+/// The tables that bronze still has under a name which `definition` calls a previous one, or
+/// which it does not know while it has a contract for a name that they had: a rename undone.
 pub(super) fn due<'a>(
-    body: &BronzeBody,
+    body: &'a BronzeBody,
     definition: &'a Definition,
 ) -> Vec<(&'a TableName, &'a Contract)> {
     let names = definition.contracts.values().flat_map(|contract| {
         contract.previous_names.iter().map(|previous| (previous, contract.as_ref()))
     });
-    names.filter(|(previous, _)| body.tables.contains_key(*previous)).collect()
+    let undone = body.tables.iter().filter_map(|(name, table)| {
+        let contract = table.former_names.iter().find_map(|old| definition.contracts.get(old))?;
+        let known = definition.current(&Layer::Bronze.table(name)).name;
+        (!definition.contracts.contains_key(&known)).then_some((name, contract.as_ref()))
+    });
+    names.filter(|(previous, _)| body.tables.contains_key(*previous)).chain(undone).collect()
 }
 
 /// The files of a bronze table at `position`.

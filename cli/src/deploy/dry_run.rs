@@ -1,0 +1,160 @@
+//! `ticklake deploy --dry-run`: a trial for each org that the change affects, and its report.
+
+use serde::Serialize;
+use ticklake_core::{Lake, OrgId, Scope};
+use ticklake_definition::{Change, Release, Rollback};
+use ticklake_layers::trial::{RowChanges, TableChanges, Trial};
+
+use super::names;
+use super::scratch::Scratch;
+use crate::definition::Summary;
+use crate::failure::{Failure, Result};
+use crate::fleet::{self, Fleet};
+use crate::options::{self, Options};
+use crate::output::{self, count, printable};
+
+const RECENT_TICKS: usize = 20;
+
+#[derive(Serialize)]
+struct Report {
+    #[serde(flatten)]
+    summary: Summary,
+    dry_run: bool,
+    current_version: u64,
+    /// Whether any table breaks, or any tick is newly rejected.
+    breaking: bool,
+    orgs: Vec<Trial>,
+    unaffected: Vec<OrgId>,
+}
+
+pub async fn run(
+    options: &Options,
+    lake: Lake,
+    change: &Change,
+    ticks: Option<usize>,
+    summary: Summary,
+) -> Result<()> {
+    let plan = ticklake_definition::plan(&lake, &options.pipeline, change).await?;
+    let (affected, unaffected): (Vec<_>, Vec<_>) =
+        (scopes(options, &lake, change).await?.into_iter())
+            .partition(|scope| plan.reach().includes(&scope.org));
+    let mut report = Report {
+        summary,
+        dry_run: true,
+        current_version: plan.current,
+        breaking: false,
+        orgs: Vec::new(),
+        unaffected: unaffected.into_iter().map(|scope| scope.org).collect(),
+    };
+    if plan.before().is_none() {
+        report
+            .summary
+            .notes
+            .push("the current version is damaged, so every table shows as new".into());
+    }
+    let (engine, none, mut errors) =
+        (options::engine(lake, options::settings()?), Release::default(), Vec::new());
+    let (releases, recent) =
+        ([plan.before().unwrap_or(&none), plan.after()], ticks.unwrap_or(RECENT_TICKS));
+    let mut stopped = Box::pin(crate::chain::stop_requested());
+    for scope in affected {
+        let scratch = Scratch::new()?;
+        let trial = tokio::select! {
+            biased;
+            _ = &mut stopped => return Err(Failure::Retry("stopped; nothing was deployed".into())),
+            trial = Box::pin(engine.trial(&scope, releases, recent, scratch.lake.clone())) => trial,
+        };
+        match trial {
+            Ok(trial) if options.json => report.orgs.push(trial),
+            Ok(trial) => print(&trial).map(|()| report.orgs.push(trial))?,
+            Err(error) => errors.push((scope.org, error.into())),
+        }
+    }
+    let breaks = |trial: &&Trial| {
+        !trial.rejected.is_empty() || trial.tables.iter().any(|table| !table.breaking.is_empty())
+    };
+    let broken: Vec<_> = report.orgs.iter().filter(breaks).map(|trial| trial.org.clone()).collect();
+    report.breaking = !broken.is_empty();
+    if options.json {
+        output::json(&report)?;
+    } else {
+        if !report.unaffected.is_empty() {
+            output::line(format_args!("not affected: {}", names(&report.unaffected)))?;
+        }
+        if report.breaking {
+            output::line(format_args!(
+                "breaking changes or new rejections for: {}",
+                names(&broken)
+            ))?;
+        }
+        report.summary.print("dry run, so nothing was deployed")?;
+    }
+    fleet::conclude(errors, "could not be tried")
+}
+
+/// In a lake without orgs, `--org` stands in, so that declared columns are still compared.
+async fn scopes(options: &Options, lake: &Lake, change: &Change) -> Result<Vec<Scope>> {
+    let (Change::Deploy { orgs, .. } | Change::Rollback(Rollback { orgs, .. })) = change;
+    let scopes = match orgs.is_empty() {
+        true => Fleet { all_orgs: true }.scopes(options, lake).await?,
+        false => orgs.iter().map(|org| Scope { org: org.clone(), ..options.scope() }).collect(),
+    };
+    Ok(if scopes.is_empty() { vec![options.scope()] } else { scopes })
+}
+
+fn print(trial: &Trial) -> Result<()> {
+    let mut lines = Vec::new();
+    for table in &trial.tables {
+        lines
+            .extend(table.breaking.iter().map(|what| format!("breaking: {}: {what}", table.table)));
+    }
+    lines.extend(trial.failures.iter().map(|reason| format!("failing: {reason}")));
+    lines.extend(
+        trial.rejected.iter().map(|(tick, why)| format!("would be rejected: {tick}: {why}")),
+    );
+    lines.extend(trial.still_rejected.keys().map(|tick| format!("rejected under both: {tick}")));
+    lines.extend(trial.accepted.iter().map(|tick| format!("no longer rejected: {tick}")));
+    for (name, rows) in &trial.quarantine {
+        let rules: Vec<_> =
+            rows.rules.iter().map(|(rule, rows)| format!("{rule}: {}", count(*rows))).collect();
+        let rules =
+            if rules.is_empty() { String::new() } else { format!(" ({})", rules.join(", ")) };
+        lines.push(format!(
+            "quarantine.{name}: {} -> {} rows{rules}",
+            count(rows.before),
+            count(rows.after)
+        ));
+    }
+    lines.extend(trial.tables.iter().flat_map(differences));
+    if lines.is_empty() {
+        lines.push("no difference".into());
+    }
+    lines.extend(
+        trial.expired.iter().map(|tick| format!("skipped, since its ZIP has expired: {tick}")),
+    );
+    let ticks = trial.ticks.len();
+    output::line(format_args!(
+        "org {}, over {ticks} tick{}",
+        trial.org,
+        if ticks == 1 { "" } else { "s" }
+    ))?;
+    lines.iter().try_for_each(|line| output::line(format_args!("  {}", printable(line))))
+}
+
+fn differences(changes: &TableChanges) -> Vec<String> {
+    let (table, RowChanges { before, after, added, removed, changed }) =
+        (&changes.table, changes.rows);
+    let [before, after, added, removed, changed] =
+        [before, after, added, removed, changed].map(count);
+    let mut lines = vec![match changes.is_new {
+        true => format!("{table}: a new table, with {after} rows"),
+        false => format!(
+            "{table}: {before} -> {after} rows ({added} added, {removed} removed, {changed} changed)"
+        ),
+    }];
+    if !changes.new_columns.is_empty() {
+        lines.push(format!("{table}: new columns {}", changes.new_columns.join(", ")));
+    }
+    lines.extend(changes.consumers.iter().map(|who| format!("{table}: affects {who}")));
+    lines
+}

@@ -1,0 +1,153 @@
+//! How orgs are doing: a line each for `status --all-orgs`, and the summary of one.
+
+use chrono::{DateTime, Utc};
+use serde::Serialize;
+use ticklake_core::freshness::Freshness;
+use ticklake_core::ports::{Clock, SystemClock};
+use ticklake_core::{Lake, Scope};
+use ticklake_layers::Health;
+
+use crate::failure::Result;
+use crate::fleet::{self, Fleet};
+use crate::options::{self, Options};
+use crate::output::{self, count};
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Row<'a> {
+    Read(&'a Health),
+    Unreadable {
+        #[serde(flatten)]
+        scope: &'a Scope,
+        healthy: bool,
+        error: String,
+    },
+}
+
+pub async fn print_all(options: &Options, lake: Lake) -> Result<()> {
+    let scopes = Fleet { all_orgs: true }.scopes(options, &lake).await?;
+    let found =
+        options::engine(lake, options::settings()?).health(&options.pipeline, &scopes).await?;
+    let rows = scopes.iter().zip(&found).map(|(scope, found)| match found {
+        Ok(health) => Row::Read(health),
+        Err(error) => Row::Unreadable { scope, healthy: false, error: error.to_string() },
+    });
+    match options.json {
+        true => output::json(&Vec::from_iter(rows))?,
+        false if scopes.is_empty() => {
+            output::line(format_args!("pipeline {} has no orgs", options.pipeline))?
+        }
+        false => print_rows(rows.collect())?,
+    }
+    let errors = scopes
+        .into_iter()
+        .zip(found)
+        .filter_map(|(scope, found)| Some((scope.org, found.err()?.into())));
+    fleet::conclude(errors.collect(), "could not be read")
+}
+
+/// Troubled orgs come last, where a long list leaves them on the screen.
+fn print_rows(mut rows: Vec<Row>) -> Result<()> {
+    let is_troubled = |row: &Row| !matches!(row, Row::Read(health) if health.healthy);
+    rows.sort_by_key(is_troubled);
+    let cells = |row: &Row| match row {
+        Row::Read(health) => {
+            let loads = health
+                .overview
+                .tables
+                .values()
+                .filter_map(|table| table.freshness.as_ref()?.loaded_at);
+            vec![
+                health.scope.org.to_string(),
+                definition(health),
+                health.last_tick.as_ref().map(ToString::to_string).unwrap_or_default(),
+                loads.max().map(|at| format!("{} ago", since(at))).unwrap_or_default(),
+                backlog(health),
+                count(health.quarantined),
+                if health.healthy {
+                    "ok".into()
+                } else {
+                    format!("! {}", troubles(health).join("; "))
+                },
+            ]
+        }
+        Row::Unreadable { scope, .. } => {
+            [scope.org.as_str(), "", "", "", "", "", "! unreadable"].map(Into::into).into()
+        }
+    };
+    let header = ["org", "definition", "last tick", "loaded", "backlog", "quarantine", "state"];
+    output::table(&header, |at| (3..6).contains(&at), rows.iter().map(cells))?;
+    let troubled = rows.iter().filter(|row| is_troubled(row)).count();
+    output::line(format_args!("orgs in trouble: {troubled} of {}", rows.len()))
+}
+
+pub fn print_summary(health: &Health) -> Result<()> {
+    let Some(last) = &health.last_tick else { return Ok(()) };
+    output::line(format_args!(
+        "last tick {last}, backlog {}, definition {}",
+        backlog(health),
+        definition(health)
+    ))?;
+    health
+        .stalls
+        .iter()
+        .try_for_each(|(stage, reason)| output::line(format_args!("{stage} stalled: {reason}")))?;
+    match health.healthy {
+        true => Ok(()),
+        false => output::line(format_args!("! {}", troubles(health).join("; "))),
+    }
+}
+
+fn troubles(health: &Health) -> Vec<String> {
+    let listed = |what: &str, names: Vec<String>| {
+        (!names.is_empty()).then(|| format!("{what}: {}", names.join(", ")))
+    };
+    let troubles = [
+        health
+            .rejected_or_failed
+            .first()
+            .map(|_| format!("rejected or failed: {}", health.rejected_or_failed.len())),
+        listed("stalled", health.stalls.keys().map(ToString::to_string).collect()),
+        listed("failing", health.failing_tables.clone()),
+        listed("stale", health.stale_tables.iter().map(ToString::to_string).collect()),
+    ];
+    troubles.into_iter().flatten().collect()
+}
+
+fn definition(health: &Health) -> String {
+    let canary = if health.canary { " canary" } else { "" };
+    let pending = if health.definition_pending { " (updating)" } else { "" };
+    format!("{}{canary}{pending}", health.definition)
+}
+
+fn backlog(health: &Health) -> String {
+    match health.waiting_since.filter(|_| health.backlog > 0) {
+        Some(at) => format!("{} for {}", count(health.backlog), since(at)),
+        None => "0".into(),
+    }
+}
+
+/// A table's cell in `status`.
+pub fn freshness(freshness: &Freshness) -> String {
+    let loaded = freshness
+        .loaded_at
+        .map_or("never".into(), |_| format!("{} ago", span(freshness.age_seconds)));
+    match freshness.max_age_minutes.map(|minutes| span(u64::from(minutes) * 60)) {
+        Some(limit) if freshness.stale => format!("{loaded}, STALE (limit {limit})"),
+        Some(limit) => format!("{loaded} (limit {limit})"),
+        None => loaded,
+    }
+}
+
+fn since(at: DateTime<Utc>) -> String {
+    span((SystemClock.now() - at).num_seconds().try_into().unwrap_or_default())
+}
+
+fn span(seconds: u64) -> String {
+    match seconds {
+        0..60 => format!("{seconds} s"),
+        60..10_800 => format!("{} min", seconds / 60),
+        10_800..259_200 => format!("{} h", seconds / 3600),
+        _ => format!("{} days", seconds / 86_400),
+    }
+}

@@ -1,0 +1,134 @@
+//! Tries a change of definition on an org's recent ticks, and writes nothing to its lake.
+//!
+//! The ticks go through the real stages twice, in a scratch lake: once under the org's current
+//! definition and once under the new one. So every difference comes from the definition.
+
+mod rows;
+mod sample;
+mod tables;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use serde::Serialize;
+use ticklake_core::message::Message;
+use ticklake_core::ports::{Mailbox, Services};
+use ticklake_core::tick::{Standing, Verdict};
+use ticklake_core::{Lake, OrgId, Scope, Stage, TableName, TickId};
+use ticklake_definition::{Bundle, Release};
+
+pub use self::rows::RowChanges;
+pub use self::tables::TableChanges;
+use crate::{Engine, Result, Settings};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Trial {
+    #[serde(rename = "org_id")]
+    pub org: OrgId,
+    pub ticks: Vec<TickId>,
+    /// Ticks that were left out because their ZIPs are gone.
+    pub expired: Vec<TickId>,
+    /// Ticks that only the new definition rejects, with the reasons.
+    pub rejected: BTreeMap<TickId, String>,
+    /// Ticks that both reject, with the new one's reasons.
+    pub still_rejected: BTreeMap<TickId, String>,
+    /// Ticks that only the current definition rejects.
+    pub accepted: Vec<TickId>,
+    /// Why each table that the new definition cannot build fails.
+    pub failures: Vec<String>,
+    /// For the tables that have any under either definition.
+    pub quarantine: BTreeMap<TableName, Quarantined>,
+    /// The silver and gold tables that differ.
+    pub tables: Vec<TableChanges>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Quarantined {
+    pub before: u64,
+    pub after: u64,
+    /// The rows that fail each check, under the new definition.
+    pub rules: BTreeMap<String, u64>,
+}
+
+impl Engine {
+    /// Uses the `recent` newest ticks, and for each table the tick that its rows start from.
+    /// `scratch` must be empty, and is left with copies of the org's rows.
+    pub async fn trial(
+        &self,
+        scope: &Scope,
+        [before, after]: [&Release; 2],
+        recent: usize,
+        scratch: Lake,
+    ) -> Result<Trial> {
+        let queue = Arc::new(Mailbox::<Message>::default());
+        let engine = Self::new(
+            Services { lake: scratch, queue, clock: self.services.clock.clone() },
+            Settings { collector: None, external_silver: false, ..self.settings.as_ref().clone() },
+        );
+        let side = |name| Scope::new(scope.org.as_str(), name).map_err(ticklake_core::Error::from);
+        let (sides, lake) = ([side("current")?, side("new")?], &engine.services.lake);
+        let (ticks, expired) = sample::copy(&self.context(scope), recent, lake, &sides).await?;
+        for (side, release) in sides.iter().zip([before, after]) {
+            let own =
+                Bundle::from_files(release.bundle(Some(&scope.org)).seen_by(Some(&scope.org)));
+            ticklake_definition::deploy(lake, &side.pipeline, &own, self.services.clock.now())
+                .await?;
+            for stage in Stage::ALL {
+                let _ = engine.run(side, stage).await?;
+            }
+        }
+        let (was, mut is) = (
+            rejections(lake, &sides[0], &ticks).await?,
+            rejections(lake, &sides[1], &ticks).await?,
+        );
+        let accepted = was.keys().filter(|tick| !is.contains_key(*tick)).cloned().collect();
+        let still_rejected = is.extract_if(.., |tick, _| was.contains_key(tick)).collect();
+        Ok(Trial {
+            org: scope.org.clone(),
+            ticks,
+            expired,
+            rejected: is,
+            still_rejected,
+            accepted,
+            failures: engine.overview(&sides[1]).await?.failures,
+            quarantine: quarantine(&engine, &sides).await?,
+            tables: Box::pin(tables::compare(&engine, &sides)).await?,
+        })
+    }
+}
+
+async fn rejections(
+    lake: &Lake,
+    side: &Scope,
+    ticks: &[TickId],
+) -> Result<BTreeMap<TickId, String>> {
+    let mut found = BTreeMap::new();
+    for tick in ticks {
+        let outcome = Standing::read(lake, side, tick).await?.and_then(|standing| standing.outcome);
+        if let Some(Verdict::Rejected { reason }) = outcome.map(|outcome| outcome.verdict) {
+            found.insert(tick.clone(), reason);
+        }
+    }
+    Ok(found)
+}
+
+async fn quarantine(
+    engine: &Engine,
+    [before, after]: &[Scope; 2],
+) -> Result<BTreeMap<TableName, Quarantined>> {
+    let mut tables: BTreeMap<TableName, Quarantined> = BTreeMap::new();
+    for (name, table) in engine.overview(before).await?.tables {
+        tables.entry(name).or_default().before = table.quarantine.unwrap_or_default();
+    }
+    for (name, table) in engine.overview(after).await?.tables {
+        tables.entry(name).or_default().after = table.quarantine.unwrap_or_default();
+    }
+    for rule in engine.quality(after).await? {
+        let sets_aside = rule.on_fail == ticklake_definition::OnFail::Quarantine;
+        if let Some(rows) = rule.failed.filter(|rows| sets_aside && *rows > 0) {
+            tables.entry(rule.table).or_default().rules.insert(rule.rule, rows);
+        }
+    }
+    tables.retain(|_, table| table.before + table.after > 0);
+    Ok(tables)
+}
