@@ -53,6 +53,16 @@ locals {
         statistic   = "Sum"
         above       = 0
       }
+      tables-stale = {
+        description = "A table has gone without a tick for longer than its contract allows. Search the watchdog's log for \"table stale\", or run `ticklake status --all-orgs`."
+        namespace   = "ticklake"
+        metric      = "TablesStale"
+        dimensions  = { Deployment = var.name }
+        statistic   = "Sum"
+        above       = 0
+        # Three sweeps, so that one which runs a little late does not clear the alarm.
+        period_seconds = 900
+      }
       watchdog-errors = {
         description = "The watchdog is failing, so the work of a dead task may not be retried."
         namespace   = "AWS/Lambda"
@@ -129,7 +139,7 @@ resource "aws_cloudwatch_metric_alarm" "main" {
   statistic           = each.value.statistic
   comparison_operator = "GreaterThanThreshold"
   threshold           = each.value.above
-  period              = 300
+  period              = try(each.value.period_seconds, 300)
   evaluation_periods  = 1
   treat_missing_data  = "notBreaching"
   alarm_actions       = [aws_sns_topic.alarms.arn]

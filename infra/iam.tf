@@ -20,6 +20,7 @@ locals {
   outcomes = "${local.scope}/control/outcomes/*"
   journals = "${local.scope}/control/journal/*"
   stalls   = "${local.scope}/control/stalls/*"
+  setbacks = "${local.scope}/control/setbacks/*"
   lineage  = "${local.scope}/control/lineage/*"
   events   = "${local.scope}/control/openlineage/*"
   outbox   = "_outbox/*"
@@ -31,7 +32,7 @@ locals {
   jobs = {
     admit = {
       read  = ["_lake.json", local.incoming, local.ticks, local.outcomes]
-      write = ["_lake.json", local.ticks, "_pending/${local.scope}/bronze/tick.*"]
+      write = ["_lake.json", local.ticks, local.setbacks, "_pending/${local.scope}/bronze/tick.*"]
     }
     announce = {
       send = ["bronze-ingest"]
@@ -45,7 +46,7 @@ locals {
     bronze = {
       read  = ["_lake.json", "_definitions/*", local.incoming, local.ticks, local.outcomes, local.journals]
       write = ["_lake.json", local.outcomes, local.journal.bronze, local.markers.silver]
-      own   = concat(local.stage_keys.bronze, [local.markers.bronze])
+      own   = concat(local.stage_keys.bronze, [local.markers.bronze, local.setbacks])
       send  = ["bronze-completed"]
     }
     silver = {
@@ -71,7 +72,7 @@ locals {
       read = ["_definitions/*", local.journals, local.lineage, "${local.scope}/control/accepted_commits.json", "${local.scope}/_delta_log/*"]
     }
     watch = {
-      read = [local.journals]
+      read = ["_definitions/*", local.journals]
       own  = ["_pending/*", local.stalls]
     }
     launch-bronze = { launch = ["bronze"] }

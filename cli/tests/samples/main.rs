@@ -2,6 +2,7 @@
 
 mod events;
 mod examples;
+mod fleet;
 mod init;
 mod lineage;
 mod pack;

@@ -168,3 +168,27 @@ async fn sweep_posts_the_events_that_a_collector_missed_though_no_tick_follows()
         assert_eq!(collector.taken.take(), taken);
     }
 }
+
+#[tokio::test]
+async fn silent_table_is_counted_at_every_sweep_and_a_damaged_org_does_not_hide_it() {
+    use ticklake_core::journal::Done;
+    use ticklake_core::{Scope, freshness, layout};
+
+    let (world, mut done) = (World::new(), Done::default());
+    let lake = &world.services.lake;
+    done.progress.arrivals.since = Some(Utc::now() - TimeDelta::minutes(90));
+    let limits = [("reservas", 60), ("hoteis", 120)];
+    done.progress.arrivals.limits =
+        limits.map(|(name, limit)| (name.parse().unwrap(), limit)).into();
+    lake.put(&layout::journal_hint(&world.scope, Stage::Bronze), &done).await.unwrap();
+    freshness::watch(lake, &world.scope.pipeline).await.unwrap();
+    let stale = json!([{"org_id": "acme", "pipeline": "hotel", "table": "reservas"}]);
+    assert_eq!(send(&world, json!({})).await["stale"], stale);
+    assert_eq!(world.counted("TablesStale"), 1);
+
+    let damaged = layout::journal_hint(&Scope::new("aaa", "hotel").unwrap(), Stage::Bronze);
+    lake.put(&damaged, &serde_json::Map::new()).await.unwrap();
+    let error = function(&world, Policy::default()).handle(json!({})).await.unwrap_err();
+    assert!(error.to_string().contains("aaa/hotel"), "{error}");
+    assert_eq!(world.counted("TablesStale"), 1);
+}

@@ -7,6 +7,7 @@ mod gold;
 mod mappings;
 mod mutations;
 mod overlays;
+mod releases;
 mod types;
 
 use std::path::Path;
