@@ -168,7 +168,8 @@ class Bench:
         fleet = {org["org_id"]: org for org in self.ticklake("status", "--all-orgs")}
         for org in self.orgs:
             sales, revenue = (fleet[org.name]["tables"][name] for name in ("sales", "revenue"))
-            gold = DeltaTable(self.lake / org.name / "default/gold/revenue").to_pyarrow_table()
+            table = DeltaTable(self.lake / org.name / "default/gold/revenue")
+            gold = table.to_pyarrow_dataset().to_table()
             found = {
                 "statuses": [tick["status"] for tick in self.ticklake("status", "--org", org.name)],
                 "rows": [sales["bronze"], sales["silver"], sales["quarantine"], revenue["gold"]],

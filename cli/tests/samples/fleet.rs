@@ -151,6 +151,15 @@ quality: [{name: small, check: amount < 99, on_fail: reject}]",
     }
     assert!(beta.contains(&format!("its ZIP has expired: {FULL}")), "{text}");
 
+    desk.write("d/contracts/sales.yml", SALES);
+    desk.write("d/gold/revenue.sql", SQL);
+    desk.write("d/mappings/regions.csv", "shop|region\n1|north\n2|west");
+    let remapped = &desk.ok(&["deploy", "d", "--dry-run", "--orgs", "acme"])["orgs"][0]["tables"];
+    assert_eq!(
+        remapped[0]["rows"],
+        json!({"before": 2, "after": 2, "added": 0, "removed": 0, "changed": 1})
+    );
+
     desk.write(
         "d/contracts/sales.yml",
         format!("{SALES}silver: {{columns: {{amount: 'least(amount, 20)'}}}}"),

@@ -94,7 +94,13 @@ impl Engine {
             self.overview(scope),
             async { Ok(setbacks::standing(lake, scope, &work).await?) },
             self.stalls(scope, &work),
-            async { Ok(self.shelf.is_canary(lake, scope, current).await?) }
+            async {
+                match self.shelf.is_canary(lake, scope, current).await {
+                    // A version that no org could take up must not hide how they are.
+                    Err(ticklake_core::Error::Damaged { .. }) => Ok(false),
+                    other => Ok(other?),
+                }
+            }
         )?;
         let [bronze, silver, gold] = std::mem::take(&mut overview.progress);
         let mut stale_tables = Vec::new();

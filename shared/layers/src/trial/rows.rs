@@ -19,7 +19,7 @@ pub struct RowChanges {
     pub after: u64,
     pub added: u64,
     pub removed: u64,
-    /// Keys that have other values. Without a key, such a row is both removed and added.
+    /// Rows that keep their key, or in gold their source's values, and differ in another column.
     pub changed: u64,
 }
 

@@ -66,6 +66,14 @@ impl<'a> Side<'a> {
         })
     }
 
+    /// Whether a gold table's sources give a column. Those tell its rows apart, so that a rank which
+    /// moves does not make every row a new one.
+    fn is_from_sources(&self, id: &TableId, column: &str) -> bool {
+        let state = self.catalog.gold.get(&id.name).filter(|_| id.layer == Layer::Gold);
+        let mut parts = state.into_iter().flat_map(|state| state.parts.values());
+        parts.any(|part| columns::position(part.schema.0.fields(), column).is_some())
+    }
+
     fn key(&self, id: &TableId) -> &[String] {
         let contract =
             self.definition().contracts.get(&id.name).filter(|_| id.layer == Layer::Silver);
@@ -215,7 +223,8 @@ impl Pair<'_> {
                 self.breaks(Some(name), format!("the column {name} changes from {was} to {is}"));
             }
             if !columns::is_added(name) {
-                let in_key = key.iter().any(|part| folded(part) == folded(name));
+                let in_key = key.iter().any(|part| folded(part) == folded(name))
+                    || self.ids[0].is_some_and(|id| before.is_from_sources(id, name));
                 shared.push(Shared { at: [from, to], retyped: was != is, in_key });
             }
         }
