@@ -64,7 +64,7 @@ class Org:
         """Amounts by id. Half of a delta's ids came before, and one row breaks the rule."""
         size = 1000 + 2 * self.number
         first = tick * size // 2
-        return {key: tick + 1 for key in range(first, first + size)} | {-1 - tick: 0}
+        return dict.fromkeys(range(first, first + size), tick + 1) | {-1 - tick: 0}
 
     def zip(self, tick: int) -> bytes:
         rows, parquet, archive = self.rows(tick), io.BytesIO(), io.BytesIO()
@@ -145,7 +145,7 @@ class Bench:
             time.sleep(0.05)
 
     def load(self, server: subprocess.Popen[str]) -> None:
-        """Every org's first tick, then every org's second, and so on; returns once all have ended."""
+        """Sends every org's first tick, then its second, and so on, and waits for all to end."""
         assert server.stdout
         address = server.stdout.readline().strip().removeprefix("http://")
         with ThreadPoolExecutor(AGENTS) as agents:

@@ -75,19 +75,21 @@ impl Engine {
             work.entry(found.scope.clone()).or_default().push(found);
         }
         let one = |scope| {
-            let unmarked = rollouts.iter().any(|rollout| rollout.affects(scope));
+            let own = rollouts.iter().filter(|rollout| rollout.affects(scope));
+            let unmarked = own.map(|rollout| rollout.version).max();
             self.examine(scope, work.remove(scope).unwrap_or_default(), current, unmarked)
         };
         let all: Vec<_> = scopes.iter().map(one).collect();
         Ok(futures::stream::iter(all).buffered(ORGS_AT_ONCE).collect().await)
     }
 
+    /// `unmarked` is the newest version that affects the scope and has yet to mark it.
     async fn examine(
         &self,
         scope: &Scope,
         work: Vec<Pending>,
         current: u64,
-        unmarked: bool,
+        unmarked: Option<u64>,
     ) -> Result<Health> {
         let lake = &self.services.lake;
         let (mut overview, rejected_or_failed, stalls, canary) = tokio::try_join!(
@@ -138,7 +140,7 @@ impl Engine {
             stale_tables,
             quarantined: overview.tables.values().filter_map(|table| table.quarantine).sum(),
             definition: bronze.definition,
-            definition_pending: unmarked || work.iter().any(is_deploy),
+            definition_pending: unmarked > Some(bronze.definition) || work.iter().any(is_deploy),
             canary,
             overview,
         })
