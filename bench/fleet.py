@@ -197,7 +197,7 @@ def main() -> None:
             finally:
                 server.terminate()
         bench.check()
-        command = [bench.binary, "status", "--all-orgs", "--lake", bench.lake]
+        command: list[str | Path] = [bench.binary, "status", "--all-orgs", "--lake", bench.lake]
         status = statistics.median(measure(*command).seconds for _ in range(5))
     print(f"{options.orgs} orgs with {options.ticks} ticks each: all done, with the right counts")
     print(f"from the first request to the last gold: {seconds:.1f} s")
