@@ -8,7 +8,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 use ticklake_core::message::Message;
 use ticklake_core::pending::{self, Attempt};
-use ticklake_core::ports::{Mailbox, Services, SystemClock, Task};
+use ticklake_core::ports::{Mailbox, Queue, Services, SystemClock, Task};
 use ticklake_core::trigger::{self, Delivery};
 use ticklake_core::{Lake, Scope, Stage, TickId};
 use ticklake_layers::{Engine, Outcome, Settings};
@@ -27,8 +27,21 @@ pub struct Chain {
 
 impl Chain {
     pub fn new(lake: Lake, settings: Settings) -> Result<Self> {
+        Self::publishing(lake, settings, None)
+    }
+
+    /// With `outside`, messages go there instead, and each stage is simply run in turn.
+    pub fn publishing(
+        lake: Lake,
+        settings: Settings,
+        outside: Option<Arc<dyn Queue>>,
+    ) -> Result<Self> {
         let (queue, presence) = (Arc::new(Mailbox::default()), Presence::new()?);
-        let services = Services { lake, queue: queue.clone(), clock: Arc::new(SystemClock) };
+        let services = Services {
+            lake,
+            queue: outside.unwrap_or(queue.clone()),
+            clock: Arc::new(SystemClock),
+        };
         let engine =
             Engine::new(services.clone(), Settings { worker: presence.name.clone(), ..settings });
         Ok(Self { services, engine, queue, presence })

@@ -3,18 +3,23 @@
 mod chain;
 mod coverage;
 mod definition;
+mod erase;
 mod events;
 mod failure;
 mod fleet;
 mod gold;
 mod init;
 mod lineage;
+mod maintain;
+mod operator;
 mod options;
 mod output;
 mod pack;
 mod progress;
 mod query;
+mod rebuild;
 mod report;
+mod retry;
 mod run;
 mod send;
 mod serve;
@@ -24,6 +29,7 @@ mod worker;
 
 use std::process::ExitCode;
 
+use clap::parser::ValueSource;
 use clap::{CommandFactory, Parser, Subcommand};
 
 use crate::failure::Result;
@@ -70,6 +76,10 @@ enum Command {
     Report(report::Report),
     Serve(serve::Serve),
     Send(send::Send),
+    Retry(retry::Retry),
+    Rebuild(rebuild::Rebuild),
+    Maintain(maintain::Maintain),
+    Erase(erase::Erase),
     Worker(worker::Worker),
     /// Print a completion script for a shell
     #[command(after_help = "Example:\n  source <(ticklake completions bash)")]
@@ -94,6 +104,10 @@ impl Command {
             Self::Report(command) => command.run(options).await,
             Self::Serve(command) => command.run(options).await,
             Self::Send(command) => command.run(options).await,
+            Self::Retry(command) => command.run(options).await,
+            Self::Rebuild(command) => command.run(options).await,
+            Self::Maintain(command) => command.run(options).await,
+            Self::Erase(command) => command.run(options, org_is_typed()).await,
             Self::Worker(command) => command.run(options).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -102,6 +116,11 @@ impl Command {
             }
         }
     }
+}
+
+/// Whether `--org` stands on the command line, rather than in the environment or as the default.
+fn org_is_typed() -> bool {
+    Cli::command().get_matches().value_source("org") == Some(ValueSource::CommandLine)
 }
 
 fn main() -> ExitCode {

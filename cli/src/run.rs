@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures::{StreamExt, TryStreamExt};
-use ticklake_core::admission::{self, Admitted, Headers, Upload};
+use ticklake_core::admission::{self, Admitted, Headers, Inspected, Upload};
 use ticklake_core::outbox::Patience;
 use ticklake_core::status::{Board, Status, TickStatus};
-use ticklake_core::{Error, Refusal, Scope, Stage};
+use ticklake_core::{Error, Lake, Refusal, Scope, Stage};
 use ticklake_layers::Settings;
 
 use crate::chain::{self, Chain};
@@ -125,6 +125,11 @@ impl Run {
 }
 
 async fn admit(chain: &Chain, scope: &Scope, zip: &Path) -> ticklake_core::Result<Admitted> {
+    let inspected = inspect(&chain.services.lake, zip).await?;
+    admission::admit(&chain.services, scope, &Headers::default(), inspected).await
+}
+
+pub async fn inspect(lake: &Lake, zip: &Path) -> ticklake_core::Result<Inspected> {
     let unreadable = |reason: String| {
         Refusal::BadArchive(format!(
             "{reason}: give the path of a tick's ZIP, which `ticklake pack` builds"
@@ -137,6 +142,5 @@ async fn admit(chain: &Chain, scope: &Scope, zip: &Path) -> ticklake_core::Resul
     {
         return Err(unreadable("not a file".into()).into());
     }
-    let inspected = Upload::File(zip.to_owned()).inspect(&chain.services.lake).await?;
-    admission::admit(&chain.services, scope, &Headers::default(), inspected).await
+    Upload::File(zip.to_owned()).inspect(lake).await
 }

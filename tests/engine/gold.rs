@@ -241,3 +241,18 @@ async fn a_total_that_is_filtered_out_of_a_union_stays_out() {
     let correlated = "select (select count(*) from silver.a b where b.id = a.id) from silver.a a";
     assert_eq!(world.query(correlated).await.unwrap(), ["1", "1"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_join_that_does_not_fit_in_memory_is_done_on_disk() {
+    const ROWS: i64 = 250_000;
+    let sql = "select sum(a.v + b.v) as total from silver.a join silver.b on a.id = b.id";
+    let gold = format!("table_name: g\nsources: [{{origem: s, sql: \"{sql}\"}}]");
+    let contracts = [("contracts/a.yml", "table_name: a"), ("contracts/b.yml", "table_name: b")];
+    let mut world = World::defined(&[contracts[0], contracts[1], ("gold/g.yml", &gold)]).await;
+    world.settings.memory_bytes = 4 << 20;
+    let columns =
+        || [("id", longs((0..ROWS).map(|at| at * 7919 % ROWS * 1000))), ("v", longs(0..ROWS))];
+    let status = world.load(Tick::full(1).with("a", columns()).with("b", columns())).await;
+    assert_eq!(status.reason, None);
+    assert_eq!(world.rows("gold.g", "total").await, rows([ROWS * (ROWS - 1)]));
+}

@@ -1,4 +1,4 @@
-//! Seeded schedules of agents, triggers, workers, deploys and the watchdog, all misbehaving.
+//! Seeded schedules of agents, triggers, workers, operators and the watchdog, all misbehaving.
 //!
 //! One process runs at a time, until it ends or stalls, so a seed fixes who does what and at which
 //! call each fault strikes. Only the order of one process's own parallel calls can vary.
@@ -22,11 +22,12 @@ use ticklake_core::status::{Board, Status};
 use ticklake_core::trigger::{self, Delivery, Examined};
 use ticklake_core::watchdog::{self, Ending, Policy};
 use ticklake_core::{Error, Stage, TickId, layout, pending};
-use ticklake_layers::{GoldRequest, GoldResult};
+use ticklake_layers::Audited;
 use tokio::task::JoinHandle;
 
 use crate::support::faults::{Fault, Process, Sabotage, SkippingClock};
 use crate::support::model::{self, Sample};
+use crate::support::operator::{CLEAN_UP, Command};
 use crate::support::{World, for_each_seed, passes};
 
 /// Fewer than make a tick `failed`, so that every tick must end `done` or `rejected`.
@@ -241,20 +242,32 @@ impl Simulation {
         self.start(fault, |world, process| sweep(world, process).boxed()).await;
     }
 
-    /// An operator deploys, or runs gold by hand, and does not try again if that fails.
     async fn operate(&mut self) {
-        let (variant, fault) = (self.rng.random_range(0..2 * model::VARIANTS), self.fault(40));
+        let command = Command::random(&mut self.rng, &self.samples);
+        let fault = self.fault(command.calls());
         let operate = move |world: World| async move {
-            if variant < model::VARIANTS {
-                let _ = model::deploy(&world, variant).await;
-            } else if let Ok(result) =
-                world.engine().gold_steps(&world.scope, &GoldRequest::default()).await
-            {
-                assert!(matches!(result, GoldResult::Ok { .. }), "{result:?}");
-            }
+            command.run(&world).await;
             Sequel::Nothing
         };
         self.start(fault, |world, _| operate(world).boxed()).await;
+    }
+
+    /// The ticks as the corrections and erasures that took effect have left them.
+    async fn expected(&self) -> Vec<Sample> {
+        let (world, mut samples) = (&self.world, self.samples.clone());
+        let erasures = world.engine().erasures(&world.scope).await.unwrap();
+        for sample in &mut samples {
+            if world.status(&sample.tick.id).await.zip_key.contains("corrected") {
+                *sample = sample.mended();
+            }
+            for Audited { erasure, .. } in &erasures {
+                sample.erase(
+                    erasure.tables[0].as_str(),
+                    erasure.audit.reason.as_ref().unwrap().parse().unwrap(),
+                );
+            }
+        }
+        samples
     }
 
     async fn resume(&mut self) {
@@ -265,7 +278,7 @@ impl Simulation {
     }
 
     async fn misbehave(&mut self) {
-        match self.rng.random_range(0..20) {
+        match self.rng.random_range(0..21) {
             0..4 => {
                 let replay = self
                     .samples
@@ -304,7 +317,7 @@ impl Simulation {
                 let fault = self.fault(10);
                 self.sweep(fault).await;
             }
-            18 => self.operate().await,
+            18..21 => self.operate().await,
             _ => {}
         }
     }
@@ -358,8 +371,8 @@ impl Simulation {
     }
 
     pub async fn assert_guarantees(&self) {
-        let world = &self.world;
-        for Sample { tick, damaged, .. } in &self.samples {
+        let (world, samples) = (&self.world, self.expected().await);
+        for Sample { tick, damaged, .. } in &samples {
             let status = world.status(&tick.id).await;
             assert_eq!(
                 status.status,
@@ -393,7 +406,7 @@ impl Simulation {
         let definition =
             ticklake_definition::load(world.lake(), &world.scope, version).await.unwrap();
         let label = definition.mappings["m"].rows[0].values[1].clone().unwrap();
-        model::assert_tables(world, &self.samples, label["first".len()..].parse().unwrap()).await;
+        model::assert_tables(world, &samples, label["first".len()..].parse().unwrap()).await;
     }
 }
 
@@ -418,6 +431,13 @@ async fn schedule(seed: u64, sabotage: Option<Sabotage>) {
         simulation.misbehave().await;
     }
     simulation.settle().await;
+    if simulation.rng.random_bool(0.25) {
+        // What the scheduled housekeeping would do next must leave the tables as they should be.
+        let (engine, scope) = (simulation.world.engine(), &simulation.world.scope);
+        let erased = engine.complete_erasures(scope).await.unwrap();
+        assert!(erased.is_none_or(|erased| erased.blocked.is_empty()));
+        engine.maintain(scope, CLEAN_UP).await.unwrap();
+    }
     simulation.assert_guarantees().await;
 }
 

@@ -47,6 +47,14 @@ impl SqsQueue {
         Self { client: client.into(), ..self }
     }
 
+    /// Has SQS move a dead-letter queue's messages back to the queue that they came from.
+    pub async fn redrive(env: &Env, dead_letter_arn: &str) -> Result<()> {
+        env.check_endpoints().map_err(failed)?;
+        let client = Client::new(sdk::sdk_config().await.map_err(failed)?);
+        let moved = client.start_message_move_task().source_arn(dead_letter_arn).send().await;
+        moved.map(drop).map_err(|error| failed(format!("{dead_letter_arn}: {}", describe(&error))))
+    }
+
     async fn send(&self, url: &str, messages: &[&Message]) -> Result<()> {
         let connect = async || sdk::sdk_config().await.map(Client::new);
         let client = self.client.get_or_try_init(connect).await.map_err(failed)?;

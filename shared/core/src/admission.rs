@@ -352,6 +352,22 @@ pub(crate) async fn store_zip(
 }
 
 async fn upload_file(lake: &Lake, path: &std::path::Path, key: &Path) -> Result<()> {
+    if let Some(target) = lake.local_path(key) {
+        // The kernel copies once, or shares the blocks, where the store would copy twice.
+        let source = path.to_owned();
+        let copy = move || {
+            target.parent().map(std::fs::create_dir_all).transpose()?;
+            let copied = std::io::copy(
+                &mut std::fs::File::open(source)?,
+                &mut std::fs::File::create(&target)?,
+            );
+            copied.inspect_err(|_| drop(std::fs::remove_file(&target)))
+        };
+        return Ok(tokio::task::spawn_blocking(copy)
+            .await
+            .map_err(std::io::Error::other)?
+            .map(drop)?);
+    }
     let mut file = tokio::fs::File::open(path).await?;
     file.set_max_buf_size(PART_BYTES);
     let mut writer =

@@ -36,6 +36,10 @@ pub struct Archive {
     pub entries: Vec<Entry>,
     /// Files that are neither Parquet nor listed, and so are not loaded.
     pub ignored: Vec<String>,
+    /// The manifest's position in the ZIP's directory.
+    pub manifest_index: usize,
+    /// The entry's path for each path as the manifest spells it.
+    pub spellings: BTreeMap<String, String>,
     /// Files that the manifest lists and the ZIP lacks.
     missing: Vec<String>,
     comment: Vec<u8>,
@@ -56,7 +60,8 @@ impl Archive {
         let (wrapper, mut members) = unwrap(members(&zip)?)?;
         let found = members.remove(manifest::FILE_NAME).ok_or_else(no_manifest)?;
         let manifest = read_manifest(&mut zip, &found)?;
-        let mut listed = listing(&manifest, &wrapper, &members)?;
+        let mut spellings = BTreeMap::new();
+        let mut listed = listing(&manifest, &wrapper, &members, &mut spellings)?;
         let (mut entries, mut ignored) = (Vec::new(), Vec::new());
         for (path, Member { index, size, crc32, modified }) in members {
             let listed = listed.remove(&path);
@@ -74,7 +79,18 @@ impl Archive {
             )));
         }
         let (missing, comment) = (listed.into_keys().collect(), zip.comment().to_vec());
-        Ok((Self { manifest, entries, ignored, missing, comment }, zip))
+        Ok((
+            Self {
+                manifest,
+                entries,
+                ignored,
+                manifest_index: found.index,
+                spellings,
+                missing,
+                comment,
+            },
+            zip,
+        ))
     }
 
     /// Refuses a ZIP that lacks a file which its manifest lists.
@@ -273,6 +289,7 @@ fn listing(
     manifest: &Manifest,
     wrapper: &str,
     members: &BTreeMap<String, Member>,
+    spellings: &mut BTreeMap<String, String>,
 ) -> Result<BTreeMap<String, ListedFile>> {
     let fold = |path: &str| path.nfc().collect::<String>().to_lowercase();
     let mut alike = BTreeMap::new();
@@ -288,6 +305,7 @@ fn listing(
         let spelled = clean(&file.path);
         let inner = spelled.strip_prefix(wrapper).unwrap_or(&spelled);
         let path = member(&spelled).or_else(|| member(inner)).map_or(inner, String::as_str);
+        spellings.insert(file.path.clone(), path.to_owned());
         let claim = ListedFile { path: path.to_owned(), ..file.clone() };
         if claims.insert(path.to_owned(), claim.clone()).is_some_and(|other| other != claim) {
             return Err(refuse(format!(

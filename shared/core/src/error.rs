@@ -25,7 +25,9 @@ pub enum Refusal {
     TooLarge { bytes: u64, limit: u64 },
     #[error("tick id {0} is taken by other content: keep this ZIP and send it under a new id")]
     IdTaken(TickId),
-    #[error("tick {tick} was rejected ({reason}): send the corrected data under a new id")]
+    #[error(
+        "tick {tick} was rejected ({reason}): send the corrected data under a new id, or use `ticklake retry`"
+    )]
     AlreadyRejected { tick: TickId, reason: String },
     #[error(
         "org {0} was offboarded, so its ticks are not taken: stop its agent, or run `ticklake erase --org {0} --readmit`"

@@ -72,6 +72,13 @@ impl Lake {
         (&self.origin.0, format!("{}{}", self.origin.1, self.full_key(key)))
     }
 
+    /// Where a key lies on this machine, if the lake is a directory.
+    pub(crate) fn local_path(&self, key: &Path) -> Option<std::path::PathBuf> {
+        let (namespace, path) = self.address(key);
+        Some(path.into())
+            .filter(|_| namespace == "file" && std::path::Path::new(&self.origin.1).is_dir())
+    }
+
     /// Whether it is in a bucket, where a request takes long enough to do other work meanwhile.
     pub fn is_remote(&self) -> bool {
         self.remote

@@ -210,6 +210,11 @@ pub fn erasures(scope: &Scope, digest: &str) -> Path {
     under(scope, format_args!("control/erasures/{digest}.json"))
 }
 
+/// The note that the erasures up to a bronze batch have left no trace.
+pub fn erasure_completion(scope: &Scope, batch: u64) -> Path {
+    under(scope, format_args!("control/erasures/{batch:020}.done.json"))
+}
+
 /// The note that an org was offboarded, which outlives all else of it.
 pub fn offboarding(org: &OrgId) -> Path {
     offboardings().join(format!("{org}.json"))
@@ -231,11 +236,6 @@ pub fn org_folders(org: &OrgId) -> [Path; 3] {
 /// The watchdog's note that it gave up on a stage.
 pub fn stall(scope: &Scope, stage: Stage) -> Path {
     under(scope, format_args!("control/stalls/{stage}.json"))
-}
-
-/// A stage's entries and their `done` records.
-pub fn journal(scope: &Scope, stage: Stage) -> Path {
-    under(scope, format_args!("control/journal/{stage}"))
 }
 
 pub fn journal_entry(scope: &Scope, stage: Stage, number: u64) -> Path {

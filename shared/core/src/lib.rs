@@ -4,6 +4,7 @@
 pub mod admission;
 pub mod archive;
 pub mod declared;
+pub mod directory;
 mod error;
 mod ids;
 pub mod journal;

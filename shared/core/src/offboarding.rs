@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use object_store::ObjectMeta;
 use serde::{Deserialize, Serialize};
 
-use crate::{Lake, OrgId, Refusal, Result, layout};
+use crate::{Lake, OrgId, Refusal, Result, directory, layout};
 
 /// Who destroyed data, when and why.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -57,6 +57,9 @@ pub async fn sweep(lake: &Lake, org: &OrgId) -> Result<bool> {
     loop {
         let left = objects(lake, org).await?;
         if left.is_empty() {
+            layout::org_folders(org)
+                .iter()
+                .try_for_each(|folder| directory::remove_folder(lake, folder))?;
             return Ok(true);
         }
         lake.delete_all(left.into_iter().map(|object| object.location).collect()).await?;

@@ -1,13 +1,13 @@
 //! Puts a tick that was rejected, or that failed, back among the waiting.
 //!
-//! The retry's record is the commit point and its marker follows, so asking again completes a
-//! request that was cut short.
+//! The marker is written first and has a copy of the retry's record, so a worker completes a request
+//! that was cut short.
 
 use crate::admission::{self, Headers, Inspected, Upload};
 use crate::pending::{self, Marker};
 use crate::ports::Services;
 use crate::tick::{Arrival, Retry, Standing, TickRecord};
-use crate::{Error, Put, Refusal, Result, Scope, Stage, TickId, layout};
+use crate::{Error, Lake, Put, Refusal, Result, Scope, Stage, TickId, layout};
 
 #[derive(Debug, Default)]
 pub struct Request {
@@ -26,15 +26,15 @@ pub async fn request(
 ) -> Result<Option<TickRecord>> {
     let lake = &services.lake;
     let refuse = |reason: String| Error::from(Refusal::BadMessage(reason));
-    let record = loop {
+    let waiting = loop {
         let standing = Standing::read(lake, scope, tick).await?.ok_or_else(|| {
             refuse(format!("{scope} has no tick {tick}: check --lake, --org and --pipeline"))
         })?;
         if standing.ended_badly() {
             let next = next_try(services, scope, standing.record, request).await?;
             forget_deaths(services, scope, tick).await?;
-            let key = layout::try_record(scope, tick, next.retry.number);
-            match lake.create(&key, &next).await? {
+            lake.put(&next.marker().key(scope, Stage::Bronze), &next).await?;
+            match record(lake, scope, &next).await? {
                 Put::Created => break next,
                 Put::Existing(_) => continue,
             }
@@ -50,9 +50,24 @@ pub async fn request(
             false => return Ok(None),
         }
     };
-    pending::mark(lake, scope, Stage::Bronze, &record.marker()).await?;
-    admission::announce(services, scope, &record).await?;
-    Ok(Some(record))
+    pending::mark(lake, scope, Stage::Bronze, &waiting.marker()).await?;
+    admission::announce(services, scope, &waiting).await?;
+    Ok(Some(waiting))
+}
+
+/// Writes the record of the retry that `marker` stands for, if its operator did not get that far.
+pub async fn complete(lake: &Lake, scope: &Scope, marker: &Marker) -> Result<()> {
+    let Marker::Retry(..) = marker else { return Ok(()) };
+    // Once the record exists, the marker may be written again, empty.
+    let held = lake.get::<serde_json::Value>(&marker.key(scope, Stage::Bronze)).await?;
+    if let Some(next) = held.and_then(|held| serde_json::from_value(held).ok()) {
+        let _ = record(lake, scope, &next).await?;
+    }
+    Ok(())
+}
+
+async fn record(lake: &Lake, scope: &Scope, next: &TickRecord) -> Result<Put<TickRecord>> {
+    lake.create(&layout::try_record(scope, &next.tick, next.retry.number), next).await
 }
 
 async fn next_try(

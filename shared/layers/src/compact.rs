@@ -28,17 +28,25 @@ pub(crate) fn track(small: &mut Vec<DataFile>, commit: &Commit, sizes: Sizes) {
     small.extend(commit.add.iter().filter(is_small).map(DataFile::without_stats));
 }
 
-/// The groups of `small` that are due to become one file each.
-pub(crate) fn due(small: &[DataFile], sizes: Sizes) -> Vec<Vec<DataFile>> {
+/// Which small files are merged.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Zeal {
+    /// Those of a size that has enough of them.
+    Due,
+    All,
+}
+
+/// The groups of `small` that are to become one file each.
+pub(crate) fn due(small: &[DataFile], sizes: Sizes, zeal: Zeal) -> Vec<Vec<DataFile>> {
     let mut tiers: BTreeMap<u32, Vec<DataFile>> = BTreeMap::new();
     for file in small {
-        tiers
-            .entry(file.rows.max(1).ilog(sizes.merge_files as u64))
-            .or_default()
-            .push(file.clone());
+        let tier = file.rows.max(1).ilog(sizes.merge_files as u64);
+        tiers.entry(if zeal == Zeal::All { 0 } else { tier }).or_default().push(file.clone());
     }
     let mut groups = Vec::new();
-    for tier in tiers.into_values().filter(|tier| tier.len() >= sizes.merge_files) {
+    for tier in
+        tiers.into_values().filter(|tier| zeal == Zeal::All || tier.len() >= sizes.merge_files)
+    {
         let (mut rows, mut bytes) = (u64::MAX, 0);
         for file in tier {
             if rows >= sizes.file_rows as u64 || bytes >= 8 * SMALL_BYTES {
@@ -59,8 +67,9 @@ pub(crate) async fn plan(
     folder: Path,
     fields: Vec<FieldRef>,
     small: &[DataFile],
+    zeal: Zeal,
 ) -> Result<Commit> {
-    let groups = due(small, staging.cx.settings.sizes);
+    let groups = due(small, staging.cx.settings.sizes, zeal);
     let (remove, job) = (groups.concat(), staging.clone());
     let add =
         pool::map(&staging.cx, groups, move |group| concatenate(&job, &folder, &fields, &group))
@@ -78,7 +87,7 @@ pub(crate) async fn fold_into(
 ) -> Result<()> {
     let sizes = staging.cx.settings.sizes;
     track(small, commit, sizes);
-    let merge = plan(staging, folder, fields, small).await?;
+    let merge = plan(staging, folder, fields, small, Zeal::Due).await?;
     track(small, &merge, sizes);
     merge.add.into_iter().for_each(|file| commit.add.push(file));
     merge.remove.into_iter().for_each(|file| withdraw(commit, file));

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use ticklake_core::layout::{self, TableId};
 use ticklake_core::outbox::{self, Delivered, Patience, Waiting};
 use ticklake_core::ports::{Collector, Services};
-use ticklake_core::{Lake, Scope, Stage};
+use ticklake_core::{Lake, Refusal, Scope, Stage, offboarding};
 use ticklake_definition::Definition;
 use ticklake_sql::Session;
 use ticklake_tables::Table;
@@ -125,14 +125,18 @@ impl Engine {
 
     /// Does all that is pending for a stage. It may be dropped, or its process killed, at any point.
     pub async fn run(&self, scope: &Scope, stage: Stage) -> Result<Outcome> {
-        self.services.lake.verify().await?;
         let cx = self.context(scope);
-        let report = match stage {
-            Stage::Bronze => Box::pin(bronze::run(&cx)).await,
-            Stage::Silver => Box::pin(silver::run(&cx)).await,
-            Stage::Gold => Box::pin(gold::run(&cx)).await,
+        let work = async {
+            match stage {
+                Stage::Bronze => Box::pin(bronze::run(&cx)).await,
+                Stage::Silver => Box::pin(silver::run(&cx)).await,
+                Stage::Gold => Box::pin(gold::run(&cx)).await,
+            }
         };
-        match report {
+        match self.unless_offboarded(scope, work).await {
+            Err(Error::Lake(ticklake_core::Error::Refused(Refusal::Offboarded(_)))) => {
+                Ok(Outcome::Finished(Report::default()))
+            }
             Err(Error::TooLarge) => Ok(Outcome::TooLarge),
             report => report.map(Outcome::Finished),
         }
@@ -148,6 +152,20 @@ impl Engine {
     pub async fn post_events(&self, waiting: Waiting<'_>, patience: Patience) -> Delivered {
         let Some(collector) = &self.settings.collector else { return Delivered::default() };
         outbox::deliver(&self.services.lake, collector.as_ref(), waiting, patience).await
+    }
+
+    /// Runs work that writes. If its org was offboarded, before or meanwhile, what it wrote goes too.
+    pub(crate) async fn unless_offboarded<T>(
+        &self,
+        scope: &Scope,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.services.lake.verify().await?;
+        let result = work.await;
+        match offboarding::sweep(&self.services.lake, &scope.org).await? {
+            true => Err(Error::Lake(Refusal::Offboarded(scope.org.clone()).into())),
+            false => result,
+        }
     }
 
     pub(crate) fn context(&self, scope: &Scope) -> Context {

@@ -1,6 +1,6 @@
 //! Claiming and finishing journal entries: the one protocol behind every write to a table.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt};
@@ -10,7 +10,7 @@ use ticklake_core::journal::{self, Done, Progress};
 use ticklake_core::layout::{self, Layer, TableId};
 use ticklake_core::pending::{self, Marker};
 use ticklake_core::{Put, Stage};
-use ticklake_tables::{Commit, Txn};
+use ticklake_tables::{Commit, DataFile, Txn};
 
 use crate::Result;
 use crate::engine::Context;
@@ -34,6 +34,9 @@ pub(crate) trait Body: Runs + Default + Serialize + DeserializeOwned + Send + Sy
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Entry<B> {
     pub number: u64,
+    /// Tells a claimer its own entry, even after an erasure has rewritten it.
+    #[serde(default)]
+    pub id: uuid::Uuid,
     pub worker: String,
     /// When the worker began to stage it.
     #[serde(default)]
@@ -90,6 +93,7 @@ impl<B: Body> Position<B> {
         commits.retain(|_, commit| !commit.is_empty());
         let entry = Entry {
             number: self.done.number + 1,
+            id: uuid::Uuid::new_v4(),
             worker: cx.settings.worker.clone(),
             started_at: staging.started_at,
             claimed_at: cx.services.clock.now(),
@@ -103,12 +107,24 @@ impl<B: Body> Position<B> {
             .create(&layout::journal_entry(&cx.scope, B::STAGE, entry.number), &entry)
             .await?
         {
-            Put::Created => finish(cx, entry).await.map(Some),
-            Put::Existing(_) => {
+            Put::Existing(other) if other.id != entry.id => {
                 staging.discard().await;
                 Ok(None)
             }
+            Put::Existing(own) => finish(cx, own).await.map(Some),
+            Put::Created => finish(cx, entry).await.map(Some),
         }
+    }
+
+    /// The commits that would leave these tables without rows.
+    pub async fn emptying(&self, cx: &Context, tables: &BTreeSet<TableId>) -> Result<Commits> {
+        let mut commits = Commits::new();
+        for (table, version) in self.done.versions.iter().filter(|(id, _)| tables.contains(id)) {
+            let files = cx.table(table).snapshot(*version).await?.files;
+            let remove = files.iter().map(DataFile::without_stats).collect();
+            commits.insert(table.clone(), Commit { remove, ..Commit::default() });
+        }
+        Ok(commits)
     }
 }
 

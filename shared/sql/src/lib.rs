@@ -6,6 +6,7 @@
 mod expression;
 mod files;
 mod functions;
+mod memory;
 mod micros;
 mod parse;
 mod relation;

@@ -28,6 +28,7 @@ use datafusion::prelude::SessionConfig;
 use object_store::ObjectStore;
 
 use crate::files::STORE_URL;
+use crate::memory::Shares;
 use crate::micros::Micros;
 use crate::{Error, Query, Relation, Result, functions};
 
@@ -37,6 +38,7 @@ const SCHEMA: &str = "public";
 #[derive(Clone)]
 pub struct Session {
     pub(crate) state: SessionState,
+    pub(crate) memory_bytes: usize,
 }
 
 impl Session {
@@ -64,16 +66,22 @@ impl Session {
             .with_type_planner(Arc::new(Micros))
             .with_analyzer_rule(Arc::new(Micros));
         state.scalar_functions().get_or_insert_default().push(Arc::new(functions::normalize()));
-        Ok(Self { state: state.build() })
+        Ok(Self { state: state.build(), memory_bytes })
     }
 
     /// The same session with joins that can spill. They are slower, so this is the second try.
-    pub fn frugal(&self) -> Self {
-        let mut state = self.state.clone();
+    pub fn frugal(&self) -> Result<Self> {
+        let runtime = RuntimeEnvBuilder::from_runtime_env(self.state.runtime_env())
+            .with_memory_pool(Arc::new(Shares::new(self.memory_bytes)))
+            .build_arc()?;
+        let mut state = SessionStateBuilder::new_from_existing(self.state.clone())
+            .with_runtime_env(runtime)
+            .build();
         let options = state.config_mut().options_mut();
         options.optimizer.prefer_hash_join = false;
+        // With one partition the planner takes a hash join whatever it is told.
         options.execution.target_partitions = 2;
-        Self { state }
+        Ok(Self { state, ..*self })
     }
 
     /// `tables` holds a relation for each of [`Query::tables`] that the query may read.

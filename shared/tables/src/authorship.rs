@@ -46,7 +46,7 @@ struct Info {
 
 /// Every commit that the log of the table in `folder` still has, oldest first.
 pub async fn authorship(store: &dyn ObjectStore, folder: &Path) -> Result<Vec<Authorship>> {
-    let log = store.list_with_delimiter(Some(&folder.clone().join("_delta_log"))).await?;
+    let log = store.list_with_delimiter(Some(&folder.clone().join(crate::LOG_FOLDER))).await?;
     let commits = log.objects.into_iter().filter_map(|object| {
         let version: u64 = object.location.filename()?.strip_suffix(".json")?.parse().ok()?;
         Some((version, object.location))

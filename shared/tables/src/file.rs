@@ -59,6 +59,13 @@ fn staged_name(entry: u64) -> String {
     format!("part-{entry:08}-{}.parquet", uuid::Uuid::new_v4().simple())
 }
 
+/// The journal entry that a file of this name was staged for; `None` for another program's file.
+pub fn staged_for(name: &str) -> Option<u64> {
+    let (entry, id) = name.strip_prefix("part-")?.strip_suffix(".parquet")?.split_once('-')?;
+    let is_ours = entry.len() >= 8 && id.len() == 32 && id.bytes().all(|c| c.is_ascii_hexdigit());
+    entry.parse().ok().filter(|_| is_ours)
+}
+
 #[derive(Debug)]
 pub struct EncodedFile {
     content: PutPayload,

@@ -115,16 +115,20 @@ impl Table {
             let rebased = self.rebase(commit, txn, &table).await?;
             written = self.write(version, &rebased, txn, Some(state.metadata().clone())).await?;
         }
-        if version > 0 && version.is_multiple_of(CHECKPOINT_EVERY) {
-            let checkpoint = async {
-                deltalake::checkpoints::create_checkpoint(&self.load(Some(version)).await?, None)
-                    .await
-            };
-            if let Err(error) = checkpoint.await {
-                tracing::warn!(table = %self.folder, %error, "no checkpoint; the commit stands");
-            }
+        if version > 0
+            && version.is_multiple_of(CHECKPOINT_EVERY)
+            && let Err(error) = self.checkpoint(version).await
+        {
+            tracing::warn!(%error, "no checkpoint; the commit stands");
         }
         Ok(version)
+    }
+
+    pub async fn checkpoint(&self, version: u64) -> Result<()> {
+        let write = async {
+            deltalake::checkpoints::create_checkpoint(&self.load(Some(version)).await?, None).await
+        };
+        write.await.map_err(|error| self.failed(error))
     }
 
     /// After a foreign commit, a plain append still holds. Anything else was planned against files

@@ -1,9 +1,12 @@
 pub mod faults;
 pub mod model;
+pub mod operator;
 mod tick;
+mod traces;
 mod world;
 
 pub use tick::{Tick, batch, id, longs, parquet, texts};
+pub use traces::traces;
 pub use world::{World, rows};
 
 /// The seeds to try: `SEED` alone where it is set, else the first `SCHEDULES`, else `usual` many.

@@ -11,8 +11,9 @@ use ticklake_layers::Sizes;
 use super::{Tick, World, batch, longs, parquet, rows, texts};
 
 /// `t` has a key and a watermark, `k` a composite key and no watermark, `n` no key.
-const TABLES: [&str; 3] = ["t", "k", "n"];
+pub const TABLES: [&str; 3] = ["t", "k", "n"];
 pub const VARIANTS: usize = 3;
+const DAMAGED: &str = "z.parquet";
 
 #[derive(Clone, Debug)]
 struct Row {
@@ -27,8 +28,27 @@ pub struct Sample {
     pub tick: Tick,
     /// Whether it has a damaged file, and so must leave no row anywhere.
     pub damaged: bool,
+    /// Its rows' numbers depend on whether it was loaded before an erasure or after.
+    renumbered: bool,
     /// Table, path and rows.
     files: Vec<(&'static str, String, Vec<Row>)>,
+}
+
+impl Sample {
+    /// Without its damaged file.
+    pub fn mended(&self) -> Self {
+        let mut mended = Self { damaged: false, ..self.clone() };
+        mended.tick.files.retain(|(path, _)| path != DAMAGED);
+        mended
+    }
+
+    /// Takes a key's rows out of what the tables should hold, and not out of the tick.
+    pub fn erase(&mut self, table: &str, id: i64) {
+        for (_, _, rows) in self.files.iter_mut().filter(|file| file.0 == table) {
+            self.renumbered |= rows.iter().any(|row| row.id == Some(id));
+            rows.retain(|row| row.id != Some(id));
+        }
+    }
 }
 
 /// Files so small that a few dozen rows split, join, copy and compact them.
@@ -110,11 +130,11 @@ pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
         for (_, path, rows) in &files {
             tick = tick.with_file(path, file(rows, *[3, 10, 100].choose(rng).unwrap()));
         }
-        let damaged = rng.random_bool(0.08);
+        let damaged = rng.random_bool(0.12);
         if damaged {
-            tick = tick.with_file("z.parquet", b"PAR1 cut short".to_vec());
+            tick = tick.with_file(DAMAGED, b"PAR1 cut short".to_vec());
         }
-        samples.push(Sample { tick, damaged, files });
+        samples.push(Sample { tick, damaged, renumbered: false, files });
     }
     samples
 }
@@ -128,7 +148,12 @@ pub fn two_ticks() -> Vec<Sample> {
     ];
     let sample = |(number, rows): (usize, Vec<Row>)| {
         let tick = Tick::delta(number).with_file("t.parquet", file(&rows, 100));
-        Sample { tick, damaged: false, files: vec![("t", "t.parquet".into(), rows)] }
+        Sample {
+            tick,
+            damaged: false,
+            renumbered: false,
+            files: vec![("t", "t.parquet".into(), rows)],
+        }
     };
     ticks.into_iter().enumerate().map(sample).collect()
 }
@@ -175,14 +200,19 @@ impl Delivered<'_> {
         format!("{}|{}|{}|{}", text(self.row.id), text(self.row.w), text(self.row.v), self.row.op)
     }
 
-    fn traced(&self) -> String {
-        format!("{}|{}|{}|{}", self.values(), self.tick, self.path, self.at)
+    fn traced(&self, numbered: bool) -> String {
+        let number = if numbered { format!("|{}", self.at) } else { String::new() };
+        format!("{}|{}|{}{number}", self.values(), self.tick, self.path)
     }
 }
 
 /// Holds every table to a recomputation from the `admitted` ticks.
 pub async fn assert_tables(world: &World, admitted: &[Sample], variant: usize) {
-    const TRACED: &str = "id w v op _metadata_tick_id _metadata_source_file _metadata_source_row";
+    let numbered = admitted.iter().all(|sample| !sample.renumbered);
+    let trace = format!(
+        "id w v op _metadata_tick_id _metadata_source_file{}",
+        if numbered { " _metadata_source_row" } else { "" }
+    );
     let loaded: Vec<_> = admitted.iter().filter(|sample| !sample.damaged).collect();
     let mut gold = Vec::new();
     for table in TABLES {
@@ -197,8 +227,8 @@ pub async fn assert_tables(world: &World, admitted: &[Sample], variant: usize) {
             })
             .collect();
         assert_eq!(
-            world.rows(&format!("bronze.{table}"), TRACED).await,
-            rows(bronze.iter().map(Delivered::traced)),
+            world.rows(&format!("bronze.{table}"), &trace).await,
+            rows(bronze.iter().map(|row| row.traced(numbered))),
             "bronze.{table}"
         );
 
@@ -216,7 +246,7 @@ pub async fn assert_tables(world: &World, admitted: &[Sample], variant: usize) {
             let failed: Vec<_> =
                 failed.into_iter().filter(|(fails, _)| *fails).map(|(_, name)| name).collect();
             if !failed.is_empty() {
-                quarantine.push(format!("{}|{}", delivered.traced(), failed.join(",")));
+                quarantine.push(format!("{}|{}", delivered.traced(numbered), failed.join(",")));
                 continue;
             }
             let key = match table {
@@ -239,14 +269,14 @@ pub async fn assert_tables(world: &World, admitted: &[Sample], variant: usize) {
             rows(silver.iter().map(|row| row.values())),
             "silver.{table}"
         );
-        for traced in world.rows(&format!("silver.{table}"), TRACED).await {
+        for traced in world.rows(&format!("silver.{table}"), &trace).await {
             assert!(
-                bronze.iter().any(|row| row.traced() == traced),
+                bronze.iter().any(|row| row.traced(numbered) == traced),
                 "silver.{table} has {traced}, which no tick delivered"
             );
         }
         let set_aside = world
-            .rows(&format!("quarantine.{table}"), &format!("{TRACED} _metadata_failed_rules"))
+            .rows(&format!("quarantine.{table}"), &format!("{trace} _metadata_failed_rules"))
             .await;
         assert_eq!(set_aside, rows(quarantine), "quarantine.{table}");
         gold.extend(silver.iter().map(|winner| (table, winner.row.id, winner.row.v)));

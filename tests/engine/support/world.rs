@@ -10,10 +10,10 @@ use ticklake_core::layout::{self, TableId};
 use ticklake_core::message::Message;
 use ticklake_core::ports::{Mailbox, Services, SystemClock};
 use ticklake_core::status::{Board, TickStatus};
-use ticklake_core::{Lake, Scope, Stage};
+use ticklake_core::{Lake, Scope, Stage, retry};
 use ticklake_definition::Bundle;
 use ticklake_layers::{Engine, Outcome, Settings, Sizes};
-use ticklake_tables::{Snapshot, StoredFile, Table};
+use ticklake_tables::{LogListing, Snapshot, StoredFile, Table};
 use ticklake_values::text_at;
 
 use super::Tick;
@@ -97,6 +97,17 @@ impl World {
         self.status(&tick.id).await
     }
 
+    /// Asks for a retry, and takes the tick as far as it goes.
+    pub async fn retry(
+        &self,
+        tick: &ticklake_core::TickId,
+        request: retry::Request,
+    ) -> ticklake_core::Result<TickStatus> {
+        retry::request(&self.services, &self.scope, tick, &request).await?;
+        self.run(&Stage::ALL).await;
+        Ok(self.status(tick).await)
+    }
+
     pub async fn status(&self, tick: &ticklake_core::TickId) -> TickStatus {
         Board::read(self.lake(), &self.scope).await.unwrap().tick(tick).await.unwrap().unwrap()
     }
@@ -123,10 +134,16 @@ impl World {
 
     /// The table's newest version, found from its own log and not from the journal.
     pub async fn snapshot(&self, table: &str) -> Option<Snapshot> {
-        let version = self.commits(table).await.len().checked_sub(1)?;
+        let mut log = LogListing::default();
+        self.lake()
+            .list(&self.folder(table).join("_delta_log"))
+            .await
+            .unwrap()
+            .into_iter()
+            .for_each(|file| log.add(file));
         Some(
             Table::new(self.lake().store(), self.folder(table))
-                .snapshot(version as u64)
+                .snapshot(log.newest()?)
                 .await
                 .unwrap(),
         )

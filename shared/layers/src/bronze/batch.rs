@@ -12,8 +12,9 @@ use ticklake_tables::{Commit, DataFile, DeltaSchema};
 
 use super::queue::{MAX_DEATHS, Waiting};
 use super::tick::{self, StagedTable, StagedTick};
-use super::unpack::{self, Unpacked};
+use super::unpack::Unpacked;
 use super::{BatchTick, BronzeBody, BronzeTable, processed_files, rename, tick_range};
+use crate::erase::Erasures;
 use crate::journal::{Commits, Position};
 use crate::staging::Staging;
 use crate::{Error, Result, columns, pool};
@@ -37,7 +38,8 @@ impl<'a> Batch<'a> {
         definition: &Definition,
         waiting: Vec<Waiting>,
     ) -> Result<(Commits, BronzeBody)> {
-        let body = BronzeBody { ticks: Vec::new(), wakes_silver: false, ..position.body().clone() };
+        let body = position.body().without_ticks();
+        let erasures = &Erasures::load(&staging.cx, &body).await?;
         let mut batch =
             Self { staging, position, body, commits: Commits::new(), processed: Vec::new() };
         for (previous, contract) in rename::due(position.body(), definition) {
@@ -50,7 +52,7 @@ impl<'a> Batch<'a> {
         };
         let fetches = waiting.into_iter().map(|Waiting { record, deaths }| async move {
             let unpacked = if deaths < MAX_DEATHS {
-                Some(unpack::unpack(&staging.cx, &record).await)
+                Some(erasures.unpack(&staging.cx, definition, &record).await)
             } else {
                 None
             };

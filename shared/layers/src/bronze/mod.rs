@@ -7,13 +7,15 @@ mod pages;
 mod parquet;
 pub(crate) mod processed_files;
 mod queue;
+mod reload;
 mod rename;
 mod runs;
 mod schema;
+pub(crate) mod sift;
 mod spelling;
 mod thrift;
 mod tick;
-mod unpack;
+pub(crate) mod unpack;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -27,10 +29,16 @@ use ticklake_core::{Stage, TableName, TickId};
 use ticklake_tables::{DataFile, DeltaSchema};
 
 use self::batch::Batch;
+pub(crate) use self::parquet::Source;
 pub use self::parquet::read_metadata;
+pub use self::reload::Reloaded;
+pub(crate) use self::reload::reload;
+pub(crate) use self::unpack::{Unpacked, Window};
+use crate::compact::Zeal;
 use crate::engine::{Context, Report};
 use crate::journal::{self, Body, Commits, Entry, Position, together};
 use crate::lineage::Ledger;
+use crate::staging::Staging;
 use crate::{Result, columns, compact};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -43,6 +51,16 @@ pub(crate) struct BronzeBody {
     pub small: BTreeMap<TableId, Vec<DataFile>>,
     #[serde(default)]
     pub lineage: Ledger,
+    /// The name of the list of erased keys, where there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erasures: Option<String>,
+}
+
+impl BronzeBody {
+    /// The start of the next entry's body.
+    pub fn without_ticks(&self) -> Self {
+        Self { ticks: Vec::new(), wakes_silver: false, ..self.clone() }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -178,7 +196,7 @@ pub(crate) async fn run(cx: &Context) -> Result<Report> {
         // Only after the head is finished do the ticks' outcomes say which ones are still pending.
         let (waiting, version) = tokio::try_join!(queue::next(cx), cx.current_definition())?;
         if waiting.is_empty() && version <= position.done.progress.definition {
-            compact(cx, &position).await?;
+            compact(cx, &position, Zeal::Due).await?;
             return Ok(report);
         }
         finished = load(cx, &position, waiting, version).await?;
@@ -236,44 +254,76 @@ async fn load(
         }
     };
     body.wakes_silver |= version != position.done.progress.definition;
-    claim(&staging, position, version, commits, body).await
+    let progress = Progress { definition: version, ..position.done.progress.clone() };
+    claim(&staging, position, progress, commits, body).await
 }
 
-async fn claim(
-    staging: &crate::staging::Staging,
+/// Claims a batch that changes no table.
+pub(crate) async fn pass(
+    cx: &Context,
     position: &Position<BronzeBody>,
-    definition: u64,
+    wakes_silver: bool,
+) -> Result<()> {
+    let (progress, body) = (
+        position.done.progress.clone(),
+        BronzeBody { wakes_silver, ..position.body().without_ticks() },
+    );
+    claim(&position.staging(cx), position, progress, Commits::new(), body).await.map(drop)
+}
+
+/// Claims a batch after which silver and gold start afresh; `false` if another worker got it.
+pub(crate) async fn claim_rebuild(
+    staging: &Staging,
+    position: &Position<BronzeBody>,
+    commits: Commits,
+    body: BronzeBody,
+) -> Result<bool> {
+    let progress = Progress { rebuilt: position.done.number + 1, ..position.done.progress.clone() };
+    let body = BronzeBody { wakes_silver: true, ..body };
+    Ok(claim(staging, position, progress, commits, body).await?.is_some())
+}
+
+pub(crate) async fn claim(
+    staging: &Staging,
+    position: &Position<BronzeBody>,
+    progress: Progress,
     commits: Commits,
     mut body: BronzeBody,
 ) -> Result<Option<Position<BronzeBody>>> {
-    for (table, commit) in &commits {
+    // A table that was renamed away has no state, and its files are never merged.
+    let is_kept_up =
+        |table: &TableId| table.layer == Layer::Control || body.tables.contains_key(&table.name);
+    for (table, commit) in commits.iter().filter(|(table, _)| is_kept_up(table)) {
         compact::track(
             body.small.entry(table.clone()).or_default(),
             commit,
             staging.cx.settings.sizes,
         );
     }
-    let progress = Progress {
-        through: position.done.number + 1,
-        definition,
-        ..position.done.progress.clone()
-    };
+    let progress = Progress { through: position.done.number + 1, ..progress };
     position.claim(staging, progress, commits, body).await
 }
 
 /// Merges small files in a batch of its own, since an append-only table takes no other removal.
-async fn compact(cx: &Context, position: &Position<BronzeBody>) -> Result<()> {
+/// Returns how many.
+pub(crate) async fn compact(
+    cx: &Context,
+    position: &Position<BronzeBody>,
+    zeal: Zeal,
+) -> Result<u64> {
     let (body, staging) = (position.body(), position.staging(cx));
     let mut commits = Commits::new();
-    for (table, small) in
-        body.small.iter().filter(|(_, small)| !compact::due(small, cx.settings.sizes).is_empty())
+    for (table, small) in body
+        .small
+        .iter()
+        .filter(|(_, small)| !compact::due(small, cx.settings.sizes, zeal).is_empty())
     {
         let fields = match body.tables.get(&table.name).filter(|_| table.layer == Layer::Bronze) {
             Some(bronze) => bronze.stored_fields(),
             None => processed_files::schema().fields().to_vec(),
         };
         let part = staging.part();
-        let planned = compact::plan(&part, cx.folder(table), fields, small).await;
+        let planned = compact::plan(&part, cx.folder(table), fields, small, zeal).await;
         match staging.settle(part, planned).await {
             Ok(commit) => drop(commits.insert(table.clone(), commit)),
             Err(error) => {
@@ -281,9 +331,9 @@ async fn compact(cx: &Context, position: &Position<BronzeBody>) -> Result<()> {
             }
         }
     }
-    if !commits.is_empty() {
-        let body = BronzeBody { ticks: Vec::new(), wakes_silver: false, ..body.clone() };
-        claim(&staging, position, position.done.progress.definition, commits, body).await?;
-    }
-    Ok(())
+    let merged: usize = commits.values().map(|commit| commit.remove.len()).sum();
+    let progress = position.done.progress.clone();
+    let claimed = merged > 0
+        && claim(&staging, position, progress, commits, body.without_ticks()).await?.is_some();
+    Ok(if claimed { merged as u64 } else { 0 })
 }

@@ -37,7 +37,7 @@ const DELTA_BYTE_ARRAY: i64 = 7;
 /// Upper bounds on what a row group's encodings hide: a dictionary or a run stores once what the
 /// decoder repeats.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Expansion {
+pub(crate) struct Expansion {
     pub row_bytes: i64,
     /// The largest share of one column in `row_bytes`.
     pub cell_bytes: i64,

@@ -24,7 +24,7 @@ use crate::{Error, Result, columns, pool};
 
 const MAX_BATCH_BYTES: i64 = 128 << 20;
 
-pub(super) struct Source {
+pub(crate) struct Source {
     pub entry: Entry,
     pub window: Window,
     pub metadata: ArrowReaderMetadata,

@@ -70,6 +70,9 @@ pub(super) async fn next(cx: &Context) -> Result<Vec<Waiting>> {
 /// The tick's record if it is still pending. Otherwise its markers go: a replay can mark a tick
 /// just as a worker finishes it.
 async fn examine(cx: &Context, tick: &TickId, marks: &Marks) -> Result<Option<TickRecord>> {
+    for marker in &marks.markers {
+        ticklake_core::retry::complete(cx.lake(), &cx.scope, marker).await?;
+    }
     let waiting = Standing::read(cx.lake(), &cx.scope, tick).await?.filter(Standing::is_waiting);
     if let Some(Standing { record, .. }) = waiting.filter(|_| marks.pending) {
         return Ok(Some(record));

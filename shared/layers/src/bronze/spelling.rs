@@ -20,7 +20,7 @@ enum Leaf {
 
 /// What each leaf of one column stands for.
 #[derive(Clone, Default)]
-pub(super) struct Spelling(Vec<Leaf>);
+pub(crate) struct Spelling(Vec<Leaf>);
 
 impl Spelling {
     /// One for each of a file's columns.

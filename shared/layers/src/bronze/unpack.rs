@@ -9,7 +9,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures::TryStreamExt;
-use object_store::{GetResultPayload, ObjectStoreExt};
+use object_store::path::Path;
+use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt};
 use parquet::file::reader::{ChunkReader, Length};
 use sha2::{Digest, Sha256};
 use ticklake_core::archive::{self, Archive, Entry};
@@ -23,20 +24,22 @@ use crate::{Error, Result, pool};
 
 const BUFFER_BYTES: usize = 256 << 10;
 
-pub(super) struct Unpacked {
+pub(crate) struct Unpacked {
     pub envelope: Envelope,
     pub zip_key: String,
     pub sources: Vec<Source>,
     pub ignored: Vec<String>,
 }
 
-pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked> {
+pub(crate) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked> {
     let envelope = match &record.arrival {
         Arrival::Admitted(envelope) => envelope.clone(),
         Arrival::Refused { reason } => return Err(Error::Data(reason.clone())),
     };
     let key = record.zip_key(&cx.scope);
-    let whole = download(cx, &key).await?;
+    let (whole, _) = download(cx, &key).await?.ok_or_else(|| {
+        Error::Data(format!("{key} was deleted before it was loaded: send it again under a new id"))
+    })?;
     let reader = whole.clone();
     let (archive, zip) = pool::spawn(cx, move || Ok(Archive::read(reader)?)).await?;
     archive.check_complete().map_err(ticklake_core::Error::from)?;
@@ -45,20 +48,10 @@ pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
             "{key} was replaced by other content after it was admitted: send both again, under new ids"
         )));
     }
-    let scratch = Arc::new(tempfile::tempfile()?);
-    let mut end = 0;
+    let (scratch, mut end) = (Window::scratch(0)?, 0);
     let places = archive.entries.into_iter().map(|entry| {
         end += entry.size;
-        (
-            Window {
-                file: scratch.clone(),
-                start: end - entry.size,
-                length: entry.size,
-                position: 0,
-                held: None,
-            },
-            entry,
-        )
+        (Window { start: end - entry.size, length: entry.size, ..scratch.clone() }, entry)
     });
     let sources = pool::map(cx, places.collect(), move |(place, entry)| {
         let path = entry.path.clone();
@@ -70,16 +63,12 @@ pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
     Ok(Unpacked { sources, envelope, zip_key: cx.lake().full_key(&key), ignored: archive.ignored })
 }
 
-async fn download(cx: &Context, key: &object_store::path::Path) -> Result<Window> {
+pub(crate) async fn download(cx: &Context, key: &Path) -> Result<Option<(Window, ObjectMeta)>> {
     let object = match cx.store().get(key).await {
-        Err(object_store::Error::NotFound { .. }) => {
-            return Err(Error::Data(format!(
-                "{key} was deleted before it was loaded: send it again under a new id"
-            )));
-        }
+        Err(object_store::Error::NotFound { .. }) => return Ok(None),
         other => other?,
     };
-    let length = object.meta.size;
+
     let file = match object.payload {
         GetResultPayload::File(file, _) => file,
         GetResultPayload::Stream(mut parts) => {
@@ -90,11 +79,11 @@ async fn download(cx: &Context, key: &object_store::path::Path) -> Result<Window
             file.into_inner().map_err(io::IntoInnerError::into_error)?
         }
     };
-    Ok(Window { file: Arc::new(file), start: 0, length, position: 0, held: None })
+    Ok(Some((Window::whole(file)?, object.meta)))
 }
 
 /// Reads an entry to its end, which checks its CRC, and returns where its plain bytes are.
-fn verify(
+pub(crate) fn verify(
     mut zip: ZipArchive<Window>,
     whole: &Window,
     scratch: Window,
@@ -138,7 +127,7 @@ fn verify(
 
 /// A stretch of a file that any number of threads can read at once.
 #[derive(Clone, Debug)]
-pub(super) struct Window {
+pub(crate) struct Window {
     file: Arc<File>,
     start: u64,
     length: u64,
@@ -148,6 +137,16 @@ pub(super) struct Window {
 }
 
 impl Window {
+    pub fn whole(file: File) -> Result<Self> {
+        let length = file.metadata()?.len();
+        Ok(Self { file: Arc::new(file), start: 0, length, position: 0, held: None })
+    }
+
+    /// Room for an entry of this size, on a file of its own.
+    pub fn scratch(length: u64) -> Result<Self> {
+        Ok(Self { length, ..Self::whole(tempfile::tempfile()?)? })
+    }
+
     /// The same window with `span` read at once, for decoding and copying to share.
     pub fn holding(&self, span: std::ops::Range<u64>) -> Result<Self> {
         Ok(Self {

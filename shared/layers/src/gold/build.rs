@@ -87,6 +87,7 @@ impl<'a> Builder<'a> {
         for source in &self.table.sources {
             self.step.clone_from(&source.step);
             let current = fingerprint(&(
+                self.now.rebuilt,
                 source,
                 &self.table.casts,
                 &self.table.renamed_columns,
@@ -147,6 +148,7 @@ impl<'a> Builder<'a> {
             .iter()
             .map(|enrichment| Ok(self.catalog.versions(&plan::parse(&enrichment.sql)?)));
         Ok(fingerprint(&(
+            self.now.rebuilt,
             &table.casts,
             &table.renamed_columns,
             lookups,

@@ -7,6 +7,7 @@ mod build;
 pub(crate) mod plan;
 mod request;
 mod step;
+pub(crate) mod upkeep;
 mod write;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -59,6 +60,11 @@ impl GoldState {
         self.files.values().flatten().cloned().collect()
     }
 
+    /// What its sources and its enrichments last read.
+    pub fn reads(&self) -> impl Iterator<Item = &Read> {
+        self.parts.values().map(|part| &part.read).chain([&self.read])
+    }
+
     pub fn rows(&self) -> u64 {
         self.files.values().flatten().map(|file| file.rows).sum()
     }
@@ -85,6 +91,9 @@ pub(crate) struct Read {
     /// The gold entry in which it ran.
     pub entry: u64,
     pub definition: u64,
+    /// The newest batch before it that asked for a rebuild.
+    #[serde(default)]
+    pub rebuilt: u64,
     /// The Delta version of each silver table, but for those that had not arrived.
     pub silver: BTreeMap<TableId, u64>,
     /// The gold tables, which were read as `entry` left them.
@@ -145,22 +154,23 @@ impl Engine {
     /// Runs the requested steps under the current definition, whether or not their inputs changed.
     /// If one fails, no table changes.
     pub async fn gold_steps(&self, scope: &Scope, request: &GoldRequest) -> Result<GoldResult> {
-        let cx = &self.context(scope);
-        cx.lake().verify().await?;
-        loop {
-            let position = Position::<GoldBody>::settle(cx).await?;
-            let silver = Position::<SilverBody>::newest(cx).await?;
-            let mut step =
-                Step::new(cx, &position, &silver, cx.current_definition().await?).await?;
-            let ran = Box::pin(step.run_requested(request)).await;
-            let result = step.or_discard(ran).await?;
-            if matches!(result, GoldResult::Error { .. }) {
-                step.staging.discard().await;
-                return Ok(result);
-            }
-            if step.claim().await? {
-                return Ok(result);
-            }
+        self.unless_offboarded(scope, Box::pin(run_steps(&self.context(scope), request))).await
+    }
+}
+
+async fn run_steps(cx: &Context, request: &GoldRequest) -> Result<GoldResult> {
+    loop {
+        let position = Position::<GoldBody>::settle(cx).await?;
+        let silver = Position::<SilverBody>::newest(cx).await?;
+        let mut step = Step::new(cx, &position, &silver, cx.current_definition().await?).await?;
+        let ran = Box::pin(step.run_requested(request)).await;
+        let result = step.or_discard(ran).await?;
+        if matches!(result, GoldResult::Error { .. }) {
+            step.staging.discard().await;
+            return Ok(result);
+        }
+        if step.claim().await? {
+            return Ok(result);
         }
     }
 }

@@ -202,7 +202,12 @@ impl<'a> Step<'a> {
     ) -> Result<Result<(), Failed>> {
         let part = self.staging.part();
         let (entry, definition) = (self.position.done.number + 1, self.progress.definition);
-        let now = Read { entry, definition, ..Read::default() };
+        let now = Read {
+            entry,
+            definition,
+            rebuilt: self.silver.done.progress.rebuilt,
+            ..Read::default()
+        };
         let built = Builder::new(&part, &self.catalog, table, now).build(chosen).await?;
         match built {
             Ok(None) => {}

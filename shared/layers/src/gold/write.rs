@@ -35,7 +35,7 @@ pub(super) async fn write(
     let written = attempt(session, &part, folder, relation, origens).await;
     match staging.settle(part, written).await {
         Err(Error::Memory(_)) => {
-            attempt(&session.frugal(), staging, folder, relation, origens).await
+            attempt(&session.frugal()?, staging, folder, relation, origens).await
         }
         written => written,
     }

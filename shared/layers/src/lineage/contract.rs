@@ -52,9 +52,11 @@ pub(crate) async fn bronze(
         let ticks = carrying.map(|tick| tick.tick.clone()).collect();
         let lineage = of_bronze(name, definition.contracts.get(name).map(AsRef::as_ref), state);
         let known = body.lineage.get(&table).map(|written| &written.record);
+        let operation =
+            if commits[&table].remove.is_empty() { Operation::Append } else { Operation::Rebuild };
         writes.push(async move {
             let record = store(cx, vec![lineage], known).await?;
-            let (operation, sources) = (Operation::Append, Vec::new());
+            let sources = Vec::new();
             Ok((table, Written { entry, operation, ticks, record, sources, bronze_version: None }))
         });
     }

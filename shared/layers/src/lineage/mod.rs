@@ -19,6 +19,7 @@ use ticklake_core::layout::{self, TableId};
 use ticklake_lineage::TableLineage;
 
 pub(crate) use self::contract::{SilverWrite, bronze, silver};
+pub(crate) use self::run::done;
 pub use self::run::{Input, Run, Write};
 use crate::Result;
 use crate::engine::{Context, fingerprint};
@@ -33,7 +34,8 @@ pub enum Operation {
     Upsert,
     /// A full tick superseded the table's rows.
     Snapshot,
-    /// The table was made again from all of its input: it is new, or its contract changed.
+    /// The table was made again from all of its input: it is new, its contract changed, or an
+    /// operator rebuilt it or erased from it.
     Rebuild,
     /// Gold sources, mappings or enrichments ran.
     Refresh,

@@ -167,7 +167,7 @@ async fn read<B: Traced>(cx: &Context, numbers: &[u64]) -> Result<Vec<Run>> {
     Ok(runs)
 }
 
-pub(super) async fn done(cx: &Context, stage: Stage, number: u64) -> Result<Done> {
+pub(crate) async fn done(cx: &Context, stage: Stage, number: u64) -> Result<Done> {
     Ok(cx.lake().require(&layout::journal_done(&cx.scope, stage, number)).await?)
 }
 

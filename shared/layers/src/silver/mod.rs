@@ -9,6 +9,7 @@ mod rewrite;
 mod rows;
 mod shape;
 mod table;
+pub(crate) mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 

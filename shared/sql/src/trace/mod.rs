@@ -141,7 +141,7 @@ impl Session {
     fn in_one_order(&self) -> Self {
         let mut state = self.state.clone();
         state.config_mut().options_mut().execution.target_partitions = 1;
-        Self { state }
+        Self { state, ..*self }
     }
 }
 

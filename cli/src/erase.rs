@@ -1,0 +1,79 @@
+//! `ticklake erase`.
+
+mod key;
+mod org;
+
+use ticklake_core::TableName;
+use ticklake_core::offboarding::Audit;
+use ticklake_core::ports::{Clock, SystemClock};
+use ticklake_layers::EraseRequest;
+
+use crate::failure::{Failure, Result};
+use crate::options::Options;
+
+const EXAMPLES: &str = "\
+Examples:
+  ticklake erase --org 01 --table hospedes --key hospede_id=4711         # show what would go
+  ticklake erase --org 01 --table hospedes --key hospede_id=4711 --yes --reason 'ticket 88'
+  ticklake erase --org 01 --list
+  ticklake erase --org 01 --yes                                          # offboard the customer";
+
+/// Remove every trace of a key's rows, or a whole org
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Erase {
+    /// The source table; without it, the org given by --org is offboarded
+    #[arg(long, requires = "key")]
+    table: Option<TableName>,
+    /// A column of the source and its value; repeat it for a key of several columns
+    #[arg(long, value_name = "COLUMN=VALUE", requires = "table")]
+    key: Vec<String>,
+    /// Do it; otherwise it is only shown
+    #[arg(long)]
+    yes: bool,
+    /// For the audit trail, which is kept for ever: do not name the person
+    #[arg(long, value_name = "TEXT")]
+    reason: Option<String>,
+    /// Show the audit trail
+    #[arg(long, conflicts_with_all = ["table", "key", "yes", "reason", "readmit"])]
+    list: bool,
+    /// Let an offboarded org send ticks again
+    #[arg(long, conflicts_with_all = ["table", "key", "reason"])]
+    readmit: bool,
+}
+
+impl Erase {
+    /// `org_is_typed` says that `--org` stood on the command line, and not in the environment.
+    pub async fn run(self, options: &Options, org_is_typed: bool) -> Result<()> {
+        let by = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
+        let audit = Audit {
+            at: SystemClock.now(),
+            by: by.unwrap_or("unknown".into()),
+            reason: self.reason,
+        };
+        match self.table {
+            _ if self.list => key::list(options).await,
+            Some(table) => {
+                let key = self.key.iter().map(|pair| split(pair)).collect::<Result<_>>()?;
+                key::erase(options, &EraseRequest { table, key, audit }, self.yes).await
+            }
+            None if !org_is_typed => Err(Failure::Usage(
+                "give --table and --key to erase a key, or --org alone to offboard a customer"
+                    .into(),
+            )),
+            None if self.readmit => org::readmit(options).await,
+            None => org::offboard(options, &audit, self.yes).await,
+        }
+    }
+}
+
+/// The error does not repeat the text, which may be the value alone.
+fn split(pair: &str) -> Result<(String, String)> {
+    let parts = pair.split_once('=').filter(|(column, _)| !column.trim().is_empty());
+    let (column, value) = parts.ok_or(Failure::Usage("write --key as COLUMN=VALUE".into()))?;
+    Ok((column.trim().to_owned(), value.to_owned()))
+}
+
+fn unconfirmed() -> Failure {
+    Failure::refused("nothing was erased: add --yes to do it, which cannot be undone")
+}

@@ -1,0 +1,124 @@
+//! `ticklake erase --table --key`, and its audit trail. Nothing that is printed has the key's value.
+
+use serde::Serialize;
+use ticklake_core::offboarding;
+use ticklake_layers::{Audited, EraseRequest, Erased};
+
+use crate::failure::{Failure, Result};
+use crate::operator::{self, Site};
+use crate::options::Options;
+use crate::output::{self, count};
+
+/// How many names of a long list are printed; `--json` has them all.
+const SHOWN: usize = 10;
+
+#[derive(Serialize)]
+struct Report<'a> {
+    erased: bool,
+    #[serde(flatten)]
+    found: &'a Erased,
+    /// They are the source's, so they are named and not changed.
+    landing_files: &'a [String],
+}
+
+pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Result<()> {
+    let (lake, scope) = (options.read_lake()?, options.scope());
+    operator::require(&lake, &scope).await?;
+    let site = Site::new(&lake, scope)?;
+    let (found, _search) = match yes {
+        true => site.chain.engine.erase(&site.scope, request).await?,
+        false => site.chain.engine.plan_erasure(&site.scope, request).await?,
+    };
+    let report = Report { erased: yes, found: &found, landing_files: &[] };
+    if options.json {
+        output::json(&report)?
+    } else {
+        print(&report, request)?
+    }
+    match found.blocked.first() {
+        _ if !yes => Err(super::unconfirmed()),
+        None => Ok(()),
+        Some(reason) => Err(Failure::Refused(format!(
+            "a table still has the rows, since it cannot be made again: mend it and run `ticklake maintain --yes`. {reason}"
+        ))),
+    }
+}
+
+fn print(Report { erased, found, landing_files }: &Report, request: &EraseRequest) -> Result<()> {
+    let (remove, remake) =
+        if *erased { ("removed", "made") } else { ("would remove", "would make") };
+    output::line(format_args!(
+        "{remove} {} rows from bronze.{}, and {} from {} kept ZIPs",
+        count(found.bronze_rows),
+        request.table,
+        count(found.zip_rows),
+        count(found.zips.len() as u64)
+    ))?;
+    output::line(format_args!(
+        "{remake} its silver, quarantine and history, gold and the export again, without their old versions"
+    ))?;
+    if found.bronze_rows + found.zip_rows == 0 {
+        output::line(
+            "no row has this key, so check its spelling; later ticks lose such rows all the same",
+        )?;
+    }
+    names("these landing files still have the key, and are for you to change:", landing_files)?;
+    names("these are not readable Parquet, so they were not searched:", &found.unread)
+}
+
+fn names(heading: &str, names: &[String]) -> Result<()> {
+    if names.is_empty() {
+        return Ok(());
+    }
+    output::line(heading)?;
+    for name in names.iter().take(SHOWN) {
+        output::line(format_args!("  {}", output::printable(name)))?;
+    }
+    match names.len().saturating_sub(SHOWN) {
+        0 => Ok(()),
+        more => output::line(format_args!("  and {more} more, which --json lists")),
+    }
+}
+
+pub async fn list(options: &Options) -> Result<()> {
+    let site = Site::new(&options.read_lake()?, options.scope())?;
+    if let Some(audit) = offboarding::read(site.lake(), &options.org).await? {
+        let reason = audit.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
+        output::note(format_args!(
+            "org {} was offboarded at {} by {}{reason}",
+            options.org, audit.at, audit.by
+        ));
+    }
+    let trail = site.chain.engine.erasures(&site.scope).await?;
+    let columns = |one: &Audited| {
+        Vec::from_iter(one.erasure.columns.0.fields().iter().map(|field| field.name().clone()))
+    };
+    if options.json {
+        let rows = trail.iter().map(|one| {
+            let Audited { erasure, completed_at } = one;
+            serde_json::json!({
+                "at": erasure.audit.at, "by": erasure.audit.by, "reason": erasure.audit.reason,
+                "table": erasure.tables.first(), "columns": columns(one), "key_hash": erasure.hash,
+                "batch": erasure.batch, "bronze_rows": erasure.bronze_rows, "completed_at": completed_at,
+            })
+        });
+        return output::json(&rows.collect::<Vec<_>>());
+    }
+    let row = |one: &Audited| {
+        let Audited { erasure, completed_at } = one;
+        vec![
+            erasure.audit.at.format("%F %T").to_string(),
+            erasure.audit.by.clone(),
+            erasure.tables.first().map(ToString::to_string).unwrap_or_default(),
+            columns(one).join(", "),
+            count(erasure.bronze_rows),
+            if completed_at.is_some() { "complete" } else { "unfinished" }.into(),
+            erasure.audit.reason.clone().unwrap_or_default(),
+        ]
+    };
+    output::table(
+        &["at", "by", "table", "key", "rows", "state", "reason"],
+        |at| at == 4,
+        trail.iter().map(row),
+    )
+}

@@ -1,0 +1,49 @@
+//! `ticklake erase --org`: offboards a customer.
+
+use indicatif::HumanBytes;
+use serde_json::json;
+use ticklake_core::offboarding::{self, Audit};
+use ticklake_layers::Amount;
+
+use crate::failure::{Failure, Result};
+use crate::options::Options;
+use crate::output::{self, count};
+
+pub async fn offboard(options: &Options, audit: &Audit, yes: bool) -> Result<()> {
+    let (lake, org) = (options.read_lake()?, &options.org);
+    let held = Amount::of(&offboarding::objects(&lake, org).await?);
+    if held.files == 0 && offboarding::read(&lake, org).await?.is_none() {
+        return Err(Failure::Refused(format!(
+            "the lake has nothing of org {org}: check --lake and --org"
+        )));
+    }
+    let pipelines = lake.folders(&org.as_str().into()).await?;
+    if yes {
+        offboarding::offboard(&lake, org, audit).await?;
+    }
+    match options.json {
+        true => output::json(&json!({
+            "org_id": org, "erased": yes, "pipelines": pipelines, "files": held.files, "bytes": held.bytes
+        }))?,
+        false => output::line(format_args!(
+            "{} {} files ({}) of org {org}, in the pipelines [{}], and {} its ticks from now on",
+            if yes { "deleted" } else { "would delete" },
+            count(held.files),
+            HumanBytes(held.bytes),
+            pipelines.join(", "),
+            if yes { "will refuse" } else { "refuse" },
+        ))?,
+    }
+    if yes { Ok(()) } else { Err(super::unconfirmed()) }
+}
+
+pub async fn readmit(options: &Options) -> Result<()> {
+    let org = &options.org;
+    match (offboarding::readmit(&options.read_lake()?, org).await?, options.json) {
+        (readmitted, true) => output::json(&json!({"org_id": org, "readmitted": readmitted})),
+        (true, false) => {
+            output::line(format_args!("org {org} may send ticks again, and starts from nothing"))
+        }
+        (false, false) => output::line(format_args!("org {org} is not offboarded")),
+    }
+}

@@ -1,0 +1,110 @@
+//! `ticklake maintain`.
+
+use chrono::TimeDelta;
+use indicatif::HumanBytes;
+use serde::Serialize;
+use ticklake_core::offboarding;
+use ticklake_layers::{Amount, Erased, Maintained, Upkeep};
+
+use crate::failure::Result;
+use crate::fleet::Fleet;
+use crate::operator::{self, Account, Site};
+use crate::options::Options;
+use crate::output::{self, count};
+
+const EXAMPLES: &str = "\
+Examples:
+  ticklake maintain                     # merge and checkpoint, and show what could be deleted
+  ticklake maintain --all-orgs --yes";
+
+/// Merge small files, write checkpoints, and delete old versions and expired ZIPs
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Maintain {
+    /// Delete; otherwise what would be deleted is only shown
+    #[arg(long)]
+    yes: bool,
+    /// How long a version stays readable after it was replaced
+    #[arg(long, value_name = "DAYS", default_value_t = 7)]
+    keep_days: u16,
+    #[command(flatten)]
+    fleet: Fleet,
+    /// Every pipeline, in place of --pipeline
+    #[arg(long)]
+    all_pipelines: bool,
+}
+
+#[derive(Serialize)]
+struct Tidied {
+    deleted: bool,
+    #[serde(flatten)]
+    maintained: Maintained,
+    landing_files: Amount,
+    /// Of erasures that had been cut short or held up.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    erasures: Option<Erased>,
+}
+
+impl Maintain {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let lake = options.read_lake()?;
+        if self.yes && self.fleet.all_orgs {
+            for org in offboarding::all(&lake).await? {
+                offboarding::sweep(&lake, &org).await?;
+            }
+        }
+        let scopes = match self.all_pipelines {
+            true => {
+                let all = lake.scopes().await?.into_iter();
+                all.filter(|scope| self.fleet.all_orgs || scope.org == options.org).collect()
+            }
+            false => self.fleet.scopes(options, &lake).await?,
+        };
+        let result =
+            operator::each(options, &lake, scopes, async |site| self.tidy(site).await).await;
+        if !self.yes && result.is_ok() {
+            output::note("nothing was deleted: add --yes for that");
+        }
+        result
+    }
+
+    async fn tidy(&self, site: &Site) -> Result<Tidied> {
+        let (engine, scope) = (&site.chain.engine, &site.scope);
+        let erasures = if self.yes { engine.complete_erasures(scope).await? } else { None };
+        let upkeep = Upkeep { keep: TimeDelta::days(self.keep_days.into()), delete: self.yes };
+        let maintained = engine.maintain(scope, upkeep).await?;
+        Ok(Tidied { deleted: self.yes, maintained, landing_files: Amount::default(), erasures })
+    }
+}
+
+impl Account for Tidied {
+    fn lines(&self) -> Vec<String> {
+        let Maintained { merged_files, checkpoints, data_files, log_files, zips } = self.maintained;
+        let kinds = [
+            ("old data files", data_files),
+            ("log files", log_files),
+            ("ZIPs", zips),
+            ("landing files", self.landing_files),
+        ];
+        let some = kinds.iter().filter(|(_, amount)| amount.files > 0);
+        let said = some.map(|(kind, amount)| {
+            format!("{} {kind} ({})", count(amount.files), HumanBytes(amount.bytes))
+        });
+        let said = Some(said.collect::<Vec<_>>().join(", ")).filter(|said| !said.is_empty());
+        let mut lines = vec![format!(
+            "merged {} files, wrote {} checkpoints; {} {}",
+            count(merged_files),
+            count(checkpoints),
+            if self.deleted { "deleted" } else { "would delete" },
+            said.as_deref().unwrap_or("nothing")
+        )];
+        let completed = self.erasures.iter().filter(|erased| erased.blocked.is_empty());
+        lines.extend(completed.map(|_| "completed an erasure that was unfinished".into()));
+        lines
+    }
+
+    fn problems(&self) -> Vec<String> {
+        let blocked = self.erasures.iter().flat_map(|erased| &erased.blocked);
+        blocked.map(|reason| format!("an erasure waits for {reason}")).collect()
+    }
+}

@@ -1,0 +1,150 @@
+//! What the operators' commands share: a chain for each org, a few orgs at a time, and one exit code
+//! for all of them. An org that fails stops no other.
+
+use std::sync::Arc;
+
+use futures::StreamExt;
+use serde::Serialize;
+use ticklake_aws::{Env, SqsQueue, sqs};
+use ticklake_core::outbox::Patience;
+use ticklake_core::status::Board;
+use ticklake_core::{Lake, OrgId, PipelineName, Scope, Stage};
+use ticklake_layers::Settings;
+
+use crate::chain::Chain;
+use crate::failure::{Failure, Result};
+use crate::options::{self, Options};
+use crate::{events, output};
+
+const ORGS_AT_ONCE: usize = 2;
+
+/// One org's pipeline under an operator's hands.
+pub struct Site {
+    pub scope: Scope,
+    pub chain: Chain,
+    last_stage: Stage,
+}
+
+impl Site {
+    /// Where the environment names a deployment's queues, its messages go there.
+    pub fn new(lake: &Lake, scope: Scope) -> Result<Self> {
+        let env = Env::of_process();
+        let external_silver = env.external_silver()?;
+        let settings = Settings { external_silver, ..options::settings()? };
+        let chain = match env.text(sqs::BRONZE_COMPLETED_URL) {
+            Some(_) => {
+                Chain::publishing(lake.clone(), settings, Some(Arc::new(SqsQueue::new(&env)?)))?
+            }
+            None => Chain::new(lake.clone(), settings)?,
+        };
+        Ok(Self {
+            scope,
+            chain,
+            last_stage: if external_silver { Stage::Bronze } else { Stage::Gold },
+        })
+    }
+
+    pub fn lake(&self) -> &Lake {
+        &self.chain.services.lake
+    }
+
+    /// Finishes what is pending, and returns the reasons of the tables that still fail.
+    pub async fn finish(&self) -> Result<Vec<String>> {
+        self.chain.drain(&self.scope, self.last_stage).await?;
+        events::post(&self.chain.engine, &self.scope, Patience::BRIEF).await;
+        let board = Board::read(self.lake(), &self.scope).await?;
+        let failures = board.silver.failures.values().chain(board.gold.failures.values());
+        Ok(failures.map(|failure| failure.reason.clone()).collect())
+    }
+}
+
+/// What a command did for one org.
+pub trait Account: Serialize {
+    fn lines(&self) -> Vec<String>;
+
+    /// What is still wrong, for which the command exits 1.
+    fn problems(&self) -> Vec<String>;
+}
+
+#[derive(Serialize)]
+struct Row<T> {
+    org_id: OrgId,
+    pipeline: PipelineName,
+    #[serde(flatten)]
+    account: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    error: Option<String>,
+}
+
+/// Refuses a scope that the lake lacks, so that a mistyped org leaves nothing behind.
+pub async fn require(lake: &Lake, scope: &Scope) -> Result<()> {
+    let pipelines = lake.folders(&scope.org.as_str().into()).await?;
+    match pipelines.iter().any(|name| name == scope.pipeline.as_str()) {
+        true => Ok(()),
+        false => Err(Failure::Refused(format!(
+            "the lake has nothing of {scope}: check --lake, --org and --pipeline"
+        ))),
+    }
+}
+
+/// Prints each org's account as it comes, or with `--json` an array of them at the end.
+pub async fn each<T: Account>(
+    options: &Options,
+    lake: &Lake,
+    scopes: Vec<Scope>,
+    work: impl AsyncFn(&Site) -> Result<T>,
+) -> Result<()> {
+    let (all, work) = (scopes.len(), &work);
+    let visits = futures::stream::iter(scopes).map(|scope| async move {
+        let visit = async {
+            require(lake, &scope).await?;
+            work(&Site::new(lake, scope.clone())?).await
+        };
+        (Box::pin(visit).await, scope)
+    });
+    let (mut visits, mut rows, mut failures) =
+        (visits.buffered(ORGS_AT_ONCE), Vec::new(), Vec::new());
+    while let Some((result, scope)) = visits.next().await {
+        let mut row = Row {
+            org_id: scope.org.clone(),
+            pipeline: scope.pipeline.clone(),
+            account: None,
+            error: None,
+        };
+        match result {
+            Ok(account) => {
+                for line in account.lines().iter().filter(|_| !options.json) {
+                    output::line(output::printable(&format!("{scope}: {line}")))?;
+                }
+                let problems = account.problems();
+                problems
+                    .iter()
+                    .for_each(|problem| output::note(format_args!("{scope}: {problem}")));
+                failures.extend(
+                    (!problems.is_empty())
+                        .then(|| Failure::Refused(format!("{scope} is not in order yet"))),
+                );
+                row.account = Some(account);
+            }
+            Err(failure) => {
+                if all > 1 {
+                    output::note(format_args!("{scope}: {failure}"));
+                }
+                row.error = Some(failure.to_string());
+                failures.push(failure);
+            }
+        }
+        rows.push(row);
+    }
+    match options.json {
+        true => output::json(&rows)?,
+        false if all == 0 => output::note("the lake has no org with this pipeline"),
+        false => {}
+    }
+    let summary = format!("{} of {all} orgs are not in order", failures.len());
+    match failures.iter().all(|failure| matches!(failure, Failure::Retry(_))) {
+        _ if all == 1 || failures.is_empty() => failures.pop().map_or(Ok(()), Err),
+        true => Err(Failure::Retry(summary)),
+        false => Err(Failure::Refused(summary)),
+    }
+}

@@ -1,0 +1,132 @@
+//! `ticklake retry`.
+
+use std::path::PathBuf;
+
+use futures::{StreamExt, TryStreamExt};
+use serde::Serialize;
+use ticklake_aws::{Env, SqsQueue};
+use ticklake_core::retry::{self, Request};
+use ticklake_core::status::{Board, Status, TickStatus};
+use ticklake_core::{Error, TickId, tick};
+
+use crate::failure::{Failure, Result};
+use crate::fleet::Fleet;
+use crate::operator::{self, Account, Site};
+use crate::options::Options;
+use crate::{output, run};
+
+const EXAMPLES: &str = "\
+Examples:
+  ticklake retry --all-orgs                            # after the contract was mended
+  ticklake retry 20260508T120000__abc12345 --zip corrected.zip
+  ticklake retry 20260508T120000__abc12345 --force     # the table really did shrink";
+
+/// Run rejected and failed ticks again, under the current definition
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Retry {
+    /// The ticks [default: all that are rejected or failed]
+    #[arg(value_name = "TICK", conflicts_with = "all_orgs")]
+    ticks: Vec<TickId>,
+    /// A corrected ZIP for the one tick given; the original is kept
+    #[arg(long, value_name = "ZIP", requires = "ticks")]
+    zip: Option<PathBuf>,
+    /// Take the ticks although they pass a contract's limits on shrinking or quarantine
+    #[arg(long)]
+    force: bool,
+    /// Only queue the ticks, and leave the work to the deployment
+    #[arg(long)]
+    no_wait: bool,
+    /// Also send these queues' messages back where they came from (ARNs; they serve all orgs)
+    #[arg(long, env = "TICKLAKE_DEAD_LETTER_QUEUES", value_name = "ARNS", value_delimiter = ',')]
+    dead_letters: Vec<String>,
+    #[command(flatten)]
+    fleet: Fleet,
+}
+
+#[derive(Default, Serialize)]
+struct Retried {
+    ticks: Vec<TickStatus>,
+    /// Why ticks could not be tried again.
+    refusals: Vec<String>,
+    failing_tables: Vec<String>,
+}
+
+impl Retry {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        if self.zip.is_some() && self.ticks.len() != 1 {
+            return Err(Failure::Usage("--zip corrects one tick: give exactly one".into()));
+        }
+        let lake = options.read_lake()?;
+        let scopes = self.fleet.scopes(options, &lake).await?;
+        let retried =
+            operator::each(options, &lake, scopes, async |site| self.retry(site).await).await;
+        retried.and(self.redrive().await)
+    }
+
+    async fn redrive(&self) -> Result<()> {
+        for arn in self.dead_letters.iter().map(|arn| arn.trim()).filter(|arn| !arn.is_empty()) {
+            SqsQueue::redrive(&Env::of_process(), arn).await?;
+            output::note(format_args!("{arn}: its messages are on their way back"));
+        }
+        Ok(())
+    }
+
+    async fn retry(&self, site: &Site) -> Result<Retried> {
+        let corrected = match &self.zip {
+            Some(zip) => {
+                Some(run::inspect(site.lake(), zip).await.map_err(|error| match error {
+                    Error::Refused(refusal) => {
+                        Failure::Refused(format!("{}: {refusal}", zip.display()))
+                    }
+                    other => other.into(),
+                })?)
+            }
+            None => None,
+        };
+        let (request, mut retried) = (Request { force: self.force, corrected }, Retried::default());
+        let mut ticks = self.ticks.clone();
+        if ticks.is_empty() {
+            let all = statuses(site, &tick::all(site.lake(), &site.scope).await?).await?;
+            let is_due = |one: &TickStatus| matches!(one.status, Status::Rejected | Status::Failed);
+            ticks.extend(all.into_iter().filter(is_due).map(|one| one.tick_id));
+        }
+        let mut asked = Vec::new();
+        for tick in ticks {
+            match retry::request(&site.chain.services, &site.scope, &tick, &request).await {
+                Ok(_) => asked.push(tick),
+                Err(Error::Refused(refusal)) => retried.refusals.push(format!("{tick}: {refusal}")),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        if !self.no_wait {
+            retried.failing_tables = site.finish().await?;
+        }
+        retried.ticks = statuses(site, &asked).await?;
+        Ok(retried)
+    }
+}
+
+async fn statuses(site: &Site, ticks: &[TickId]) -> Result<Vec<TickStatus>> {
+    let board = Board::read(site.lake(), &site.scope).await?;
+    let found = futures::stream::iter(ticks).map(|tick| board.tick(tick)).buffered(32);
+    Ok(found.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+}
+
+impl Account for Retried {
+    fn lines(&self) -> Vec<String> {
+        if self.ticks.is_empty() && self.refusals.is_empty() {
+            return vec!["no tick is rejected or failed".into()];
+        }
+        self.ticks.iter().map(|one| format!("{} {}", one.tick_id, one.status)).collect()
+    }
+
+    fn problems(&self) -> Vec<String> {
+        let reasons =
+            || self.ticks.iter().filter_map(|one| Some((&one.tick_id, one.reason.as_ref()?)));
+        let unsaid =
+            self.failing_tables.iter().filter(|table| reasons().all(|(_, said)| said != *table));
+        let of_ticks = reasons().map(|(tick, reason)| format!("{tick}: {reason}"));
+        of_ticks.chain(self.refusals.iter().chain(unsaid).cloned()).collect()
+    }
+}

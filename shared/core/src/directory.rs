@@ -1,0 +1,53 @@
+//! What a lake in a directory leaves that its store neither lists nor deletes: empty folders, and
+//! the half-written files of killed processes. In a bucket these functions do nothing.
+
+use std::io;
+use std::time::Duration;
+
+use object_store::path::Path;
+
+use crate::{Lake, Result, Scope};
+
+/// A live writer touches its file more often than this.
+const QUIET: Duration = Duration::from_secs(2);
+
+pub(crate) fn remove_folder(lake: &Lake, folder: &Path) -> Result<()> {
+    Ok(lake.local_path(folder).map_or(Ok(()), |path| unless_gone(std::fs::remove_dir_all(path)))?)
+}
+
+/// Those that nothing has written to for `age`.
+pub fn remove_partial_files(lake: &Lake, scope: &Scope, age: Duration) -> Result<()> {
+    let mut folders = Vec::from_iter(lake.local_path(&Path::from(scope.to_string())));
+    while let Some(folder) = folders.pop() {
+        let mut visit = || {
+            for entry in std::fs::read_dir(&folder)? {
+                let entry = entry?;
+                if entry.file_type()?.is_dir() {
+                    folders.push(entry.path());
+                } else if is_partial(&entry.file_name().to_string_lossy()) {
+                    unless_gone(remove_if_idle(&entry, age.max(QUIET)))?;
+                }
+            }
+            Ok(())
+        };
+        unless_gone(visit())?;
+    }
+    Ok(())
+}
+
+/// object_store writes to `<name>#<number>`, and renames that.
+fn is_partial(name: &str) -> bool {
+    name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<u32>().is_ok())
+}
+
+fn remove_if_idle(entry: &std::fs::DirEntry, age: Duration) -> io::Result<()> {
+    match entry.metadata()?.modified()?.elapsed().is_ok_and(|idle| idle >= age) {
+        true => std::fs::remove_file(entry.path()),
+        false => Ok(()),
+    }
+}
+
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

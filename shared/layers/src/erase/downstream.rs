@@ -1,0 +1,123 @@
+//! Sees that silver and gold have been made again without the erased rows, and removes the old
+//! versions of every table that could have had them.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use ticklake_core::TableName;
+use ticklake_core::layout::{Layer, TableId};
+
+use super::records;
+use crate::Result;
+use crate::bronze::BronzeBody;
+use crate::engine::Context;
+use crate::gold::{self, GoldBody};
+use crate::journal::{Body, Position};
+use crate::maintain::vacuum::{Garbage, Keep};
+use crate::silver::{self, SilverBody};
+
+#[derive(Debug, Default)]
+pub(super) struct Purged {
+    pub files: u64,
+    /// Why tables may still have the rows.
+    pub blocked: Vec<String>,
+}
+
+/// The tables, of any layer but gold, that are made from source tables of these names.
+pub(super) fn made_from(names: &BTreeSet<TableName>) -> BTreeSet<TableId> {
+    let layers = [Layer::Bronze, Layer::Silver, Layer::Quarantine];
+    names.iter().flat_map(|name| layers.map(|layer| layer.table(name))).collect()
+}
+
+/// `bronze` has the erasures, and `names` are their tables'.
+pub(super) async fn purge(
+    cx: &Context,
+    bronze: &Position<BronzeBody>,
+    names: &BTreeSet<TableName>,
+) -> Result<Purged> {
+    let (mut purged, tables) = (Purged::default(), made_from(names));
+    let is_affected = |table: &TableId| table.layer == Layer::Gold || tables.contains(table);
+    let mut floor = bronze.done.number;
+    if !cx.settings.external_silver {
+        let silver = clean_silver(cx, names, &mut purged.blocked).await?;
+        let gold = clean_gold(cx, &tables, &mut purged.blocked).await?;
+        purged.files += forget(cx, &gold, gold.done.number, &is_affected).await?;
+        purged.files += forget(cx, &silver, silver.done.number, &is_affected).await?;
+        floor = floor.min(silver.done.progress.through);
+    }
+    purged.files += forget(cx, bronze, floor, &is_affected).await?;
+    records::redact_events(cx).await?;
+    ticklake_core::directory::remove_partial_files(
+        cx.lake(),
+        &cx.scope,
+        std::time::Duration::ZERO,
+    )?;
+    Ok(purged)
+}
+
+async fn forget<B: Body>(
+    cx: &Context,
+    head: &Position<B>,
+    floor: u64,
+    only: &(dyn Fn(&TableId) -> bool + Sync),
+) -> Result<u64> {
+    let garbage = Garbage::find(cx, head, Keep { floor, pins: BTreeMap::new(), only }).await?;
+    garbage.checkpoint(cx).await?;
+    garbage.remove(cx).await?;
+    records::redact_journal(cx, B::STAGE, floor).await?;
+    Ok(garbage.files.len() as u64)
+}
+
+/// A table that no contract keeps up cannot be made again, so it is emptied.
+async fn clean_silver(
+    cx: &Context,
+    names: &BTreeSet<TableName>,
+    blocked: &mut Vec<String>,
+) -> Result<Position<SilverBody>> {
+    loop {
+        Box::pin(silver::run(cx)).await?;
+        let position = Position::<SilverBody>::settle(cx).await?;
+        let definition = cx.definition(position.done.progress.definition).await?;
+        let held = names.iter().filter(|name| position.body().tables.contains_key(*name));
+        let (kept_up, left): (BTreeSet<_>, BTreeSet<_>) =
+            held.cloned().partition(|name| definition.contracts.contains_key(name));
+        if !left.is_empty() {
+            silver::upkeep::retire(cx, &position, &made_from(&left)).await?;
+            continue;
+        }
+        let failures = kept_up.iter().filter_map(|name| position.done.progress.failures.get(name));
+        blocked.extend(failures.map(|failure| failure.reason.clone()));
+        return Ok(position);
+    }
+}
+
+/// After a full refresh, only tables that fail or have left the definition are behind silver.
+async fn clean_gold(
+    cx: &Context,
+    tables: &BTreeSet<TableId>,
+    blocked: &mut Vec<String>,
+) -> Result<Position<GoldBody>> {
+    loop {
+        Box::pin(gold::run(cx)).await?;
+        let position = Position::<GoldBody>::settle(cx).await?;
+        if position.body().partial {
+            continue;
+        }
+        let (definition, progress) =
+            (cx.definition(position.done.progress.definition).await?, &position.done.progress);
+        let is_suspect = |read: &gold::Read| {
+            !read.gold.is_empty() || read.silver.keys().any(|id| tables.contains(id))
+        };
+        let suspects =
+            position.body().tables.iter().filter(|(_, state)| state.reads().any(is_suspect));
+        let (kept_up, left): (Vec<_>, Vec<_>) =
+            suspects.map(|(name, _)| name).partition(|name| definition.gold.contains_key(*name));
+        if !left.is_empty() {
+            let left = left.into_iter().map(|name| Layer::Gold.table(name)).collect();
+            gold::upkeep::retire(cx, &position, &left).await?;
+            continue;
+        }
+        let failures = kept_up.into_iter().filter_map(|name| progress.failures.get(name));
+        blocked.extend(failures.map(|failure| failure.reason.clone()));
+        return Ok(position);
+    }
+}

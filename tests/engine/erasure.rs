@@ -1,0 +1,209 @@
+//! `erase`.
+
+use ticklake_core::offboarding::{self, Audit};
+use ticklake_core::retry::Request;
+use ticklake_core::status::Status;
+use ticklake_core::{Error, Refusal, Scope, Stage};
+use ticklake_layers::{EraseRequest, Erased};
+
+use crate::support::faults::{Fault, Process};
+use crate::support::{Tick, World, id, longs, rows, texts, traces};
+
+/// It sorts last, so statistics have it too.
+const NAME: &str = "Zebedee Quux";
+const PEOPLE: (&str, &str) = (
+    "contracts/people.yml",
+    "table_name: people\nprimary_key: [id]\n\
+     schema: [{name: id, type: long}, {name: name, type: string}, {name: age, type: long}]\n\
+     quality: [{name: born, check: age >= 0}, {name: mortal, check: age < 200, on_fail: reject}]",
+);
+const GOLD: (&str, &str) = (
+    "gold/g.yml",
+    "table_name: g\nsources: [{origem: a, sql: \"select id, upper(name) as name from silver.people\"}]\n\
+     mappings: [{file: m.csv, match: {name: name}, add: {tier: none}}]",
+);
+const MAPPING: (&str, &str) = ("mappings/m.csv", "name|tier\nAnn|gold\n");
+
+fn tick(number: usize, people: &[(i64, &str, i64)]) -> Tick {
+    let columns = [
+        ("id", longs(people.iter().map(|one| one.0))),
+        ("name", texts(people.iter().map(|one| one.1))),
+        ("age", longs(people.iter().map(|one| one.2))),
+    ];
+    Tick::delta(number).with("people", columns)
+}
+
+pub fn request(table: &str, key: &[(&str, &str)]) -> EraseRequest {
+    let key = key.iter().map(|(column, value)| (column.to_string(), value.to_string())).collect();
+    EraseRequest { table: table.parse().unwrap(), key, audit: Audit::default() }
+}
+
+async fn erase(world: &World, key: &[(&str, &str)]) -> Erased {
+    world.engine().erase(&world.scope, &request("people", key)).await.unwrap().0
+}
+
+async fn assert_no_trace(world: &World) {
+    assert_eq!(traces(world.lake(), NAME).await, [""; 0]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_erased_person_leaves_no_trace_and_does_not_come_back() {
+    let mut world = World::defined(&[PEOPLE, GOLD, MAPPING]).await;
+    world.settings.sizes.merge_files = 4;
+    for number in 1..=11 {
+        world.load(tick(number, &[(1, "Ann", 30), (7, NAME, number as i64 - 2)])).await;
+    }
+    let rejected = world.load(tick(12, &[(7, NAME, 500), (2, "Bo", 40)])).await;
+    assert_eq!(rejected.status, Status::Rejected);
+    world.admit(&tick(13, &[(7, NAME, 50), (3, "Cy", 50)])).await.unwrap();
+    let before = traces(world.lake(), NAME).await;
+    for place in [
+        "incoming/",
+        "bronze/",
+        "silver/",
+        "quarantine/",
+        "gold/",
+        "checkpoint",
+        "journal/gold",
+        "state/",
+    ] {
+        assert!(before.iter().any(|key| key.contains(place)), "{place} never had the name");
+    }
+
+    let (plan, _) = world
+        .engine()
+        .plan_erasure(&world.scope, &request("people", &[("ID", "007")]))
+        .await
+        .unwrap();
+    assert_eq!((plan.bronze_rows, plan.zip_rows, plan.zips.len()), (11, 13, 13));
+    assert_eq!(traces(world.lake(), NAME).await, before);
+    let erased = erase(&world, &[("ID", "007")]).await;
+    assert_eq!((erased.bronze_rows, &erased.zips, erased.blocked.len()), (11, &plan.zips, 0));
+    assert_no_trace(&world).await;
+
+    assert!(world.admit(&tick(1, &[(1, "Ann", 30), (7, NAME, -1)])).await.unwrap().replay);
+    assert_eq!(world.load(tick(14, &[(7, NAME, 51), (4, "Di", 60)])).await.status, Status::Done);
+    assert_eq!(world.retry(&id(12), Request::default()).await.unwrap().status, Status::Done);
+    world.engine().reload(&world.scope).await.unwrap();
+    world.run(&Stage::ALL).await;
+    assert_no_trace(&world).await;
+    assert_eq!(world.rows("gold.g", "name").await, ["ANN", "BO", "CY", "DI"]);
+    assert_eq!(world.rows("bronze.people", "id").await.len(), 14);
+    let trail = world.engine().erasures(&world.scope).await.unwrap();
+    assert!(trail.len() == 1 && trail[0].completed_at.is_some());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_key_is_found_under_old_names_in_other_types_and_where_it_was_rescued() {
+    let old = "table_name: guests\nschema: [{name: nr, type: long}, {name: land, type: string}, {name: name, type: string}]";
+    let world = World::defined(&[("contracts/p.yml", old)]).await;
+    let guests = |number, table, column, key| {
+        let columns = [
+            (column, texts([key, key])),
+            ("land", texts(["pt", "br"])),
+            ("name", texts([NAME, "Ann"])),
+        ];
+        Tick::delta(number).with(table, columns)
+    };
+    world.load(guests(1, "guests", "nr", "A7")).await;
+    let new = "table_name: people\nprevious_names: [guests]\nprimary_key: [id, land]\n\
+        schema: [{name: id, type: string, previous_names: [nr]}, {name: land, type: string}, {name: name, type: string}]";
+    world.deploy(&[("contracts/p.yml", new)]).await.unwrap();
+    world.load(guests(2, "people", "id", "A7")).await;
+    assert_eq!(erase(&world, &[("land", "pt"), ("id", "A7")]).await.bronze_rows, 2);
+    world.load(guests(3, "guests", "NR", "A7")).await;
+    assert_no_trace(&world).await;
+    assert_eq!(world.rows("silver.people", "id land name").await, ["A7|br|Ann"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_that_cannot_be_made_again_holds_the_erasure_open() {
+    let failing = (
+        "gold/g.yml",
+        "table_name: g\nsources: [{origem: a, sql: \"select cast(name as int) as name from silver.people\"}]",
+    );
+    let world = World::defined(&[PEOPLE, GOLD, MAPPING]).await;
+    world.load(tick(1, &[(1, "Ann", 30), (7, NAME, 30)])).await;
+    world.deploy(&[PEOPLE, failing]).await.unwrap();
+    assert_eq!(world.load(tick(2, &[(0, NAME, 30)])).await.status, Status::Failed);
+    assert!(erase(&world, &[("name", NAME)]).await.blocked[0].contains("gold.g"));
+    assert!(world.engine().erasures(&world.scope).await.unwrap()[0].completed_at.is_none());
+    // The table leaves the definition, so nothing would ever make it again.
+    world.deploy(&[PEOPLE]).await.unwrap();
+    world.run(&Stage::ALL).await;
+    assert_eq!(
+        world.engine().complete_erasures(&world.scope).await.unwrap().unwrap().blocked.len(),
+        0
+    );
+    assert_no_trace(&world).await;
+    assert_eq!(world.engine().complete_erasures(&world.scope).await.unwrap(), None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_wrong_table_or_column_is_refused_without_repeating_the_value() {
+    let world = World::defined(&[PEOPLE]).await;
+    world.load(tick(1, &[(7, NAME, 30)])).await;
+    for (table, key, said) in [
+        ("persons", vec![("name", NAME)], "no source table persons"),
+        ("people", vec![("nome", NAME)], "no source column nome: give one of id, name, age"),
+        ("people", vec![("name", NAME), ("NAME", "Bo")], "one key at a time"),
+    ] {
+        let error = world
+            .engine()
+            .erase(&world.scope, &request(table, &key))
+            .await
+            .err()
+            .unwrap()
+            .to_string();
+        assert!(error.contains(said) && !error.contains(NAME), "{error}");
+    }
+    assert_eq!(world.rows("silver.people", "id").await, rows([7]));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_erasure_that_is_killed_at_any_point_is_completed() {
+    for at in (0..).step_by(11) {
+        let world = World::defined(&[PEOPLE, GOLD, MAPPING]).await;
+        world.load(tick(1, &[(1, "Ann", 30), (7, NAME, 30)])).await;
+        let dying = Process::new(Some((at, Fault::Die)), None).view(&world);
+        let lived =
+            dying.engine().erase(&world.scope, &request("people", &[("id", "7")])).await.is_ok();
+        world.engine().complete_erasures(&world.scope).await.unwrap();
+        if world.engine().erasures(&world.scope).await.unwrap().is_empty() {
+            assert_eq!(world.rows("bronze.people", "id").await, rows([1, 7]), "died at {at}");
+            erase(&world, &[("id", "7")]).await;
+        }
+        assert_eq!(traces(world.lake(), NAME).await, [""; 0], "died at {at}");
+        assert_eq!(world.rows("gold.g", "name").await, ["ANN"], "died at {at}");
+        if lived {
+            return assert!(at > 100);
+        }
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_offboarded_org_is_gone_stays_out_and_takes_no_other_with_it() {
+    let world = World::defined(&[PEOPLE, GOLD, MAPPING]).await;
+    let neighbour = World { scope: Scope::new("010", "p").unwrap(), ..world.clone() };
+    neighbour.load(tick(1, &[(1, "Ann", 30)])).await;
+    world.load(tick(1, &[(7, NAME, 30)])).await;
+    world.admit(&tick(2, &[(7, NAME, 31)])).await.unwrap();
+    world.run(&[Stage::Bronze]).await;
+    let process = Process::new(Some((14, Fault::Stall)), None);
+    let (view, mut stalls) = (process.view(&world), process.stalled.subscribe());
+    let worker = tokio::spawn(async move { view.engine().run(&view.scope, Stage::Silver).await });
+    stalls.wait_for(|stalled| *stalled).await.unwrap();
+
+    offboarding::offboard(world.lake(), &world.scope.org, &Audit::default()).await.unwrap();
+    process.stalled.send_replace(false);
+    let _ = worker.await.unwrap().unwrap();
+    let refused = world.admit(&tick(3, &[(7, NAME, 32)])).await;
+    assert!(matches!(refused, Err(Error::Refused(Refusal::Offboarded(_)))));
+    assert_eq!(offboarding::objects(world.lake(), &world.scope.org).await.unwrap(), []);
+    assert_no_trace(&world).await;
+    assert_eq!(neighbour.rows("gold.g", "name").await, ["ANN"]);
+
+    assert!(offboarding::readmit(world.lake(), &world.scope.org).await.unwrap());
+    assert_eq!(world.load(tick(1, &[(2, "Bo", 40)])).await.status, Status::Done);
+    assert_eq!(world.rows("gold.g", "name").await, ["BO"]);
+}
