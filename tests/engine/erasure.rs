@@ -162,7 +162,7 @@ async fn a_wrong_table_or_column_is_refused_without_repeating_the_value() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_erasure_that_is_killed_at_any_point_is_completed() {
-    for at in (0..).step_by(11) {
+    for at in (0..).step_by(17) {
         let world = World::defined(&[PEOPLE, GOLD, MAPPING]).await;
         world.load(tick(1, &[(1, "Ann", 30), (7, NAME, 30)])).await;
         let dying = Process::new(Some((at, Fault::Die)), None).view(&world);

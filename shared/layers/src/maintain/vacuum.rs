@@ -58,7 +58,7 @@ impl Garbage {
                 continue;
             }
             let mut versions = keep.pins.get(&table).cloned().unwrap_or_default();
-            versions.extend(floor.versions.get(&table));
+            versions.insert(floor.versions.get(&table).copied().unwrap_or(0));
             let live = garbage.trim_log(cx, &table, &folder.log, versions, &head.done).await?;
             for (entry, object) in folder.data {
                 match entry {

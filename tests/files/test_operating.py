@@ -1,0 +1,154 @@
+"""`retry`, `rebuild`, `maintain` and `erase` as an operator types them, read back by others."""
+
+import hashlib
+import io
+import json
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, HTTPServer
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from local_lake import assert_same, contract, cycled, parquet
+from test_writers import TYPES, VALUES, WRITERS
+from writers import by_duckdb
+
+NAME = "Zebedee Quux"
+ERASE = ("erase", "--table", "people", "--key", "id=7")
+
+
+def has(content, text):
+    if text.encode() in content:
+        return True
+    if content.startswith(b"PK"):
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
+            return any(has(archive.read(name), text) for name in archive.namelist())
+    return content.startswith(b"PAR1") and text in str(
+        pq.read_table(io.BytesIO(content)).to_pydict()
+    )
+
+
+def traces(lake, text=NAME):
+    files = (path for path in lake.folder.rglob("*") if path.is_file())
+    return [str(path) for path in files if has(path.read_bytes(), text)]
+
+
+def people(*ids):
+    return {"id": list(ids), "name": [NAME if key == 7 else f"Person {key}" for key in ids]}
+
+
+def test_erase_shows_first_then_leaves_no_trace_and_tables_that_others_read(lake):
+    gold = {"table_name": "g", "sources": [{"origem": "a", "sql": "select * from silver.people"}]}
+    lake.deploy({**contract("people"), "gold/g.yml": gold})
+    content = parquet(people(1, 7, 2))
+    listed = {"path": ".\\People.parquet", "rows": 3, "sha256": hashlib.sha256(content).hexdigest()}
+    manifest = {"mode": "full", "agent": "1.2", "files": [listed]}
+    entries = {"people.parquet": content, "notes.txt": b"nothing"}
+    first = lake.pack(entries, manifest, zipfile.ZIP_DEFLATED)
+    lake.cli("run", first)
+    before = traces(lake)
+
+    shown = lake.cli(*ERASE, code=1)
+    assert "would remove 1 rows from bronze.people" in shown.stdout
+    assert "notes.txt" in shown.stdout
+    assert traces(lake) == before != []
+    lake.cli(*ERASE, "--yes", "--reason", "ticket 88")
+    assert traces(lake) == []
+
+    lake.cli("run", first, lake.pack({"people.parquet": people(7, 3)}))
+    lake.cli("rebuild", "--from", "zips")
+    assert traces(lake) == []
+    for table in ("bronze/people", "silver/people", "gold/g"):
+        assert lake.read(table)["id"].to_pylist() == [1, 2, 3]
+    (entry,) = json.loads(lake.cli("erase", "--list", "--json").stdout)
+    assert (entry["reason"], entry["columns"], entry["bronze_rows"]) == ("ticket 88", ["id"], 1)
+    with zipfile.ZipFile(lake.path("incoming") / first.name) as kept:
+        assert json.loads(kept.read("_manifest.json"))["agent"] == "1.2"
+
+
+def test_the_other_rows_of_any_writers_file_load_as_before_an_erasure(lake):
+    nested = """select range as id, uuid() as token, interval (range) day as span,
+        [[range, null], []] as lists, {'a': range, 'b': map {'k': [range]}} as nest
+        from range(20)"""
+    lake.deploy(contract("t", key=(), types=TYPES))
+    files = {f"t/{name}.parquet": write(cycled(VALUES, 20)) for name, write in WRITERS.items()}
+    files["t/groups.parquet"] = parquet(cycled(VALUES, 20), row_group_size=1)
+    lake.load({**files, "n.parquet": by_duckdb(nested)})
+    order = ("_metadata_source_file", "id")
+    before = {table: lake.read(f"bronze/{table}", order) for table in "tn"}
+    for table in before:
+        done = lake.cli("erase", "--table", table, "--key", "id=3", "--yes", "--json")
+        assert json.loads(done.stdout)["unread"] == []
+    lake.cli("rebuild", "--from", "zips")
+    for table, rows in before.items():
+        rest = rows.filter(pc.field("id") != 3)
+        rest = rest.drop_columns(["_metadata_source_row", "_metadata_bronze_loaded_at"])
+        assert_same(lake.read(f"bronze/{table}", order), rest)
+
+
+def test_an_org_is_offboarded_only_by_name_and_with_yes(lake):
+    for org in ("a", "b"):
+        lake.cli("run", "--org", org, lake.pack({"people.parquet": people(7 if org == "a" else 1)}))
+    lake.cli("erase", "--yes", code=2, prefix=["env", "TICKLAKE_ORG=a"])
+    assert "would delete" in lake.cli("erase", "--org", "a", code=1).stdout
+    assert traces(lake) != []
+    lake.cli("erase", "--org", "a", "--yes")
+    tick = lake.pack({"people.parquet": people(7)})
+    assert "offboarded" in lake.cli("run", "--org", "a", tick, code=1).stderr
+    assert traces(lake) == []
+    assert not (lake.folder / "a").exists()
+    assert (lake.folder / "b" / "default" / "bronze").exists()
+
+
+def test_the_whole_fleet_is_retried_rebuilt_and_maintained(lake):
+    rule = {"name": "small", "check": "id < 5", "on_fail": "reject"}
+    lake.deploy(contract("people", quality=[rule]))
+    for org, key in (("local", 1), ("local", 2), ("local", 9), ("other", 9)):
+        tick = lake.pack({"people.parquet": people(key)})
+        lake.cli("run", "--org", org, tick, code=int(key == 9))
+    assert "2 of 2 orgs" in lake.cli("retry", "--all-orgs", code=1).stderr
+    corrected = lake.scratch / "corrected.zip"
+    lake.pack({"people.parquet": people(4)}).rename(corrected)
+    lake.cli("retry", tick.stem, "--org", "other", "--zip", corrected)
+    lake.deploy(contract("people", landing={"retention_days": 0}))
+    retried = json.loads(lake.cli("retry", "--all-orgs", "--json").stdout)
+    assert [[tick["status"] for tick in org["ticks"]] for org in retried] == [["done"], []]
+    lake.cli("rebuild", "--all-orgs", "--from", "zips")
+
+    assert "would delete" in lake.cli("maintain", "--all-orgs", "--keep-days", "0").stdout
+    assert len(list(lake.folder.rglob("*.zip"))) == 5
+    lake.cli("maintain", "--all-orgs", "--keep-days", "0", "--yes")
+    assert list(lake.folder.rglob("*.zip")) == []
+    for table in ("bronze/people", "silver/people"):
+        assert len(list(lake.path(table).glob("*.parquet"))) == 1
+        assert_same(lake.read(table), pa.table(people(1, 2, 9)))
+    assert "has expired" in lake.cli("rebuild", "--from", "zips", code=1).stderr
+    assert "nothing of typo" in lake.cli("rebuild", "--org", "typo", code=1).stderr
+
+
+def test_retry_asks_sqs_to_move_dead_letters_back(lake):
+    asked = []
+
+    class Sqs(BaseHTTPRequestHandler):
+        def do_POST(self):
+            body = self.rfile.read(int(self.headers["Content-Length"]))
+            asked.append((self.headers["X-Amz-Target"], json.loads(body)))
+            self.send_response(200)
+            self.send_header("Content-Length", "2")
+            self.end_headers()
+            self.wfile.write(b"{}")
+
+    lake.load({"people.parquet": people(1)})
+    with HTTPServer(("127.0.0.1", 0), Sqs) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        settings = [
+            f"AWS_ENDPOINT_URL=http://127.0.0.1:{server.server_port}",
+            *("AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test", "AWS_REGION=us-east-1"),
+            "AWS_EC2_METADATA_DISABLED=true",
+        ]
+        lake.cli("retry", "--dead-letters", "arn:one,arn:two", prefix=["env", *settings])
+        server.shutdown()
+    move = "AmazonSQS.StartMessageMoveTask"
+    assert asked == [(move, {"SourceArn": "arn:one"}), (move, {"SourceArn": "arn:two"})]
