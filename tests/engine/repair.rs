@@ -191,3 +191,14 @@ async fn a_tick_that_is_loaded_during_a_rebuild_from_zips_is_part_of_it() {
         assert_eq!(world.rows("silver.t", "id").await, rows([1, 2]), "stalled at {at}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rebuild_from_zips_that_would_lose_a_renamed_tables_rows_is_refused() {
+    let world = World::defined(&[("contracts/u.yml", "table_name: u\nprevious_names: [t]")]).await;
+    world.load(tick(1, &[1])).await;
+    world.load(Tick::delta(2).with("u", [("id", longs([2]))])).await;
+    world.deploy(&[("contracts/u.yml", "table_name: u")]).await.unwrap();
+    let refusal = world.engine().reload(&world.scope).await.unwrap_err();
+    assert!(refusal.to_string().contains("previous_names"), "{refusal}");
+    assert_eq!(world.rows("bronze.u", "id").await, rows([1, 2]));
+}

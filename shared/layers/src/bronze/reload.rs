@@ -89,6 +89,12 @@ pub(crate) async fn reload(cx: &Context) -> Result<Reloaded> {
     }
 }
 
+fn shortfall(table: &TableName) -> Error {
+    Error::Data(format!(
+        "the ZIPs do not give the rows that bronze has of {table}, so nothing was changed: if a table was renamed, list its old names under previous_names"
+    ))
+}
+
 impl Reload {
     /// `None` where a deploy or an erasure has outdated the work.
     async fn stage(
@@ -136,9 +142,15 @@ impl Reload {
                 other_basis_through: draft.state.other_basis_through.clone(),
                 ..before.clone()
             };
+            if state.rows < before.rows {
+                return Err(shortfall(name));
+            }
             draft.commit.schema = (state.schema != before.schema).then(|| state.schema.clone());
             commits.insert(id, std::mem::take(&mut draft.commit));
             body.tables.insert(name.clone(), state);
+        }
+        if let Some(unknown) = self.tables.keys().next() {
+            return Err(shortfall(unknown));
         }
         if moved {
             self.staging.discard().await;
