@@ -18,10 +18,10 @@ use rand::{Rng, SeedableRng};
 use ticklake_core::admission::{self, Headers};
 use ticklake_core::message::Message;
 use ticklake_core::ports::{Mailbox, Task};
-use ticklake_core::status::{Board, Status};
+use ticklake_core::status::Status;
 use ticklake_core::trigger::{self, Delivery, Examined};
 use ticklake_core::watchdog::{self, Ending, Policy};
-use ticklake_core::{Error, Stage, TickId, layout, pending};
+use ticklake_core::{Error, Stage, TickId, layout, pending, rollout};
 use ticklake_layers::Audited;
 use tokio::task::JoinHandle;
 
@@ -338,6 +338,7 @@ impl Simulation {
                 .unwrap()
                 .iter()
                 .any(|pending| pending.marker.is_work())
+                || !rollout::unfinished(self.world.lake(), None).await.unwrap().is_empty()
             {
                 self.sweep(None).await;
             } else if !self.stalled.is_empty() {
@@ -395,14 +396,11 @@ impl Simulation {
                 "{table} committed a file twice"
             );
         }
-        // A deploy takes effect with the next run, which no tick may be left to cause.
-        let board = Board::read(world.lake(), &world.scope).await.unwrap();
+        // No tick may have come since the last deploy, which must have taken effect all the same.
         let version = ticklake_definition::current_version(world.lake(), &world.scope.pipeline)
             .await
             .unwrap();
-        if (board.silver.definition, board.gold.definition) != (version, version) {
-            world.run(&Stage::ALL).await;
-        }
+
         let definition =
             ticklake_definition::load(world.lake(), &world.scope, version).await.unwrap();
         let label = definition.mappings["m"].rows[0].values[1].clone().unwrap();

@@ -7,6 +7,7 @@ use rand::seq::IndexedRandom;
 use ticklake_core::admission::Upload;
 use ticklake_core::offboarding::Audit;
 use ticklake_core::retry::{self, Request};
+use ticklake_definition::{Bundle, Change, Rollback};
 use ticklake_layers::{EraseRequest, GoldRequest, GoldResult, Result, Upkeep};
 
 use super::model::{self, Sample};
@@ -17,6 +18,9 @@ pub const CLEAN_UP: Upkeep = Upkeep { keep: TimeDelta::zero(), delete: true };
 #[derive(Clone, Debug)]
 pub enum Command {
     Deploy(usize),
+    /// For the simulated org alone, or for another.
+    Canary(usize, &'static str),
+    Rollback,
     Gold,
     /// With the tick as its corrected ZIP, if `true`.
     Retry(Tick, bool),
@@ -31,9 +35,14 @@ impl Command {
         let damaged: Vec<_> = samples.iter().filter(|sample| sample.damaged).collect();
         match (rng.random_range(0..12), damaged.choose(rng)) {
             (0..5, Some(sample)) => Self::Retry(sample.mended().tick, rng.random_bool(0.7)),
-            (0..3, _) => Self::Deploy(rng.random_range(0..model::VARIANTS)),
+            (0 | 1, _) => Self::Deploy(rng.random_range(0..model::VARIANTS)),
+            (2, _) => Self::Canary(
+                rng.random_range(0..model::VARIANTS),
+                ["01", "02"].choose(rng).unwrap(),
+            ),
+            (7, _) => Self::Rollback,
             (3..6, _) => Self::Maintain,
-            (6 | 7, _) => Self::Gold,
+            (6, _) => Self::Gold,
             (8, _) => Self::Rebuild,
             (9, _) => Self::RebuildFromZips,
             _ => Self::Erase(model::TABLES.choose(rng).unwrap(), rng.random_range(0..4)),
@@ -45,15 +54,15 @@ impl Command {
         match self {
             Self::Maintain | Self::Erase(..) => 250,
             Self::RebuildFromZips => 80,
-            Self::Retry(..) => 12,
-            Self::Deploy(_) | Self::Gold | Self::Rebuild => 40,
+            Self::Retry(..) | Self::Deploy(_) | Self::Canary(..) | Self::Rollback => 18,
+            Self::Gold | Self::Rebuild => 40,
         }
     }
 
     /// The operator does not try again if it fails.
     pub async fn run(self, world: &World) {
         let result = self.clone().try_run(world).await;
-        let may_be_refused = matches!(self, Self::Retry(..) | Self::Erase("k", _));
+        let may_be_refused = matches!(self, Self::Retry(..) | Self::Rollback | Self::Erase("k", _));
         assert!(
             may_be_refused || result.as_ref().err().is_none_or(|error| error.retry_helps()),
             "{self:?}: {result:?}"
@@ -64,6 +73,16 @@ impl Command {
         let (engine, scope) = (world.engine(), &world.scope);
         match self {
             Self::Deploy(variant) => drop(model::deploy(world, variant).await?),
+            Self::Canary(variant, org) => {
+                let files = model::definition(variant);
+                let bundle =
+                    Bundle::from_files(files.iter().map(|(path, text)| (*path, text.as_str())));
+                change(world, Change::Deploy { bundle, orgs: [org.parse().unwrap()].into() })
+                    .await?;
+            }
+            Self::Rollback => {
+                change(world, Change::Rollback(Rollback { orgs: [].into(), to: None })).await?
+            }
             Self::Gold => {
                 let result = engine.gold_steps(scope, &GoldRequest::default()).await?;
                 assert!(matches!(result, GoldResult::Ok { .. }), "{result:?}");
@@ -87,4 +106,11 @@ impl Command {
         }
         Ok(())
     }
+}
+
+async fn change(world: &World, change: Change) -> Result<()> {
+    let (lake, pipeline) = (world.lake(), &world.scope.pipeline);
+    let applied =
+        ticklake_definition::apply(lake, pipeline, &change, world.services.clock.now()).await?;
+    Ok(applied.conclude(lake, pipeline).await?)
 }

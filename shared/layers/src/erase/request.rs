@@ -32,7 +32,7 @@ impl EraseRequest {
         list: &Erasures,
     ) -> Result<Erasure> {
         let names = definition.table_names(&Layer::Bronze.table(&self.table));
-        let tables: Vec<_> = names.into_iter().map(|id| id.name).collect();
+        let mut tables: Vec<_> = names.into_iter().map(|id| id.name).collect();
         let contract = definition.contracts.get(&tables[0]).map(Arc::as_ref);
         let stored = tables.iter().find_map(|name| body.tables.get(name));
         if contract.is_none() && stored.is_none() {
@@ -42,6 +42,10 @@ impl EraseRequest {
                 self.table
             )));
         }
+        let former = stored.iter().flat_map(|table| &table.former_names);
+        let former =
+            former.filter(|name| !tables.contains(name) && !body.tables.contains_key(*name));
+        tables.extend(former.cloned().collect::<Vec<_>>());
         let fields = stored.map(|table| table.source_fields()).unwrap_or_default();
         let zone = contract.map_or(Reading::EXACT.zone, |contract| contract.timezone);
         let mut parts = Vec::new();
