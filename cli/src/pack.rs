@@ -92,6 +92,7 @@ fn pack(args: &Pack, now: DateTime<Utc>) -> Result<Packed, String> {
         org_id: None,
         pipeline: None,
         files: Vec::new(),
+        total_rows: Default::default(),
     };
 
     let mut zip = ZipWriter::new(BufWriter::new(draft.as_file_mut()));

@@ -83,6 +83,7 @@ impl Tick {
             org_id: None,
             pipeline: None,
             files,
+            total_rows: Default::default(),
         };
         zip.start_file(manifest::FILE_NAME, options)?;
         serde_json::to_writer_pretty(&mut zip, &manifest)?;

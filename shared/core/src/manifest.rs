@@ -1,6 +1,8 @@
 //! `_manifest.json`. Agents write their own, so whatever is not understood is ignored, but a known
 //! key with a value that cannot be meant is refused.
 
+use std::collections::BTreeMap;
+
 use serde::Serialize;
 use serde_json::{Map, Value};
 
@@ -24,6 +26,9 @@ pub struct Manifest {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pipeline: Option<String>,
     pub files: Vec<ListedFile>,
+    /// Where deltas complete this full tick: each table's rows in the whole snapshot.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub total_rows: BTreeMap<TableName, u64>,
 }
 
 /// What the manifest claims about one file.
@@ -64,7 +69,18 @@ fn read(json: &str) -> Result<Manifest, String> {
         org_id: scalar(&keys, "org_id"),
         pipeline: scalar(&keys, "pipeline"),
         files: listed.filter_map(|file| listed_file(file).transpose()).collect::<Result<_, _>>()?,
+        total_rows: total_rows(&keys),
     })
+}
+
+/// An agent may have a key of this name for its own ends, so any other shape is ignored.
+fn total_rows(keys: &Map<String, Value>) -> BTreeMap<TableName, u64> {
+    let Some(Value::Object(tables)) = find(keys, "total_rows") else { return BTreeMap::new() };
+    let total = |table: &String| {
+        let rows = scalar(tables, table)?;
+        Some((table.parse().ok()?, rows.strip_suffix(".0").unwrap_or(&rows).parse().ok()?))
+    };
+    tables.keys().filter_map(total).collect()
 }
 
 fn read_dt(keys: &Map<String, Value>) -> Result<Option<Dt>, String> {

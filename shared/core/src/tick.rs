@@ -153,6 +153,9 @@ pub struct Loaded {
     /// Files of the ZIP that were not loaded because they are not Parquet.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub ignored_files: Vec<String>,
+    /// A full tick whose `total_rows` says that deltas complete its snapshot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub split: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -85,13 +85,17 @@ impl Bundle {
         let mut definition = Definition { consumers, ..Definition::default() };
 
         let mut aliases = Unique::new("bronze.full_name", str::to_lowercase);
+        let mut histories = Vec::new();
         for node in view.tables(Kind::Contract, overlay::merge, &mut problems) {
             let Some(contract) = contract::read(&node, &mut problems) else { continue };
             if let (Some(alias), Some(bronze)) = (&contract.bronze_alias, node.get("bronze")) {
                 aliases.add(alias, &bronze.place, &mut problems);
             }
+            let asked = node.get("silver").and_then(|silver| silver.get("history"));
+            histories.extend(asked.map(|flag| (contract.table.clone(), flag.place.clone())));
             definition.contracts.insert(contract.table.clone(), Arc::new(contract));
         }
+        crate::history::check(&definition, &histories, &mut problems);
 
         let tables = view.tables(Kind::Gold, |base, over| *base = over, &mut problems);
         let mappings = view.mappings(&tables, &mut problems);

@@ -6,7 +6,7 @@ use ticklake_core::TableName;
 use crate::fields::{Field, Fields, Unique};
 use crate::problems::{Problems, nearest, quoted, suggest};
 use crate::yaml::Node;
-use crate::{Column, Contract, Landing, OnFail, Rule, Sql, names, renames};
+use crate::{Column, Contract, Landing, OnFail, Rule, Sql, TickLimits, names, renames};
 
 const KEYS: &[&str] = &[
     "table_name",
@@ -19,6 +19,7 @@ const KEYS: &[&str] = &[
     "primary_key",
     "schema",
     "quality",
+    "limits",
     "silver",
 ];
 
@@ -64,6 +65,7 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Option<Contract> {
         rules: rules(top, problems),
         deleted_when: silver.and_then(|silver| silver.get("deleted_when")?.sql(problems)),
         history: silver.and_then(|silver| silver.get("history")?.flag(problems)).unwrap_or(false),
+        limits: limits(top, problems),
         columns,
         partial,
         derived,
@@ -96,6 +98,12 @@ fn landing(top: Fields, problems: &mut Problems) -> Option<Landing> {
         path: section.text("path", problems),
         retention_days: section.get("retention_days").and_then(|days| days.number(problems)),
     })
+}
+
+fn limits(top: Fields, problems: &mut Problems) -> TickLimits {
+    let section = top.section("limits", &["max_shrink", "max_quarantined"], problems);
+    let mut share = |key| section?.get(key)?.share(problems);
+    TickLimits { max_shrink: share("max_shrink"), max_quarantined: share("max_quarantined") }
 }
 
 fn bronze_alias(top: Fields, problems: &mut Problems) -> Option<String> {

@@ -132,6 +132,17 @@ impl<'a> Field<'a> {
         number.or_else(|| self.wrong("a whole number, 0 or more", problems))
     }
 
+    /// From 0 to 1, also written as a percentage.
+    pub fn share(self, problems: &mut Problems) -> Option<f64> {
+        // By way of an exponent, so that 0.7% is the very number that 0.007 is.
+        let parse = |text: &str| match text.trim().strip_suffix('%') {
+            Some(percent) => format!("{}e-2", percent.trim()).parse().ok(),
+            None => text.trim().parse().ok(),
+        };
+        let share = self.node.as_text().and_then(parse).filter(|share| (0.0..=1.0).contains(share));
+        share.or_else(|| self.wrong("a share from 0 to 1, such as 0.25 or 25%", problems))
+    }
+
     pub fn flag(self, problems: &mut Problems) -> Option<bool> {
         match self.node.as_text().map(|text| text.trim().to_ascii_lowercase()).as_deref() {
             Some("true" | "yes" | "on") => Some(true),

@@ -9,6 +9,7 @@ mod deployment;
 mod fields;
 mod folder;
 mod gold;
+pub mod history;
 pub mod limits;
 mod lookup;
 mod mapping;

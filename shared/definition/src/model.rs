@@ -77,6 +77,16 @@ pub struct Contract {
     pub derived: Vec<(String, Sql)>,
     pub deleted_when: Option<Sql>,
     pub history: bool,
+    pub limits: TickLimits,
+}
+
+/// A contract's `limits`: shares from 0 to 1, past which a tick is rejected.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct TickLimits {
+    /// Of the table's rows, how many a full tick may take away.
+    pub max_shrink: Option<f64>,
+    /// Of a tick's rows for the table, how many may go to quarantine.
+    pub max_quarantined: Option<f64>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -47,6 +47,9 @@ impl Contract {
 impl Definition {
     /// Every name of the table that `id` names: its current one, then its earlier ones.
     pub fn table_names(&self, id: &TableId) -> Vec<TableId> {
+        if let Some(contract) = self.history_of(id) {
+            return contract.history_names().map(|name| id.layer.table(&name)).collect();
+        }
         let has_it = |(name, previous): &(&TableName, &Vec<TableName>)| {
             **name == id.name || previous.contains(&id.name)
         };
@@ -67,6 +70,9 @@ impl Definition {
     }
 
     pub fn renamed_columns(&self, id: &TableId) -> Vec<Renamed> {
+        if let Some(contract) = self.history_of(id) {
+            return contract.renamed_columns();
+        }
         let TableId { layer, name } = self.current(id);
         let found = match layer {
             Layer::Control => None,

@@ -17,7 +17,7 @@ use crate::engine::{Context, fingerprint};
 use crate::gold::GoldState;
 use crate::gold::plan::THIS;
 use crate::journal::Position;
-use crate::silver::{Shape, SilverBody, quarantine_schema};
+use crate::silver::{Shape, SilverBody, history, quarantine_schema};
 use crate::{Error, Result, columns, renames};
 
 /// How many columns of tables that have not arrived are guessed from one query.
@@ -85,12 +85,10 @@ impl<'a> Catalog<'a> {
             (_, Some(id)) if id.layer == Layer::Gold => {
                 fingerprint(&self.gold.get(&id.name).map(|state| (&state.schema, &state.files)))
             }
-            (_, Some(id)) => {
-                match (self.versions.get(&id), self.definition.contracts.get(&id.name)) {
-                    (None, Some(contract)) => fingerprint(&(&contract.columns, &contract.derived)),
-                    (version, _) => format!("{id} {version:?}"),
-                }
-            }
+            (_, Some(id)) => match (self.versions.get(&id), self.definition.contract_of(&id)) {
+                (None, Some(contract)) => fingerprint(&(&contract.columns, &contract.derived)),
+                (version, _) => format!("{id} {version:?}"),
+            },
             _ => name,
         };
         query.tables().into_iter().map(version).collect()
@@ -167,7 +165,7 @@ impl<'a> Catalog<'a> {
                 _ => relation,
             }));
         }
-        let fields = match (id.layer, self.definition.contracts.get(&id.name)) {
+        let fields = match (id.layer, self.definition.contract_of(&id)) {
             (Layer::Control, _) if id == TableId::processed_files() => {
                 processed_files::schema().fields().clone()
             }
@@ -175,8 +173,12 @@ impl<'a> Catalog<'a> {
                 return Ok(Found::Unshaped(vec![columns::field(columns::ORIGEM, DataType::Utf8)]));
             }
             (Layer::Bronze | Layer::Silver | Layer::Quarantine, Some(contract)) => {
+                let dates =
+                    self.definition.history_of(&id).into_iter().flat_map(|_| history::fields());
+                let dates: Vec<_> = dates.collect();
                 let Some(declared) = declared_fields(contract) else {
-                    return Ok(Found::Unshaped(columns::SILVER.map(columns::added).into()));
+                    let audit = columns::SILVER.map(columns::added);
+                    return Ok(Found::Unshaped(audit.into_iter().chain(dates).collect()));
                 };
                 let silver = || {
                     Shape::compile(contract, &declared, || self.cx.session())
@@ -185,7 +187,7 @@ impl<'a> Catalog<'a> {
                 match id.layer {
                     Layer::Bronze => columns::with_added(&declared, &columns::BRONZE),
                     Layer::Quarantine => quarantine_schema(silver()?.as_ref()).fields().clone(),
-                    _ => silver()?.fields().clone(),
+                    _ => silver()?.fields().iter().cloned().chain(dates).collect(),
                 }
             }
             _ => return Err(self.unknown(name)),
@@ -249,7 +251,9 @@ impl<'a> Catalog<'a> {
 
     fn unknown(&self, name: &str) -> Error {
         let declared = self.definition.contracts.keys().map(|table| Layer::Silver.table(table));
+        let histories = self.definition.contracts.values().filter_map(|c| c.history_table());
         let tables = declared
+            .chain(histories.map(|table| Layer::Silver.table(&table)))
             .chain(self.definition.gold.keys().map(|table| Layer::Gold.table(table)))
             .chain(self.versions.keys().cloned());
         let tables = tables.filter(|id| self.layers.contains(&id.layer)).map(|id| id.to_string());

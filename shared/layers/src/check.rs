@@ -43,6 +43,7 @@ pub async fn check(definition: &Definition) -> Result<Checked> {
         if let Err(error) = check_contract(&cx, contract, &mut checked.notes) {
             checked.problems.push(error.to_string());
             failed.extend([Layer::Silver, Layer::Quarantine].map(|l| l.table(&contract.table)));
+            failed.extend(contract.history_table().map(|name| Layer::Silver.table(&name)));
         }
     }
     let layers = &[Layer::Silver, Layer::Gold];

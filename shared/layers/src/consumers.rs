@@ -127,14 +127,16 @@ async fn offer(catalog: &Catalog<'_>, table: &TableId) -> Offer {
             None => return Offer::Absent,
         },
         _ => {
-            let Some(contract) = definition.contracts.get(&table.name) else {
+            let Some(contract) = definition.contract_of(table) else {
                 return Offer::Absent;
             };
             let own = contract.columns.iter().map(|column| column.name.as_str());
             let own = own.chain(contract.derived.iter().map(|(name, _)| name.as_str()));
             let rejects = [columns::RESCUED, columns::FAILED_RULES];
             let rejects = rejects.into_iter().filter(|_| table.layer == Layer::Quarantine);
-            let names = own.chain(columns::SILVER).chain(rejects).map(str::to_owned);
+            let dates = ticklake_definition::history::COLUMNS;
+            let dates = dates.into_iter().filter(|_| definition.history_of(table).is_some());
+            let names = own.chain(columns::SILVER).chain(rejects).chain(dates).map(str::to_owned);
             (!contract.columns.is_empty()).then(|| names.collect())
         }
     };

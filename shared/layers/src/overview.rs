@@ -26,6 +26,8 @@ pub struct TableOverview {
     pub silver: Option<u64>,
     pub quarantine: Option<u64>,
     pub gold: Option<u64>,
+    /// The keys that silver has in an older version, because their newest was quarantined.
+    pub stale_keys: u64,
     /// The rows that fail each `warn` rule.
     pub warnings: BTreeMap<String, u64>,
     pub unmatched: Vec<Unmatched>,
@@ -62,8 +64,10 @@ impl Engine {
             silver.entry.body.tables.into_iter().filter(|(name, _)| is_current(Layer::Silver, name))
         {
             let table = overview.tables.entry(name).or_default();
+            table.stale_keys = state.stale.keys;
+            let quarantined = state.history_of.is_none().then_some(state.quarantined);
             (table.silver, table.quarantine, table.warnings) =
-                (Some(state.rows), Some(state.quarantined), state.warnings);
+                (Some(state.rows), quarantined, state.warnings);
         }
         for (name, state) in
             gold.entry.body.tables.into_iter().filter(|(name, _)| is_current(Layer::Gold, name))

@@ -10,6 +10,7 @@ use ticklake_sql::Query;
 use crate::catalog::Catalog;
 use crate::gold::GoldBody;
 use crate::journal::Position;
+use crate::silver::stale;
 use crate::{Engine, Error, Result, lineage};
 
 pub struct Answer {
@@ -34,6 +35,7 @@ impl Engine {
         let mut catalog =
             Catalog::new(&cx, definition, &Layer::ALL, bronze, gold.entry.body.tables);
         catalog.computed = Box::pin(lineage::tables::named(self, &cx, &query)).await?;
+        catalog.computed.extend(Box::pin(stale::named(&catalog, &cx, &query)).await?);
         let Some(relation) = catalog.plan(&query, None).await? else {
             return Err(Error::Data("the query reads a table that has had no tick and declares no column types: run a tick first".into()));
         };

@@ -12,7 +12,13 @@ const BATCH: u64 = 5;
 
 pub fn loaded() -> Verdict {
     let tables = [("t".parse().unwrap(), TableCounts::default())].into();
-    Verdict::Loaded(Loaded { mode: Mode::Delta, project_id: None, tables, ignored_files: vec![] })
+    Verdict::Loaded(Loaded {
+        mode: Mode::Delta,
+        project_id: None,
+        tables,
+        ignored_files: vec![],
+        split: false,
+    })
 }
 
 async fn decided(verdict: Verdict) -> World {

@@ -10,6 +10,7 @@ use ticklake_core::{Mode, TableName, TickId};
 use ticklake_definition::{Contract, Definition};
 use ticklake_tables::{Commit, DataFile, DeltaSchema};
 
+use super::limits::Guard;
 use super::queue::{MAX_DEATHS, Waiting};
 use super::tick::{self, StagedTable, StagedTick};
 use super::unpack::{self, Unpacked};
@@ -31,11 +32,13 @@ pub(super) struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
+    /// Without `limited`, the contracts' `limits` apply to no tick.
     pub async fn stage(
         staging: &'a Staging,
         position: &'a Position<BronzeBody>,
         definition: &Definition,
         waiting: Vec<Waiting>,
+        limited: bool,
     ) -> Result<(Commits, BronzeBody)> {
         let body = BronzeBody { ticks: Vec::new(), wakes_silver: false, ..position.body().clone() };
         let mut batch =
@@ -58,8 +61,9 @@ impl<'a> Batch<'a> {
         });
         let mut fetched = futures::stream::iter(fetches.collect::<Vec<_>>()).buffered(ahead);
         while let Some((record, unpacked)) = fetched.next().await {
+            let limited = limited && !record.retry.forced;
             let verdict = match unpacked {
-                Some(unpacked) => batch.decide(definition, &record.tick, unpacked).await?,
+                Some(unpacked) => batch.decide(definition, &record.tick, unpacked, limited).await?,
                 None => Verdict::Failed {
                     reason: format!(
                         "{MAX_DEATHS} workers died while loading it; give the task more memory or disk and run `ticklake retry`, or split the tick and send it under new ids"
@@ -113,11 +117,19 @@ impl<'a> Batch<'a> {
         definition: &Definition,
         tick: &TickId,
         unpacked: Result<Unpacked>,
+        limited: bool,
     ) -> Result<Verdict> {
         let part = self.staging.part();
-        let staged =
-            async { tick::stage(&part, definition, &self.body.tables, tick, unpacked?).await }
-                .await;
+        let staged = async {
+            let staged = tick::stage(&part, definition, &self.body.tables, tick, unpacked?).await?;
+            if limited {
+                let guard =
+                    Guard { staging: &part, position: self.position, commits: &self.commits, tick };
+                Box::pin(guard.enforce(definition, &staged)).await?;
+            }
+            Ok(staged)
+        }
+        .await;
         let (org, pipeline) = (&self.staging.cx.scope.org, &self.staging.cx.scope.pipeline);
         match self.staging.settle(part, staged).await {
             Ok(staged) => {
@@ -135,7 +147,7 @@ impl<'a> Batch<'a> {
 
     async fn accept(&mut self, tick: &TickId, staged: StagedTick) -> Result<Loaded> {
         let StagedTick { mut loaded, tables, processed } = staged;
-        for (name, StagedTable { mut state, files, mut counts }) in tables {
+        for (name, StagedTable { mut state, files, mut counts, .. }) in tables {
             let current = Some(tick) >= state.newest_full.as_ref();
             if current && loaded.mode == Mode::Full {
                 let later = self.rows_after(&name, &state, tick).await?;

@@ -2,6 +2,7 @@
 
 mod batch;
 mod footer;
+mod limits;
 mod load;
 mod pages;
 mod parquet;
@@ -226,7 +227,7 @@ async fn load(
     };
     let marker = pending::begin_attempt(cx.lake(), &cx.scope, &attempt).await?;
     let staging = position.staging(cx);
-    let staged = Batch::stage(&staging, position, &definition, waiting).await;
+    let staged = Batch::stage(&staging, position, &definition, waiting, true).await;
     let cleared = pending::clear(cx.lake(), &cx.scope, Stage::Bronze, &marker).await;
     let (commits, mut body) = match staged.and_then(|staged| Ok(cleared.map(|()| staged)?)) {
         Ok(staged) => staged,

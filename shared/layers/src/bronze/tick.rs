@@ -8,7 +8,7 @@ use arrow::datatypes::Fields;
 use chrono::{DateTime, Utc};
 use ticklake_core::layout::Layer;
 use ticklake_core::tick::{Loaded, TableCounts};
-use ticklake_core::{TableName, TickId};
+use ticklake_core::{Mode, TableName, TickId};
 use ticklake_definition::{Contract, Definition, OnFail};
 use ticklake_sql::Expression;
 use ticklake_tables::DataFile;
@@ -36,6 +36,8 @@ pub(super) struct StagedTable {
     pub state: BronzeTable,
     pub files: Vec<DataFile>,
     pub counts: TableCounts,
+    /// The rows of the whole snapshot, where a full tick says that it has only some of them.
+    pub total_rows: Option<u64>,
 }
 
 pub(super) async fn stage(
@@ -85,7 +87,11 @@ pub(super) async fn stage(
             };
             units.extend(load::units(Arc::new(plan), cx.settings.sizes));
         }
-        tables.insert(name, StagedTable { state, files: Vec::new(), counts });
+        let names = definition.table_names(&Layer::Bronze.table(&name));
+        let total_rows = names.iter().find_map(|id| zip.total_rows.get(&id.name).copied());
+        let total_rows =
+            total_rows.filter(|total| zip.envelope.mode == Mode::Full && *total > counts.rows);
+        tables.insert(name, StagedTable { state, files: Vec::new(), counts, total_rows });
     }
     let job = staging.clone();
     for unit in pool::map(cx, units, move |unit| unit.load(&job)).await? {
@@ -99,6 +105,7 @@ pub(super) async fn stage(
         project_id: zip.envelope.project_id,
         tables: BTreeMap::new(),
         ignored_files: zip.ignored,
+        split: tables.values().any(|table| table.total_rows.is_some()),
     };
     Ok(StagedTick { loaded, tables, processed })
 }

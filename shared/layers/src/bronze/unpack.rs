@@ -2,6 +2,7 @@
 //!
 //! A stored entry is read where it lies; only compressed ones are written out, to one scratch file.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
@@ -12,6 +13,7 @@ use futures::TryStreamExt;
 use object_store::{GetResultPayload, ObjectStoreExt};
 use parquet::file::reader::{ChunkReader, Length};
 use sha2::{Digest, Sha256};
+use ticklake_core::TableName;
 use ticklake_core::archive::{self, Archive, Entry};
 
 use ticklake_core::tick::{Arrival, Envelope, TickRecord};
@@ -28,6 +30,7 @@ pub(super) struct Unpacked {
     pub zip_key: String,
     pub sources: Vec<Source>,
     pub ignored: Vec<String>,
+    pub total_rows: BTreeMap<TableName, u64>,
 }
 
 pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked> {
@@ -67,7 +70,13 @@ pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
     });
     let sources = sources.await?;
     super::footer::check_totals(&sources)?;
-    Ok(Unpacked { sources, envelope, zip_key: cx.lake().full_key(&key), ignored: archive.ignored })
+    Ok(Unpacked {
+        sources,
+        envelope,
+        zip_key: cx.lake().full_key(&key),
+        ignored: archive.ignored,
+        total_rows: archive.manifest.total_rows,
+    })
 }
 
 async fn download(cx: &Context, key: &object_store::path::Path) -> Result<Window> {

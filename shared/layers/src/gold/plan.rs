@@ -35,7 +35,11 @@ pub(crate) fn reads(
     names
         .filter_map(|name| TableId::parse(&name))
         .filter(|id| id.layer == layer)
-        .map(|id| definition.current(&id).name)
+        .map(|id| match definition.history_of(&id) {
+            // A history table is written, and fails, with its table.
+            Some(contract) => contract.table.clone(),
+            None => definition.current(&id).name,
+        })
         .collect()
 }
 

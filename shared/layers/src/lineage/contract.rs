@@ -4,9 +4,10 @@ use std::collections::BTreeSet;
 
 use arrow::datatypes::Fields;
 use datafusion::sql::sqlparser::ast::{self, visit_expressions};
-use ticklake_core::layout::Layer;
+use ticklake_core::layout::{Layer, TableId};
 use ticklake_core::tick::Verdict;
 use ticklake_core::{TableName, TickId};
+use ticklake_definition::history::{IS_CURRENT, VALID_FROM, VALID_TO};
 use ticklake_definition::names::folded;
 use ticklake_definition::{Contract, Definition, OnFail};
 use ticklake_lineage::{Edge, Node, Role, TableLineage};
@@ -153,6 +154,21 @@ pub(crate) async fn silver(
     Ok(ledger)
 }
 
+/// The write to the history table `table`, whose commit is the first of `write.commits`.
+pub(crate) async fn history(
+    cx: &Context,
+    (contract, shape): (&Contract, &Shape),
+    table: TableId,
+    write: SilverWrite<'_>,
+) -> Result<Ledger> {
+    let SilverWrite { entry, operation, ticks, bronze_version, commits, before } = write;
+    let known = before.get(&table).map(|written| &written.record);
+    let record = store(cx, vec![Cells::new(contract, shape).history(&table)], known).await?;
+    let is_write = commits[0] || known != Some(&record);
+    let written = Written { entry, operation, ticks, record, sources: Vec::new(), bronze_version };
+    Ok(is_write.then_some((table, written)).into_iter().collect())
+}
+
 /// A bronze column, its role, and the expression.
 type Origin = (String, Role, String);
 
@@ -218,6 +234,27 @@ impl<'a> Cells<'a> {
     }
 
     fn silver(&self) -> TableLineage {
+        let rows = self.choices(|name| format!("the greatest {name} wins"));
+        self.table(&Layer::Silver.table(&self.contract.table), &rows, Vec::new())
+    }
+
+    fn history(&self, table: &TableId) -> TableLineage {
+        let rows = self.choices(|name| format!("versions follow each other by {name}"));
+        let dated = |text: &str| {
+            let clock = crate::silver::history::clock(self.shape).into_iter();
+            let columns = clock.chain([self.shape.hash() + 1]);
+            columns.flat_map(|at| self.column(at, Role::Transformation, |_| text.into())).collect()
+        };
+        let added = vec![
+            (VALID_FROM, dated("when the version began")),
+            (VALID_TO, dated("when the version was replaced or removed")),
+            (IS_CURRENT, dated("nothing has replaced or removed the version")),
+        ];
+        self.table(table, &rows, added)
+    }
+
+    /// What decides which rows silver has. `order` says what the watermark does.
+    fn choices(&self, order: impl Fn(&str) -> String) -> Vec<Origin> {
         let (contract, shape) = (self.contract, self.shape);
         let mut rows = self.checks(Role::Filter);
         if let Some((formula, sql)) =
@@ -237,10 +274,10 @@ impl<'a> Cells<'a> {
         if let Some(at) =
             shape.order.first().filter(|_| contract.watermark.is_some() && !keys.is_empty())
         {
-            rows.extend(self.column(*at, Role::Sort, |name| format!("the greatest {name} wins")));
+            rows.extend(self.column(*at, Role::Sort, order));
         }
         rows.extend(keys);
-        self.table(Layer::Silver, &rows, Vec::new())
+        rows
     }
 
     fn quarantine(&self) -> TableLineage {
@@ -254,25 +291,24 @@ impl<'a> Cells<'a> {
             (columns::RESCUED, vec![rescued(Role::Identity, columns::RESCUED)]),
             (columns::FAILED_RULES, reasons),
         ];
-        self.table(Layer::Quarantine, &rows, added)
+        self.table(&Layer::Quarantine.table(&self.contract.table), &rows, added)
     }
 
     /// `rows` bear on every column.
     fn table(
         &self,
-        layer: Layer,
+        table: &TableId,
         rows: &[Origin],
         added: Vec<(&str, Vec<Origin>)>,
     ) -> TableLineage {
-        let (bronze, table) =
-            (Layer::Bronze.table(&self.contract.table), layer.table(&self.contract.table));
-        let mut lineage = TableLineage::new(&table);
+        let bronze = Layer::Bronze.table(&self.contract.table);
+        let mut lineage = TableLineage::new(table);
         let own = self.shape.schema.fields().iter().zip(&self.shape.cells);
         let own =
             own.map(|(field, cell)| (field.name().as_str(), &self.origins[*cell], Some(*cell)));
         for (name, origins, cell) in own.chain(added.iter().map(|(name, all)| (*name, all, None))) {
             let edge = |(from, role, text): &Origin| {
-                Edge::new(Node::column(&bronze, from), Node::column(&table, name), *role, text)
+                Edge::new(Node::column(&bronze, from), Node::column(table, name), *role, text)
             };
             let derived = cell.and_then(|cell| cell.checked_sub(self.shape.origins.len()));
             let constant = derived.map_or("NULL", |at| &self.contract.derived[at].1.text);

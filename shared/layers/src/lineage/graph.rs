@@ -91,6 +91,9 @@ fn declare(graph: &mut Graph, definition: &Definition) {
         for layer in [Layer::Bronze, Layer::Silver, Layer::Quarantine] {
             follow_renames(graph, definition, &layer.table(name));
         }
+        if let Some(history) = contract.history_table() {
+            follow_renames(graph, definition, &Layer::Silver.table(&history));
+        }
     }
     for name in definition.gold.keys() {
         follow_renames(graph, definition, &Layer::Gold.table(name));

@@ -18,7 +18,7 @@ use ticklake_core::TickId;
 use ticklake_core::layout::{self, TableId};
 use ticklake_lineage::TableLineage;
 
-pub(crate) use self::contract::{SilverWrite, bronze, silver};
+pub(crate) use self::contract::{SilverWrite, bronze, history, silver};
 pub use self::run::{Input, Run, Write};
 use crate::Result;
 use crate::engine::{Context, fingerprint};

@@ -133,6 +133,12 @@ impl Runs for SilverBody {
                     let rejects = quarantine_schema(&state.schema.0);
                     run.outputs =
                         vec![silver, of.output(&Layer::Quarantine.table(name), rejects.fields())];
+                    if let Some((name, history)) =
+                        contract.history_table().and_then(|name| body.tables.get_key_value(&name))
+                    {
+                        let fields = history.schema.0.fields();
+                        run.outputs.push(of.output(&Layer::Silver.table(name), fields));
+                    }
                     // Rows that are sent again unchanged are judged, and nothing is written.
                     let all = || body.ticks.iter().map(|tick| tick.tick.clone()).collect();
                     run.ticks = of.ticks(&id).unwrap_or_else(all);

@@ -71,6 +71,23 @@ pub(super) struct Findings {
 }
 
 impl Reader {
+    /// A reader that sets nothing aside, for rows that are looked at more than once.
+    pub fn passive(
+        staging: &Staging,
+        shape: &Arc<Shape>,
+        table: &TableName,
+        from: Option<&TickId>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            staging: staging.clone(),
+            shape: shape.clone(),
+            table: table.clone(),
+            from: from.cloned(),
+            fresh: Some(BTreeSet::new()),
+            findings: Mutex::default(),
+        })
+    }
+
     pub fn folder(&self, layer: Layer) -> Path {
         self.staging.cx.folder(&layer.table(&self.table))
     }

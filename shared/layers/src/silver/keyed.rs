@@ -9,17 +9,16 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::{concat_batches, take_record_batch};
-use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use arrow::row::OwnedRow;
 use datafusion::error::DataFusionError;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use ticklake_core::TickId;
-use ticklake_core::layout::Layer;
-use ticklake_tables::{Commit, DataFile, StoredFile};
+use ticklake_tables::{Commit, DataFile};
 
-use super::index::{self, Keys, Segment};
+use super::index::{self, Segment};
 use super::inputs::Reader;
 use super::merge::{Merger, Work};
 use super::rows::Rows;
@@ -47,19 +46,10 @@ impl Upsert {
     ) -> Result<Option<DataFile>> {
         let (reader, cx) = (self.reader.clone(), self.reader.staging.cx.clone());
         let merger = Arc::new(Merger {
-            keys: Keys::new(&reader.shape)?,
-            folder: reader.folder(Layer::Silver),
-            state_folder: cx.state_folder(&Layer::Silver.table(&reader.table)),
-            shape: reader.shape.clone(),
-            staging: reader.staging.clone(),
             untrusted_through: self.untrusted_through,
+            ..Merger::new(&reader, &reader.table)?
         });
-        let mut before = match index {
-            Some(index) => merger
-                .keys
-                .read_index(&StoredFile::fetch(cx.store(), &merger.state_folder, index).await?)?,
-            None => Vec::new(),
-        };
+        let mut before = merger.segments(index).await?;
         before.iter_mut().for_each(|segment| segment.superseded = extent == Extent::Snapshot);
         let adopter = Arc::new(Adopter {
             reader,
@@ -71,40 +61,48 @@ impl Upsert {
         std::pin::Pin::new(&mut sorted).peek().await;
         let segments = adopter.segments().clone();
         let job = merger.clone();
-        let merged =
-            pool::stream(&cx, cut(sorted.boxed(), merger.clone(), segments.clone()), move |work| {
-                Ok((work.owner, job.merge(work)?))
-            });
+        let works =
+            cut(sorted.boxed(), merger.clone(), merger.shape.keys.clone(), segments.clone());
+        let merged = pool::stream(&cx, works, move |work| Ok((work.owner, job.merge(work)?)));
         let merged: Vec<_> = merged.try_collect().await?;
         let touched: HashSet<_> = merged.iter().filter_map(|(owner, _)| *owner).collect();
         let untouched = segments
             .into_iter()
             .enumerate()
             .filter(|(at, segment)| !touched.contains(at) && !segment.superseded);
-        let mut after: Vec<_> = untouched
+        let after: Vec<_> = untouched
             .map(|(_, segment)| segment)
             .chain(merged.into_iter().flat_map(|(_, segments)| segments))
             .collect();
-        after.sort_by(|a, b| a.first.cmp(&b.first));
-        let unchanged_index = index.cloned();
-        let after = pool::spawn(&cx, {
-            let merger = merger.clone();
-            move || join_small(&merger, after)
-        });
-        let after = after.await?;
-        record(commit, &before, &after);
-        let names = |segment: &Segment| {
-            [&segment.file, &segment.tombstones]
-                .map(|file| file.as_ref().map(|file| file.path.clone()))
-        };
-        if before.iter().map(names).eq(after.iter().map(names)) {
-            return Ok(unchanged_index);
-        }
-        let write = move || {
-            merger.staging.put_batch(&merger.state_folder, &merger.keys.write_index(&after)?)
-        };
-        Ok(Some(pool::spawn(&cx, write).await?.without_stats()))
+        let fields = merger.shape.schema.fields().to_vec();
+        let tombstones =
+            merger.shape.tombstone().into_iter().map(|at| fields[at].clone()).collect();
+        conclude(merger, [fields, tombstones], (index, &before), after, commit).await
     }
+}
+
+/// Adds the change from `before` to `after` to `commit`, and returns the index of `after`.
+/// `fields` are those of the segments' files, and of their tombstones.
+pub(super) async fn conclude(
+    merger: Arc<Merger>,
+    fields: [Vec<FieldRef>; 2],
+    (index, before): (Option<&DataFile>, &[Segment]),
+    mut after: Vec<Segment>,
+    commit: &mut Commit,
+) -> Result<Option<DataFile>> {
+    let (cx, job) = (merger.staging.cx.clone(), merger.clone());
+    after.sort_by(|a, b| a.first.cmp(&b.first));
+    let after = pool::spawn(&cx, move || join_small(&job, &fields, after)).await?;
+    record(commit, before, &after);
+    let names = |segment: &Segment| {
+        [&segment.file, &segment.tombstones].map(|file| file.as_ref().map(|file| file.path.clone()))
+    };
+    if before.iter().map(names).eq(after.iter().map(names)) {
+        return Ok(index.cloned());
+    }
+    let write =
+        move || merger.staging.put_batch(&merger.state_folder, &merger.keys.write_index(&after)?);
+    Ok(Some(pool::spawn(&cx, write).await?.without_stats()))
 }
 
 fn record(commit: &mut Commit, before: &[Segment], after: &[Segment]) {
@@ -121,7 +119,11 @@ fn record(commit: &mut Commit, before: &[Segment], after: &[Segment]) {
 }
 
 /// Joins runs of the small segments that a growing table leaves behind its last ones.
-fn join_small(merger: &Merger, mut segments: Vec<Segment>) -> Result<Vec<Segment>> {
+fn join_small(
+    merger: &Merger,
+    [fields, tombstone_fields]: &[Vec<FieldRef>; 2],
+    mut segments: Vec<Segment>,
+) -> Result<Vec<Segment>> {
     let sizes = merger.staging.cx.settings.sizes;
     let busy = segments.split_off(segments.len().saturating_sub(2));
     let is_small = |segment: &Segment| {
@@ -129,9 +131,6 @@ fn join_small(merger: &Merger, mut segments: Vec<Segment>) -> Result<Vec<Segment
             && segment.file.as_ref().is_none_or(|file| file.bytes < 4 << 20)
     };
     let run_length = (sizes.file_rows / (2 * sizes.tail_rows()) + 1).max(2);
-    let fields = merger.shape.schema.fields();
-    let tombstone_fields: Vec<_> =
-        merger.shape.tombstone().into_iter().map(|at| fields[at].clone()).collect();
     let mut joined = Vec::new();
     for run in
         segments.chunk_by(|a, b| is_small(a) && is_small(b)).flat_map(|run| run.chunks(run_length))
@@ -155,7 +154,7 @@ fn join_small(merger: &Merger, mut segments: Vec<Segment>) -> Result<Vec<Segment
             )?,
             tombstones: join(
                 &merger.state_folder,
-                &tombstone_fields,
+                tombstone_fields,
                 run.iter().filter_map(|segment| segment.tombstones.clone()).collect(),
             )?,
             superseded: false,
@@ -246,15 +245,24 @@ async fn sorted_rest(
     adopter: &Arc<Adopter>,
     files: Vec<DataFile>,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let (cx, job, schema) = (&adopter.reader.staging.cx, adopter.clone(), adopter.schema());
-    let keys = adopter.reader.shape.keys.clone();
+    let (job, keys) = (adopter.clone(), adopter.reader.shape.keys.clone());
+    sorted(&adopter.merger, adopter.schema(), keys, files, move |file| job.take(&file)).await
+}
+
+/// What `read` makes of each file, in the order of the key, whose columns are at `keys`.
+pub(super) async fn sorted(
+    merger: &Arc<Merger>,
+    schema: SchemaRef,
+    keys: Vec<usize>,
+    files: Vec<DataFile>,
+    read: impl Fn(DataFile) -> Result<Vec<RecordBatch>> + Send + Sync + 'static,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let cx = &merger.staging.cx;
     let (rows, bytes) =
         files.iter().fold((0, 0), |(rows, bytes), file| (rows + file.rows, bytes + file.bytes));
-    let batches = pool::stream(cx, futures::stream::iter(files.into_iter().map(Ok)), move |file| {
-        job.take(&file)
-    });
+    let batches = pool::stream(cx, futures::stream::iter(files.into_iter().map(Ok)), read);
     if bytes <= SORT_IN_PLACE_BYTES && rows <= cx.settings.sizes.max_rows() as u64 {
-        let (batches, merger) = (batches.try_concat().await?, adopter.merger.clone());
+        let (batches, merger) = (batches.try_concat().await?, merger.clone());
         let sorted = pool::spawn(cx, move || {
             let all = concat_batches(&schema, &batches)?;
             let keys = merger.keys.of(keys.iter().map(|at| Ok(all.column(*at).clone())))?;
@@ -285,13 +293,14 @@ async fn sorted_rest(
 }
 
 /// Cuts sorted rows into work: at each segment's start, and where one would get too many at once.
-fn cut(
+pub(super) fn cut(
     sorted: BoxStream<'static, Result<RecordBatch>>,
     merger: Arc<Merger>,
+    keys: Vec<usize>,
     segments: Vec<Segment>,
 ) -> BoxStream<'static, Result<Work>> {
     let mut cutter =
-        Cutter { sizes: merger.staging.cx.settings.sizes, merger, segments, open: None };
+        Cutter { sizes: merger.staging.cx.settings.sizes, merger, keys, segments, open: None };
     let with_end = sorted.map_ok(Some).chain(futures::stream::iter([Ok(None)]));
     let works = with_end.map(move |batch| match batch? {
         Some(batch) => cutter.push(&batch),
@@ -302,6 +311,7 @@ fn cut(
 
 struct Cutter {
     merger: Arc<Merger>,
+    keys: Vec<usize>,
     sizes: Sizes,
     segments: Vec<Segment>,
     open: Option<Open>,
@@ -319,12 +329,8 @@ struct Open {
 
 impl Cutter {
     fn push(&mut self, batch: &RecordBatch) -> Result<Vec<Work>> {
-        let key_columns = self
-            .merger
-            .shape
-            .keys
-            .iter()
-            .map(|at| Ok::<ArrayRef, Error>(batch.column(*at).clone()));
+        let key_columns =
+            self.keys.iter().map(|at| Ok::<ArrayRef, Error>(batch.column(*at).clone()));
         let (keys, count) = (self.merger.keys.of(key_columns)?, batch.num_rows());
         let row_bytes = batch.get_array_memory_size() / count.max(1);
         let (mut works, mut start) = (Vec::new(), 0);

@@ -11,11 +11,13 @@ use arrow::array::{
 use arrow::compute::{SortOptions, concat_batches};
 use arrow::row::{OwnedRow, Rows};
 use object_store::path::Path;
-use ticklake_core::TickId;
+use ticklake_core::layout::Layer;
+use ticklake_core::{TableName, TickId};
 use ticklake_tables::{DataFile, StoredFile};
 
 use super::Shape;
 use super::index::{Keys, Segment};
+use super::inputs::Reader;
 use crate::Result;
 use crate::compact::read_as;
 use crate::staging::Staging;
@@ -91,6 +93,25 @@ pub(super) struct Merged {
 }
 
 impl Merger {
+    /// For the rows of `reader` that go into the silver table `table`.
+    pub fn new(reader: &Reader, table: &TableName) -> Result<Self> {
+        let (cx, table) = (&reader.staging.cx, Layer::Silver.table(table));
+        Ok(Self {
+            keys: Keys::new(&reader.shape)?,
+            folder: cx.folder(&table),
+            state_folder: cx.state_folder(&table),
+            shape: reader.shape.clone(),
+            staging: reader.staging.clone(),
+            untrusted_through: None,
+        })
+    }
+
+    pub async fn segments(&self, index: Option<&DataFile>) -> Result<Vec<Segment>> {
+        let Some(index) = index else { return Ok(Vec::new()) };
+        let file = StoredFile::fetch(self.staging.cx.store(), &self.state_folder, index).await?;
+        self.keys.read_index(&file)
+    }
+
     pub fn merge(&self, work: Work) -> Result<Vec<Segment>> {
         let incoming = concat_batches(work.incoming[0].schema_ref(), &work.incoming)?;
         let deleted = incoming.column(self.shape.cells.len()).as_boolean();
@@ -155,7 +176,12 @@ impl Merger {
         self.rewrite(&work, &Merged { sides, winners })
     }
 
-    fn side(&self, folder: &Path, file: Option<&DataFile>, columns: &[ArrayRef]) -> Result<Side> {
+    pub fn side(
+        &self,
+        folder: &Path,
+        file: Option<&DataFile>,
+        columns: &[ArrayRef],
+    ) -> Result<Side> {
         let mut side = Side {
             file: file.map(|file| self.staging.fetch(folder, file)).transpose()?,
             keys: self.keys.none(),

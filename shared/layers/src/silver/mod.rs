@@ -1,13 +1,17 @@
 //! Silver: the current, valid row of each key, and the invalid ones in quarantine.
 
+pub(crate) mod census;
 mod delivered;
+pub(crate) mod history;
 mod index;
 mod inputs;
 mod keyed;
 mod merge;
+mod ranks;
 mod rewrite;
 mod rows;
 mod shape;
+pub(crate) mod stale;
 mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -68,6 +72,14 @@ pub(crate) struct SilverTable {
     pub small_quarantine: Vec<DataFile>,
     #[serde(default)]
     pub judged: Judged,
+    /// How many rows bronze had when the table was last brought up to date.
+    #[serde(default)]
+    pub bronze_rows: u64,
+    #[serde(default)]
+    pub stale: stale::Stale,
+    /// For a history table, the table whose history it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history_of: Option<TableName>,
 }
 
 /// How the rows fared that a table took in last.
@@ -180,8 +192,13 @@ async fn step(
     // A table without a contract stops following its ticks, so it is rebuilt if it gets one again.
     tables
         .iter_mut()
-        .filter(|(name, _)| !definition.contracts.contains_key(*name))
+        .filter(|(name, _)| definition.contract_of(&Layer::Silver.table(name)).is_none())
         .for_each(|(_, table)| table.fingerprint.clear());
+    for (table, commit) in history::retired(cx, &definition, position).await? {
+        tables.remove(&table.name);
+        lineage.remove(&table);
+        commits.insert(table, commit);
+    }
     let updates = definition.contracts.values().map(|contract| async move {
         let part = staging.part();
         let updated = table::update(&part, contract, position, upstream).await;
@@ -199,6 +216,11 @@ async fn step(
                     (Layer::Silver.table(name), updated.silver),
                     (Layer::Quarantine.table(name), updated.quarantine),
                 ]);
+                if let Some(history) = updated.history {
+                    commits.insert(Layer::Silver.table(&history.name), history.commit);
+                    tables.insert(history.name, history.state);
+                    lineage.extend(history.lineage);
+                }
             }
             Err(error) => {
                 let reason = cx.reason(error.at(format_args!("silver.{name}")))?;

@@ -16,7 +16,7 @@ use arrow::compute::{is_not_null, take};
 use ticklake_definition::OnFail;
 use ticklake_sql::Evaluated;
 use ticklake_tables::{Chunk, EncodedFile, StoredFile};
-use ticklake_values::{Reading, Rescued, convert, text_at};
+use ticklake_values::{Reading, Rescued, RowHasher, convert, text_at};
 
 use super::shape::{Formula, Origin, Shape, quarantine_schema};
 use crate::compact::{encoder, read_as};
@@ -226,6 +226,22 @@ impl<'a> Rows<'a> {
     /// Silver's columns for the given ascending rows.
     pub fn columns(&self, rows: &UInt32Array) -> Result<Vec<ArrayRef>> {
         (0..self.shape.cells.len()).map(|at| self.pick(&self.column(at)?, rows)).collect()
+    }
+
+    /// Whether each of the given rows deletes its key.
+    pub fn deletions(&self, rows: &UInt32Array) -> ArrayRef {
+        let deleted = rows.values().iter().map(|row| self.is_deleted(*row as usize));
+        Arc::new(BooleanArray::from(deleted.collect::<Vec<_>>()))
+    }
+
+    /// The row hashes that the given ascending rows would have if they were loaded now. Bronze's
+    /// own cover the columns that the contract had at the time.
+    pub fn hashes(&self, rows: &UInt32Array) -> Result<ArrayRef> {
+        let (origins, mut hasher) = (&self.shape.origins, RowHasher::new(rows.len()));
+        for (at, origin) in origins[..origins.len() - columns::SILVER.len()].iter().enumerate() {
+            hasher.add(origin.field.name(), &self.pick(&self.cell(at)?, rows)?)?;
+        }
+        Ok(Arc::new(hasher.finish()))
     }
 
     pub fn pick(&self, column: &ArrayRef, rows: &UInt32Array) -> Result<ArrayRef> {

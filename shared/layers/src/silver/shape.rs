@@ -163,6 +163,11 @@ impl Shape {
         self.cells.len() - SILVER.len()
     }
 
+    /// The position of the watermark.
+    pub fn watermark(&self) -> Option<usize> {
+        self.order.first().copied().filter(|at| *at < self.hash())
+    }
+
     /// The columns that are kept of a deleted key: the key, then its order.
     pub fn tombstone(&self) -> Vec<usize> {
         self.keys

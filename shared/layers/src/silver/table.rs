@@ -10,7 +10,7 @@ use ticklake_tables::{Commit, DataFile, DeltaSchema};
 
 use super::inputs::{self, Reader};
 use super::shape::quarantine_schema;
-use super::{Shape, SilverBody, SilverTable, Upstream, keyed};
+use super::{Shape, SilverBody, SilverTable, Upstream, history, keyed, stale};
 use crate::journal::Position;
 use crate::lineage::{self, Ledger, Operation, SilverWrite};
 use crate::staging::Staging;
@@ -21,6 +21,7 @@ pub(super) struct Updated {
     pub silver: Commit,
     pub quarantine: Commit,
     pub lineage: Ledger,
+    pub history: Option<history::Updated>,
 }
 
 /// How much of the table is made again.
@@ -116,7 +117,7 @@ pub(super) async fn update(
         (state.index, state.small) = Default::default();
     }
     if shape.keys.is_empty() {
-        silver.add = append(&reader, files).await?;
+        silver.add = append(&reader, files.clone()).await?;
         compact::fold_into(
             &mut silver,
             staging,
@@ -130,10 +131,12 @@ pub(super) async fn update(
             reader: reader.clone(),
             untrusted_through: bronze.other_basis_through.clone(),
         };
-        state.index = upsert.run(state.index.as_ref(), files, extent, &mut silver).await?;
+        state.index = upsert.run(state.index.as_ref(), files.clone(), extent, &mut silver).await?;
     }
 
     let findings = reader.take_findings();
+    let change = stale::Change { extent, files: &files, quarantined: &findings.quarantine };
+    state.stale = Box::pin(stale::update(&reader, &state, change)).await?;
     let failing = findings.reasons.into_iter().chain(findings.warnings.clone()).collect();
     state.judged = super::Judged { entry: position.done.number + 1, failing };
     let mut quarantine = Commit { add: findings.quarantine, ..Commit::default() };
@@ -166,6 +169,8 @@ pub(super) async fn update(
         newest_tick: bronze.newest_tick.clone(),
         rows: rows_after(state.rows, &silver),
         quarantined: rows_after(state.quarantined, &quarantine),
+        bronze_rows: bronze.rows,
+        history_of: None,
         ..state
     };
     let write = SilverWrite {
@@ -185,14 +190,16 @@ pub(super) async fn update(
         before: &position.body().lineage,
     };
     let lineage = lineage::silver(cx, contract, &shape, write).await?;
-    Ok(Some(Updated { state, silver, quarantine, lineage }))
+    let history = history::update(&reader, contract, position, upstream, extent);
+    let history = Box::pin(history).await?;
+    Ok(Some(Updated { state, silver, quarantine, lineage, history }))
 }
 
 fn only_adds_columns(before: &Schema, after: &Schema) -> bool {
     before.fields().iter().all(|field| after.fields().iter().any(|kept| kept == field))
 }
 
-fn rows_after(rows: u64, commit: &Commit) -> u64 {
+pub(super) fn rows_after(rows: u64, commit: &Commit) -> u64 {
     let total = |files: &[DataFile]| files.iter().map(|file| file.rows).sum::<u64>();
     (rows + total(&commit.add)).saturating_sub(total(&commit.remove))
 }

@@ -177,7 +177,7 @@ impl<'a> Replay<'a> {
     ) -> Result<Relation> {
         let snapshot = self.cx.table(&table).snapshot(version).await?;
         let (schema, folder) = (snapshot.schema.0, self.cx.folder(&table));
-        let contract = definition.contracts.get(&definition.current(&table).name);
+        let contract = definition.contract_of(&definition.current(&table));
         let key = contract.iter().flat_map(|contract| &contract.primary_key);
         let key = key.filter_map(|name| columns::position(schema.fields(), name));
         let key: Vec<_> = key.map(|at| schema.field(at).name().clone()).collect();

@@ -156,6 +156,11 @@ impl Made {
         let Position { done, mut entry } = Position::<SilverBody>::newest(cx).await?;
         let found = asked.names.iter().find_map(|id| Some((id, *done.versions.get(id)?)));
         let (id, version) = found.ok_or_else(|| asked.unknown(entry.body.tables.keys()))?;
+        if let Some(table) = entry.body.tables.get(&id.name).and_then(|t| t.history_of.as_ref()) {
+            return Err(Error::Data(format!(
+                "{id} is a history table: ask about silver.{table}, for every version of a key"
+            )));
+        }
         // A table that is failing, or has lost its contract, is as an earlier entry left it.
         while entry.body.tables.get(&id.name).is_some_and(|table| table.fingerprint.is_empty()) {
             entry = journal::read(cx, entry.number - 1).await?;

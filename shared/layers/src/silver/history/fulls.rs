@@ -1,0 +1,70 @@
+//! Finds a table's full ticks in bronze's journal. Bronze's rows cannot give them: they do not say
+//! their tick's mode, and an empty snapshot has none.
+
+use std::collections::BTreeSet;
+
+use ticklake_core::tick::Verdict;
+use ticklake_core::{Mode, TableName, TickId};
+
+use super::timeline::Full;
+use crate::Result;
+use crate::bronze::BronzeBody;
+use crate::engine::Context;
+use crate::journal::{self, Entry, together};
+
+const MAX_PAGE: u64 = 32;
+
+/// Those from the second of `from` onward, in order. It goes back from `newest` only as long as an
+/// entry says that the table had such a tick by then, so a usual tick reads no entry.
+pub(super) async fn since(
+    cx: &Context,
+    newest: &Entry<BronzeBody>,
+    table: &TableName,
+    from: Option<&TickId>,
+) -> Result<Vec<Full>> {
+    let mut search = Search { names: BTreeSet::from([table.clone()]), from, found: Vec::new() };
+    search.visit(cx, newest).await?;
+    let (mut end, mut page) = (newest.number, 1);
+    while end > 1 && !search.names.is_empty() {
+        let start = end.saturating_sub(page).max(1);
+        let entries = (start..end).rev().map(|number| journal::read::<BronzeBody>(cx, number));
+        for entry in together(entries).await? {
+            search.visit(cx, &entry).await?;
+        }
+        (end, page) = (start, MAX_PAGE.min(2 * page));
+    }
+    search.found.sort();
+    search.found.dedup();
+    Ok(search.found)
+}
+
+struct Search<'a> {
+    /// The names under which the table's rows were kept at the next entry to visit.
+    names: BTreeSet<TableName>,
+    from: Option<&'a TickId>,
+    found: Vec<Full>,
+}
+
+impl Search<'_> {
+    async fn visit(&mut self, cx: &Context, entry: &Entry<BronzeBody>) -> Result<()> {
+        let (tables, from) = (&entry.body.tables, self.from.map(TickId::time));
+        let is_wanted = |tick: &TickId| Some(tick.time()) >= from;
+        self.names.retain(|name| {
+            tables.get(name).and_then(|table| table.newest_full.as_ref()).is_some_and(is_wanted)
+        });
+        for tick in entry.body.ticks.iter().filter(|tick| is_wanted(&tick.tick)) {
+            if let Verdict::Loaded(loaded) = &tick.verdict
+                && loaded.mode == Mode::Full
+                && loaded.tables.keys().any(|name| self.names.contains(name))
+            {
+                self.found.push(Full { tick: tick.tick.clone(), split: loaded.split });
+            }
+        }
+        let renamed = self.names.iter().filter(|name| tables[*name].renamed_in == entry.number);
+        for name in renamed.cloned().collect::<Vec<_>>() {
+            let contract = cx.definition(entry.progress.definition).await?.contracts.remove(&name);
+            self.names.extend(contract.iter().flat_map(|contract| contract.previous_names.clone()));
+        }
+        Ok(())
+    }
+}

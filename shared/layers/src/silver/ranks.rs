@@ -1,0 +1,80 @@
+//! Rows cut down to what decides a key's winner: the key, then its order, then one flag.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, RecordBatch, UInt32Array};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::row::{self, RowConverter, SortField};
+use futures::stream::BoxStream;
+use ticklake_tables::DataFile;
+
+use super::inputs::Reader;
+use super::keyed;
+use super::merge::{Merger, Work};
+use super::rows::Rows;
+use crate::{Result, columns};
+
+pub(super) struct Ranks {
+    pub merger: Arc<Merger>,
+    pub schema: SchemaRef,
+    /// Where silver has each column but the flag.
+    columns: Vec<usize>,
+    /// Positions in `schema`.
+    pub order: Vec<usize>,
+    converter: RowConverter,
+}
+
+impl Ranks {
+    pub fn new(reader: &Reader, flag: &str) -> Result<Self> {
+        let (shape, columns) = (&reader.shape, reader.shape.tombstone());
+        let fields = columns.iter().map(|at| shape.schema.fields()[*at].clone());
+        let fields: Vec<_> = fields.chain([columns::field(flag, DataType::Boolean)]).collect();
+        let order = shape.order.iter().filter_map(|at| columns.iter().position(|own| own == at));
+        let order: Vec<_> = order.collect();
+        let kinds = order.iter().map(|at| SortField::new(fields[*at].data_type().clone()));
+        Ok(Self {
+            merger: Arc::new(Merger::new(reader, &reader.table)?),
+            converter: RowConverter::new(kinds.collect())?,
+            schema: Arc::new(Schema::new(fields)),
+            columns,
+            order,
+        })
+    }
+
+    /// The given ascending rows of bronze, flagged where they delete.
+    pub fn cut_down(&self, rows: &Rows, picks: &UInt32Array) -> Result<RecordBatch> {
+        let columns = self.columns.iter().map(|at| rows.pick(&rows.column(*at)?, picks));
+        let columns = columns.chain([Ok(rows.deletions(picks))]).collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+    }
+
+    pub fn keys(&self, columns: &[ArrayRef]) -> Result<row::Rows> {
+        self.merger.keys.of(columns[..self.merger.shape.keys.len()].iter().cloned().map(Ok))
+    }
+
+    /// Bytes that are greater for the row that wins.
+    pub fn ranks(&self, columns: &[ArrayRef]) -> Result<row::Rows> {
+        let order: Vec<_> = self.order.iter().map(|at| columns[*at].clone()).collect();
+        Ok(self.converter.convert_columns(&order)?)
+    }
+
+    /// The row that wins each key, among rows in key order.
+    pub fn winners(&self, rows: &RecordBatch) -> Result<UInt32Array> {
+        let (keys, ranks) = (self.keys(rows.columns())?, self.ranks(rows.columns())?);
+        let all: Vec<_> = (0..rows.num_rows()).collect();
+        let groups = all.chunk_by(|a, b| keys.row(*a) == keys.row(*b));
+        let winners = groups.filter_map(|rows| rows.iter().max_by_key(|row| ranks.row(**row)));
+        Ok(UInt32Array::from_iter_values(winners.map(|row| *row as u32)))
+    }
+
+    /// What `read` makes of the files, in key order, in parts that fit in memory and divide no key.
+    pub async fn parts(
+        &self,
+        files: Vec<DataFile>,
+        read: impl Fn(DataFile) -> Result<Vec<RecordBatch>> + Send + Sync + 'static,
+    ) -> Result<BoxStream<'static, Result<Work>>> {
+        let keys: Vec<_> = (0..self.merger.shape.keys.len()).collect();
+        let sorted = keyed::sorted(&self.merger, self.schema.clone(), keys.clone(), files, read);
+        Ok(keyed::cut(sorted.await?, self.merger.clone(), keys, Vec::new()))
+    }
+}
