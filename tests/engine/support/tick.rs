@@ -41,11 +41,17 @@ pub struct Tick {
     pub id: TickId,
     pub mode: Mode,
     pub files: Vec<(String, Vec<u8>)>,
+    pub total_rows: serde_json::Value,
 }
 
 impl Tick {
     pub fn delta(number: usize) -> Self {
-        Self { id: id(number), mode: Mode::Delta, files: Vec::new() }
+        Self {
+            id: id(number),
+            mode: Mode::Delta,
+            files: Vec::new(),
+            total_rows: Default::default(),
+        }
     }
 
     pub fn full(number: usize) -> Self {
@@ -66,7 +72,10 @@ impl Tick {
     }
 
     pub fn zip(&self) -> Bytes {
-        let manifest = format!(r#"{{"tick_id": "{}", "mode": "{}"}}"#, self.id, self.mode);
+        let manifest = format!(
+            r#"{{"tick_id": "{}", "mode": "{}", "total_rows": {}}}"#,
+            self.id, self.mode, self.total_rows
+        );
         let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
         let stored = zip::write::SimpleFileOptions::default()
             .compression_method(zip::CompressionMethod::Stored);

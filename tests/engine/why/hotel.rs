@@ -39,7 +39,7 @@ async fn revenue_is_recomputed_from_only_the_rows_named() {
     let uploads: Vec<_> = hotel_ticks::ticks(7, 600).take(3).map(Result::unwrap).collect();
     let world = hotel().await;
     for upload in &uploads {
-        let empty = Tick { id: upload.id.clone(), mode: upload.mode, files: Vec::new() };
+        let empty = Tick { id: upload.id.clone(), mode: upload.mode, ..Tick::delta(0) };
         let tick = upload.tables.iter().fold(empty, |tick, (table, rows)| {
             tick.with_file(&format!("{table}.parquet"), parquet(rows, 1 << 20))
         });

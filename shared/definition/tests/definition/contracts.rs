@@ -165,3 +165,31 @@ fn aliases_and_nesting_are_bounded() {
     assert_one(&refused(&"[".repeat(10_000)), &["t.yml:1"]);
     assert_one(&refused("a: &a [*a]"), &["t.yml:1"]);
 }
+
+#[test]
+fn history_needs_a_key_and_free_names() {
+    let with = |rest: &str| format!("table_name: t\nsilver: {{history: true}}\n{rest}");
+    let keyless = problems(&[("contracts/t.yml", &with(""))]);
+    assert_one(&keyless, &["contracts/t.yml:2", "add a `primary_key`"]);
+    let column = with("primary_key: id\nschema: [{name: id}, {name: Valid From}]");
+    assert_one(&problems(&[("contracts/t.yml", &column)]), &["\"Valid_From\"", "previous_names"]);
+    let keyed = with("primary_key: id");
+    for other in ["table_name: T_History", "table_name: u\nprevious_names: [t_history]"] {
+        let found = problems(&[("contracts/t.yml", &keyed), ("contracts/u.yml", other)]);
+        assert_one(&found, &["t_history", "contracts/u.yml"]);
+    }
+    let long = keyed.replace("name: t", &format!("name: {}", "t".repeat(57)));
+    assert_one(&problems(&[("contracts/t.yml", &long)]), &["too long"]);
+}
+
+#[test]
+fn a_limit_is_a_share_or_a_percentage() {
+    let with = |limits: &str| format!("table_name: t\nlimits: {{{limits}}}");
+    let both = with("max_shrink: 1, max_quarantined: 0.7 %");
+    let limits = only_contract(valid(&[("contracts/t.yml", &both)])).limits;
+    assert_eq!((limits.max_shrink, limits.max_quarantined), (Some(1.0), Some(0.007)));
+    for wrong in ["50", "-0.1", "101%", "nan", "half", "'0,5'"] {
+        let found = problems(&[("contracts/t.yml", &with(&format!("max_shrink: {wrong}")))]);
+        assert_one(&found, &["contracts/t.yml:2", "a share from 0 to 1"]);
+    }
+}
