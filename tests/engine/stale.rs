@@ -28,6 +28,9 @@ async fn a_key_is_stale_until_a_good_row_follows_even_one_that_silver_had() {
     assert_eq!(stale(&world).await, [format!("1|{}", id(2)), format!("2|{}", id(2))]);
     world.load(values(Tick::delta(3), [1], ["a"])).await;
     assert_eq!(stale(&world).await, [format!("2|{}", id(2))]);
+    let reasons = "select s.id, q._metadata_failed_rules from stale.t s
+        join quarantine.t q using (_metadata_tick_id, _metadata_source_file, _metadata_source_row)";
+    assert_eq!(world.query(reasons).await.unwrap(), ["2|fine"]);
 
     let state = world.scope.to_string() + "/control/state/silver/t";
     let files = async || world.lake().list(&state.as_str().into()).await.unwrap().len();

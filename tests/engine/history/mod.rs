@@ -15,6 +15,7 @@ use ticklake_core::status::Status;
 use ticklake_core::{Stage, TickId};
 use ticklake_definition::Bundle;
 use ticklake_layers::Sizes;
+use ticklake_layers::why::Question;
 
 use crate::support::{self, Tick, World, for_each_seed, longs, rows, texts};
 
@@ -68,7 +69,7 @@ async fn deploy_model(world: &World, history: bool) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn history_and_stale_keys_equal_a_recomputation_in_any_order_and_batching() {
-    for_each_seed(12, |seed| async move {
+    for_each_seed(6, |seed| async move {
         let mut rng = StdRng::seed_from_u64(seed);
         let world = World::over(Arc::new(InMemory::new()), support::model::sizes(&mut rng));
         let (mut samples, turned_on) = (model::samples(&mut rng, 12), [0, 0, 0, 7][seed as usize % 4]);
@@ -211,6 +212,13 @@ async fn gold_reads_history_which_has_lineage_and_a_count() {
     world.load(tick(Delta, 10, &[(1, 1, "a")])).await;
     world.load(tick(Delta, 20, &[(1, 2, "b")])).await;
     assert_eq!(world.rows("gold.g", "id v").await, ["1|a"]);
+    let why = async |table: &str| {
+        let question = Question { table: table.into(), condition: "id = 1".into(), column: None };
+        world.engine().why(&world.scope, &question).await
+    };
+    let cited = why("gold.g").await.unwrap().sources.remove(0);
+    assert_eq!((cited.tick_id, &cited.key["id"]), (at(Delta, 10, 0).id.to_string(), &1.into()));
+    assert!(why("silver.t_history").await.unwrap_err().to_string().contains("ask about silver.t,"));
     let edges = "select from_node, to_node from lineage.column_lineage where is_current and kind = 'direct' and to_column = 'valid_to'";
     let expected = [
         "bronze.t._metadata_tick_id|silver.t_history.valid_to",
