@@ -91,8 +91,7 @@ impl Bundle {
             if let (Some(alias), Some(bronze)) = (&contract.bronze_alias, node.get("bronze")) {
                 aliases.add(alias, &bronze.place, &mut problems);
             }
-            let asked = node.get("silver").and_then(|silver| silver.get("history"));
-            histories.extend(asked.map(|flag| (contract.table.clone(), flag.place.clone())));
+            histories.push((contract.table.clone(), node));
             definition.contracts.insert(contract.table.clone(), Arc::new(contract));
         }
         crate::history::check(&definition, &histories, &mut problems);

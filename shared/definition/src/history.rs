@@ -3,7 +3,9 @@
 use ticklake_core::TableName;
 use ticklake_core::layout::{Layer, TableId};
 
-use crate::problems::{Place, Problems, quoted};
+use crate::fields::Field;
+use crate::problems::{Problems, quoted};
+use crate::yaml::Node;
 use crate::{Contract, Definition, names};
 
 pub const VALID_FROM: &str = "valid_from";
@@ -57,17 +59,19 @@ impl Definition {
     }
 }
 
-/// `places` has where each contract sets `history`.
+/// `written` has each contract as its files give it.
 pub(crate) fn check(
     definition: &Definition,
-    places: &[(TableName, Place)],
+    written: &[(TableName, Node)],
     problems: &mut Problems,
 ) {
-    for (table, place) in places {
-        let Some(contract) = definition.contracts.get(table).filter(|c| c.history) else {
-            continue;
-        };
-        if contract.primary_key.is_empty() {
+    for (table, node) in written {
+        let contract = definition.contracts.get(table).filter(|contract| contract.history);
+        let flag = node.get("silver").and_then(|silver| silver.get("history"));
+        let (Some(contract), Some(Node { place, .. })) = (contract, flag) else { continue };
+        // A key that names a wrong column has been reported already.
+        let key = node.get("primary_key").filter(|key| !key.is_null());
+        if key.is_none_or(|node| Field { key: "primary_key", node }.items().is_empty()) {
             let cause = "`history` keeps the versions of each key, and the table has none";
             problems.at(place, format!("{cause}: add a `primary_key`"));
         }

@@ -80,6 +80,10 @@ async fn history_and_stale_keys_equal_a_recomputation_in_any_order_and_batching(
             let is_last = at + 1 == samples.len();
             let stages = if is_last { 2 } else { [0, 1, 2, 2, 2][rng.random_range(0..5)] };
             world.run(&Stage::ALL[..stages]).await;
+            if at == 8 {
+                // The ticks that follow need the indexes, tombstones and stale keys that it leaves.
+                world.engine().maintain(&world.scope, support::operator::CLEAN_UP).await.unwrap();
+            }
             if stages < 2 {
                 continue;
             }
@@ -244,4 +248,22 @@ async fn an_undeclared_column_that_clashes_fails_the_table_until_it_is_renamed()
     world.deploy(&[("contracts/t.yml", &renamed)]).await.unwrap();
     world.run(&Stage::ALL).await;
     assert_eq!(versions(&world).await, ["1|x|10|-|true"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_erased_key_leaves_history_whether_it_is_kept_turned_off_or_without_a_contract() {
+    let off = CONTRACT.replace("history: true", "history: false");
+    for (contract, left) in [(CONTRACT, 1), (&off, 0), ("table_name: other", 0)] {
+        let world = with_history().await;
+        world.load(tick(Delta, 10, &[(1, 1, "Zebedee"), (2, 1, "a")])).await;
+        world.load(tick(Delta, 20, &[(1, 2, "b")])).await;
+        world.deploy(&[("contracts/t.yml", contract)]).await.unwrap();
+        world.run(&Stage::ALL).await;
+        let traces = async || support::traces(world.lake(), "Zebedee").await;
+        assert!(traces().await.iter().any(|key| key.contains("t_history")));
+        let request = crate::erasure::request("t", &[("id", "1")]);
+        world.engine().erase(&world.scope, &request).await.unwrap();
+        assert_eq!(traces().await, [""; 0], "{contract}");
+        assert_eq!(versions(&world).await.len(), left, "{contract}");
+    }
 }

@@ -13,6 +13,7 @@ mod rows;
 mod shape;
 pub(crate) mod stale;
 mod table;
+pub(crate) mod upkeep;
 
 use std::collections::{BTreeMap, BTreeSet};
 
