@@ -5,6 +5,7 @@ mod consumers;
 mod coverage;
 mod crashes;
 mod erasure;
+mod fleet;
 mod gold;
 mod history;
 mod housekeeping;
