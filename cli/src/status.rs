@@ -151,6 +151,12 @@ fn print_tables(overview: &Overview) -> Result<()> {
         output::table(&header, |at| (1..5).contains(&at), rows)?;
     }
     for (name, table) in &overview.tables {
+        if table.stale_keys > 0 {
+            output::line(format_args!(
+                "silver.{name}: {} keys serve an older version, since their newest is in quarantine; see stale.{name}",
+                count(table.stale_keys)
+            ))?;
+        }
         for (rule, rows) in &table.warnings {
             output::line(format_args!(
                 "silver.{name}: {} rows fail the warning {rule}",

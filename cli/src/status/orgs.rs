@@ -64,6 +64,7 @@ fn print_rows(mut rows: Vec<Row>) -> Result<()> {
                 loads.max().map(|at| format!("{} ago", since(at))).unwrap_or_default(),
                 backlog(health),
                 count(health.quarantined),
+                count(health.overview.tables.values().map(|table| table.stale_keys).sum()),
                 if health.healthy {
                     "ok".into()
                 } else {
@@ -72,11 +73,12 @@ fn print_rows(mut rows: Vec<Row>) -> Result<()> {
             ]
         }
         Row::Unreadable { scope, .. } => {
-            [scope.org.as_str(), "", "", "", "", "", "! unreadable"].map(Into::into).into()
+            [scope.org.as_str(), "", "", "", "", "", "", "! unreadable"].map(Into::into).into()
         }
     };
-    let header = ["org", "definition", "last tick", "loaded", "backlog", "quarantine", "state"];
-    output::table(&header, |at| (3..6).contains(&at), rows.iter().map(cells))?;
+    let header =
+        ["org", "definition", "last tick", "loaded", "backlog", "quarantine", "old keys", "state"];
+    output::table(&header, |at| (3..7).contains(&at), rows.iter().map(cells))?;
     let troubled = rows.iter().filter(|row| is_troubled(row)).count();
     output::line(format_args!("orgs in trouble: {troubled} of {}", rows.len()))
 }

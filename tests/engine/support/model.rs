@@ -60,11 +60,12 @@ pub fn sizes(rng: &mut StdRng) -> Sizes {
     }
 }
 
-/// The variants differ in what they quarantine, how they map, and whether gold is enriched.
+/// The variants differ in what they quarantine, how they map, whether `t` keeps its history, and
+/// whether gold is enriched.
 pub fn definition(variant: usize) -> Vec<(&'static str, String)> {
     let schema = "schema: [{name: id, type: long}, {name: w, type: long}, {name: v, type: string}, {name: op, type: string}]";
     let rules = format!(
-        "quality: [{{name: fine, check: \"v <> '{}'\"}}]\nsilver: {{deleted_when: \"op = 'D'\"}}",
+        "quality: [{{name: fine, check: \"v <> '{}'\"}}]\nsilver:\n  deleted_when: \"op = 'D'\"",
         refused(variant)
     );
     let sources = TABLES
@@ -80,7 +81,8 @@ pub fn definition(variant: usize) -> Vec<(&'static str, String)> {
         (
             "contracts/t.yml",
             format!(
-                "table_name: t\nprimary_key: [id]\nincremental: {{watermark_column: w}}\n{schema}\n{rules}"
+                "table_name: t\nprimary_key: [id]\nincremental: {{watermark_column: w}}\n{schema}\n{rules}\n  history: {}",
+                variant == 0
             ),
         ),
         ("contracts/k.yml", "table_name: k\nprimary_key: [id, op]".into()),
@@ -269,6 +271,11 @@ pub async fn assert_tables(world: &World, admitted: &[Sample], variant: usize) {
             rows(silver.iter().map(|row| row.values())),
             "silver.{table}"
         );
+        if table == "t" && variant == 0 {
+            let versions = world.rows("silver.t_history", "id w v op is_current").await;
+            let current = versions.iter().filter_map(|row| row.strip_suffix("|true"));
+            assert_eq!(rows(current), rows(silver.iter().map(|row| row.values())), "history");
+        }
         for traced in world.rows(&format!("silver.{table}"), &trace).await {
             assert!(
                 bronze.iter().any(|row| row.traced(numbered) == traced),
