@@ -9,7 +9,7 @@ RELEASE := $(CARGO_TARGET_DIR)/release
 PYTHON ?= python3
 TOOL := $(PYTHON) scripts/tools.py
 TEST_PACKAGES := boto3 deltalake pyarrow pytest sqlglot
-FILE_PACKAGES := deltalake duckdb fastparquet inflate64 pandas polars pyarrow pytest tzdata
+FILE_PACKAGES := chdb deltalake duckdb fastparquet inflate64 pandas polars pyarrow pytest tzdata
 BENCH_PACKAGES := boto3 deltalake duckdb polars pyarrow tpchgen-cli
 
 # Cargo always gets --workspace: another set of packages has other features, and rebuilds them all.
@@ -66,6 +66,19 @@ invoke: build ## Send each sample in events/ through `cargo lambda invoke`
 deploy: ## Build, push and apply to your AWS account (DEFINITION=DIR PIPELINE=NAME)
 	python=$$($(TOOL) python boto3) && "$$python" scripts/deploy.py \
 		$(if $(DEFINITION),--definition "$(DEFINITION)") $(if $(PIPELINE),--pipeline "$(PIPELINE)")
+
+.PHONY: dist check-install
+PROFILE ?= release
+PROFILE_BIN = $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
+BUILD_DIST = cargo build --locked --profile $(PROFILE) --workspace --bin ticklake --bin hotel-ticks
+
+dist: ## Build a release archive in build/dist/ (PROFILE=dev for an unoptimised one)
+	$(BUILD_DIST)
+	@scripts/dist.sh "$(PROFILE_BIN)" build/dist
+
+check-install: ## Run the hotel example outside the checkout, from that archive and from `cargo install`
+	$(BUILD_DIST)
+	archive=$$(scripts/dist.sh "$(PROFILE_BIN)" build/dist) && scripts/check_install.sh "$$archive" $(PROFILE)
 
 bench: ## Measure a release build beside DuckDB and Polars; needs 30 GB of disk and a quiet machine
 	cargo build --release --workspace

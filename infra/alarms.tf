@@ -53,6 +53,14 @@ locals {
         statistic   = "Sum"
         above       = 0
       }
+      maintain = {
+        description = "Housekeeping did not finish, so storage grows and nothing expires. ${aws_cloudwatch_log_group.maintain.name} says why."
+        namespace   = aws_cloudwatch_log_metric_filter.maintain.metric_transformation[0].namespace
+        metric      = aws_cloudwatch_log_metric_filter.maintain.metric_transformation[0].name
+        dimensions  = {}
+        statistic   = "Sum"
+        above       = 0
+      }
       watchdog-errors = {
         description = "The watchdog is failing, so the work of a dead task may not be retried."
         namespace   = "AWS/Lambda"
@@ -62,6 +70,14 @@ locals {
         above       = 1
       }
     },
+    { for _ in range(local.maintain_count) : "maintain-launch" => {
+      description = "Housekeeping could not be launched. Run `ticklake maintain --all-orgs --all-pipelines` yourself."
+      namespace   = "AWS/Events"
+      metric      = "FailedInvocations"
+      dimensions  = { RuleName = aws_cloudwatch_event_rule.maintain[0].name }
+      statistic   = "Sum"
+      above       = 0
+    } },
     { for _ in range(local.streaming_count) : "streaming-intake-errors" => {
       description = "The load balancer is answering 5xx: no intake task is healthy, or they are dropping connections."
       namespace   = "AWS/ApplicationELB"

@@ -1,14 +1,21 @@
-# Two private, encrypted, TLS-only buckets. The functions' code has its own, which no role can write.
+# Private, encrypted, TLS-only buckets: the lake, the functions' code, which no role can write, and
+# Athena's results.
 
 locals {
-  buckets = {
-    lake = coalesce(var.bucket_name, "${var.name}-lake-${local.account}-${local.region}")
-    code = "${var.name}-code-${local.account}-${local.region}"
-  }
+  buckets = merge(
+    {
+      lake = coalesce(var.bucket_name, "${var.name}-lake-${local.account}-${local.region}")
+      code = "${var.name}-code-${local.account}-${local.region}"
+    },
+    { for _ in range(local.athena_count) : "results" => "${var.name}-results-${local.account}-${local.region}" },
+  )
 
   lake       = aws_s3_bucket.main["lake"]
   key_prefix = var.lake_prefix == "" ? "" : "${var.lake_prefix}/"
   lake_url   = "s3://${local.lake.bucket}/${var.lake_prefix}"
+
+  # Starts the ARN of every object in the lake.
+  lake_objects = "arn:${local.partition}:s3:::${local.buckets["lake"]}/${local.key_prefix}"
 
   # S3's filter minds letter case, and a tick's extension may have any.
   zip_suffixes = [for letters in setproduct(["z", "Z"], ["i", "I"], ["p", "P"]) : ".${join("", letters)}"]

@@ -24,14 +24,23 @@ locals {
   events   = "${local.scope}/control/openlineage/*"
   outbox   = "_outbox/*"
 
+  retries   = "${local.scope}/control/retries/*"
+  corrected = "${local.scope}/control/corrected/*"
+  erasures  = "${local.scope}/control/erasures/*"
+
+  # What says where a tick stands, and whether its org is still here.
+  standing = ["_offboarded/*", local.retries, local.outcomes]
+
   markers = { for stage in ["bronze", "silver", "gold"] : stage => "_pending/${local.scope}/${stage}/*" }
   journal = { for stage in ["bronze", "silver", "gold"] : stage => "${local.scope}/control/journal/${stage}*" }
 
-  # `write` only adds or replaces; `own` also reads and deletes.
+  # `write` only adds or replaces, and `delete` only deletes; `own` does both, and reads.
   jobs = {
     admit = {
-      read  = ["_lake.json", local.incoming, local.ticks, local.outcomes]
-      write = ["_lake.json", local.ticks, "_pending/${local.scope}/bronze/tick.*"]
+      read  = concat(["_lake.json", local.incoming, local.ticks], local.standing)
+      write = ["_lake.json", local.ticks, "_pending/${local.scope}/bronze/tick.*", "_pending/${local.scope}/bronze/retry.*"]
+      # The ZIP of an org that was offboarded.
+      delete = [local.incoming]
     }
     announce = {
       send = ["bronze-ingest"]
@@ -43,21 +52,33 @@ locals {
       secret = [local.intake_secret_arn]
     }
     bronze = {
-      read  = ["_lake.json", "_definitions/*", local.incoming, local.ticks, local.outcomes, local.journals]
-      write = ["_lake.json", local.outcomes, local.journal.bronze, local.markers.silver]
-      own   = concat(local.stage_keys.bronze, [local.markers.bronze])
-      send  = ["bronze-completed"]
+      read = concat(["_lake.json", "_definitions/*", local.incoming, local.corrected, local.erasures, local.ticks, local.journals], local.standing)
+      # It writes a ZIP again without the rows of an erased key.
+      write    = ["_lake.json", local.incoming, local.corrected, local.outcomes, local.journal.bronze, local.markers.silver]
+      register = ["bronze"]
+      own      = concat(local.stage_keys.bronze, [local.markers.bronze])
+      send     = ["bronze-completed"]
     }
     silver = {
-      read  = concat(["_lake.json", "_definitions/*", local.journals], local.stage_keys.bronze)
-      write = ["_lake.json", local.journal.silver, local.markers.gold]
-      own   = concat(local.stage_keys.silver, [local.markers.silver])
-      send  = ["silver-completed"]
+      read     = concat(["_lake.json", "_definitions/*", local.journals], local.standing, local.stage_keys.bronze)
+      write    = ["_lake.json", local.journal.silver, local.markers.gold]
+      own      = concat(local.stage_keys.silver, [local.markers.silver])
+      send     = ["silver-completed"]
+      register = ["silver"]
     }
     gold = {
-      read  = ["_lake.json", "_definitions/*", local.journals, "${local.scope}/silver/*"]
-      write = ["_lake.json", local.journal.gold]
-      own   = concat(local.stage_keys.gold, [local.markers.gold])
+      read     = concat(["_lake.json", "_definitions/*", local.journals, "${local.scope}/silver/*"], local.standing)
+      write    = ["_lake.json", local.journal.gold]
+      own      = concat(local.stage_keys.gold, [local.markers.gold])
+      register = ["gold"]
+    }
+    export = {
+      own = ["${local.scope}/bronze.duckdb.zip", "${local.scope}/control/stalls/bronze.json"]
+    }
+    maintain = {
+      own      = ["*"]
+      send     = ["bronze-ingest", "bronze-completed", "silver-completed"]
+      register = ["bronze", "silver", "gold"]
     }
     record-lineage = {
       read  = [local.lineage]
@@ -88,20 +109,25 @@ locals {
     gold-refresh      = ["gold", "record-lineage", "post-events", "launch-gold"]
     watchdog          = ["watch", "post-events", "launch-bronze", "launch-silver", "launch-gold"]
     express           = ["admit", "bronze", "silver", "record-lineage", "post-events", "launch-bronze", "launch-silver"]
-    bronze            = ["bronze", "record-lineage", "post-events"]
+    bronze            = ["bronze", "export", "record-lineage", "post-events"]
     silver            = ["silver", "record-lineage", "post-events"]
     gold              = ["gold", "record-lineage", "post-events"]
     lineage-check     = ["check-lineage"]
+    maintain          = ["maintain"]
   }
 
   roles = toset(concat(keys(local.functions), local.task_names))
 
   needs = {
     for role in local.roles : role => {
-      for kind in ["read", "write", "own", "send", "secret", "launch"] :
+      for kind in ["read", "write", "delete", "own", "send", "secret", "launch", "register"] :
       kind => flatten([for job in local.role_jobs[role] : try(local.jobs[job][kind], [])])
     }
   }
+
+  # The layers that each role registers in Glue, and its notes of that.
+  registers  = { for role, needs in local.needs : role => setintersection(needs.register, var.glue_layers) }
+  glue_notes = { for role, layers in local.registers : role => [for layer in layers : "${local.scope}/control/glue/${layer}.json"] }
 
   # What RunTask names for each stage: any revision of the task definition, and its roles.
   launch_arns = merge(
@@ -127,24 +153,47 @@ locals {
       {
         Sid      = "Read"
         Action   = ["s3:GetObject"]
-        Resource = [for key in concat(needs.read, needs.own) : "${local.lake.arn}/${local.key_prefix}${key}"]
+        Resource = [for key in concat(needs.read, needs.own, local.glue_notes[role]) : "${local.lake.arn}/${local.key_prefix}${key}"]
       },
       {
         Sid      = "Write"
         Action   = ["s3:PutObject", "s3:AbortMultipartUpload"]
-        Resource = [for key in concat(needs.write, needs.own) : "${local.lake.arn}/${local.key_prefix}${key}"]
+        Resource = [for key in concat(needs.write, needs.own, local.glue_notes[role]) : "${local.lake.arn}/${local.key_prefix}${key}"]
       },
       {
         Sid      = "Delete"
         Action   = ["s3:DeleteObject"]
-        Resource = [for key in needs.own : "${local.lake.arn}/${local.key_prefix}${key}"]
+        Resource = [for key in concat(needs.delete, needs.own) : "${local.lake.arn}/${local.key_prefix}${key}"]
       },
       {
         # A * crosses slashes, so the pattern of a layer also fits its stage's journal.
         Sid      = "KeepJournals"
         Effect   = "Deny"
         Action   = ["s3:DeleteObject"]
-        Resource = length(needs.own) == 0 ? [] : ["${local.lake.arn}/${local.key_prefix}${local.journals}"]
+        Resource = length(needs.own) == 0 || role == "maintain" ? [] : ["${local.lake.arn}/${local.key_prefix}${local.journals}"]
+      },
+      {
+        Sid      = "ExpireLanding"
+        Action   = ["s3:DeleteObject", "s3:GetObject", "s3:ListBucket"]
+        Resource = [for pair in setproduct(var.landing_buckets, ["", "/*"]) : "arn:${local.partition}:s3:::${join("", pair)}" if role == "maintain"]
+      },
+      {
+        Sid      = "ReadCatalog"
+        Action   = ["glue:GetDatabase", "glue:GetTables"]
+        Resource = length(local.registers[role]) == 0 ? [] : concat(local.glue_parents, ["${local.glue_arn}:table/${local.glue_databases}/*"])
+      },
+      {
+        Sid      = "Register"
+        Action   = ["glue:CreateDatabase", "glue:CreateTable", "glue:DeleteTable", "glue:UpdateTable"]
+        Resource = length(local.registers[role]) == 0 ? [] : concat(local.glue_parents, [for layer in local.registers[role] : local.glue_tables[layer]])
+      },
+      {
+        Sid    = "DropDatabases"
+        Action = ["glue:DeleteDatabase"]
+        Resource = role != "maintain" || local.athena_count == 0 ? [] : concat(
+          local.glue_parents,
+          [for kind in ["table", "userDefinedFunction"] : "${local.glue_arn}:${kind}/${local.glue_databases}/*"],
+        )
       },
       {
         Sid      = "Send"
@@ -248,7 +297,7 @@ resource "aws_iam_role_policy" "execution" {
         Sid      = "Log"
         Effect   = "Allow"
         Action   = ["logs:CreateLogStream", "logs:PutLogEvents"]
-        Resource = ["${aws_cloudwatch_log_group.tasks.arn}:*", "${aws_cloudwatch_log_group.lineage_check.arn}:*"]
+        Resource = [for group in concat([aws_cloudwatch_log_group.tasks], values(local.own_log_groups)) : "${group.arn}:*"]
       },
     ]
   })

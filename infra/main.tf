@@ -48,5 +48,6 @@ locals {
     },
     var.silver_task == null ? {} : { TICKLAKE_EXTERNAL_SILVER = "true" },
     local.collector_environment,
+    local.glue_environment,
   )
 }

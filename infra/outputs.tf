@@ -33,6 +33,26 @@ output "dead_letter_queue_urls" {
   value       = { for name, queue in aws_sqs_queue.dead_letters : name => queue.url }
 }
 
+output "dead_letter_queue_arns" {
+  description = "The dead-letter queues, separated by commas, for `ticklake retry`."
+  value       = join(",", [for queue in aws_sqs_queue.dead_letters : queue.arn])
+}
+
+output "redrive_policy_arn" {
+  description = "The policy to attach to operators who redrive dead letters."
+  value       = aws_iam_policy.redrive.arn
+}
+
+output "athena_workgroup" {
+  description = "The workgroup for Athena and Power BI, with glue_layers."
+  value       = one(aws_athena_workgroup.main[*].name)
+}
+
+output "reader_policy_arn" {
+  description = "The policy to attach to those who query through Athena, with glue_layers."
+  value       = one(aws_iam_policy.reader[*].arn)
+}
+
 output "function_names" {
   description = "Each function, for logs and for invoking gold-refresh directly."
   value       = { for name, function in aws_lambda_function.main : name => function.function_name }

@@ -9,11 +9,18 @@ locals {
   # With the user's own silver task, ticks end at bronze, so ticklake needs no silver worker.
   worker_stages = var.silver_task == null ? ["bronze", "silver", "gold"] : ["bronze", "gold"]
 
-  task_names = concat(local.worker_stages, ["lineage-check"], var.streaming_intake == null ? [] : ["streaming-intake"])
+  task_names = concat(local.worker_stages, ["lineage-check", "maintain"], var.streaming_intake == null ? [] : ["streaming-intake"])
+
+  default_task_size = { vcpu = 1, memory_mib = 4096, disk_gib = 20 }
+
+  own_log_groups = {
+    lineage-check = aws_cloudwatch_log_group.lineage_check
+    maintain      = aws_cloudwatch_log_group.maintain
+  }
 
   worker_sizes = {
     for stage in local.worker_stages :
-    stage => lookup(var.task_sizes, stage, { vcpu = 1, memory_mib = 4096, disk_gib = 20 })
+    stage => lookup(var.task_sizes, stage, local.default_task_size)
   }
 
   tasks = merge(
@@ -21,6 +28,9 @@ locals {
       command     = ["worker", stage]
       ports       = []
       environment = { TICKLAKE_MEMORY_BYTES = tostring(size.memory_mib * local.engine_bytes_per_mib) }
+    }) },
+    { maintain = merge(local.maintain_task, {
+      environment = { TICKLAKE_MEMORY_BYTES = tostring(local.maintain_task.memory_mib * local.engine_bytes_per_mib) }
     }) },
     { lineage-check = {
       vcpu        = 0.5
@@ -136,7 +146,7 @@ resource "aws_ecs_task_definition" "main" {
     logConfiguration = {
       logDriver = "awslogs"
       options = {
-        awslogs-group         = each.key == "lineage-check" ? aws_cloudwatch_log_group.lineage_check.name : aws_cloudwatch_log_group.tasks.name
+        awslogs-group         = contains(keys(local.own_log_groups), each.key) ? local.own_log_groups[each.key].name : aws_cloudwatch_log_group.tasks.name
         awslogs-region        = local.region
         awslogs-stream-prefix = each.key
       }

@@ -207,7 +207,7 @@ variable "queue_max_concurrency" {
 }
 
 variable "task_sizes" {
-  description = "The size of the bronze, silver or gold task, where it is not 1 vCPU, 4096 MiB and 20 GiB of disk."
+  description = "The size of the bronze, silver, gold or maintain task, where it is not 1 vCPU, 4096 MiB and 20 GiB of disk."
   type = map(object({
     vcpu       = optional(number, 1)
     memory_mib = optional(number, 4096)
@@ -217,8 +217,8 @@ variable "task_sizes" {
   nullable = false
 
   validation {
-    condition     = length(setsubtract(keys(var.task_sizes), ["bronze", "silver", "gold"])) == 0
-    error_message = "The keys of task_sizes are bronze, silver and gold."
+    condition     = length(setsubtract(keys(var.task_sizes), ["bronze", "silver", "gold", "maintain"])) == 0
+    error_message = "The keys of task_sizes are bronze, silver, gold and maintain."
   }
 
   validation {
@@ -295,6 +295,57 @@ variable "vpc" {
   validation {
     condition     = try(length(var.vpc.security_group_ids) <= 4 && alltrue([for id in var.vpc.security_group_ids : can(regex("^sg-[0-9a-f]+$", id))]), true)
     error_message = "vpc.security_group_ids takes up to 4 security group ids, such as sg-0a1b2c3d."
+  }
+}
+
+# Reading
+
+variable "glue_layers" {
+  description = "The layers to register in Glue, for Athena and Power BI: gold, and if you wish silver and bronze. With any, there is also a workgroup and a read-only policy."
+  type        = set(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = length(setsubtract(var.glue_layers, ["bronze", "silver", "gold"])) == 0
+    error_message = "Use any of gold, silver and bronze."
+  }
+}
+
+# Housekeeping
+
+variable "maintain_schedule" {
+  description = "When `ticklake maintain` runs, as an EventBridge expression in UTC. null turns it off."
+  type        = string
+  default     = "cron(0 4 * * ? *)"
+
+  validation {
+    condition     = var.maintain_schedule == null || can(regex("^(cron\\((\\S+ ){5}\\S+|rate\\([0-9]+ (minute|hour|day)s?)\\)$", var.maintain_schedule))
+    error_message = "Use cron(...) with six fields, or rate(...), such as rate(1 day); or null to turn it off."
+  }
+}
+
+variable "maintain_keep_days" {
+  description = "For how long `ticklake maintain` keeps a table's earlier versions."
+  type        = number
+  default     = 7
+  nullable    = false
+
+  validation {
+    condition     = var.maintain_keep_days >= 1 && var.maintain_keep_days % 1 == 0
+    error_message = "Use a whole number of days, 1 or more, so that no running query loses its files."
+  }
+}
+
+variable "landing_buckets" {
+  description = "The buckets in which `ticklake maintain` may delete landing files that were loaded and have expired."
+  type        = set(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for name in var.landing_buckets : can(regex("^[a-z0-9][a-z0-9.-]{1,61}[a-z0-9]$", name))])
+    error_message = "Use buckets' names, without s3:// or a folder."
   }
 }
 

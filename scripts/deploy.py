@@ -103,6 +103,7 @@ def require_docker() -> None:
 def build(target: Target) -> str:
     """Builds the zips and the image's folder, and returns a tag that follows from its content."""
     cargo_lambda = tools.find("cargo-lambda")
+    duckdb = tools.duckdb_for_linux(target.architecture).read_bytes()
     (target.build_dir / "build.json").unlink(missing_ok=True)
     run(
         *(cargo_lambda, "lambda", "build", "--release", "--locked", "--workspace"),
@@ -114,12 +115,13 @@ def build(target: Target) -> str:
     )
     with zipfile.ZipFile(target.build_dir / "ticklake" / "bootstrap.zip") as archive:
         content = archive.read("bootstrap")
-    binary = target.build_dir / "image" / "ticklake"
-    binary.parent.mkdir(exist_ok=True)
-    binary.write_bytes(content)
-    binary.chmod(0o755)
-    digest = hashlib.sha256(content)
-    digest.update(DOCKERFILE.read_bytes())
+    digest = hashlib.sha256(DOCKERFILE.read_bytes())
+    for name, program in {"ticklake": content, "duckdb": duckdb}.items():
+        binary = target.build_dir / "image" / name
+        binary.parent.mkdir(exist_ok=True)
+        binary.write_bytes(program)
+        binary.chmod(0o755)
+        digest.update(program)
     return f"{target.architecture}-{digest.hexdigest()[:20]}"
 
 

@@ -22,7 +22,9 @@ VENV = TOOLS / "venv"
 CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
 
 # A program's name, and the arguments with which it prints its version.
-FROM_PYPI = {"cargo-lambda": ["lambda", "--version"], "ruff": ["--version"]}
+FROM_PYPI = {"cargo-lambda": ["lambda", "--version"], "duckdb": ["-version"], "ruff": ["--version"]}
+# The package that has a program, where it is not called the same.
+PACKAGES = {"duckdb": "duckdb-cli"}
 FROM_CONDA = {
     "terraform": "terraform=1.15",
     "tflint": "tflint=0.62",
@@ -43,7 +45,7 @@ def find(tool: str) -> Path:
     if on_path := _working(tool, FROM_PYPI.get(tool, ["--version"])):
         return on_path
     if tool in FROM_PYPI:
-        return python(tool).with_name(tool)
+        return python(PACKAGES.get(tool, tool)).with_name(tool)
     prefix = _conda(FROM_CONDA[tool])
     if prefix is None:
         raise ToolError(
@@ -73,6 +75,21 @@ def python(*packages: str) -> Path:
             for package in missing:
                 (receipts / package).write_text(pins)
     return interpreter
+
+
+def duckdb_for_linux(architecture: str) -> Path:
+    """DuckDB's program for the worker's image, whatever this machine is: x86_64 or arm64."""
+    pin = next(line for line in CONSTRAINTS.read_text().split() if line.startswith("duckdb-cli=="))
+    folder = TOOLS / f"{pin.replace('==', '-')}-{architecture}"
+    platform = f"manylinux2014_{'aarch64' if architecture == 'arm64' else architecture}"
+    pip = [str(python()), "-m", "pip", "install", "--disable-pip-version-check", "--quiet"]
+    with _installing(folder.name):
+        if not (folder / "installed").exists():
+            shutil.rmtree(folder, ignore_errors=True)
+            wheel = [f"--platform={platform}", "--only-binary=:all:", "--no-deps", pin]
+            _install(f"{pin} for {architecture}", [*pip, f"--target={folder}", *wheel])
+            (folder / "installed").touch()
+    return folder / "duckdb_cli" / "duckdb"
 
 
 def terraform_init_options() -> list[str]:

@@ -84,7 +84,7 @@ impl Command {
             Self::Check(command) => command.run(options).await,
             Self::Deploy(command) => command.run(options).await,
             Self::Init(command) => command.run(options),
-            Self::Pack(command) => command.run(options),
+            Self::Pack(command) => command.run(options).await,
             Self::Run(command) => command.run(options).await,
             Self::Gold(command) => command.run(options).await,
             Self::Query(command) => command.run(options).await,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use ticklake_aws::Env;
 use ticklake_core::{Lake, OrgId, PipelineName, Scope};
-use ticklake_layers::Settings;
+use ticklake_layers::{DuckDb, Settings};
 
 use crate::failure::Result;
 use crate::output;
@@ -58,6 +58,8 @@ pub fn settings() -> Result<Settings> {
         memory_bytes: env.memory_bytes()?.unwrap_or(defaults.memory_bytes),
         collector: ticklake_aws::collector(&env)?,
         job_namespace: env.job_namespace(),
+        metastore: ticklake_glue::metastore(&env)?,
+        duckdb: Some(DuckDb::new(env.duckdb())),
         ..defaults
     })
 }

@@ -2,6 +2,7 @@
 //!
 //! Data is streamed, and the ZIP appears under its name only once it is whole.
 
+mod database;
 mod delimited;
 pub mod inputs;
 
@@ -30,21 +31,23 @@ const EXAMPLES: &str = "\
 Examples:
   ticklake pack reservas.parquet hoteis.parquet -o tick.zip
   ticklake pack export/ --mode full -o 20260508T120000__export.zip
-  ticklake pack reservas='Reservas maio.csv' -o tick.zip";
+  ticklake pack reservas='Reservas maio.csv' -o tick.zip
+  ticklake pack bronze.duckdb.zip -o first.zip";
 
-/// Build a tick from Parquet, CSV or TSV files
+/// Build a tick from Parquet, CSV or TSV files, or from a DuckDB database
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Pack {
-    /// Parquet, CSV or TSV files, folders of them, or TABLE=PATH to name the table
+    /// Parquet, CSV or TSV files, folders of them, DuckDB files (zipped or not), or TABLE=PATH to name the table
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The ZIP to write
     #[arg(short, long, value_name = "OUT.zip")]
     output: PathBuf,
     /// delta adds changes; full is a snapshot that replaces the tables it carries
-    #[arg(long, default_value = "delta")]
-    mode: Mode,
+    /// [default: delta, or full for a DuckDB file]
+    #[arg(long)]
+    mode: Option<Mode>,
     /// [default: the output's name if that is a tick id, else a new id from the clock]
     #[arg(long, value_name = "ID")]
     tick_id: Option<TickId>,
@@ -66,8 +69,10 @@ struct Packed {
 }
 
 impl Pack {
-    pub fn run(self, options: &Options) -> crate::failure::Result<()> {
-        let done = pack(&self, Utc::now()).map_err(Failure::Refused)?;
+    pub async fn run(mut self, options: &Options) -> crate::failure::Result<()> {
+        let opened = database::open_all(&mut self).await.map_err(Failure::Refused)?;
+        let mut done = pack(&self, Utc::now()).map_err(Failure::Refused)?;
+        done.warnings.extend(opened.warnings);
         done.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
         if options.json { output::json(&done) } else { output::line(done) }
     }
@@ -87,7 +92,7 @@ fn pack(args: &Pack, now: DateTime<Utc>) -> Result<Packed, String> {
     let mut manifest = Manifest {
         dt: Some(args.dt.clone().unwrap_or_else(|| tick.dt())),
         tick_id: Some(tick),
-        mode: args.mode,
+        mode: args.mode.unwrap_or(Mode::Delta),
         project_id: args.project_id.clone(),
         org_id: None,
         pipeline: None,

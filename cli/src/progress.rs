@@ -39,4 +39,8 @@ impl Observer for Progress {
     fn advance(&self, rows: u64) {
         self.0.inc(rows);
     }
+
+    fn warn(&self, text: &str) {
+        self.0.suspend(|| crate::output::note(format_args!("warning: {text}")));
+    }
 }

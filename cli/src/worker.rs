@@ -11,7 +11,7 @@ use ticklake_core::outbox::{Patience, Waiting};
 use ticklake_core::pending::{self, Attempt};
 use ticklake_core::ports::{Services, SystemClock};
 use ticklake_core::{Scope, Stage};
-use ticklake_layers::{Engine, Outcome, Report, Settings};
+use ticklake_layers::{DuckDb, Engine, Outcome, Report, Settings};
 use tracing::Instrument;
 
 use crate::failure::{Failure, Result};
@@ -83,6 +83,8 @@ fn connect(
             external_silver: env.external_silver()?,
             collector: ticklake_aws::collector(env)?,
             job_namespace: env.job_namespace(),
+            metastore: ticklake_glue::metastore(env)?,
+            duckdb: Some(DuckDb::new(env.duckdb())),
             ..default
         },
     ))

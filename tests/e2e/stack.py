@@ -88,6 +88,8 @@ class Stack:
             (played / program).write_text(f'#!/bin/sh\nexec {stand_in} {program} "$@"\n')
             (played / program).chmod(0o755)
         self.write_variables(self.variables)
+        # The script's own requests can only reach the emulator.
+        tools.duckdb_for_linux("x86_64")
         environment = self.terraform.environment | {
             "PATH": f"{played}:{self.terraform.environment['PATH']}",
             "CARGO_TARGET_DIR": str(self.binaries.parent),

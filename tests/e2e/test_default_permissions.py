@@ -9,6 +9,8 @@ import pytest
 from permissions import Need, allows, applies
 from stack import NAME
 
+ADMITTERS = {"intake-api", "streaming-intake", "intake-validation", "bronze-trigger"}
+
 
 def test_each_caller_is_allowed_its_calls_and_would_not_be_with_a_statement_less(
     cloud, agent, ticks
@@ -54,10 +56,11 @@ def callers(stack):
 @pytest.mark.parametrize(
     ("action", "key", "holders"),
     [
-        ("s3:DeleteObject", "incoming/tick.zip", set()),
+        ("s3:DeleteObject", "incoming/tick.zip", ADMITTERS),
         ("s3:DeleteObjectVersion", "bronze/reservas/part.parquet", set()),
         ("s3:DeleteObject", "control/journal/bronze/1.json", set()),
-        ("s3:PutObject", "incoming/tick.zip", {"intake-api", "streaming-intake"}),
+        ("s3:PutObject", "incoming/tick.zip", {"intake-api", "streaming-intake", "bronze"}),
+        ("s3:PutObject", "bronze.duckdb.zip", {"bronze"}),
         ("s3:PutObject", "bronze/reservas/part.parquet", {"bronze"}),
         ("s3:PutObject", "silver/reservas/part.parquet", {"silver"}),
         ("s3:PutObject", "gold/fato_receita/part.parquet", {"gold", "gold-refresh"}),

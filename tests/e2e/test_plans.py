@@ -6,6 +6,7 @@ import pytest
 
 import local_aws
 from deploy import FUNCTIONS
+from permissions import Need, allows
 from relay import relay_to
 from stack import terraform_on
 
@@ -66,6 +67,8 @@ def test_every_option_plans_together(terraform):
         lake_prefix="",
         express_max_bytes=1 << 24,
         use_spot=True,
+        glue_layers=["bronze", "silver", "gold"],
+        maintain_schedule="rate(12 hours)",
         task_sizes={"bronze": {"vcpu": 0.5, "memory_mib": 1024, "disk_gib": 50}},
         alarm_emails=["operator@example.com"],
         vpc={"id": "vpc-01", "subnet_ids": ["subnet-01"], "security_group_ids": ["sg-01"]},
@@ -96,6 +99,41 @@ def test_every_option_plans_together(terraform):
     assert resources['aws_vpc_security_group_egress_rule.streaming["8443"]']["to_port"] == 8443
 
 
+def test_housekeeping_runs_daily_unless_it_is_turned_off(terraform):
+    rule = "aws_cloudwatch_event_rule.maintain[0]"
+    resources = planned(terraform)
+    assert resources[rule]["schedule_expression"] == "cron(0 4 * * ? *)"
+    assert not types(resources) & {"aws_athena_workgroup"}
+    resources = planned(terraform, maintain_schedule=None)
+    assert rule not in resources
+    assert 'aws_ecs_task_definition.main["maintain"]' in resources
+
+
+def test_readers_reach_the_registered_layers_and_nothing_else(terraform):
+    resources = planned(
+        terraform, glue_layers=["gold", "silver"], bucket_name="ours", landing_buckets=["landing"]
+    )
+    assert resources["aws_athena_workgroup.main[0]"]["name"] == "ticklake"
+    policy = json.loads(resources["aws_iam_policy.reader[0]"]["policy"])["Statement"]
+
+    def may(action, key):
+        return allows(policy, Need(action, f"arn:aws:s3:::ours/lake/{key}"))
+
+    for key in ("gold/sales/_delta_log/0.json", "silver/guests/part.parquet"):
+        assert may("s3:GetObject", f"acme/hotel/{key}")
+        assert not may("s3:PutObject", f"acme/hotel/{key}")
+    for key in (
+        "acme/hotel/incoming/tick.zip",
+        "acme/hotel/bronze.duckdb.zip",
+        "acme/hotel/bronze/gold/part.parquet",
+        "acme/hotel/quarantine/silver/part.parquet",
+        "acme/hotel/control/state/gold/sales/part.parquet",
+        "acme/hotel/control/journal/gold/1.json",
+        "_pending/acme/hotel/gold/batch.1",
+    ):
+        assert not may("s3:GetObject", key), key
+
+
 def test_each_bad_value_is_refused_with_its_remedy(terraform):
     bad = {
         "name": ("Tick Lake", "Use 3 to 22 of a-z"),
@@ -104,6 +142,9 @@ def test_each_bad_value_is_refused_with_its_remedy(terraform):
         "task_sizes": ({"silver": {"vcpu": 4}}, "Fargate takes"),
         "hub": ({"url": "https://hub.example.com", "token_secret_arn": "x"}, "not the token"),
         "vpc": ({"id": "vpc-01", "subnet_ids": []}, "needs 1 to 16 subnet ids"),
+        "glue_layers": (["control"], "any of gold, silver and bronze"),
+        "maintain_schedule": ("0 4 * * *", "null to turn it off"),
+        "landing_buckets": (["s3://landing/in"], "without s3://"),
         "log_retention_days": (10, "a period that CloudWatch offers"),
     }
     done = run_plan(terraform, **{name: value for name, (value, _) in bad.items()})

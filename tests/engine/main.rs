@@ -4,6 +4,7 @@ mod bronze;
 mod consumers;
 mod coverage;
 mod crashes;
+mod export;
 mod gold;
 mod lineage;
 mod openlineage;

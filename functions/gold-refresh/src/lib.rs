@@ -57,6 +57,7 @@ impl Function {
             external_silver: env.external_silver()?,
             collector: ticklake_aws::collector(env)?,
             job_namespace: env.job_namespace(),
+            metastore: ticklake_glue::metastore(env)?,
             ..default
         };
         Ok(Self {

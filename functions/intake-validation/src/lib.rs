@@ -90,7 +90,9 @@ impl Function {
         let Some(((scope, tick), key)) = key.as_ref().and_then(layout::parse_incoming).zip(key)
         else {
             let reason = "a tick's key is <org>/<pipeline>/incoming/<tick id>.zip, inside the lake";
-            warn!(key = full_key, reason, "object ignored");
+            if !full_key.ends_with(layout::EXPORT_NAME) {
+                warn!(key = full_key, reason, "object ignored");
+            }
             return judged(Status::Ignored, Some(reason.to_owned()));
         };
         let admit = async {

@@ -114,6 +114,11 @@ impl Env {
         self.flag("TICKLAKE_EXTERNAL_SILVER")
     }
 
+    /// DuckDB's command-line program, where it is not the one on `PATH`.
+    pub fn duckdb(&self) -> Option<&str> {
+        self.text("TICKLAKE_DUCKDB")
+    }
+
     pub fn job_namespace(&self) -> String {
         self.text("OPENLINEAGE_NAMESPACE")
             .unwrap_or(ticklake_core::outbox::JOB_NAMESPACE)
@@ -126,7 +131,7 @@ impl Env {
 
     /// Without keys, a run against an emulator would ask the instance's metadata service for real
     /// credentials, and then sign requests to that endpoint with them.
-    pub(crate) fn check_endpoints(&self) -> Result<(), ConfigError> {
+    pub fn check_endpoints(&self) -> Result<(), ConfigError> {
         let overrides =
             |name: &str| name.starts_with("AWS_ENDPOINT_URL") || name == "AWS_S3_ENDPOINT_URL";
         match self.0.keys().find(|name| overrides(name) && self.text(name).is_some()) {

@@ -23,7 +23,7 @@ pub use ecs::EcsLauncher;
 pub use env::{ConfigError, Env};
 pub use http::http_client;
 pub use metrics::Metrics;
-pub use sdk::sdk_config;
+pub use sdk::{describe, sdk_config};
 pub use sqs::SqsQueue;
 pub use store::{S3Location, lake_location_from_env, open_lake};
 

@@ -45,7 +45,7 @@ pub(crate) fn failed(service: &'static str, reason: impl ToString) -> ticklake_c
 }
 
 /// The service's own words where it answered, else the whole chain of causes.
-pub(crate) fn describe(error: &(impl ProvideErrorMetadata + std::error::Error)) -> String {
+pub fn describe(error: &(impl ProvideErrorMetadata + std::error::Error)) -> String {
     match error.code() {
         Some(code) => format!("{code}: {}", error.message().unwrap_or("no message")),
         None => DisplayErrorContext(error).to_string(),

@@ -22,6 +22,12 @@ pub struct Progress {
     /// The newest bronze batch that asked for every later table to be made again; 0 for none.
     #[serde(default)]
     pub rebuilt: u64,
+    /// Whether that definition asks for the DuckDB export.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub exports: bool,
+    /// The stage's newest entry that created a table or changed a schema; 0 for none.
+    #[serde(default)]
+    pub reshaped: u64,
     /// The tables that it could not bring that far.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub failures: BTreeMap<TableName, Failure>,

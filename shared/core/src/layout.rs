@@ -93,6 +93,10 @@ fn under(scope: &Scope, rest: impl fmt::Display) -> Path {
     Path::from(format!("{scope}/{rest}"))
 }
 
+pub fn scope(scope: &Scope) -> Path {
+    under(scope, "")
+}
+
 /// Whether a key lies in the scope's own folder.
 pub fn owns(scope: &Scope, key: &Path) -> bool {
     key.prefix_matches(&under(scope, ""))
@@ -248,6 +252,37 @@ pub fn journal_done(scope: &Scope, stage: Stage, number: u64) -> Path {
 
 pub fn journal_hint(scope: &Scope, stage: Stage) -> Path {
     under(scope, format_args!("control/journal/{stage}.json"))
+}
+
+pub const EXPORT_NAME: &str = "bronze.duckdb.zip";
+
+/// The DuckDB export.
+pub fn export(scope: &Scope) -> Path {
+    under(scope, EXPORT_NAME)
+}
+
+/// What `db_file` and `BRONZE_DB_KEY` name.
+pub fn db_file(scope: &Scope, exports: bool) -> Path {
+    if exports { export(scope) } else { layer(scope, Layer::Bronze) }
+}
+
+/// Where an export waits, in a directory, to be renamed into place.
+pub fn export_drafts(scope: &Scope) -> Path {
+    under(scope, "control/export")
+}
+
+pub fn export_draft(scope: &Scope, entry: u64, id: uuid::Uuid) -> Path {
+    export_drafts(scope).join(format!("{entry:020}.{}", id.simple()))
+}
+
+/// The bronze entry that a draft is of.
+pub fn parse_export_draft(key: &Path) -> Option<u64> {
+    key.filename()?.split('.').next()?.parse().ok()
+}
+
+/// The note of how far Glue has followed a stage's schemas.
+pub fn registration(scope: &Scope, stage: Stage) -> Path {
+    under(scope, format_args!("control/glue/{stage}.json"))
 }
 
 /// The edges that lead into a table, under their digest.

@@ -12,6 +12,7 @@ mod lake;
 pub mod layout;
 pub mod manifest;
 pub mod message;
+pub mod metastore;
 pub mod offboarding;
 pub mod outbox;
 pub mod pending;

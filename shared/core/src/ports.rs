@@ -46,12 +46,12 @@ pub trait Launcher: Debug + Send + Sync {
     async fn launch(&self, task: &Task) -> Result<()>;
 }
 
-/// Why a collector did not take an event.
+/// Why a collector did not take an event, or a catalogue a table.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum NotTaken {
-    /// It is down, busy or wrongly set up: any event would fare the same.
+    /// It is down, busy or wrongly set up: any other would fare the same.
     Unavailable(String),
-    /// It objects to this event, and would again.
+    /// It objects to this one, and would again.
     Refused(String),
 }
 

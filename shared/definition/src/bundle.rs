@@ -9,8 +9,9 @@ use ticklake_core::{OrgId, TableName};
 use crate::fields::{Field, Unique};
 use crate::lookup::Mappings;
 use crate::problems::{Place, Problems};
+use crate::settings::Settings;
 use crate::yaml::{self, Node};
-use crate::{Consumer, Definition, contract, gold, lookup, mapping, overlay, settings};
+use crate::{Definition, contract, gold, lookup, mapping, overlay, settings};
 
 /// The files that matter, decoded and with LF line ends, so that a checkout on any system gives
 /// the same bundle.
@@ -81,8 +82,8 @@ impl Bundle {
     pub fn definition(&self, org: Option<&OrgId>) -> Result<Definition, Problems> {
         let view = View { bundle: self, org: org.map(OrgId::as_str) };
         let mut problems = Problems::default();
-        let consumers = view.consumers(&mut problems);
-        let mut definition = Definition { consumers, ..Definition::default() };
+        let Settings { consumers, duckdb_export } = view.settings(&mut problems);
+        let mut definition = Definition { consumers, duckdb_export, ..Definition::default() };
 
         let mut aliases = Unique::new("bronze.full_name", str::to_lowercase);
         for node in view.tables(Kind::Contract, overlay::merge, &mut problems) {
@@ -142,18 +143,18 @@ impl<'a> View<'a> {
     }
 
     /// An overlay's settings replace the pipeline's.
-    fn consumers(&self, problems: &mut Problems) -> Vec<Consumer> {
-        let mut consumers = Vec::new();
+    fn settings(&self, problems: &mut Problems) -> Settings {
+        let mut found = Settings::default();
         for layer in self.layers(Kind::Settings) {
             if let [(first, _), (second, _), ..] = layer[..] {
                 problems.in_file(second, format!("{first} holds the settings too: keep one"));
             }
             for (path, text) in layer {
                 let node = yaml::parse(path, text, problems).filter(|node| !node.is_null());
-                consumers = node.map_or(Vec::new(), |node| settings::consumers(&node, problems));
+                found = node.map(|node| settings::read(&node, problems)).unwrap_or_default();
             }
         }
-        consumers
+        found
     }
 
     /// One tree for each table. An overlay's file meets the pipeline's that has its table's name,

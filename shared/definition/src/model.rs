@@ -18,6 +18,8 @@ pub struct Definition {
     /// By file stem, in lower case.
     pub mappings: BTreeMap<String, Arc<Mapping>>,
     pub consumers: Vec<Consumer>,
+    /// Whether bronze is also kept as one DuckDB file.
+    pub duckdb_export: bool,
 }
 
 /// A dashboard or an outside job that reads the lake.

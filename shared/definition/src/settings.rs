@@ -11,14 +11,23 @@ use crate::{Consumer, ConsumerRead, names};
 const CONSUMER_KEYS: [&str; 5] = ["name", "type", "owner", "reads", "description"];
 const TYPES: [(&str, &str); 2] = [("dashboard", "dashboard"), ("job", "job")];
 
-pub(crate) fn consumers(node: &Node, problems: &mut Problems) -> Vec<Consumer> {
+#[derive(Default)]
+pub(crate) struct Settings {
+    pub consumers: Vec<Consumer>,
+    pub duckdb_export: bool,
+}
+
+pub(crate) fn read(node: &Node, problems: &mut Problems) -> Settings {
     let field = Field { key: "the settings", node };
-    let Some(settings) = field.fields(&["description", "consumers"], problems) else {
-        return Vec::new();
+    let Some(settings) = field.fields(&["description", "consumers", "duckdb_export"], problems)
+    else {
+        return Settings::default();
     };
     let mut taken = Unique::new("consumer", str::to_lowercase);
     let entries = settings.sections("consumers", &CONSUMER_KEYS, problems).into_iter();
-    entries.filter_map(|entry| consumer(entry, &mut taken, problems)).collect()
+    let consumers = entries.filter_map(|entry| consumer(entry, &mut taken, problems)).collect();
+    let duckdb_export = settings.get("duckdb_export").and_then(|field| field.flag(problems));
+    Settings { consumers, duckdb_export: duckdb_export.unwrap_or(false) }
 }
 
 fn consumer(entry: Fields, taken: &mut Unique, problems: &mut Problems) -> Option<Consumer> {
@@ -39,7 +48,8 @@ fn consumer(entry: Fields, taken: &mut Unique, problems: &mut Problems) -> Optio
     if reads.items().is_empty() {
         problems.at(reads.place(), "`reads` is empty: list the tables or columns that it reads");
     }
-    let reads = reads.items().into_iter().filter_map(|field| read(field, problems)).collect();
+    let reads =
+        reads.items().into_iter().filter_map(|field| consumer_read(field, problems)).collect();
     Some(Consumer {
         name: name?,
         kind: kind.unwrap_or("consumer"),
@@ -48,7 +58,7 @@ fn consumer(entry: Fields, taken: &mut Unique, problems: &mut Problems) -> Optio
     })
 }
 
-fn read(field: Field, problems: &mut Problems) -> Option<ConsumerRead> {
+fn consumer_read(field: Field, problems: &mut Problems) -> Option<ConsumerRead> {
     let text = field.text(problems)?.trim();
     let (table, column) = match text.match_indices('.').nth(1) {
         Some((at, _)) => (&text[..at], Some(&text[at + 1..])),

@@ -46,7 +46,7 @@ pub(crate) fn added(name: &str) -> FieldRef {
     field(name, kind)
 }
 
-pub(crate) fn is_added(name: &str) -> bool {
+pub fn is_added(name: &str) -> bool {
     BRONZE.contains(&name) || name == FAILED_RULES
 }
 

@@ -8,6 +8,7 @@ use object_store::path::Path;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
 use ticklake_core::layout::{self, TableId};
+use ticklake_core::metastore::Metastore;
 use ticklake_core::outbox::{self, Delivered, Patience, Waiting};
 use ticklake_core::ports::{Collector, Services};
 use ticklake_core::{Lake, Scope, Stage};
@@ -16,13 +17,15 @@ use ticklake_sql::Session;
 use ticklake_tables::Table;
 
 use crate::pool::Pool;
-use crate::{Error, Result, bronze, gold, silver};
+use crate::{DuckDb, Error, Result, bronze, gold, registration, silver};
 
 /// Told how a stage advances, so that a terminal can show it.
 pub trait Observer: Debug + Send + Sync {
     /// `rows` more rows are about to be read for `what`.
     fn expect(&self, _what: &str, _rows: u64) {}
     fn advance(&self, _rows: u64) {}
+    /// Something was left undone that fails no tick. It is in the log as well.
+    fn warn(&self, _text: &str) {}
 }
 
 impl Observer for () {}
@@ -44,6 +47,10 @@ pub struct Settings {
     pub collector: Option<Arc<dyn Collector>>,
     /// The OpenLineage namespace of the jobs.
     pub job_namespace: String,
+    /// With one, each stage ends by registering its new tables and schemas.
+    pub metastore: Option<Arc<dyn Metastore>>,
+    /// Writes the export of a pipeline that asks for one. `None` is for a lake in scratch space.
+    pub duckdb: Option<DuckDb>,
 }
 
 impl Default for Settings {
@@ -58,6 +65,8 @@ impl Default for Settings {
             observer: Arc::new(()),
             collector: None,
             job_namespace: outbox::JOB_NAMESPACE.into(),
+            metastore: None,
+            duckdb: Some(DuckDb::new(None)),
         }
     }
 }
@@ -132,6 +141,9 @@ impl Engine {
             Stage::Silver => Box::pin(silver::run(&cx)).await,
             Stage::Gold => Box::pin(gold::run(&cx)).await,
         };
+        if report.is_ok() {
+            registration::follow(&cx, stage).await;
+        }
         match report {
             Err(Error::TooLarge) => Ok(Outcome::TooLarge),
             report => report.map(Outcome::Finished),

@@ -28,7 +28,11 @@ pub(crate) trait Body: Runs + Default + Serialize + DeserializeOwned + Send + Sy
     const STAGE: Stage;
 
     /// What follows once an entry is done: records, markers and messages. It may run many times.
-    fn announce(entry: &Entry<Self>, cx: &Context) -> impl Future<Output = Result<()>> + Send;
+    fn announce(
+        entry: &Entry<Self>,
+        done: &Done,
+        cx: &Context,
+    ) -> impl Future<Output = Result<()>> + Send;
 }
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -82,12 +86,16 @@ impl<B: Body> Position<B> {
     pub async fn claim(
         &self,
         staging: &Staging,
-        progress: Progress,
+        mut progress: Progress,
         mut commits: Commits,
         body: B,
     ) -> Result<Option<Self>> {
         let cx = &staging.cx;
         commits.retain(|_, commit| !commit.is_empty());
+        progress.reshaped = match commits.values().any(|commit| commit.schema.is_some()) {
+            true => self.done.number + 1,
+            false => self.done.progress.reshaped,
+        };
         let entry = Entry {
             number: self.done.number + 1,
             worker: cx.settings.worker.clone(),
@@ -144,7 +152,7 @@ async fn finish<B: Body>(cx: &Context, entry: Entry<B>) -> Result<Position<B>> {
     }
     // Before the markers go, so that a worker which dies here is followed by another.
     openlineage::record(cx, &entry, &done).await?;
-    B::announce(&entry, cx).await?;
+    B::announce(&entry, &done, cx).await?;
     cx.lake().put(&layout::journal_hint(&cx.scope, B::STAGE), &done).await?;
     Ok(Position { done, entry })
 }

@@ -7,7 +7,6 @@ use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
 use super::{Ending, Policy, Report, Stalled};
-use crate::layout::Layer;
 use crate::pending::{self, Attempt, Marker, Pending};
 use crate::ports::{Launcher, Services, Task};
 use crate::status::Stall;
@@ -240,12 +239,17 @@ impl Watch<'_> {
     }
 
     async fn launch(&self, id: Uuid) -> Result<Report> {
-        let bronze = || self.lake().full_key(&layout::layer(self.scope, Layer::Bronze));
+        let mut bronze_db_key = None;
+        if self.stage == Stage::Silver {
+            let bronze = journal::newest_done(self.lake(), self.scope, Stage::Bronze).await?;
+            let key = layout::db_file(self.scope, bronze.progress.exports);
+            bronze_db_key = Some(self.lake().full_key(&key));
+        }
         let task = Task {
             scope: self.scope.clone(),
             stage: self.stage,
             token: id.simple().to_string(),
-            bronze_db_key: (self.stage == Stage::Silver).then(bronze),
+            bronze_db_key,
         };
         self.launcher.launch(&task).await?;
         tracing::warn!(

@@ -18,7 +18,7 @@ mod unpack;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use ticklake_core::journal::Progress;
+use ticklake_core::journal::{Done, Progress};
 use ticklake_core::layout::{self, Layer, TableId};
 use ticklake_core::message::{BronzeCompleted, Message, Subject};
 use ticklake_core::pending::{self, Attempt, Marker};
@@ -31,7 +31,7 @@ pub use self::parquet::read_metadata;
 use crate::engine::{Context, Report};
 use crate::journal::{self, Body, Commits, Entry, Position, together};
 use crate::lineage::Ledger;
-use crate::{Result, columns, compact};
+use crate::{Result, columns, compact, export};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct BronzeBody {
@@ -110,7 +110,9 @@ pub(crate) fn tick_range(file: &DataFile) -> Option<(TickId, TickId)> {
 impl Body for BronzeBody {
     const STAGE: Stage = Stage::Bronze;
 
-    async fn announce(entry: &Entry<Self>, cx: &Context) -> Result<()> {
+    async fn announce(entry: &Entry<Self>, done: &Done, cx: &Context) -> Result<()> {
+        let exported = export::follow(cx, entry, done).await?;
+        let db_file = cx.lake().full_key(&layout::db_file(&cx.scope, exported));
         let outcomes =
             entry.body.ticks.iter().map(|BatchTick { tick, retry, verdict }| async move {
                 let outcome = TickOutcome {
@@ -133,7 +135,7 @@ impl Body for BronzeBody {
         };
         tokio::try_join!(together(outcomes), wake)?;
         let messages: Vec<_> =
-            entry.body.ticks.iter().filter_map(|tick| completed(cx, tick)).collect();
+            entry.body.ticks.iter().filter_map(|tick| completed(cx, tick, &db_file)).collect();
         if !messages.is_empty() {
             cx.services.queue.publish(&messages).await?;
         }
@@ -151,7 +153,11 @@ impl Body for BronzeBody {
     }
 }
 
-fn completed(cx: &Context, BatchTick { tick, verdict, .. }: &BatchTick) -> Option<Message> {
+fn completed(
+    cx: &Context,
+    BatchTick { tick, verdict, .. }: &BatchTick,
+    db_file: &str,
+) -> Option<Message> {
     let Verdict::Loaded(loaded) = verdict else { return None };
     Some(Message::BronzeCompleted(BronzeCompleted {
         subject: Subject {
@@ -159,7 +165,7 @@ fn completed(cx: &Context, BatchTick { tick, verdict, .. }: &BatchTick) -> Optio
             tick: tick.clone(),
             project_id: loaded.project_id.clone(),
         },
-        db_file: cx.lake().full_key(&layout::layer(&cx.scope, Layer::Bronze)),
+        db_file: db_file.to_owned(),
         mode: loaded.mode,
         rows_inserted: loaded.tables.values().map(|counts| counts.rows).sum(),
         rows_replaced: loaded.tables.values().map(|counts| counts.replaced).sum(),
@@ -218,6 +224,9 @@ async fn load(
         // They join the next batch, so that they meet every row under one name.
         waiting.clear();
     }
+    if definition.duckdb_export {
+        export::prepare(cx, position.done.number).await?;
+    }
     cx.check_size(waiting.iter().map(|tick| tick.record.zip_bytes).sum())?;
     let attempt = Attempt {
         worker: cx.settings.worker.clone(),
@@ -253,9 +262,14 @@ async fn claim(
             staging.cx.settings.sizes,
         );
     }
+    let exports = match body.wakes_silver {
+        true => staging.cx.definition(definition).await?.duckdb_export,
+        false => position.done.progress.exports,
+    };
     let progress = Progress {
         through: position.done.number + 1,
         definition,
+        exports,
         ..position.done.progress.clone()
     };
     position.claim(staging, progress, commits, body).await

@@ -12,6 +12,7 @@ mod write;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
+use ticklake_core::journal::Done;
 use ticklake_core::layout::TableId;
 use ticklake_core::{Scope, Stage, TableName};
 use ticklake_tables::{DataFile, DeltaSchema};
@@ -105,7 +106,7 @@ pub struct Unmatched {
 impl Body for GoldBody {
     const STAGE: Stage = Stage::Gold;
 
-    async fn announce(entry: &Entry<Self>, cx: &Context) -> Result<()> {
+    async fn announce(entry: &Entry<Self>, _: &Done, cx: &Context) -> Result<()> {
         journal::clear_batches(cx, Stage::Gold, entry.progress.through).await
     }
 }
@@ -159,6 +160,7 @@ impl Engine {
                 return Ok(result);
             }
             if step.claim().await? {
+                crate::registration::follow(cx, Stage::Gold).await;
                 return Ok(result);
             }
         }

@@ -5,6 +5,7 @@ mod index;
 mod inputs;
 mod keyed;
 mod merge;
+mod ranking;
 mod rewrite;
 mod rows;
 mod shape;
@@ -14,7 +15,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::StreamExt;
 use serde::{Deserialize, Serialize};
-use ticklake_core::journal::{Failure, Progress};
+use ticklake_core::journal::{Done, Failure, Progress};
 use ticklake_core::layout::Layer;
 use ticklake_core::message::{Message, SilverCompleted, Subject};
 use ticklake_core::pending::{self, Marker};
@@ -23,6 +24,7 @@ use ticklake_core::{Stage, TableName, TickId};
 use ticklake_tables::{DataFile, DeltaSchema};
 
 pub(crate) use self::delivered::Delivered;
+pub(crate) use self::ranking::Ranking;
 pub(crate) use self::shape::{Formula, Shape, quarantine_schema};
 use crate::Result;
 use crate::bronze::{BatchTick, BronzeBody};
@@ -81,7 +83,7 @@ pub(crate) struct Judged {
 impl Body for SilverBody {
     const STAGE: Stage = Stage::Silver;
 
-    async fn announce(entry: &Entry<Self>, cx: &Context) -> Result<()> {
+    async fn announce(entry: &Entry<Self>, _: &Done, cx: &Context) -> Result<()> {
         pending::mark(cx.lake(), &cx.scope, Stage::Gold, &Marker::Batch(entry.progress.through))
             .await?;
         let message = |completed: &CompletedTick| {
