@@ -18,7 +18,7 @@ from stack import client
 BUCKET = "lakes"
 DEFINITION = {
     "contracts/sales.yml": "{table_name: sales, primary_key: [id]}",
-    "gold/report.yml": "{table_name: report, sources: [{origem: a, sql: select * from silver.sales}]}",
+    "gold/report.yml": "table_name: report\nsources: [{origem: a, sql: select * from silver.sales}]",
 }
 
 
@@ -101,7 +101,11 @@ def test_tables_are_registered_and_follow_their_schemas_and_other_ticks_cost_no_
         lake.load(Total=[3.5], extra=[[{"Size": 1}]], pairs=pairs)
         assert calls
     for name in lake.tables():
-        added = {"total": "double", "extra": "array<struct<size:bigint>>", "pairs": "map<string,int>"}
+        added = {
+            "total": "double",
+            "extra": "array<struct<size:bigint>>",
+            "pairs": "map<string,int>",
+        }
         assert added.items() <= lake.columns(name).items(), name
 
 

@@ -9,6 +9,7 @@ mod gold;
 mod lineage;
 mod openlineage;
 mod properties;
+mod registration;
 mod renames;
 mod silver;
 mod simulation;

@@ -51,7 +51,7 @@ def test_it_has_each_keys_latest_row_from_the_newest_full_tick_onward(lake):
                     "id": [1, 2, 3, None, None],
                     "seen": [4, 5, None, 1, 1],
                     "v": ["stale", "tie", "undated", "x", "y"],
-                    "it's \"new\"": [1, 2, 3, 4, 5],
+                    'it\'s "new"': [1, 2, 3, 4, 5],
                 },
                 "log.parquet": {"line": ["same", "same"], "tags": [[{"k": 1}], None]},
             }
@@ -167,7 +167,8 @@ def test_another_programs_database_is_packed_without_loss(lake):
     with duckdb.connect(path) as db:
         db.sql(f"""
             create table bronze_Sales as select 12345678901234567890123::hugeint as "the ""sum",
-                '{uuid}'::uuid as u, to_microseconds(-1) as i, [1::hugeint] as l, 'a'::enum('a') as e;
+                '{uuid}'::uuid as u, to_microseconds(-1) as i, [1::hugeint] as l,
+                'a'::enum('a') as e;
             create table _state as select 1 as n;
             create view bronze_view as select 1 as n""")
     before = path.read_bytes()

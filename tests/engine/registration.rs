@@ -1,0 +1,89 @@
+//! Mending and dropping a scope's database. `tests/e2e/test_glue.py` has ticks, against Glue's API.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex};
+
+use async_trait::async_trait;
+use ticklake_core::layout::Layer;
+use ticklake_core::metastore::{Database, Listing, Metastore};
+use ticklake_core::ports::NotTaken;
+
+use crate::support::{Tick, World, longs};
+
+const NAME: &str = "x__01__p";
+
+#[derive(Debug, Default)]
+struct Memory(Mutex<BTreeMap<String, Database>>);
+
+impl Memory {
+    fn change<T>(&self, change: impl FnOnce(&mut Database) -> T) -> T {
+        change(self.0.lock().unwrap().get_mut(NAME).unwrap())
+    }
+}
+
+#[async_trait]
+impl Metastore for Memory {
+    fn prefix(&self) -> &str {
+        "x"
+    }
+
+    fn layers(&self) -> &[Layer] {
+        &[Layer::Bronze]
+    }
+
+    async fn database(&self, name: &str) -> Result<Option<Database>, NotTaken> {
+        Ok(self.0.lock().unwrap().get(name).cloned())
+    }
+
+    async fn create_database(&self, name: &str, location: &str) -> Result<(), NotTaken> {
+        let database = Database { location: Some(location.into()), ..Database::default() };
+        self.0.lock().unwrap().insert(name.into(), database);
+        Ok(())
+    }
+
+    async fn drop_database(&self, name: &str) -> Result<(), NotTaken> {
+        self.0.lock().unwrap().remove(name);
+        Ok(())
+    }
+
+    async fn put_table(&self, _: &str, name: &str, table: &Listing) -> Result<(), NotTaken> {
+        self.change(|database| database.tables.insert(name.into(), Some(table.clone())));
+        Ok(())
+    }
+
+    async fn drop_table(&self, _: &str, name: &str) -> Result<(), NotTaken> {
+        self.change(|database| database.tables.remove(name));
+        Ok(())
+    }
+}
+
+async fn registered() -> (World, Arc<Memory>) {
+    let (mut world, glue) = (World::new(), Arc::new(Memory::default()));
+    world.services.lake = world.lake().clone().located("s3://bucket".into(), String::new());
+    world.settings.metastore = Some(glue.clone());
+    world.load(Tick::delta(1).with("t", [("id", longs([1]))])).await;
+    (world, glue)
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn sync_mends_the_catalogue_and_leaves_other_programs_tables() {
+    let (world, glue) = registered().await;
+    glue.change(|database| {
+        let listing = database.tables.remove("bronze_t").unwrap();
+        database.tables.extend([("bronze_gone".into(), listing), ("bronze_view".into(), None)]);
+    });
+    let changed = world.engine().sync_glue(&world.scope).await.unwrap().unwrap();
+    assert_eq!([changed.written, changed.dropped], [["bronze_t"], ["bronze_gone"]]);
+    let names: Vec<_> = glue.change(|database| database.tables.keys().cloned().collect());
+    assert_eq!(names, ["bronze_t", "bronze_view"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn only_this_lakes_database_is_dropped() {
+    let (world, glue) = registered().await;
+    let ours = glue.change(|database| database.location.replace("s3://other/01/p".into()));
+    assert_eq!(world.engine().drop_glue_database(&world.scope).await.unwrap(), None);
+    glue.change(|database| database.location = ours);
+    assert_eq!(world.engine().drop_glue_database(&world.scope).await.unwrap().unwrap(), NAME);
+    assert!(glue.0.lock().unwrap().is_empty());
+}
