@@ -18,7 +18,7 @@ from stack import client
 BUCKET = "lakes"
 DEFINITION = {
     "contracts/sales.yml": "{table_name: sales, primary_key: [id]}",
-    "gold/report.yml": "table_name: report\nsources: [{origem: a, sql: select * from silver.sales}]",
+    "gold/g.yml": "table_name: report\nsources: [{origem: a, sql: select * from silver.sales}]",
 }
 
 
