@@ -34,7 +34,7 @@ output "dead_letter_queue_urls" {
 }
 
 output "dead_letter_queue_arns" {
-  description = "The dead-letter queues, separated by commas, for `ticklake retry`."
+  description = "The dead-letter queues, separated by commas: the value of TICKLAKE_DEAD_LETTER_QUEUES for `ticklake retry`."
   value       = join(",", [for queue in aws_sqs_queue.dead_letters : queue.arn])
 }
 

@@ -147,6 +147,19 @@ def test_the_next_export_removes_the_rows_that_a_killed_one_left_in_tmpdir(lake)
         assert rows("select id from bronze_t") == [(1,)]
 
 
+def test_an_erasure_reaches_it_even_after_it_was_turned_off(lake):
+    lake.deploy(ON | contract("t"))
+    lake.load({"t.parquet": {"id": [1, 2, 3]}})
+    lake.cli("erase", "--table", "t", "--key", "id=1", "--yes")
+    with export_of(lake) as rows:
+        assert rows("select id from bronze_t") == [(2,), (3,)]
+    lake.deploy({"pipeline.yml": "duckdb_export: false"})
+    lake.cli("run")
+    assert lake.path("bronze.duckdb.zip").exists()
+    lake.cli("erase", "--table", "t", "--key", "id=2", "--yes")
+    assert not lake.path("bronze.duckdb.zip").exists()
+
+
 def test_a_packed_export_gives_another_lake_the_same_silver(lake, tmp_path):
     definition = contract("a__b") | contract("empty", types={"id": "long"})
     lake.deploy(ON | definition)
