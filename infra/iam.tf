@@ -20,6 +20,7 @@ locals {
   outcomes = "${local.scope}/control/outcomes/*"
   journals = "${local.scope}/control/journal/*"
   stalls   = "${local.scope}/control/stalls/*"
+  setbacks = "${local.scope}/control/setbacks/*"
   lineage  = "${local.scope}/control/lineage/*"
   events   = "${local.scope}/control/openlineage/*"
   outbox   = "_outbox/*"
@@ -38,7 +39,7 @@ locals {
   jobs = {
     admit = {
       read  = concat(["_lake.json", local.incoming, local.ticks], local.standing)
-      write = ["_lake.json", local.ticks, "_pending/${local.scope}/bronze/tick.*", "_pending/${local.scope}/bronze/retry.*"]
+      write = ["_lake.json", local.ticks, local.setbacks, "_pending/${local.scope}/bronze/tick.*", "_pending/${local.scope}/bronze/retry.*"]
       # The ZIP of an org that was offboarded.
       delete = [local.incoming]
     }
@@ -56,7 +57,7 @@ locals {
       # It writes a ZIP again without the rows of an erased key.
       write    = ["_lake.json", local.incoming, local.corrected, local.outcomes, local.journal.bronze, local.markers.silver]
       register = ["bronze"]
-      own      = concat(local.stage_keys.bronze, [local.markers.bronze])
+      own      = concat(local.stage_keys.bronze, [local.markers.bronze, local.setbacks])
       send     = ["bronze-completed"]
     }
     silver = {
@@ -92,7 +93,7 @@ locals {
       read = ["_definitions/*", local.journals, local.lineage, "${local.scope}/control/accepted_commits.json", "${local.scope}/_delta_log/*"]
     }
     watch = {
-      read = [local.journals]
+      read = ["_definitions/*", local.journals]
       own  = ["_pending/*", local.stalls]
     }
     launch-bronze = { launch = ["bronze"] }

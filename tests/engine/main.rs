@@ -6,6 +6,7 @@ mod coverage;
 mod crashes;
 mod erasure;
 mod export;
+mod fleet;
 mod gold;
 mod housekeeping;
 mod lineage;

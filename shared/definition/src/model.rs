@@ -51,7 +51,7 @@ pub struct Sql {
     pub origin: String,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Contract {
     pub table: TableName,
     /// Names under which the table came before, or still comes.
@@ -63,6 +63,8 @@ pub struct Contract {
     /// The zone of zoneless timestamps.
     pub timezone: Tz,
     pub landing: Option<Landing>,
+    /// `freshness.max_age_minutes`: how long the table may go without a tick.
+    pub max_age_minutes: Option<u32>,
     /// `bronze.full_name`: another name for the bronze table in queries.
     pub bronze_alias: Option<String>,
     pub watermark: Option<String>,
@@ -110,7 +112,7 @@ pub enum OnFail {
     Reject,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct GoldTable {
     pub table: TableName,
     pub previous_names: Vec<TableName>,
@@ -160,7 +162,7 @@ pub struct MappingRow {
 }
 
 /// One entry of a gold table's `mappings`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Lookup {
     pub mapping: Arc<Mapping>,
     /// `file:line` of the entry.

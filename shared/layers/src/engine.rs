@@ -12,7 +12,7 @@ use ticklake_core::metastore::Metastore;
 use ticklake_core::outbox::{self, Delivered, Patience, Waiting};
 use ticklake_core::ports::{Collector, Services};
 use ticklake_core::{Lake, Refusal, Scope, Stage, offboarding};
-use ticklake_definition::Definition;
+use ticklake_definition::{Definition, Shelf};
 use ticklake_sql::Session;
 use ticklake_tables::Table;
 
@@ -123,13 +123,14 @@ pub struct Report {
 
 #[derive(Clone, Debug)]
 pub struct Engine {
-    services: Services,
-    settings: Arc<Settings>,
+    pub(crate) services: Services,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) shelf: Arc<Shelf>,
 }
 
 impl Engine {
     pub fn new(services: Services, settings: Settings) -> Self {
-        Self { services, settings: Arc::new(settings) }
+        Self { services, settings: Arc::new(settings), shelf: Arc::default() }
     }
 
     /// Does all that is pending for a stage. It may be dropped, or its process killed, at any point.
@@ -187,6 +188,7 @@ impl Engine {
             pool: Arc::new(Pool::new(self.settings.threads, self.services.lake.is_remote())),
             session: Arc::default(),
             definition: Arc::default(),
+            shelf: self.shelf.clone(),
         }
     }
 }
@@ -201,6 +203,7 @@ pub(crate) struct Context {
     session: Arc<OnceLock<Session>>,
     /// The first version that was loaded, which is nearly always the only one.
     definition: Arc<OnceLock<(u64, Definition)>>,
+    shelf: Arc<Shelf>,
 }
 
 impl Context {
@@ -245,7 +248,7 @@ impl Context {
         if let Some((_, known)) = self.definition.get().filter(|(known, _)| *known == version) {
             return Ok(known.clone());
         }
-        let loaded = ticklake_definition::load(self.lake(), &self.scope, version).await?;
+        let loaded = self.shelf.load(self.lake(), &self.scope, version).await?;
         self.definition.get_or_init(|| (version, loaded.clone()));
         Ok(loaded)
     }
