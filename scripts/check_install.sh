@@ -29,8 +29,11 @@ for file in LICENSE README.md; do
 done
 run_example archive archive/ticklake
 
-cargo install --git "file://$root" --rev "$(git -C "$root" rev-parse HEAD)" --locked \
-  --profile "$profile" --root cargo ticklake
+# Cargo takes its own clones for unchanging, so in a shared build folder it would reuse our crates as
+# some other commit had them. A wrapper with a new path has those compiled afresh, and only those.
+printf '#!/bin/sh\nexec "$@"\n' >afresh && chmod +x afresh
+RUSTC_WORKSPACE_WRAPPER=$scratch/afresh cargo install --git "file://$root" \
+  --rev "$(git -C "$root" rev-parse HEAD)" --locked --profile "$profile" --root cargo ticklake
 run_example cargo cargo/bin/ticklake
 
 cmp archive.json cargo.json || fail "the two give different gold: commit what the archive was built from"
