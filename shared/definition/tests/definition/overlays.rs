@@ -36,7 +36,7 @@ silver: {deleted_when: null, columns: {DOBRO: null, triplo: valor_total * 3}}";
 #[test]
 fn an_overlay_at_the_same_path_needs_no_table_name_and_a_new_table_is_added() {
     let overlay = [
-        ("orgs/a/contracts/reservas.yml", "primary_key: []"),
+        ("orgs/a/contracts/reservas.yml", "primary_key: []\nsilver: {history: false}"),
         ("orgs/a/contracts/x.yml", "table_name: x"),
     ];
     let definition = seen_by("a", &overlay);

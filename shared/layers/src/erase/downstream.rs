@@ -13,7 +13,7 @@ use crate::engine::Context;
 use crate::gold::{self, GoldBody};
 use crate::journal::{Body, Position};
 use crate::maintain::vacuum::{Garbage, Keep};
-use crate::silver::{self, SilverBody};
+use crate::silver::{self, SilverBody, SilverTable};
 
 #[derive(Debug, Default)]
 pub(super) struct Purged {
@@ -25,7 +25,9 @@ pub(super) struct Purged {
 /// The tables, of any layer but gold, that are made from source tables of these names.
 pub(super) fn made_from(names: &BTreeSet<TableName>) -> BTreeSet<TableId> {
     let layers = [Layer::Bronze, Layer::Silver, Layer::Quarantine];
-    names.iter().flat_map(|name| layers.map(|layer| layer.table(name))).collect()
+    let own = names.iter().flat_map(|name| layers.map(|layer| layer.table(name)));
+    let histories = names.iter().filter_map(ticklake_definition::history::table_name);
+    own.chain(histories.map(|name| Layer::Silver.table(&name))).collect()
 }
 
 /// `bronze` has the erasures, and `names` are their tables'.
@@ -81,7 +83,17 @@ async fn clean_silver(
         let (kept_up, left): (BTreeSet<_>, BTreeSet<_>) =
             held.cloned().partition(|name| definition.contracts.contains_key(name));
         if !left.is_empty() {
-            silver::upkeep::retire(cx, &position, &made_from(&left)).await?;
+            // A table may be called like a history and be none.
+            let is_history = |name| {
+                position
+                    .body()
+                    .tables
+                    .get(name)
+                    .is_some_and(|table: &SilverTable| table.history_of.is_some())
+            };
+            let tables = made_from(&left);
+            let tables = tables.iter().filter(|id| left.contains(&id.name) || is_history(&id.name));
+            silver::upkeep::retire(cx, &position, &tables.cloned().collect()).await?;
             continue;
         }
         let failures = kept_up.iter().filter_map(|name| position.done.progress.failures.get(name));
