@@ -1,6 +1,7 @@
-//! `ticklake init`: a commented contract for each table of some samples. A draft loads the sample
-//! that it came from, and never replaces a file or a contract that is there.
+//! `ticklake init`: a commented contract for each table of some samples, or of a database. A draft
+//! loads what it came from, and never replaces a file or a contract that is there.
 
+mod catalog;
 mod draft;
 mod profile;
 
@@ -14,6 +15,7 @@ use serde::Serialize;
 use ticklake_core::TableName;
 use ticklake_core::archive::Archive;
 use ticklake_definition::Bundle;
+use ticklake_sources::postgres::Address;
 
 use self::profile::Profile;
 use crate::failure::Failure;
@@ -24,9 +26,10 @@ use crate::pack::inputs::{self, unreadable};
 const EXAMPLES: &str = "\
 Examples:
   ticklake init definition 20260508T120000__abc12345.zip
-  ticklake init definition export/ hoteis='Lista de hotéis.csv'";
+  ticklake init definition export/ hoteis='Lista de hotéis.csv'
+  PGPASSWORD=change-me ticklake init definition --source postgres://reader@localhost/hotel";
 
-/// Draft contracts from sample ticks or files
+/// Draft contracts from sample ticks or files, or from a database's catalogue
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Init {
@@ -34,8 +37,11 @@ pub struct Init {
     #[arg(value_name = "DIR")]
     folder: PathBuf,
     /// Ticks, or anything that `pack` takes
-    #[arg(required = true, value_name = "SAMPLE")]
+    #[arg(required_unless_present = "source", value_name = "SAMPLE")]
     samples: Vec<PathBuf>,
+    /// In place of samples, every table and view that this PostgreSQL role can read
+    #[arg(long, value_name = "URL", conflicts_with = "samples")]
+    source: Option<String>,
 }
 
 #[derive(Debug, Serialize)]
@@ -57,8 +63,25 @@ struct Outcome {
 type Profiles = BTreeMap<TableName, Profile>;
 
 impl Init {
-    pub fn run(self, options: &Options) -> crate::failure::Result<()> {
-        let done = init(&self).map_err(Failure::Refused)?;
+    pub async fn run(self, options: &Options) -> crate::failure::Result<()> {
+        // As a path it would be printed, password and all.
+        if self
+            .samples
+            .iter()
+            .chain([&self.folder])
+            .any(|path| Address::is_url(&path.to_string_lossy()))
+        {
+            return Err(Failure::Usage("name a database as `init DIR --source URL`".into()));
+        }
+        let done = match &self.source {
+            Some(url) => {
+                let mut warnings = Vec::new();
+                let drafts = catalog::drafts(&crate::sources::address(url)?, &mut warnings).await?;
+                save(&self.folder, drafts, warnings)
+            }
+            None => init(&self),
+        };
+        let done = done.map_err(Failure::Refused)?;
         done.warnings.iter().for_each(|warning| output::note(format_args!("warning: {warning}")));
         if options.json { output::json(&done) } else { output::line(done) }
     }
@@ -72,7 +95,6 @@ fn init(args: &Init) -> Result<Drafted, String> {
             "{folder} is a file: name the definition's folder first, then the samples"
         ));
     }
-    let existing = Bundle::contract_files(&args.folder);
     let (mut profiles, mut warnings) = (Profiles::new(), Vec::new());
     let is_tick =
         |path: &PathBuf| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("zip"));
@@ -98,9 +120,18 @@ fn init(args: &Init) -> Result<Drafted, String> {
     Bundle::from_files(files).definition(None).map_err(|problems| {
         format!("nothing was written, since the sample's columns cannot be declared: {problems}")
     })?;
+    save(&args.folder, drafts, warnings)
+}
+
+fn save(
+    folder: &Path,
+    drafts: Vec<draft::Draft>,
+    warnings: Vec<String>,
+) -> Result<Drafted, String> {
+    let existing = Bundle::contract_files(folder);
     let save = |draft: draft::Draft| {
         let there = existing.get(&draft.table);
-        let path = args.folder.join(there.cloned().unwrap_or_else(|| draft.file()));
+        let path = folder.join(there.cloned().unwrap_or_else(|| draft.file()));
         let written = there.is_none() && create(&path, &draft.text)?;
         Ok(Outcome {
             table: draft.table,

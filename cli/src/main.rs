@@ -4,10 +4,12 @@ mod chain;
 mod coverage;
 mod definition;
 mod events;
+mod extract;
 mod failure;
 mod fleet;
 mod gold;
 mod init;
+mod land;
 mod lineage;
 mod options;
 mod output;
@@ -18,6 +20,7 @@ mod report;
 mod run;
 mod send;
 mod serve;
+mod sources;
 mod status;
 mod why;
 mod worker;
@@ -60,6 +63,8 @@ enum Command {
     Check(definition::Check),
     Deploy(definition::Deploy),
     Init(init::Init),
+    Extract(extract::Extract),
+    Land(land::Land),
     Pack(pack::Pack),
     Run(run::Run),
     Gold(gold::Gold),
@@ -83,7 +88,9 @@ impl Command {
         match self {
             Self::Check(command) => command.run(options).await,
             Self::Deploy(command) => command.run(options).await,
-            Self::Init(command) => command.run(options),
+            Self::Init(command) => command.run(options).await,
+            Self::Extract(command) => command.run(options).await,
+            Self::Land(command) => command.run(options).await,
             Self::Pack(command) => command.run(options),
             Self::Run(command) => command.run(options).await,
             Self::Gold(command) => command.run(options).await,

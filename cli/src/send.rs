@@ -106,24 +106,13 @@ impl Send {
     }
 
     fn client(&self, scope: &Scope) -> Result<Client> {
-        let url =
-            http::parse_url(&self.url).map_err(|rule| Failure::Usage(format!("--url: {rule}")))?;
-        let secret = self.api_secret.as_ref().ok_or_else(|| {
-            Failure::Usage(format!("set TICKLAKE_API_SECRET to the secret of org {}", scope.org))
-        })?;
-        if url.scheme() == "http" && !http::is_loopback(&url) {
-            output::note(
-                "warning: the secret and the ticks travel unencrypted; use an https:// URL",
-            );
-        }
         let route = match self.via {
             Via::Auto => None,
             Via::Post => Some(Route::Post),
             Via::Presigned => Some(Route::Presigned),
         };
         let options = client::Options { route, retries: self.retries, ..Default::default() };
-        Client::new(url, scope.clone(), secret, options)
-            .map_err(|error| Failure::Usage(error.to_string()))
+        client(&self.url, scope, self.api_secret.as_ref(), options)
     }
 
     async fn send(
@@ -149,6 +138,23 @@ impl Send {
         bar.finish_and_clear();
         sent
     }
+}
+
+pub fn client(
+    url: &str,
+    scope: &Scope,
+    secret: Option<&Secret>,
+    options: client::Options,
+) -> Result<Client> {
+    let url = http::parse_url(url).map_err(|rule| Failure::Usage(format!("--url: {rule}")))?;
+    let secret = secret.ok_or_else(|| {
+        Failure::Usage(format!("set TICKLAKE_API_SECRET to the secret of org {}", scope.org))
+    })?;
+    if url.scheme() == "http" && !http::is_loopback(&url) {
+        output::note("warning: the secret and the ticks travel unencrypted; use an https:// URL");
+    }
+    Client::new(url, scope.clone(), secret, options)
+        .map_err(|error| Failure::Usage(error.to_string()))
 }
 
 fn print(rows: &[Row]) -> Result<()> {

@@ -64,20 +64,22 @@ fn key<'a>(table: &TableName, profile: &'a Profile) -> Option<&'a Column> {
     own.or_else(|| profile.columns.first().filter(fits).filter(|column| column.proof >= PROOF_ROWS))
 }
 
-fn watermark(profile: &Profile) -> Option<&Column> {
+pub fn is_named_for_a_change(name: &str) -> bool {
     let stems =
         ["UPDAT", "MODIF", "LASTMOD", "LASTUPDAT", "CHANGED", "ALTERA", "ATUALIZ", "ACTUALIZ"];
+    words(name).iter().any(|word| stems.iter().any(|stem| word.starts_with(stem)))
+}
+
+fn watermark(profile: &Profile) -> Option<&Column> {
     profile.columns.iter().find(|column| {
-        let named =
-            words(&column.name).iter().any(|word| stems.iter().any(|stem| word.starts_with(stem)));
-        named
+        is_named_for_a_change(&column.name)
             && profile.is_full(column)
             && matches!(column.kind(), Some(ColumnType::Timestamp | ColumnType::Date))
     })
 }
 
 /// JSON's quoting is valid YAML.
-fn scalar(text: &str) -> String {
+pub fn scalar(text: &str) -> String {
     let plain = text.starts_with(char::is_alphabetic)
         && text.chars().all(|c| c.is_alphanumeric() || c == '_');
     match plain && !text.eq_ignore_ascii_case("null") {

@@ -9,6 +9,7 @@ use zip::result::ZipError;
 use zip::{CompressionMethod, ZipArchive};
 
 use crate::manifest::{self, ListedFile, Manifest};
+use crate::provenance::Provenance;
 use crate::{Error, Refusal, Result, TableName};
 
 pub const MAX_ENTRIES: usize = 50_000;
@@ -32,6 +33,7 @@ pub struct Entry {
 #[derive(Clone, Debug)]
 pub struct Archive {
     pub manifest: Manifest,
+    pub provenance: Provenance,
     /// In path order.
     pub entries: Vec<Entry>,
     /// Files that are neither Parquet nor listed, and so are not loaded.
@@ -55,7 +57,7 @@ impl Archive {
             ZipArchive::new(reader).map_err(|error| zip_error("not a readable ZIP", error))?;
         let (wrapper, mut members) = unwrap(members(&zip)?)?;
         let found = members.remove(manifest::FILE_NAME).ok_or_else(no_manifest)?;
-        let manifest = read_manifest(&mut zip, &found)?;
+        let (manifest, provenance) = read_manifest(&mut zip, &found)?;
         let mut listed = listing(&manifest, &wrapper, &members)?;
         let (mut entries, mut ignored) = (Vec::new(), Vec::new());
         for (path, Member { index, size, crc32, modified }) in members {
@@ -74,7 +76,7 @@ impl Archive {
             )));
         }
         let (missing, comment) = (listed.into_keys().collect(), zip.comment().to_vec());
-        Ok((Self { manifest, entries, ignored, missing, comment }, zip))
+        Ok((Self { manifest, provenance, entries, ignored, missing, comment }, zip))
     }
 
     /// Refuses a ZIP that lacks a file which its manifest lists.
@@ -250,7 +252,10 @@ fn unwrap(members: BTreeMap<String, Member>) -> Result<(String, BTreeMap<String,
     Ok((wrapper, members))
 }
 
-fn read_manifest<R: Read + Seek>(zip: &mut ZipArchive<R>, member: &Member) -> Result<Manifest> {
+fn read_manifest<R: Read + Seek>(
+    zip: &mut ZipArchive<R>,
+    member: &Member,
+) -> Result<(Manifest, Provenance)> {
     let name = manifest::FILE_NAME;
     let damaged = format!("{name} is damaged");
     let mut bytes = Vec::new();
@@ -264,7 +269,7 @@ fn read_manifest<R: Read + Seek>(zip: &mut ZipArchive<R>, member: &Member) -> Re
             MAX_MANIFEST_BYTES >> 20
         )));
     }
-    Ok(Manifest::parse(&bytes)?)
+    Ok((Manifest::parse(&bytes)?, Provenance::parse(&bytes)))
 }
 
 /// The manifest's claims by cleaned path. A path may be spelled with or without the wrapper and,

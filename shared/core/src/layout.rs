@@ -5,6 +5,7 @@ use std::fmt;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
+use crate::provenance::Origin;
 use crate::{OrgId, PipelineName, Scope, Stage, TableName, TickId};
 
 const PENDING: &str = "_pending";
@@ -226,6 +227,34 @@ pub fn parse_offboarding(key: &Path) -> Option<OrgId> {
 /// Every folder that has anything of an org.
 pub fn org_folders(org: &OrgId) -> [Path; 3] {
     [format!("{PENDING}/{org}"), format!("{OUTBOX}/{org}"), org.to_string()].map(Path::from)
+}
+
+/// The numbered records in which `extract` or `land` claims its ticks.
+pub fn source_log(scope: &Scope, origin: Origin, number: u64) -> Path {
+    under(scope, format_args!("control/sources/{origin}/{number:020}.json"))
+}
+
+pub fn source_log_hint(scope: &Scope, origin: Origin) -> Path {
+    under(scope, format_args!("control/sources/{origin}.json"))
+}
+
+/// A contract's relative `landing.path`, unless it leaves the scope or enters a folder of the lake's.
+pub fn landing(scope: &Scope, path: &str) -> Option<Path> {
+    let key = Path::parse(format!("{scope}/{path}")).ok()?;
+    (key.parts().count() > 2 && !is_reserved(&key)).then_some(key)
+}
+
+/// Whether a key is in one of the folders where ticklake keeps a scope's ticks, tables and records.
+pub fn is_reserved(key: &Path) -> bool {
+    let folders = Layer::ALL.map(Layer::as_str).into_iter().chain([INCOMING]);
+    let is_it =
+        |name| key.parts().nth(2).is_some_and(|part| part.as_ref().eq_ignore_ascii_case(name));
+    folders.into_iter().any(is_it)
+}
+
+/// The org that a landing folder outside the scopes belongs to, under the digest of its address.
+pub fn landing_owner(digest: &str) -> Path {
+    Path::from(format!("_landing/{digest}.json"))
 }
 
 /// The watchdog's note that it gave up on a stage.

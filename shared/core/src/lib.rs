@@ -16,6 +16,7 @@ pub mod offboarding;
 pub mod outbox;
 pub mod pending;
 pub mod ports;
+pub mod provenance;
 mod ranged;
 pub mod retry;
 pub mod status;

@@ -167,7 +167,7 @@ async fn tick(
     let status = Board::read(&shared.services.lake, &scope).await?.tick(&tick).await?;
     status.map(Json).ok_or_else(|| {
         let message = format!("{scope} has no tick {tick}: check its id and {}", wire::PIPELINE);
-        Problem::new(StatusCode::NOT_FOUND, "unknown_tick", message)
+        Problem::new(StatusCode::NOT_FOUND, wire::UNKNOWN_TICK, message)
     })
 }
 

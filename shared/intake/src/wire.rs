@@ -9,6 +9,10 @@ use ticklake_core::status::Status;
 
 pub const INGEST: &str = "/v1/ingest";
 pub const UPLOADS: &str = "/v1/uploads";
+pub const TICKS: &str = "/v1/ticks";
+
+/// The code of a 404 that is about the tick, and not about the route.
+pub const UNKNOWN_TICK: &str = "unknown_tick";
 
 pub const API_KEY: &str = "X-Api-Key";
 pub const API_SECRET: &str = "X-Api-Secret";

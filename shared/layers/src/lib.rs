@@ -24,6 +24,7 @@ mod query;
 mod renames;
 mod silver;
 mod staging;
+mod watermarks;
 pub mod why;
 
 pub use activity::{RuleResult, TimedTick};

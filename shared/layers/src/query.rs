@@ -34,6 +34,7 @@ impl Engine {
         let mut catalog =
             Catalog::new(&cx, definition, &Layer::ALL, bronze, gold.entry.body.tables);
         catalog.computed = Box::pin(lineage::tables::named(self, &cx, &query)).await?;
+        catalog.computed.extend(crate::watermarks::named(&cx, &catalog.definition, &query).await?);
         let Some(relation) = catalog.plan(&query, None).await? else {
             return Err(Error::Data("the query reads a table that has had no tick and declares no column types: run a tick first".into()));
         };

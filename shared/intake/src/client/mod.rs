@@ -4,6 +4,7 @@
 mod exchange;
 pub mod http;
 mod parcel;
+mod status;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,6 +19,7 @@ use crate::credentials::Secret;
 use crate::wire::{self, ErrorBody, Grant, Receipt};
 use exchange::{Answer, exchange};
 pub use parcel::Parcel;
+pub use status::Told;
 
 /// In base64, with its headers, this much still fits the 6 MB of a Lambda's request.
 pub const MAX_POST_BYTES: u64 = 4 << 20;

@@ -59,6 +59,9 @@ pub(crate) struct BronzeTable {
     pub schema: DeltaSchema,
     /// Columns that have had no value yet. No file has them, so their types can still change.
     pub unsettled: BTreeSet<String>,
+    /// What `control.ingestion_watermark` shows.
+    #[serde(default, skip_serializing_if = "crate::watermarks::Shown::is_empty")]
+    pub watermark: crate::watermarks::Shown,
     pub newest_full: Option<TickId>,
     pub newest_tick: Option<TickId>,
     pub rows: u64,

@@ -54,8 +54,9 @@ pub(super) async fn stage(
     let (mut tables, mut processed, mut units) = (BTreeMap::new(), Vec::new(), Vec::new());
     for (name, sources) in by_table {
         let contract = definition.contracts.get(&name).map(Arc::as_ref);
-        let state =
+        let mut state =
             schema::evolve(&known.get(&name).cloned().unwrap_or_default(), contract, &sources)?;
+        state.watermark.note(zip.provenance.watermarks.get(&name), now);
         let counts = TableCounts {
             files: sources.len() as u64,
             rows: sources.iter().map(|source| source.rows).sum(),
@@ -65,11 +66,17 @@ pub(super) async fn stage(
             if counts.rows == 0 { Vec::new() } else { reject_rules(staging, contract, &state)? };
         cx.settings.observer.expect(&format!("bronze {tick}"), counts.rows);
         for source in sources {
+            let landed = zip.provenance.landed.get(&source.entry.path);
             processed.push(processed_files::Row {
                 source_system: contract.and_then(|contract| contract.source_system.clone()),
                 table: name.to_string(),
-                path: format!("{}/{}", zip.zip_key, source.entry.path),
-                modified: source.entry.modified.map(|time| time.and_utc()),
+                path: landed.map_or_else(
+                    || format!("{}/{}", zip.zip_key, source.entry.path),
+                    |file| file.path.clone(),
+                ),
+                modified: landed
+                    .map(|file| file.modified)
+                    .or(source.entry.modified.map(|time| time.and_utc())),
                 size: source.entry.size,
                 ingestion_id: tick.to_string(),
                 processed_at: now,

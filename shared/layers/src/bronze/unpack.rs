@@ -28,6 +28,7 @@ pub(super) struct Unpacked {
     pub zip_key: String,
     pub sources: Vec<Source>,
     pub ignored: Vec<String>,
+    pub provenance: ticklake_core::provenance::Provenance,
 }
 
 pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked> {
@@ -67,7 +68,13 @@ pub(super) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
     });
     let sources = sources.await?;
     super::footer::check_totals(&sources)?;
-    Ok(Unpacked { sources, envelope, zip_key: cx.lake().full_key(&key), ignored: archive.ignored })
+    Ok(Unpacked {
+        sources,
+        envelope,
+        zip_key: cx.lake().full_key(&key),
+        ignored: archive.ignored,
+        provenance: archive.provenance,
+    })
 }
 
 async fn download(cx: &Context, key: &object_store::path::Path) -> Result<Window> {

@@ -1,0 +1,208 @@
+//! `ticklake extract`: from PostgreSQL into a lake, or to a server.
+
+mod remote;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use serde::Serialize;
+use ticklake_core::admission::{self, Headers, Upload};
+use ticklake_core::ports::{Clock, SystemClock};
+use ticklake_core::status::Status;
+use ticklake_core::{TableName, TickId, offboarding};
+use ticklake_definition::Definition;
+use ticklake_layers::{Observer, Settings};
+use ticklake_sources::Scratch;
+use ticklake_sources::extract::{self, Extracted, Ledger, Packed, Request, TableRead};
+use ticklake_sources::postgres::{Address, Database};
+
+use crate::chain::Chain;
+use crate::failure::{Failure, Result};
+use crate::options::{self, Options};
+use crate::progress::Progress;
+use crate::{output, sources, status};
+
+const EXAMPLES: &str = "\
+Examples:
+  export PGPASSWORD=change-me
+  ticklake extract --source 'postgres://reader@db.example.com/hotel?sslmode=verify-full'
+  ticklake extract --source postgres://reader@localhost/hotel --full --tables reservas
+
+  export TICKLAKE_API_SECRET=change-me
+  ticklake extract --source postgres://reader@localhost/hotel --org acme \\
+    --url https://intake.example.com --definition my-definition --spool /var/spool/ticklake";
+
+/// Read the contracts' tables from PostgreSQL, whole at first and then from their watermarks
+#[derive(Debug, clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Extract {
+    /// postgres://user@host:port/database, with libpq's parameters. Give the password in PGPASSWORD
+    #[arg(long, env = "TICKLAKE_SOURCE", hide_env_values = true, value_name = "URL")]
+    source: Option<String>,
+    /// Read the tables whole, which also drops the rows that were deleted
+    #[arg(long)]
+    full: bool,
+    /// Only these contracts
+    #[arg(long, value_delimiter = ',', value_name = "A,B")]
+    tables: Vec<TableName>,
+    /// Only the contracts with this source.system
+    #[arg(long, value_name = "NAME")]
+    system: Option<String>,
+    /// Split the output into ticks of at most this size
+    #[arg(long, env = "MAX_ZIP_BYTES", default_value_t = 256 << 20, value_name = "BYTES")]
+    #[arg(value_parser = clap::value_parser!(u64).range(1..=5 << 30))]
+    max_zip_bytes: u64,
+    /// Send the ticks to this HTTP intake, in place of running them into --lake
+    #[arg(long, env = "TICKLAKE_URL", hide_env_values = true)]
+    url: Option<String>,
+    /// With --url, the definition's folder [default: the one deployed in --lake]
+    #[arg(long, value_name = "DIR", requires = "url")]
+    definition: Option<PathBuf>,
+    #[command(flatten)]
+    sending: remote::Sending,
+    /// Caught here, since the usual error would print it, password and all.
+    #[arg(hide = true)]
+    stray: Vec<String>,
+}
+
+#[derive(Default, Serialize)]
+struct Report {
+    tables: Vec<TableRead>,
+    ticks: Vec<Handed>,
+}
+
+#[derive(Serialize)]
+struct Handed {
+    tick_id: TickId,
+    /// `None` for a tick that is still in the spool folder.
+    status: Option<Status>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    reason: Option<String>,
+}
+
+impl Extract {
+    pub async fn run(self, options: &Options) -> Result<()> {
+        let source = self.source.as_ref().filter(|_| self.stray.is_empty()).ok_or_else(|| {
+            Failure::Usage("name the database with --source postgres://user@host/database, and give no other argument".into())
+        })?;
+        let address = sources::address(source)?;
+        let mut report = Report::default();
+        let outcome = match &self.url {
+            Some(url) => {
+                sources::until_stopped(self.send(url, &address, options, &mut report)).await
+            }
+            None => self.load(&address, options, &mut report).await,
+        };
+        if outcome.is_err() && report.ticks.is_empty() {
+            return outcome;
+        }
+        let printed = if options.json { output::json(&report) } else { report.print() };
+        outcome.and(printed)
+    }
+
+    async fn load(&self, address: &Address, options: &Options, report: &mut Report) -> Result<()> {
+        let (scope, progress, lake) =
+            (options.scope(), Arc::new(Progress::new()), options.read_lake()?);
+        let remedy = "run `ticklake deploy DIR` first";
+        let (definition, _) = sources::deployed(&lake, &scope, remedy).await?;
+        offboarding::refuse(&lake, &scope.org).await?;
+        let settings = Settings { observer: progress.clone(), ..options::settings()? };
+        let chain = Chain::new(lake.clone(), settings)?;
+        let admit = async {
+            let scratch = Scratch::new(&std::env::temp_dir())?;
+            let mut ledger = Ledger::read(lake.clone(), scope.clone()).await?;
+            note_broken(&ledger.settle_in_lake(&chain.services).await?);
+            let extracted = self.read(address, &definition, &mut ledger, &scratch).await?;
+            for Packed { path, .. } in &extracted.ticks {
+                let zip = Upload::File(path.clone()).inspect(&lake).await?;
+                admission::admit(&chain.services, &scope, &Headers::default(), zip).await?;
+                std::fs::remove_file(path)?;
+            }
+            Ok(extracted)
+        };
+        let Extracted { ticks, tables, .. } = sources::until_stopped(admit).await?;
+        let statuses =
+            sources::finish(&chain, &scope, ticks.into_iter().map(|packed| packed.tick).collect())
+                .await;
+        progress.clear();
+        report.tables = tables;
+        for (tick_id, found) in statuses? {
+            status::note_problems(&found);
+            report.ticks.push(Handed { tick_id, status: Some(found.status), reason: found.reason });
+        }
+        report.conclude()
+    }
+
+    async fn read(
+        &self,
+        address: &Address,
+        definition: &Definition,
+        ledger: &mut Ledger,
+        scratch: &Scratch,
+    ) -> Result<Extracted> {
+        let request = Request {
+            full: self.full,
+            tables: self.tables.clone(),
+            system: self.system.clone(),
+            max_zip_bytes: self.max_zip_bytes,
+        };
+        let (database, progress) = (Database::connect(address).await?, Progress::new());
+        let on_rows = |table: &TableName, rows| {
+            progress.expect(&format!("extract {table}"), 0);
+            progress.advance(rows);
+        };
+        let now = SystemClock.now();
+        let extracted =
+            extract::extract(database, definition, &request, ledger, scratch, now, on_rows).await?;
+        progress.clear();
+        extracted.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
+        Ok(extracted)
+    }
+}
+
+fn note_broken(tables: &[TableName]) {
+    if !tables.is_empty() {
+        let tables = tables.iter().map(TableName::as_str).collect::<Vec<_>>().join(", ");
+        output::note(format_args!(
+            "note: an earlier extract was cut short or rejected, so its rows are read again: {tables}"
+        ));
+    }
+}
+
+impl Report {
+    fn conclude(&self) -> Result<()> {
+        match self.ticks.iter().filter(|tick| tick.status.is_some_and(sources::ended_badly)).count()
+        {
+            0 => Ok(()),
+            bad => Err(Failure::Refused(format!(
+                "{bad} of {} ticks did not go through",
+                self.ticks.len()
+            ))),
+        }
+    }
+
+    fn print(&self) -> Result<()> {
+        let cells = |TableRead { table, mode, rows, watermark }: &TableRead| {
+            vec![
+                table.to_string(),
+                mode.to_string(),
+                output::count(*rows),
+                watermark.clone().unwrap_or_default(),
+            ]
+        };
+        if !self.tables.is_empty() {
+            output::table(
+                &["table", "mode", "rows", "watermark"],
+                |at| at == 2,
+                self.tables.iter().map(cells),
+            )?;
+        }
+        if self.ticks.is_empty() {
+            return output::line("no row is new");
+        }
+        self.ticks.iter().try_for_each(|Handed { tick_id, status, .. }| match status {
+            Some(status) => output::line(format_args!("{tick_id} {status}")),
+            None => output::line(format_args!("{tick_id} unsent")),
+        })
+    }
+}

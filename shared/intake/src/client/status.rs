@@ -1,0 +1,44 @@
+//! Asks the server, once, what became of a tick.
+
+use std::time::Duration;
+
+use reqwest::StatusCode;
+use ticklake_core::TickId;
+use ticklake_core::status::TickStatus;
+
+use super::exchange::exchange;
+use super::{Client, http};
+use crate::wire::{self, ErrorBody};
+
+const ANSWER_WITHIN: Duration = Duration::from_secs(20);
+
+#[derive(Debug)]
+pub enum Told {
+    Status(Box<TickStatus>),
+    /// The server has no such tick.
+    Unknown,
+    /// It cannot say now.
+    Nothing,
+    /// It takes ticks, but has no route that tells of them.
+    NoRoute,
+}
+
+impl Client {
+    pub async fn status(&self, tick: &TickId) -> Told {
+        let request = self
+            .http
+            .get(http::below(&self.url, &format!("{}/{tick}", wire::TICKS)))
+            .header(wire::API_KEY, self.scope.org.as_str())
+            .header(wire::API_SECRET, self.secret.clone())
+            .header(wire::PIPELINE, self.scope.pipeline.as_str());
+        let Ok(answer) = exchange(request, None, ANSWER_WITHIN).await else { return Told::Nothing };
+        let is_unknown =
+            answer.json().is_some_and(|body: ErrorBody| body.error == wire::UNKNOWN_TICK);
+        match answer.status {
+            StatusCode::OK => answer.json().map_or(Told::Nothing, Told::Status),
+            StatusCode::NOT_FOUND if is_unknown => Told::Unknown,
+            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => Told::NoRoute,
+            _ => Told::Nothing,
+        }
+    }
+}

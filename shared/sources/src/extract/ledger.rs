@@ -1,0 +1,158 @@
+//! Each table's watermark, and the ticks that it rests on.
+//!
+//! A step is claimed before its ticks are handed over, and counts only while none of them is lost.
+//! So the watermark moves when they are accepted, and moves back if one is then rejected.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+use ticklake_core::ports::Services;
+use ticklake_core::provenance::Origin;
+use ticklake_core::tick::Standing;
+use ticklake_core::{Lake, Mode, Scope, TableName, TickId, admission};
+
+use crate::log::{Log, State};
+use crate::{Error, Result, ids};
+
+/// What became of a tick, from best to worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Fate {
+    Loaded,
+    /// Accepted, and not known to have been judged.
+    Waiting,
+    /// Never accepted, rejected, or failed before bronze.
+    Lost,
+}
+
+/// What one extract did for one table.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Step {
+    pub mode: Mode,
+    pub ticks: Vec<TickId>,
+    /// A digest of the source table's identity and columns. A watermark holds for no other.
+    pub basis: String,
+    /// Microseconds or days since 1970, or the integer itself.
+    pub watermark: Option<i64>,
+}
+
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct Steps {
+    /// From the newest that is known to be loaded.
+    tables: BTreeMap<TableName, Vec<Step>>,
+    /// No later tick may sort before it, even if its step is gone.
+    floor: Option<TickId>,
+}
+
+impl State for Steps {
+    const ORIGIN: Origin = Origin::Extract;
+    type Entry = Self;
+
+    fn apply(&mut self, entry: Self) {
+        *self = entry;
+    }
+}
+
+pub struct Ledger {
+    store: Lake,
+    scope: Scope,
+    log: Log<Steps>,
+}
+
+impl Ledger {
+    /// `store` is the lake that takes the ticks or, where a server does, the spool folder.
+    pub async fn read(store: Lake, scope: Scope) -> Result<Self> {
+        Ok(Self { log: Log::read(&store, &scope).await?, store, scope })
+    }
+
+    /// The ticks whose fates [`Self::settle`] needs.
+    pub fn ticks(&self) -> BTreeSet<TickId> {
+        self.log.state.tables.values().flatten().flat_map(|step| step.ticks.clone()).collect()
+    }
+
+    /// Drops the steps that do not count, and returns the tables that had one.
+    pub fn settle(&mut self, fates: &BTreeMap<TickId, Fate>, now: DateTime<Utc>) -> Vec<TableName> {
+        let Steps { tables, floor } = &mut self.log.state;
+        let counts = |(tick, fate): &(&TickId, &Fate)| {
+            **fate != Fate::Lost || !ids::is_too_far_ahead(tick, now)
+        };
+        *floor =
+            fates.iter().filter(counts).map(|(tick, _)| tick.clone()).chain(floor.take()).max();
+        let broken = |(table, steps): (&TableName, &mut Vec<Step>)| {
+            (!keep_sound(steps, fates)).then(|| table.clone())
+        };
+        tables.iter_mut().filter_map(broken).collect()
+    }
+
+    /// [`Self::settle`] by the lake's own records. An admission that was cut short is completed.
+    pub async fn settle_in_lake(&mut self, services: &Services) -> Result<Vec<TableName>> {
+        let (now, mut fates) = (services.clock.now(), BTreeMap::new());
+        for tick in self.ticks() {
+            let fate = match Standing::read(&services.lake, &self.scope, &tick).await? {
+                Some(standing) if standing.is_waiting() => {
+                    admission::readmit(services, &self.scope, &standing.record).await?;
+                    Fate::Waiting
+                }
+                Some(standing) if standing.loaded().is_some() => Fate::Loaded,
+                Some(_) | None => Fate::Lost,
+            };
+            fates.insert(tick, fate);
+        }
+        let ahead = ids::ahead(&services.lake, &self.scope, now).await?;
+        self.log.state.floor = self.log.state.floor.take().max(ahead);
+        Ok(self.settle(&fates, now))
+    }
+
+    /// Keeps a spool folder from growing. Only for a ledger that a lock keeps to one run.
+    pub async fn prune(&self) -> Result<()> {
+        self.log.save_hint(&self.store, &self.scope).await?;
+        self.log.delete_newest_entry(&self.store, &self.scope).await
+    }
+
+    pub(super) fn scope(&self) -> &Scope {
+        &self.scope
+    }
+
+    pub(super) fn floor(&self) -> Option<&TickId> {
+        self.log.state.floor.as_ref()
+    }
+
+    pub(super) fn newest(&self, table: &TableName) -> Option<&Step> {
+        self.log.state.tables.get(table)?.last()
+    }
+
+    pub(super) async fn claim(&mut self, steps: BTreeMap<TableName, Step>) -> Result<()> {
+        let mut next = self.log.state.clone();
+        for (table, step) in steps {
+            let steps = next.tables.entry(table).or_default();
+            // A full tick may be in the lake without its deltas, so nothing before it can be relied on.
+            if step.mode == Mode::Full {
+                steps.clear();
+            }
+            steps.push(step);
+        }
+        if !self.log.claim(&self.store, &self.scope, next).await? {
+            return Err(Error::Unavailable(format!(
+                "another extract of {} finished first, so this one sent nothing: run it again",
+                self.scope
+            )));
+        }
+        self.log.save_hint(&self.store, &self.scope).await
+    }
+}
+
+/// Cuts `steps` at the first with a lost tick, and says whether there was none.
+fn keep_sound(steps: &mut Vec<Step>, fates: &BTreeMap<TickId, Fate>) -> bool {
+    let fate = |step: &Step| {
+        step.ticks.iter().map(|tick| fates.get(tick).copied().unwrap_or(Fate::Lost)).max()
+    };
+    let lost = steps.iter().position(|step| fate(step) == Some(Fate::Lost));
+    steps.truncate(lost.unwrap_or(steps.len()));
+    let loaded = steps.iter().take_while(|step| fate(step) == Some(Fate::Loaded)).count();
+    if loaded > 0 {
+        steps.drain(..loaded - 1);
+        // One tick is enough to notice a lake that has been replaced.
+        steps[0].ticks.truncate(1);
+    }
+    lost.is_none()
+}

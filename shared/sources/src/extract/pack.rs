@@ -1,0 +1,100 @@
+//! Divides an extract's files among ticks, and writes those.
+//!
+//! A ZIP has one mode. So the tables that were read whole are all in the first tick, a full one,
+//! if only as files without rows; what does not fit there follows in deltas, with the other tables.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+
+use ticklake_core::archive::MAX_ENTRIES;
+use ticklake_core::provenance::{Provenance, Reached};
+use ticklake_core::{Mode, Scope, TableName, TickId, layout};
+
+use super::ledger::Step;
+use super::pieces::{MAX_DECODED_BYTES, MAX_ROWS, Piece};
+use super::{Packed, Read};
+use crate::tick_zip::TickZip;
+use crate::{Result, Scratch};
+
+/// More than a file takes in the ZIP's headers and in the manifest.
+const ENTRY_BYTES: u64 = 1536;
+
+/// One tick's files.
+pub(super) struct Load<'a> {
+    mode: Mode,
+    files: Vec<(&'a TableName, &'a Piece)>,
+}
+
+impl Load<'_> {
+    fn carries(&self, table: &TableName) -> bool {
+        self.files.iter().any(|(name, _)| *name == table)
+    }
+
+    fn has_room(&self, piece: &Piece, max_zip_bytes: u64) -> bool {
+        let total = |part: fn(&Piece) -> u64| {
+            self.files.iter().map(|(_, piece)| part(piece)).sum::<u64>() + part(piece)
+        };
+        total(|piece| piece.bytes + ENTRY_BYTES) <= max_zip_bytes
+            && total(|piece| piece.rows) <= MAX_ROWS
+            && total(|piece| piece.decoded_bytes) <= MAX_DECODED_BYTES
+            && self.files.len() + 1 < MAX_ENTRIES
+    }
+}
+
+pub(super) fn divide(reads: &[Read], max_zip_bytes: u64) -> Vec<Load<'_>> {
+    let whole = reads.iter().filter(|read| read.job.mode == Mode::Full);
+    let files = whole.map(|read| (&read.job.table, &read.empty)).collect();
+    let (mut full, mut deltas) = (Load { mode: Mode::Full, files }, Vec::<Load>::new());
+    for Read { job, pieces, .. } in reads {
+        let mut overflows = job.mode == Mode::Delta;
+        for piece in pieces {
+            overflows |= !full.has_room(piece, max_zip_bytes);
+            let file = (&job.table, piece);
+            match deltas.last_mut() {
+                _ if !overflows => {
+                    full.files.retain(|(table, piece)| **table != job.table || piece.rows > 0);
+                    full.files.push(file);
+                }
+                Some(last) if last.has_room(piece, max_zip_bytes) => last.files.push(file),
+                _ => deltas.push(Load { mode: Mode::Delta, files: vec![file] }),
+            }
+        }
+    }
+    [full].into_iter().filter(|full| !full.files.is_empty()).chain(deltas).collect()
+}
+
+/// Each file is deleted once it is in its ZIP, so the disk holds the extract about once.
+pub(super) fn write(
+    scope: &Scope,
+    reads: &[Read],
+    loads: &[Load],
+    ids: &[TickId],
+    scratch: &Scratch,
+) -> Result<(Vec<Packed>, BTreeMap<TableName, Step>)> {
+    let (mut steps, mut reached) = (BTreeMap::new(), BTreeMap::new());
+    for Read { job, .. } in reads {
+        let carrying = ids.iter().zip(loads).filter(|(_, load)| load.carries(&job.table));
+        let ticks: Vec<_> = carrying.map(|(tick, _)| tick.clone()).collect();
+        let Some(last_tick) = ticks.last().cloned() else { continue };
+        let mark = job.watermark.as_ref();
+        let (column, value) =
+            (mark.map(|mark| mark.column.clone()), mark.and_then(|mark| mark.shown()));
+        reached.insert(job.table.clone(), Reached { column, value, last_tick, ticks: ticks.len() });
+        let (basis, watermark) = (job.basis.clone(), mark.and_then(|mark| mark.value));
+        steps.insert(job.table.clone(), Step { mode: job.mode, ticks, basis, watermark });
+    }
+    let pack = |(tick, load): (&TickId, &Load)| {
+        let path = scratch.file(&layout::zip_name(tick));
+        let output = File::create(&path)?;
+        let mut zip = TickZip::new(&output, scope, tick, load.mode);
+        for (table, piece) in &load.files {
+            zip.add(&piece.entry, table, Some(piece.rows), File::open(&piece.file)?)?;
+            fs::remove_file(&piece.file)?;
+        }
+        let mut watermarks = reached.clone();
+        watermarks.retain(|table, _| load.carries(table));
+        zip.finish(Provenance { watermarks, ..Provenance::default() })?;
+        Ok(Packed { tick: tick.clone(), path })
+    };
+    Ok((ids.iter().zip(loads).map(pack).collect::<Result<_>>()?, steps))
+}

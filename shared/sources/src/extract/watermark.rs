@@ -1,0 +1,143 @@
+//! Which rows a delta takes, and how far that moves the watermark.
+//!
+//! It moves to the greatest value read that is not in the future, so that one wrong date cannot
+//! hide every later change. Rows with no value are taken every time.
+
+use chrono::{DateTime, Datelike, LocalResult, NaiveDate, NaiveDateTime, TimeDelta, TimeZone};
+use chrono_tz::Tz;
+use ticklake_core::TableName;
+use ticklake_definition::Contract;
+
+use crate::postgres::{self, Column, Kind, quoted};
+
+const MINUTES_A_DAY: u64 = 24 * 60;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Scale {
+    Integer,
+    Date,
+    /// Wall-clock time in this zone.
+    Local(Tz),
+    Instant,
+}
+
+#[derive(Debug)]
+pub(super) struct Watermark {
+    pub column: String,
+    /// Among the columns that are read.
+    pub position: usize,
+    /// Microseconds or days since 1970, or the integer itself.
+    pub value: Option<i64>,
+    scale: Scale,
+    lookback_minutes: u64,
+    /// The present, on its scale.
+    ceiling: i64,
+    rows_ahead: u64,
+}
+
+impl Watermark {
+    /// `None` for a column whose type cannot serve. `now` is the server's time.
+    pub fn new(contract: &Contract, column: &Column, position: usize, now: i64) -> Option<Self> {
+        let local =
+            DateTime::from_timestamp_micros(now)?.with_timezone(&contract.timezone).naive_local();
+        let (scale, ceiling) = match column.kind {
+            Kind::Short | Kind::Integer | Kind::Long | Kind::Decimal { scale: 0, .. } => {
+                (Scale::Integer, i64::MAX)
+            }
+            Kind::Date => (Scale::Date, local.date().to_epoch_days().into()),
+            Kind::Timestamp => {
+                (Scale::Local(contract.timezone), local.and_utc().timestamp_micros())
+            }
+            Kind::Instant => (Scale::Instant, now),
+            _ => return None,
+        };
+        let (column, lookback_minutes) = (column.name.clone(), contract.lookback_minutes);
+        Some(Self {
+            column,
+            position,
+            value: None,
+            scale,
+            lookback_minutes,
+            ceiling,
+            rows_ahead: 0,
+        })
+    }
+
+    /// Starts from a stored value, which the server's clock may since have stepped behind.
+    pub fn resume(&mut self, stored: Option<i64>) {
+        self.value = stored.map(|stored| stored.min(self.ceiling));
+    }
+
+    /// `None` for every row.
+    pub fn condition(&self) -> Option<String> {
+        let (column, from) = (quoted(&self.column), self.lower_bound(self.value?)?);
+        Some(format!("{column} >= {from} or {column} is null"))
+    }
+
+    fn lower_bound(&self, value: i64) -> Option<String> {
+        let lookback = TimeDelta::try_minutes(self.lookback_minutes.try_into().ok()?)?;
+        let (from, offset) = match self.scale {
+            Scale::Integer => return Some(value.to_string()),
+            Scale::Date => {
+                let days = self.lookback_minutes.div_ceil(MINUTES_A_DAY) as i64;
+                (day(value - days)?.into(), "")
+            }
+            Scale::Local(zone) => (wall_clock_before(time(value)?, lookback, zone)?, ""),
+            Scale::Instant => (time(value)?.checked_sub_signed(lookback)?, "+00"),
+        };
+        (from.year() > 0).then(|| format!("'{}{offset}'", from.format("%Y-%m-%d %H:%M:%S%.6f")))
+    }
+
+    pub fn see(&mut self, text: Option<&str>) {
+        let value = text.and_then(|text| match self.scale {
+            Scale::Integer => text.parse().ok(),
+            Scale::Date => Some(postgres::date(text)?.to_epoch_days().into()),
+            Scale::Local(_) | Scale::Instant => {
+                Some(postgres::timestamp(text)?.and_utc().timestamp_micros())
+            }
+        });
+        match value > Some(self.ceiling) {
+            true => self.rows_ahead += 1,
+            false => self.value = self.value.max(value),
+        }
+    }
+
+    pub fn shown(&self) -> Option<String> {
+        let value = self.value?;
+        Some(match self.scale {
+            Scale::Integer => value.to_string(),
+            Scale::Date => day(value)?.to_string(),
+            Scale::Local(_) => format!("{:?}", time(value)?),
+            Scale::Instant => format!("{:?}Z", time(value)?),
+        })
+    }
+
+    pub fn note(&self, table: &TableName) -> Option<String> {
+        (self.rows_ahead > 0).then(|| {
+            format!(
+                "{table}: {} is in the future in {} rows, which the watermark does not follow; check source.timezone, or correct them and run with --full",
+                self.column, self.rows_ahead
+            )
+        })
+    }
+}
+
+fn day(days: i64) -> Option<NaiveDate> {
+    NaiveDate::from_epoch_days(days.try_into().ok()?)
+}
+
+fn time(micros: i64) -> Option<NaiveDateTime> {
+    Some(DateTime::from_timestamp_micros(micros)?.naive_utc())
+}
+
+/// A time below whatever the clocks of `zone` have shown since `lookback` before `time`.
+fn wall_clock_before(time: NaiveDateTime, lookback: TimeDelta, zone: Tz) -> Option<NaiveDateTime> {
+    let plain = time.checked_sub_signed(lookback)?;
+    let Some(instant) = zone.from_local_datetime(&time).earliest() else { return Some(plain) };
+    let before = instant.checked_sub_signed(lookback)?.naive_local();
+    let repeated = match zone.from_local_datetime(&before) {
+        LocalResult::Ambiguous(first, second) => second - first,
+        LocalResult::Single(_) | LocalResult::None => TimeDelta::zero(),
+    };
+    Some(plain.min(before.checked_sub_signed(repeated)?))
+}

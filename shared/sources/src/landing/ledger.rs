@@ -1,0 +1,89 @@
+//! The version of each landing file that was last given a tick. Only `land` writes this, so no
+//! sender's manifest can make a file count as loaded.
+
+use std::collections::BTreeMap;
+use std::io::BufReader;
+
+use serde::{Deserialize, Serialize};
+use ticklake_core::archive::Archive;
+use ticklake_core::provenance::Origin;
+use ticklake_core::tick::{Arrival, TickRecord};
+use ticklake_core::{Lake, Scope, TickId, layout};
+
+use super::file::{LandingFile, Stamp};
+use crate::log::State;
+use crate::{Error, Result};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct Version {
+    stamp: Stamp,
+    touched: Option<i64>,
+    pub tick: TickId,
+    /// Once true, the tick need not be looked up again.
+    #[serde(default)]
+    pub loaded: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(super) struct Claim {
+    pub files: BTreeMap<String, Version>,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub(super) struct Files {
+    /// By table and location.
+    pub versions: BTreeMap<String, Version>,
+    pub newest: Option<TickId>,
+}
+
+impl State for Files {
+    const ORIGIN: Origin = Origin::Land;
+    type Entry = Claim;
+
+    fn apply(&mut self, claim: Claim) {
+        let ticks = claim.files.values().map(|version| version.tick.clone());
+        self.newest = ticks.chain(self.newest.take()).max();
+        self.versions.extend(claim.files);
+    }
+}
+
+impl Version {
+    pub fn of(file: &LandingFile, tick: &TickId) -> Self {
+        Self { stamp: file.stamp.clone(), touched: file.touched, tick: tick.clone(), loaded: false }
+    }
+}
+
+impl Files {
+    /// `None` for a file that is new or rewritten.
+    pub async fn version_of(
+        &mut self,
+        lake: &Lake,
+        scope: &Scope,
+        file: &LandingFile,
+    ) -> Result<Option<Version>> {
+        let name = file.names.iter().find(|name| self.versions.contains_key(*name));
+        let known = name.and_then(|name| self.versions.get_mut(name));
+        let Some(known) = known.filter(|known| known.stamp == file.stamp) else { return Ok(None) };
+        // A chmod or a restore touches a file, and so does a rewrite that keeps its size and time.
+        if known.touched != file.touched && !holds(lake, scope, &known.tick, file).await? {
+            return Ok(None);
+        }
+        known.touched = file.touched;
+        Ok(Some(known.clone()))
+    }
+}
+
+/// Whether the tick has the file's present content, or has yet to be built from it.
+async fn holds(lake: &Lake, scope: &Scope, tick: &TickId, file: &LandingFile) -> Result<bool> {
+    let record: Option<TickRecord> = lake.get(&layout::tick_record(scope, tick)).await?;
+    let Some(Arrival::Admitted(envelope)) = record.map(|record| record.arrival) else {
+        return Ok(true);
+    };
+    let zip = tempfile::tempfile()?;
+    match file.pack(scope, tick, &zip).await {
+        Ok(()) => Ok(Archive::read(BufReader::new(zip))?.0.digest() == envelope.digest),
+        // To call it new might load it twice, and to call it known might lose it.
+        Err(Error::Refused(reason)) => Err(Error::Refused(format!("{}: {reason}", file.path))),
+        Err(error) => Err(error),
+    }
+}

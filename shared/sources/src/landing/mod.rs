@@ -1,0 +1,205 @@
+//! Landing folders: each version of each file becomes one tick, once.
+//!
+//! A version gets its tick's id in the log before the tick is built. So a rerun, or a second run
+//! beside the first, can only admit the same tick again. A bad file holds up no other, and a
+//! rewritten one gets a later id than it had.
+
+mod expiry;
+mod file;
+mod folder;
+mod ledger;
+
+use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::fs::File;
+
+use futures::{StreamExt, TryStreamExt};
+use serde::Serialize;
+use ticklake_core::admission::{self, Headers, Upload};
+use ticklake_core::journal::Done;
+use ticklake_core::ports::Services;
+use ticklake_core::provenance::Origin;
+use ticklake_core::tick::Standing;
+use ticklake_core::{Lake, Refusal, Scope, Stage, TableName, TickId, layout, offboarding, retry};
+use ticklake_definition::Definition;
+
+pub use self::expiry::{delete, expired};
+pub use self::file::LandingFile;
+use self::folder::Folder;
+pub use self::folder::list;
+use self::ledger::{Claim, Files, Version};
+use crate::log::Log;
+use crate::{Error, Result, Scratch, ids};
+
+const AT_ONCE: usize = 8;
+
+#[derive(Debug, Default)]
+pub struct Landing {
+    /// The files that are not yet loaded, in order.
+    pub files: Vec<Offered>,
+    pub already_loaded: usize,
+    pub notes: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Offered {
+    pub table: TableName,
+    pub path: String,
+    /// `None` for a file that could not be made a tick.
+    pub tick_id: Option<TickId>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub reason: Option<String>,
+}
+
+/// The ticks that bronze has not loaded; `None` for one that was never admitted.
+type Unloaded = BTreeMap<TickId, Option<Standing>>;
+
+/// Admits a tick for each file that is new. `version` is the definition's, and `open_bucket` opens
+/// an `s3://bucket/prefix`.
+pub async fn land<E: Display>(
+    services: &Services,
+    scope: &Scope,
+    (definition, version): (&Definition, u64),
+    scratch: &Scratch,
+    open_bucket: impl Fn(&str) -> Result<Lake, E>,
+) -> Result<Landing> {
+    let lake = &services.lake;
+    offboarding::refuse(lake, &scope.org).await?;
+    // A loser goes round again, and then someone else has made progress.
+    let (mut landing, due, unloaded) = loop {
+        // Read before the listing, so that an older listing is never taken for a rewrite.
+        let mut log = Log::<Files>::read(lake, scope).await?;
+        let unloaded = settle(services, scope, &mut log.state).await?;
+        let (mut landing, mut due, mut new) = (Landing::default(), Vec::new(), Vec::new());
+        for file in find(lake, scope, definition, &open_bucket, &mut landing.notes).await? {
+            match log.state.version_of(lake, scope, &file).await? {
+                Some(known) if known.loaded => landing.already_loaded += 1,
+                Some(known) => due.push((known.tick, file)),
+                None => new.push(file),
+            }
+        }
+        let now = services.clock.now();
+        let floor = ids::ahead(lake, scope, now).await?.max(log.state.newest.clone());
+        let new: Vec<_> = ids::series(Origin::Land, now, floor.as_ref(), new.len())?
+            .into_iter()
+            .zip(new)
+            .collect();
+        let files = new.iter().map(|(tick, file)| (file.names[0].clone(), Version::of(file, tick)));
+        if new.is_empty() || log.claim(lake, scope, Claim { files: files.collect() }).await? {
+            if log.state.newest.is_some() {
+                log.save_hint(lake, scope).await?;
+            }
+            due.extend(new);
+            break (landing, due, unloaded);
+        }
+    };
+    let offer = async |(tick, file): (TickId, LandingFile)| {
+        let offered = match unloaded.get(&tick) {
+            Some(Some(standing)) => retry_if_redefined(services, scope, standing, version).await,
+            _ => admit(services, scope, &tick, &file, scratch).await,
+        };
+        let reason = match offered {
+            Ok(()) => None,
+            Err(error @ (Error::Refused(_) | Error::Lake(ticklake_core::Error::Refused(_)))) => {
+                Some(error.to_string())
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(Offered {
+            table: file.table,
+            path: file.path,
+            tick_id: reason.is_none().then_some(tick),
+            reason,
+        })
+    };
+    landing.files = futures::stream::iter(due).map(offer).buffered(AT_ONCE).try_collect().await?;
+    Ok(landing)
+}
+
+/// Marks the versions that bronze has loaded, and completes admissions that were cut short.
+async fn settle(services: &Services, scope: &Scope, files: &mut Files) -> Result<Unloaded> {
+    let lake = &services.lake;
+    let settle = async |version: &mut Version| {
+        let tick = &version.tick;
+        let mut standing = Standing::read(lake, scope, tick).await?;
+        let zip = layout::incoming(scope, &layout::zip_name(tick));
+        if standing.is_none() && lake.head(&zip).await?.is_some() {
+            unless_judged(
+                admission::admit_in_place(services, &zip, &Headers::default(), u64::MAX).await,
+            )?;
+            standing = Standing::read(lake, scope, tick).await?;
+        }
+        if let Some(waiting) = standing.as_ref().filter(|standing| standing.is_waiting()) {
+            unless_judged(admission::readmit(services, scope, &waiting.record).await)?;
+        }
+        version.loaded = standing.as_ref().is_some_and(|standing| standing.loaded().is_some());
+        Ok::<_, Error>((!version.loaded).then(|| (version.tick.clone(), standing)))
+    };
+    let open = files.versions.values_mut().filter(|version| !version.loaded);
+    let settled: Vec<_> =
+        futures::stream::iter(open).map(settle).buffered(4 * AT_ONCE).try_collect().await?;
+    Ok(settled.into_iter().flatten().collect())
+}
+
+/// Another run may have admitted the tick meanwhile, and bronze rejected it. Its status says so.
+fn unless_judged<T>(admitted: ticklake_core::Result<T>) -> Result<()> {
+    match admitted {
+        Ok(_) | Err(ticklake_core::Error::Refused(Refusal::AlreadyRejected { .. })) => Ok(()),
+        Err(error) => Err(error.into()),
+    }
+}
+
+async fn find<E: Display>(
+    lake: &Lake,
+    scope: &Scope,
+    definition: &Definition,
+    open_bucket: impl Fn(&str) -> Result<Lake, E>,
+    notes: &mut Vec<String>,
+) -> Result<Vec<LandingFile>> {
+    let mut files = Vec::new();
+    for contract in definition.contracts.values() {
+        let Some(folder) = Folder::of(lake, scope, contract, &open_bucket)? else { continue };
+        let found = folder.files(lake, contract).await?;
+        if found.is_empty() {
+            notes.push(folder.nothing_found(contract));
+        }
+        folder::take_ownership(lake, scope, contract, &found).await?;
+        files.extend(found);
+    }
+    Ok(files)
+}
+
+async fn admit(
+    services: &Services,
+    scope: &Scope,
+    tick: &TickId,
+    file: &LandingFile,
+    scratch: &Scratch,
+) -> Result<()> {
+    let path = scratch.file(&layout::zip_name(tick));
+    let admit = async {
+        file.pack(scope, tick, &File::create(&path)?).await?;
+        let zip = Upload::File(path.clone()).inspect(&services.lake).await?;
+        unless_judged(admission::admit(services, scope, &Headers::default(), zip).await)
+    };
+    let admitted = admit.await;
+    // The scratch folder goes at the end in any case; this only saves its disk.
+    let _ = std::fs::remove_file(&path);
+    admitted
+}
+
+/// The same tick is tried again, so that `ticklake retry` cannot load its file a second time.
+async fn retry_if_redefined(
+    services: &Services,
+    scope: &Scope,
+    standing: &Standing,
+    version: u64,
+) -> Result<()> {
+    let Some(outcome) = &standing.outcome else { return Ok(()) };
+    let judged = layout::journal_done(scope, Stage::Bronze, outcome.batch);
+    let judged: Option<Done> = services.lake.get(&judged).await?;
+    if judged.is_some_and(|judged| judged.progress.definition != version) {
+        retry::request(services, scope, &outcome.tick, &retry::Request::default()).await?;
+    }
+    Ok(())
+}

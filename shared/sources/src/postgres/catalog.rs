@@ -1,0 +1,168 @@
+//! What the database's catalogue says of its tables and views. Any role can read it.
+
+use tokio_postgres::Row;
+use tokio_postgres::types::{ToSql, Type};
+
+use super::{Database, Kind, failure};
+use crate::Result;
+
+/// A table, view, materialised view or foreign table.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Relation {
+    pub oid: u32,
+    pub schema: String,
+    pub name: String,
+    /// As `source.table` spells it, quoted only where it must be.
+    pub spelled: String,
+    /// Whether its primary key also holds for the rows that it inherits.
+    has_sound_key: bool,
+    pub(super) is_lockable: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Column {
+    pub name: String,
+    pub kind: Kind,
+    /// PostgreSQL's name for its type.
+    pub declared: String,
+    pub not_null: bool,
+    /// Whether the role may select it.
+    pub is_readable: bool,
+    /// Its place in the primary key.
+    pub key_part: Option<i32>,
+}
+
+const RELATIONS: &str = "
+    select c.oid, n.nspname::text, c.relname::text, format('%I.%I', n.nspname, c.relname),
+        c.relkind = 'p' or not c.relhassubclass,
+        c.relkind in ('r', 'p', 'v') and has_table_privilege(c.oid, 'select')
+    from pg_catalog.pg_class c join pg_catalog.pg_namespace n on n.oid = c.relnamespace
+    where c.relkind in ('r', 'p', 'v', 'm', 'f')";
+
+const NAMED: &str = "
+    and c.relname::text in ($1, $2)
+    and case when $3 = '' then pg_table_is_visible(c.oid) else n.nspname::text in ($3, $4) end
+    order by n.nspname::text = $3 desc, c.relname::text = $1 desc limit 1";
+
+/// Without partitions, which their table covers, and without what extensions bring.
+const READABLE: &str = "
+    and not c.relispartition and n.nspname !~ '^pg_' and n.nspname <> 'information_schema'
+    and has_schema_privilege(n.oid, 'usage') and has_any_column_privilege(c.oid, 'select')
+    and not exists (
+        select from pg_catalog.pg_depend d
+        where d.classid = 'pg_catalog.pg_class'::regclass and d.objid = c.oid and d.deptype = 'e')
+    order by n.nspname <> 'public', n.nspname, c.relname";
+
+/// Follows each column's type through its domains, and through one array, to a base type.
+const COLUMNS: &str = "
+    with recursive step (number, type, modifier, dimensions, in_array, depth) as (
+        select attnum, atttypid, atttypmod, attndims::int, false, 0
+        from pg_catalog.pg_attribute where attrelid = $1 and attnum > 0 and not attisdropped
+        union all
+        select s.number, case when t.typtype = 'd' then t.typbasetype else t.typelem end,
+            greatest(s.modifier, t.typtypmod),
+            case when s.in_array then s.dimensions else greatest(s.dimensions, t.typndims) end,
+            s.in_array or t.typtype <> 'd', s.depth + 1
+        from step s join pg_catalog.pg_type t on t.oid = s.type
+        where t.typtype = 'd'
+            or (not s.in_array and t.typinput = 'pg_catalog.array_in'::regproc and t.typdelim = ','))
+    select distinct on (s.number) a.attname::text, s.type, s.modifier,
+        case when s.in_array then least(greatest(s.dimensions, 1), 6) else 0 end,
+        format_type(a.atttypid, a.atttypmod), a.attnotnull,
+        has_column_privilege(a.attrelid, a.attnum, 'select'),
+        (select array_position(k.conkey, a.attnum) from pg_catalog.pg_constraint k
+         where k.conrelid = a.attrelid and k.contype = 'p')
+    from step s join pg_catalog.pg_attribute a on a.attrelid = $1 and a.attnum = s.number
+    order by s.number, s.depth desc";
+
+impl Relation {
+    pub(crate) fn sql(&self) -> String {
+        format!("{}.{}", quoted(&self.schema), quoted(&self.name))
+    }
+
+    fn of(row: &Row) -> Result<Self, tokio_postgres::Error> {
+        Ok(Self {
+            oid: row.try_get(0)?,
+            schema: row.try_get(1)?,
+            name: row.try_get(2)?,
+            spelled: row.try_get(3)?,
+            has_sound_key: row.try_get(4)?,
+            is_lockable: row.try_get(5)?,
+        })
+    }
+}
+
+pub(crate) fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
+/// The parts of a dotted name, each as SQL reads it and as it is written.
+fn parts(name: &str) -> Vec<[String; 2]> {
+    let (mut parts, mut part) = (Vec::new(), <[String; 2]>::default());
+    let (mut in_quotes, mut chars) = (false, name.trim().chars().peekable());
+    while let Some(c) = chars.next() {
+        if c == '"' && !(in_quotes && chars.next_if_eq(&'"').is_some()) {
+            in_quotes = !in_quotes;
+        } else if c == '.' && !in_quotes {
+            parts.push(std::mem::take(&mut part));
+        } else {
+            part[0].push(if in_quotes { c } else { c.to_ascii_lowercase() });
+            part[1].push(c);
+        }
+    }
+    parts.push(part);
+    parts
+}
+
+impl Database {
+    /// `table`, `schema.table` or `database.schema.table`. An unquoted part matches in lower case,
+    /// else as it is written.
+    pub(crate) async fn find(&self, name: &str) -> Result<Option<Relation>> {
+        let mut parts = parts(name);
+        let (table, schema) = (parts.pop().unwrap_or_default(), parts.pop().unwrap_or_default());
+        let names: Vec<_> =
+            table.iter().chain(&schema).map(|name| (name as _, Type::TEXT)).collect();
+        Ok(self.read(&format!("{RELATIONS}{NAMED}"), &names, Relation::of).await?.pop())
+    }
+
+    /// All that the role can select from.
+    pub async fn relations(&self) -> Result<Vec<Relation>> {
+        self.read(&format!("{RELATIONS}{READABLE}"), &[], Relation::of).await
+    }
+
+    pub async fn columns(&self, relation: &Relation) -> Result<Vec<Column>> {
+        let column = |row: &Row| {
+            let item = Kind::of(row.try_get(1)?, row.try_get(2)?);
+            Ok(Column {
+                name: row.try_get(0)?,
+                kind: (0..row.try_get::<_, i32>(3)?)
+                    .fold(item, |kind, _| Kind::Array(Box::new(kind))),
+                declared: row.try_get(4)?,
+                not_null: row.try_get(5)?,
+                is_readable: row.try_get(6)?,
+                key_part: row.try_get::<_, Option<i32>>(7)?.filter(|_| relation.has_sound_key),
+            })
+        };
+        self.read(COLUMNS, &[(&relation.oid, Type::OID)], column).await
+    }
+
+    /// The database's name, and the server's time in microseconds since 1970.
+    pub(crate) async fn here_and_now(&self) -> Result<(String, i64)> {
+        let sql =
+            "select current_database()::text, (extract(epoch from clock_timestamp()) * 1e6)::int8";
+        let mut rows = self.read(sql, &[], |row| Ok((row.try_get(0)?, row.try_get(1)?))).await?;
+        Ok(rows.pop().unwrap_or_default())
+    }
+
+    /// Prepares no named statement, which a connection pooler could lose.
+    async fn read<T>(
+        &self,
+        sql: &str,
+        parameters: &[(&(dyn ToSql + Sync), Type)],
+        of: impl Fn(&Row) -> Result<T, tokio_postgres::Error>,
+    ) -> Result<Vec<T>> {
+        let rows = self.client.query_typed(sql, parameters).await;
+        let read = rows.and_then(|rows| rows.iter().map(of).collect());
+        read.map_err(|error| failure("reading the catalogue", &error))
+    }
+}
