@@ -10,6 +10,7 @@ PYTHON ?= python3
 TOOL := $(PYTHON) scripts/tools.py
 TEST_PACKAGES := boto3 deltalake pyarrow pytest sqlglot
 FILE_PACKAGES := deltalake duckdb fastparquet inflate64 pandas polars pyarrow pytest tzdata
+SOURCE_PACKAGES := boto3 deltalake psycopg psycopg-binary pyarrow pytest tzdata
 BENCH_PACKAGES := boto3 deltalake duckdb polars pyarrow tpchgen-cli
 
 # Cargo always gets --workspace: another set of packages has other features, and rebuilds them all.
@@ -27,13 +28,17 @@ demo: ## Take hotel ticks from ZIP to gold in a local lake; needs only cargo
 	cargo build --workspace --bin ticklake --bin hotel-ticks
 	@scripts/demo.sh "$(BIN)" build/demo
 
-test: test-rust test-files test-e2e ## Run all tests; needs no AWS account and no Docker
+test: test-rust test-files test-sources test-e2e ## Run all tests; needs no AWS account and no Docker
 
 test-rust: ## Run the Rust tests
 	cargo test --workspace
 
 test-files: build ## Run the tests on real writers' files, the limits and a full disk
 	python=$$($(TOOL) python $(FILE_PACKAGES)) && "$$python" -m pytest tests/files $(PYTEST_ARGS)
+
+.PHONY: test-sources
+test-sources: build ## Run the tests of extract and land, on a real PostgreSQL and MinIO
+	python=$$($(TOOL) python $(SOURCE_PACKAGES)) && "$$python" -m pytest tests/sources $(PYTEST_ARGS)
 
 test-e2e: build ## Run the tests on an AWS emulator and MinIO (pytest options: PYTEST_ARGS=...)
 	python=$$($(TOOL) python $(TEST_PACKAGES)) && "$$python" -m pytest $(PYTEST_ARGS)

@@ -26,6 +26,8 @@ FROM_PYPI = {"cargo-lambda": ["lambda", "--version"], "ruff": ["--version"]}
 FROM_CONDA = {
     "terraform": "terraform=1.15",
     "tflint": "tflint=0.62",
+    "postgres": "postgresql=18",
+    "openssl": "openssl=3",
     "minio": "minio-server=2025.01",
 }
 AWS_PROVIDER = "terraform-provider-aws=6.46"
@@ -40,7 +42,8 @@ def find(tool: str) -> Path:
     if tool not in FROM_PYPI and tool not in FROM_CONDA:
         known = ", ".join([*FROM_PYPI, *FROM_CONDA, "python"])
         raise ToolError(f"unknown tool {tool!r}: choose from {known}")
-    if on_path := _working(tool, FROM_PYPI.get(tool, ["--version"])):
+    asks_version = ["version"] if tool == "openssl" else ["--version"]
+    if on_path := _working(tool, FROM_PYPI.get(tool, asks_version)):
         return on_path
     if tool in FROM_PYPI:
         return python(tool).with_name(tool)

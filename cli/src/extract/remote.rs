@@ -55,10 +55,11 @@ impl Extract {
         sending.flush(&client, &scope, &spool, report).await?;
 
         let mut ledger = Ledger::read(spool.records()?, scope.clone()).await?;
-        note_broken(&ledger.settle(&fates(&client, &ledger).await, SystemClock.now()));
+        note_broken(&ledger.settle(&fates(&client, &ledger, &spool).await, SystemClock.now()));
         let extracted = self.read(address, &definition, &mut ledger, &scratch).await?;
         spool.keep(&extracted.ticks)?;
         ledger.prune().await?;
+        spool.drop_receipts_except(&ledger.ticks())?;
         report.tables = extracted.tables;
         sending.flush(&client, &scope, &spool, report).await?;
         report.conclude()
@@ -84,17 +85,18 @@ impl Sending {
         report: &mut Report,
     ) -> Result<()> {
         let mut failure = None;
-        for Packed { tick, path } in spool.unsent()? {
+        for packed in spool.unsent()? {
+            let Packed { tick, path } = &packed;
             let mut handed = Handed { tick_id: tick.clone(), status: None, reason: None };
             if failure.is_none() {
-                match self.deliver(client, scope, &tick, &path).await {
+                match self.deliver(client, scope, tick, path).await {
                     Ok(status) => {
                         handed.status = Some(status);
-                        std::fs::remove_file(&path)?;
+                        spool.release(&packed)?;
                     }
                     Err(error) => {
                         handed.reason = Some(error.to_string());
-                        failure = Some((path, error));
+                        failure = Some((path.clone(), error));
                     }
                 }
             }
@@ -138,14 +140,15 @@ impl Sending {
     }
 }
 
-/// The spool is empty, so a tick of which the server says nothing was accepted.
-async fn fates(client: &Client, ledger: &Ledger) -> BTreeMap<TickId, Fate> {
+/// Where the server does not say, the spool's receipt tells whether a tick was accepted.
+async fn fates(client: &Client, ledger: &Ledger, spool: &Spool) -> BTreeMap<TickId, Fate> {
     let (mut fates, mut answers) = (BTreeMap::new(), true);
     for tick in ledger.ticks() {
         let told = if answers { client.status(&tick).await } else { Told::Nothing };
         answers = !matches!(told, Told::Nothing);
         let fate = match told {
             Told::Unknown => Fate::Lost,
+            Told::Nothing | Told::NoRoute if !spool.was_accepted(&tick) => Fate::Lost,
             Told::Nothing => Fate::Waiting,
             Told::NoRoute => Fate::Loaded,
             Told::Status(told) => match (told.status, told.stage) {

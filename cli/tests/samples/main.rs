@@ -3,6 +3,7 @@
 mod events;
 mod examples;
 mod init;
+mod landing;
 mod lineage;
 mod pack;
 mod serve;

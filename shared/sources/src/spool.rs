@@ -1,5 +1,6 @@
 //! The folder in which an extract's ticks wait until a server has accepted them.
 
+use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -9,6 +10,8 @@ use ticklake_core::{Lake, Scope, TickId, layout};
 
 use crate::extract::Packed;
 use crate::{Error, Result, Scratch};
+
+const RECEIPT: &str = ".accepted";
 
 /// One scope's part of it, which this process has to itself.
 #[derive(Debug)]
@@ -56,6 +59,32 @@ impl Spool {
             fs::rename(path, self.folder.join(layout::zip_name(tick)))?;
         }
         Ok(())
+    }
+
+    /// Leaves an empty receipt in place of a tick that the server has accepted.
+    pub fn release(&self, Packed { tick, path }: &Packed) -> Result<()> {
+        File::create(self.receipt(tick))?;
+        Ok(fs::remove_file(path)?)
+    }
+
+    pub fn was_accepted(&self, tick: &TickId) -> bool {
+        self.receipt(tick).exists()
+    }
+
+    pub fn drop_receipts_except(&self, needed: &BTreeSet<TickId>) -> Result<()> {
+        for entry in fs::read_dir(&self.folder)? {
+            let entry = entry?;
+            let name = entry.file_name();
+            let tick = name.to_str().and_then(|name| name.strip_suffix(RECEIPT)?.parse().ok());
+            if tick.is_some_and(|tick: TickId| !needed.contains(&tick)) {
+                fs::remove_file(entry.path())?;
+            }
+        }
+        Ok(())
+    }
+
+    fn receipt(&self, tick: &TickId) -> PathBuf {
+        self.folder.join(format!("{tick}{RECEIPT}"))
     }
 
     /// In order.

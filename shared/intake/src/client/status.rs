@@ -37,7 +37,9 @@ impl Client {
         match answer.status {
             StatusCode::OK => answer.json().map_or(Told::Nothing, Told::Status),
             StatusCode::NOT_FOUND if is_unknown => Told::Unknown,
-            StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED => Told::NoRoute,
+            StatusCode::NOT_FOUND
+            | StatusCode::METHOD_NOT_ALLOWED
+            | StatusCode::NOT_IMPLEMENTED => Told::NoRoute,
             _ => Told::Nothing,
         }
     }

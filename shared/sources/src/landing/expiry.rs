@@ -35,7 +35,8 @@ pub async fn expired<E: Display>(
         let days = contract.landing.as_ref().and_then(|landing| landing.retention_days);
         for file in folder.files(lake, contract).await? {
             let has_expired = if let Some(days) = days
-                && let Some(version) = known.version_of(lake, scope, &file).await?
+                // A file that cannot be compared with its tick stays.
+&& let Ok(Some(version)) = known.version_of(lake, scope, &file).await
                 && let Some(tick) = board.tick(&version.tick).await?
             {
                 tick.status == Status::Done

@@ -11,8 +11,8 @@ use ticklake_core::tick::{Arrival, TickRecord};
 use ticklake_core::{Lake, Scope, TickId, layout};
 
 use super::file::{LandingFile, Stamp};
+use crate::Result;
 use crate::log::State;
-use crate::{Error, Result};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Version {
@@ -54,7 +54,7 @@ impl Version {
 }
 
 impl Files {
-    /// `None` for a file that is new or rewritten.
+    /// `None` for a file that is new or rewritten. One that cannot be read to tell is refused.
     pub async fn version_of(
         &mut self,
         lake: &Lake,
@@ -80,10 +80,6 @@ async fn holds(lake: &Lake, scope: &Scope, tick: &TickId, file: &LandingFile) ->
         return Ok(true);
     };
     let zip = tempfile::tempfile()?;
-    match file.pack(scope, tick, &zip).await {
-        Ok(()) => Ok(Archive::read(BufReader::new(zip))?.0.digest() == envelope.digest),
-        // To call it new might load it twice, and to call it known might lose it.
-        Err(Error::Refused(reason)) => Err(Error::Refused(format!("{}: {reason}", file.path))),
-        Err(error) => Err(error),
-    }
+    file.pack(scope, tick, &zip).await?;
+    Ok(Archive::read(BufReader::new(zip))?.0.digest() == envelope.digest)
 }

@@ -35,7 +35,7 @@ const AT_ONCE: usize = 8;
 
 #[derive(Debug, Default)]
 pub struct Landing {
-    /// The files that are not yet loaded, in order.
+    /// The files that are not yet loaded.
     pub files: Vec<Offered>,
     pub already_loaded: usize,
     pub notes: Vec<String>,
@@ -49,6 +49,12 @@ pub struct Offered {
     pub tick_id: Option<TickId>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+}
+
+impl Offered {
+    fn of(file: LandingFile, tick: Result<TickId, String>) -> Self {
+        Self { table: file.table, path: file.path, tick_id: tick.clone().ok(), reason: tick.err() }
+    }
 }
 
 /// The ticks that bronze has not loaded; `None` for one that was never admitted.
@@ -72,10 +78,12 @@ pub async fn land<E: Display>(
         let unloaded = settle(services, scope, &mut log.state).await?;
         let (mut landing, mut due, mut new) = (Landing::default(), Vec::new(), Vec::new());
         for file in find(lake, scope, definition, &open_bucket, &mut landing.notes).await? {
-            match log.state.version_of(lake, scope, &file).await? {
-                Some(known) if known.loaded => landing.already_loaded += 1,
-                Some(known) => due.push((known.tick, file)),
-                None => new.push(file),
+            match log.state.version_of(lake, scope, &file).await {
+                Ok(Some(known)) if known.loaded => landing.already_loaded += 1,
+                Ok(Some(known)) => due.push((known.tick, file)),
+                Ok(None) => new.push(file),
+                Err(Error::Refused(reason)) => landing.files.push(Offered::of(file, Err(reason))),
+                Err(error) => return Err(error),
             }
         }
         let now = services.clock.now();
@@ -98,21 +106,16 @@ pub async fn land<E: Display>(
             Some(Some(standing)) => retry_if_redefined(services, scope, standing, version).await,
             _ => admit(services, scope, &tick, &file, scratch).await,
         };
-        let reason = match offered {
-            Ok(()) => None,
+        match offered {
+            Ok(()) => Ok(Offered::of(file, Ok(tick))),
             Err(error @ (Error::Refused(_) | Error::Lake(ticklake_core::Error::Refused(_)))) => {
-                Some(error.to_string())
+                Ok(Offered::of(file, Err(error.to_string())))
             }
-            Err(error) => return Err(error),
-        };
-        Ok(Offered {
-            table: file.table,
-            path: file.path,
-            tick_id: reason.is_none().then_some(tick),
-            reason,
-        })
+            Err(error) => Err(error),
+        }
     };
-    landing.files = futures::stream::iter(due).map(offer).buffered(AT_ONCE).try_collect().await?;
+    let offers = futures::stream::iter(due).map(offer).buffered(AT_ONCE);
+    landing.files.extend(offers.try_collect::<Vec<_>>().await?);
     Ok(landing)
 }
 

@@ -1,0 +1,230 @@
+"""Whatever happens to the database or to an extract, the next one leaves silver equal to it."""
+
+import time
+import zipfile
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import pytest
+
+import tools
+from desk import contract, nth, read
+
+HOTEL = tools.ROOT / "examples" / "hotel" / "definition"
+HOTEL_TABLES = ["consumos", "faturas", "hospedes", "hoteis", "quartos", "reservas"]
+LIMIT = 48 << 10
+SPLIT = ["--max-zip-bytes", LIMIT]
+LARGE = """
+    create table t (id int primary key, v text, version int);
+    insert into t select n, md5(n::text), n from generate_series(1, 4000) n
+"""
+
+
+def assert_mirrors_the_hotel(desk, db):
+    for table in HOTEL_TABLES:
+        columns = db.admin.execute(f"select * from {table} limit 0").description
+        names = [column.name for column in columns if column.name != "update_date"]
+        instant = "(update_date + interval '3 hours') at time zone 'UTC' as update_date"
+        live = "op <> 'D'" if "op" in names else "true"
+        sql = f"select {', '.join(names)}, {instant} from {table} where {live}"
+        desk.assert_mirrors(db, table, sql)
+
+
+def test_silver_equals_the_hotel_database_after_a_late_commit_and_a_kill(s3_desk, db):
+    desk = s3_desk
+    db.run(Path(__file__).with_name("hotel.sql").read_text())
+    desk.run("deploy", HOTEL)
+    first = desk.extract(db)
+    assert {mode for mode, _ in read(first).values()} == {"full"}
+    assert "reservas_ota: skipped" in desk.said
+    assert_mirrors_the_hotel(desk, db)
+
+    with db.transaction() as late:
+        late.execute(
+            "update reservas set valor_total = 1, update_date = '2024-05-08 12:30'"
+            " where reserva_id = 7"
+        )
+        db.run("""
+            update reservas set status = 'cancelada', update_date = '2024-05-08 14:00'
+                where reserva_id = 8;
+            update consumos set op = 'D', update_date = '2024-05-08 13:00' where consumo_id = 9;
+            insert into faturas values (1, 8, '2024-05-08', 82.5, 'pix', true, '2024-05-08 13:00')
+        """)
+        assert read(desk.extract(db))["reservas"] == ("delta", 2)
+        late.commit()
+    before = desk.watermarks()
+    assert before["reservas"] == "2024-05-08T14:00:00"
+
+    db.run("update hoteis set nome = 'Novo', update_date = '2024-05-09' where hotel_id = 3")
+    desk.kill_at_put(nth(1, "/incoming/"), "extract", "--source", db.url)
+    assert desk.watermarks() == before
+
+    last = desk.extract(db)
+    assert [tick["status"] for tick in last["ticks"]] == ["done"]
+    assert read(last)["reservas"] == ("delta", 3)
+    assert desk.watermarks() == before | {"hoteis": "2024-05-09T00:00:00"}
+    assert_mirrors_the_hotel(desk, db)
+    assert list((desk.folder / "tmp").glob(".ticklake-source-*")) == []
+
+
+def test_a_large_snapshot_is_a_full_tick_with_every_table_followed_by_deltas(desk, db):
+    db.run(f"{LARGE}; create table u (id int, v text); create table w as select 1 id, 'x' v")
+    desk.deploy(contract("t", "version"), contract("u"), contract("w"))
+    ids = [tick["tick_id"] for tick in desk.extract(db, *SPLIT)["ticks"]]
+    ticks = desk.run("status")
+    assert [tick["tick_id"] for tick in ticks] == ids
+    assert [tick["mode"] for tick in ticks] == ["full"] + ["delta"] * (len(ids) - 1)
+    assert len(ids) > 2
+    assert list(ticks[0]["tables"]) == ["t", "u", "w"]
+    assert max(path.stat().st_size for path in desk.folder.rglob("*.zip")) <= LIMIT
+    assert desk.watermarks() == {"t": "4000"}
+
+    # Tables that are read whole cannot share a tick with those that are not.
+    db.run("delete from w; insert into u values (1, 'y'); insert into t values (0, 'z', 4001)")
+    assert read(desk.extract(db)) == {"t": ("delta", 2), "u": ("full", 1), "w": ("full", 0)}
+    for table in "tuw":
+        desk.assert_mirrors(db, table)
+
+
+@pytest.mark.parametrize("moment", [(2, "/incoming/"), (1, "/_pending/")], ids=["part", "marker"])
+def test_the_next_run_completes_a_full_extract_that_was_killed(s3_desk, db, moment):
+    db.run(LARGE)
+    s3_desk.deploy(contract("t", "version"))
+    s3_desk.extract(db)
+    db.run("delete from t where id = 5")
+    split = SPLIT if moment[0] > 1 else []
+    s3_desk.kill_at_put(nth(*moment), "extract", "--source", db.url, "--full", *split)
+    assert read(s3_desk.extract(db))["t"][0] == ("full" if split else "delta")
+    s3_desk.assert_mirrors(db, "t")
+
+
+def test_the_watermark_does_not_pass_a_rejected_part(desk, db):
+    db.run(LARGE)
+    rule = {"name": "no_bad", "check": "v <> 'bad'", "on_fail": "reject"}
+    desk.deploy(contract("t", "version", quality=[rule]))
+    desk.extract(db)
+    db.run("update t set version = version + 4000, v = case id when 1 then 'bad' else md5(v) end")
+    statuses = [tick["status"] for tick in desk.extract(db, *SPLIT, code=1)["ticks"]]
+    assert (statuses[0], statuses[-1]) == ("rejected", "done")
+    assert desk.watermarks() == {"t": "4000"}
+    db.run("update t set v = 'good' where id = 1")
+    assert read(desk.extract(db)) == {"t": ("delta", 4000)}
+    assert desk.watermarks() == {"t": "8000"}
+    desk.assert_mirrors(db, "t")
+
+
+def test_null_future_date_and_repeated_hour_watermarks_hide_no_change(desk, db):
+    db.run("""
+        create table odd (id int, v int, at timestamptz);
+        insert into odd values (1, 0, '2024-01-02 00:00Z'), (2, 0, null), (3, 0, '2999-01-01Z'),
+            (4, 0, '2024-01-01Z');
+        create table days (id int, v int, at date);
+        insert into days values (1, 0, '2024-01-05'), (2, 0, '2024-01-01');
+        create table wall (id int, v int, at timestamp);
+        insert into wall values (1, 0, '2023-11-05 01:50'), (2, 0, '2023-11-01');
+        create table keyless as select * from days
+    """)
+    wall = contract("wall", "at")
+    wall["source"]["timezone"] = "America/New_York"
+    keyless = contract("keyless", "at", key=None)
+    desk.deploy(contract("odd", "at"), contract("days", "at", 60), wall, keyless)
+    desk.extract(db)
+    assert "odd: at is in the future in 1 rows" in desk.said
+    marks = {"odd": "2024-01-02T00:00:00Z", "days": "2024-01-05", "wall": "2023-11-05T01:50:00"}
+    assert desk.watermarks() == marks
+    db.run("""
+        update odd set v = 1 where id = 2;
+        insert into odd values (5, 1, '2024-01-02 00:00Z');
+        insert into days values (3, 1, '2024-01-04');
+        insert into wall values (3, 1, '2023-11-05 01:10')
+    """)
+    deltas = {"odd": ("delta", 4), "days": ("delta", 2), "wall": ("delta", 2)}
+    assert read(desk.extract(db)) == deltas | {"keyless": ("full", 2)}
+    for table in [*marks, "keyless"]:
+        desk.assert_mirrors(db, table, f"select id, v from {table}")
+
+
+def test_a_new_column_or_a_new_contract_is_read_whole_once(desk, db):
+    db.run("create table t as select n id, n version from generate_series(1, 3) n")
+    desk.deploy(contract("t", "version"))
+    desk.extract(db)
+    db.run("create table u as table t; alter table t add tier text default 'basic'")
+    desk.deploy(contract("u", "version"))
+    assert read(desk.extract(db)) == {"t": ("full", 3), "u": ("full", 3)}
+    desk.assert_mirrors(db, "t")
+    assert read(desk.extract(db, "--tables", "u")) == {"u": ("delta", 1)}
+
+
+def test_ticks_sort_after_one_from_a_clock_that_was_ahead(desk, db):
+    db.run("create table t as select 1 id, 'first' v")
+    desk.deploy(contract("t"))
+    ahead = f"{datetime.now(UTC) + timedelta(hours=3):%Y%m%dT%H%M%S}__zz"
+    with zipfile.ZipFile(desk.folder / f"{ahead}.zip", "w") as tick:
+        tick.writestr("_manifest.json", '{"mode": "delta"}')
+    desk.run("run", f"{ahead}.zip")
+    ids = [ahead, desk.extract(db)["ticks"][0]["tick_id"]]
+    db.run("update t set v = 'second'")
+    ids.append(desk.extract(db)["ticks"][0]["tick_id"])
+    assert ids == sorted(set(ids))
+    desk.assert_mirrors(db, "t")
+
+
+def start_until_blocked(desk, db):
+    extract = desk.start("extract", "--source", db.url)
+    while not db.rows("select 1 from pg_locks where not granted"):
+        assert extract.poll() is None
+        time.sleep(0.02)
+    return extract
+
+
+def test_all_tables_are_read_as_of_one_moment(desk, db):
+    db.run("""
+        create view a as select 1 id, pg_advisory_xact_lock_shared(1)::text v,
+            current_setting('transaction_read_only') read_only;
+        create table b as select 1 id, 'before' v;
+        select pg_advisory_lock(1)
+    """)
+    desk.deploy(contract("a"), contract("b"))
+    extract = start_until_blocked(desk, db)
+    db.run("update b set v = 'after'")
+    db.run("select pg_advisory_unlock(1)")
+    desk.finish(extract)
+    assert desk.query("select read_only, b.v from silver.a, silver.b b") == [("on", "before")]
+
+
+def test_of_two_extracts_that_overlap_the_later_to_finish_sends_nothing(desk, db):
+    db.run("""
+        create view slow as select 1 id, pg_advisory_xact_lock_shared(1)::text v;
+        create table t as select 1 id, 'before' v;
+        select pg_advisory_lock(1)
+    """)
+    desk.deploy(contract("slow"), contract("t"))
+    stalled = start_until_blocked(desk, db)
+    db.run("update t set v = 'after'")
+    desk.extract(db, "--tables", "t")
+    db.run("select pg_advisory_unlock(1)")
+    desk.finish(stalled, code=75)
+    assert len(desk.run("status")) == 1
+    desk.assert_mirrors(db, "t")
+
+
+def test_what_cannot_be_read_is_named_and_nothing_is_loaded(desk, db):
+    db.run("""
+        create table t as select 1 id, 'Ana Lima' v;
+        create table hidden as table t;
+        revoke all on hidden from reader;
+        create view failing as select v::int id from t
+    """)
+    tables = ["t", "hidden", "failing", "absent"]
+    desk.deploy(*map(contract, tables), contract("typo", "changed", source="t"))
+    for table, cause in [
+        ("absent", "no table absent"),
+        ("hidden", "grant it SELECT"),
+        ("typo", "no column changed"),
+        ("failing", "SQLSTATE 22P02"),
+        ("unknown", "no contract named unknown"),
+    ]:
+        desk.extract(db, "--tables", f"t,{table}", code=1)
+        assert cause in desk.said
+        assert "Ana" not in desk.said
+    assert desk.run("status") == []
