@@ -4,12 +4,11 @@
         print(server.port)
 
 Its superuser is `postgres` and needs no password. PostgreSQL refuses to run as root, so for root it
-runs as `nobody`, from a folder that this user can reach.
+runs as `nobody`.
 """
 
 import os
 import pwd
-import shutil
 import signal
 import subprocess
 import tempfile
@@ -41,7 +40,7 @@ def server(
         folder, port = Path(temporary), free_port()
         data, log = folder / "data", folder / "log"
         user = _unprivileged(folder)
-        programs = _reachable(tools.find("postgres").resolve().parent, folder, user)
+        programs = tools.find("postgres").resolve().parent
         options: dict[str, Any] = {"cwd": folder, "env": {"PATH": os.defpath}, **user}
         init = ["-D", str(data), "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync"]
         done = subprocess.run(
@@ -76,13 +75,3 @@ def _unprivileged(folder: Path) -> dict[str, Any]:
     nobody = pwd.getpwnam("nobody")
     os.chown(folder, nobody.pw_uid, nobody.pw_gid)
     return {"user": nobody.pw_uid, "group": nobody.pw_gid, "extra_groups": []}
-
-
-def _reachable(programs: Path, folder: Path, user: Mapping[str, Any]) -> Path:
-    """`programs`, or those of a copy of their installation, where it is under root's home."""
-    if not user or all(step.stat().st_mode & 0o001 for step in (programs, *programs.parents)):
-        return programs
-    unused = shutil.ignore_patterns("include", "man", "doc", "terminfo", "*.a")
-    for part in ("bin", "lib", "share"):
-        shutil.copytree(programs.parent / part, folder / part, symlinks=True, ignore=unused)
-    return folder / "bin"

@@ -19,6 +19,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 TOOLS = ROOT / ".tools"
 VENV = TOOLS / "venv"
+# For root, PostgreSQL runs as another user, who may be unable to enter the checkout.
+OPEN_TOOLS = Path("/var/cache/ticklake")
 CONSTRAINTS = ROOT / "scripts" / "constraints.txt"
 
 # A program's name, and the arguments with which it prints its version.
@@ -43,11 +45,14 @@ def find(tool: str) -> Path:
         known = ", ".join([*FROM_PYPI, *FROM_CONDA, "python"])
         raise ToolError(f"unknown tool {tool!r}: choose from {known}")
     asks_version = ["version"] if tool == "openssl" else ["--version"]
-    if on_path := _working(tool, FROM_PYPI.get(tool, asks_version)):
+    is_for_others = tool == "postgres" and os.geteuid() == 0
+    on_path = _working(tool, FROM_PYPI.get(tool, asks_version))
+    if on_path and (not is_for_others or _is_open(on_path)):
         return on_path
     if tool in FROM_PYPI:
         return python(tool).with_name(tool)
-    prefix = _conda(FROM_CONDA[tool])
+    home = OPEN_TOOLS if is_for_others and not _is_open(TOOLS / tool) else TOOLS
+    prefix = _conda(FROM_CONDA[tool], home)
     if prefix is None:
         raise ToolError(
             f"{tool} is not on PATH, and neither is micromamba, which would install it: install "
@@ -102,9 +107,14 @@ def _working(tool: str, version_arguments: list[str]) -> Path | None:
     return Path(path) if probe.returncode == 0 else None
 
 
-def _conda(package: str) -> Path | None:
+def _is_open(path: Path) -> bool:
+    """Whether any user may enter the folders that lead to `path`."""
+    return all(step.stat().st_mode & 0o001 for step in path.resolve().parents if step.exists())
+
+
+def _conda(package: str, home: Path = TOOLS) -> Path | None:
     """A prefix that holds `package`, or None when it would take micromamba and there is none."""
-    prefix = TOOLS / package.replace("=", "-")
+    prefix = home / package.replace("=", "-")
     receipt = prefix / "installed"
     with _installing(prefix.name):
         if not receipt.exists():
@@ -113,13 +123,13 @@ def _conda(package: str) -> Path | None:
                 return None
             shutil.rmtree(prefix, ignore_errors=True)
             create = [micromamba, "create", "--yes", "--quiet", "--prefix", str(prefix)]
-            _install(package, [*create, "--override-channels", "-c", "conda-forge", package])
+            _install(package, [*create, "--override-channels", "-c", "conda-forge", package], home)
             receipt.touch()
     return prefix
 
 
-def _install(what: str, command: list[str]) -> None:
-    print(f"installing {what} under {TOOLS}", file=sys.stderr)
+def _install(what: str, command: list[str], home: Path = TOOLS) -> None:
+    print(f"installing {what} under {home}", file=sys.stderr)
     done = subprocess.run(command, stdin=subprocess.DEVNULL, stdout=sys.stderr, check=False)
     if done.returncode != 0:
         raise ToolError(f"could not install {what}: see the messages above")
