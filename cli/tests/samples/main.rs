@@ -2,6 +2,7 @@
 
 mod events;
 mod examples;
+mod fleet;
 mod init;
 mod landing;
 mod lineage;

@@ -187,7 +187,11 @@ pub async fn admit_in_place(
         Ok(envelope) => register(lake, &scope, record(Arrival::Admitted(envelope))).await,
         Err(Error::Refused(refusal)) => {
             let refused = record(Arrival::Refused { reason: refusal.to_string() });
-            let _ = lake.create(&layout::tick_record(&scope, &tick), &refused).await?;
+            if lake.create(&layout::tick_record(&scope, &tick), &refused).await? == Put::Created
+                || Standing::read(lake, &scope, &tick).await?.is_some_and(|it| it.ended_badly())
+            {
+                crate::setbacks::note(lake, &scope, &tick).await?;
+            }
             Err(refusal.into())
         }
         Err(error) => Err(error),
@@ -352,6 +356,22 @@ pub(crate) async fn store_zip(
 }
 
 async fn upload_file(lake: &Lake, path: &std::path::Path, key: &Path) -> Result<()> {
+    if let Some(target) = lake.local_path(key) {
+        // The kernel copies once, or shares the blocks, where the store would copy twice.
+        let source = path.to_owned();
+        let copy = move || {
+            target.parent().map(std::fs::create_dir_all).transpose()?;
+            let copied = std::io::copy(
+                &mut std::fs::File::open(source)?,
+                &mut std::fs::File::create(&target)?,
+            );
+            copied.inspect_err(|_| drop(std::fs::remove_file(&target)))
+        };
+        return Ok(tokio::task::spawn_blocking(copy)
+            .await
+            .map_err(std::io::Error::other)?
+            .map(drop)?);
+    }
     let mut file = tokio::fs::File::open(path).await?;
     file.set_max_buf_size(PART_BYTES);
     let mut writer =

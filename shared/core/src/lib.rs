@@ -4,7 +4,9 @@
 pub mod admission;
 pub mod archive;
 pub mod declared;
+pub mod directory;
 mod error;
+pub mod freshness;
 mod ids;
 pub mod journal;
 pub mod json;
@@ -19,6 +21,8 @@ pub mod ports;
 pub mod provenance;
 mod ranged;
 pub mod retry;
+pub mod rollout;
+pub mod setbacks;
 pub mod status;
 pub mod text;
 pub mod tick;

@@ -10,8 +10,8 @@ use sha2::{Digest, Sha256};
 use ticklake_core::layout::{self, TableId};
 use ticklake_core::outbox::{self, Delivered, Patience, Waiting};
 use ticklake_core::ports::{Collector, Services};
-use ticklake_core::{Lake, Scope, Stage};
-use ticklake_definition::Definition;
+use ticklake_core::{Lake, Refusal, Scope, Stage, offboarding};
+use ticklake_definition::{Definition, Shelf};
 use ticklake_sql::Session;
 use ticklake_tables::Table;
 
@@ -114,25 +114,30 @@ pub struct Report {
 
 #[derive(Clone, Debug)]
 pub struct Engine {
-    services: Services,
-    settings: Arc<Settings>,
+    pub(crate) services: Services,
+    pub(crate) settings: Arc<Settings>,
+    pub(crate) shelf: Arc<Shelf>,
 }
 
 impl Engine {
     pub fn new(services: Services, settings: Settings) -> Self {
-        Self { services, settings: Arc::new(settings) }
+        Self { services, settings: Arc::new(settings), shelf: Arc::default() }
     }
 
     /// Does all that is pending for a stage. It may be dropped, or its process killed, at any point.
     pub async fn run(&self, scope: &Scope, stage: Stage) -> Result<Outcome> {
-        self.services.lake.verify().await?;
         let cx = self.context(scope);
-        let report = match stage {
-            Stage::Bronze => Box::pin(bronze::run(&cx)).await,
-            Stage::Silver => Box::pin(silver::run(&cx)).await,
-            Stage::Gold => Box::pin(gold::run(&cx)).await,
+        let work = async {
+            match stage {
+                Stage::Bronze => Box::pin(bronze::run(&cx)).await,
+                Stage::Silver => Box::pin(silver::run(&cx)).await,
+                Stage::Gold => Box::pin(gold::run(&cx)).await,
+            }
         };
-        match report {
+        match self.unless_offboarded(scope, work).await {
+            Err(Error::Lake(ticklake_core::Error::Refused(Refusal::Offboarded(_)))) => {
+                Ok(Outcome::Finished(Report::default()))
+            }
             Err(Error::TooLarge) => Ok(Outcome::TooLarge),
             report => report.map(Outcome::Finished),
         }
@@ -150,6 +155,20 @@ impl Engine {
         outbox::deliver(&self.services.lake, collector.as_ref(), waiting, patience).await
     }
 
+    /// Runs work that writes. If its org was offboarded, before or meanwhile, what it wrote goes too.
+    pub(crate) async fn unless_offboarded<T>(
+        &self,
+        scope: &Scope,
+        work: impl Future<Output = Result<T>>,
+    ) -> Result<T> {
+        self.services.lake.verify().await?;
+        let result = work.await;
+        match offboarding::sweep(&self.services.lake, &scope.org).await? {
+            true => Err(Error::Lake(Refusal::Offboarded(scope.org.clone()).into())),
+            false => result,
+        }
+    }
+
     pub(crate) fn context(&self, scope: &Scope) -> Context {
         Context {
             services: self.services.clone(),
@@ -158,6 +177,7 @@ impl Engine {
             pool: Arc::new(Pool::new(self.settings.threads, self.services.lake.is_remote())),
             session: Arc::default(),
             definition: Arc::default(),
+            shelf: self.shelf.clone(),
         }
     }
 }
@@ -172,6 +192,7 @@ pub(crate) struct Context {
     session: Arc<OnceLock<Session>>,
     /// The first version that was loaded, which is nearly always the only one.
     definition: Arc<OnceLock<(u64, Definition)>>,
+    shelf: Arc<Shelf>,
 }
 
 impl Context {
@@ -216,7 +237,7 @@ impl Context {
         if let Some((_, known)) = self.definition.get().filter(|(known, _)| *known == version) {
             return Ok(known.clone());
         }
-        let loaded = ticklake_definition::load(self.lake(), &self.scope, version).await?;
+        let loaded = self.shelf.load(self.lake(), &self.scope, version).await?;
         self.definition.get_or_init(|| (version, loaded.clone()));
         Ok(loaded)
     }

@@ -34,10 +34,19 @@ impl Marks {
     }
 }
 
+/// Bronze's markers, once those of the definitions that it has `adopted` are cleared.
+pub(super) async fn markers(cx: &Context, adopted: u64) -> Result<Vec<pending::Pending>> {
+    let mut found = pending::list(cx.lake(), &cx.scope, Stage::Bronze).await?;
+    let is_met = |one: &mut pending::Pending| matches!(one.marker, Marker::Definition(version) if version <= adopted);
+    let met = found.extract_if(.., is_met).map(|one| one.marker).collect();
+    journal::clear(cx, Stage::Bronze, met).await?;
+    Ok(found)
+}
+
 /// Ticks that no worker has died with, in order; else the one suspect with the fewest deaths.
-pub(super) async fn next(cx: &Context) -> Result<Vec<Waiting>> {
+pub(super) async fn next(cx: &Context, adopted: u64) -> Result<Vec<Waiting>> {
     let mut marked: BTreeMap<TickId, Marks> = BTreeMap::new();
-    for pending in pending::list(cx.lake(), &cx.scope, Stage::Bronze).await? {
+    for pending in markers(cx, adopted).await? {
         let Some(tick) = pending.marker.tick() else { continue };
         let marks = marked.entry(tick.clone()).or_default();
         marks.pending |= pending.marker.is_work();
@@ -70,6 +79,9 @@ pub(super) async fn next(cx: &Context) -> Result<Vec<Waiting>> {
 /// The tick's record if it is still pending. Otherwise its markers go: a replay can mark a tick
 /// just as a worker finishes it.
 async fn examine(cx: &Context, tick: &TickId, marks: &Marks) -> Result<Option<TickRecord>> {
+    for marker in &marks.markers {
+        ticklake_core::retry::complete(cx.lake(), &cx.scope, marker).await?;
+    }
     let waiting = Standing::read(cx.lake(), &cx.scope, tick).await?.filter(Standing::is_waiting);
     if let Some(Standing { record, .. }) = waiting.filter(|_| marks.pending) {
         return Ok(Some(record));
