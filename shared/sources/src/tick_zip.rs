@@ -28,6 +28,7 @@ impl<'a> TickZip<'a> {
             org_id: Some(scope.org.to_string()),
             pipeline: Some(scope.pipeline.to_string()),
             files: Vec::new(),
+            total_rows: Default::default(),
         };
         Self { zip: ZipWriter::new(BufWriter::new(output)), manifest }
     }
@@ -59,6 +60,11 @@ impl<'a> TickZip<'a> {
             sha256: Some(hex::encode(digest.finalize())),
         });
         Ok(())
+    }
+
+    /// Tells a contract's limit on shrinking that more of a full tick's table follows in deltas.
+    pub fn announce(&mut self, table: &TableName, total_rows: u64) {
+        self.manifest.total_rows.insert(table.clone(), total_rows);
     }
 
     pub fn finish(mut self, provenance: Provenance) -> Result<()> {

@@ -2,6 +2,7 @@
 //!
 //! A stored entry is read where it lies; only compressed ones are written out, to one scratch file.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
@@ -13,6 +14,7 @@ use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectMeta, ObjectStoreExt};
 use parquet::file::reader::{ChunkReader, Length};
 use sha2::{Digest, Sha256};
+use ticklake_core::TableName;
 use ticklake_core::archive::{self, Archive, Entry};
 
 use ticklake_core::tick::{Arrival, Envelope, TickRecord};
@@ -29,6 +31,7 @@ pub(crate) struct Unpacked {
     pub zip_key: String,
     pub sources: Vec<Source>,
     pub ignored: Vec<String>,
+    pub total_rows: BTreeMap<TableName, u64>,
     pub provenance: ticklake_core::provenance::Provenance,
 }
 
@@ -66,6 +69,7 @@ pub(crate) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
         envelope,
         zip_key: cx.lake().full_key(&key),
         ignored: archive.ignored,
+        total_rows: archive.manifest.total_rows,
         provenance: archive.provenance,
     })
 }

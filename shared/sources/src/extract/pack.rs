@@ -91,6 +91,11 @@ pub(super) fn write(
             zip.add(&piece.entry, table, Some(piece.rows), File::open(&piece.file)?)?;
             fs::remove_file(&piece.file)?;
         }
+        for read in
+            reads.iter().filter(|read| load.mode == Mode::Full && read.job.mode == Mode::Full)
+        {
+            zip.announce(&read.job.table, read.pieces.iter().map(|piece| piece.rows).sum());
+        }
         let mut watermarks = reached.clone();
         watermarks.retain(|table, _| load.carries(table));
         zip.finish(Provenance { watermarks, ..Provenance::default() })?;
