@@ -86,6 +86,14 @@ def test_a_large_snapshot_is_a_full_tick_with_every_table_followed_by_deltas(des
         desk.assert_mirrors(db, table)
 
 
+def test_a_split_snapshot_does_not_count_as_a_shrunken_table(desk, db):
+    db.run(LARGE)
+    desk.deploy(contract("t", limits={"max_shrink": 0.1}))
+    desk.extract(db)
+    assert len(desk.extract(db, *SPLIT)["ticks"]) > 2
+    desk.assert_mirrors(db, "t")
+
+
 @pytest.mark.parametrize("moment", [(2, "/incoming/"), (1, "/_pending/")], ids=["part", "marker"])
 def test_the_next_run_completes_a_full_extract_that_was_killed(s3_desk, db, moment):
     db.run(LARGE)
