@@ -6,10 +6,12 @@ mod definition;
 mod deploy;
 mod erase;
 mod events;
+mod extract;
 mod failure;
 mod fleet;
 mod gold;
 mod init;
+mod land;
 mod lineage;
 mod maintain;
 mod operator;
@@ -24,6 +26,7 @@ mod retry;
 mod run;
 mod send;
 mod serve;
+mod sources;
 mod status;
 mod why;
 mod worker;
@@ -67,6 +70,8 @@ enum Command {
     Check(definition::Check),
     Deploy(deploy::Deploy),
     Init(init::Init),
+    Extract(extract::Extract),
+    Land(land::Land),
     Pack(pack::Pack),
     Run(run::Run),
     Gold(gold::Gold),
@@ -94,7 +99,9 @@ impl Command {
         match self {
             Self::Check(command) => command.run(options).await,
             Self::Deploy(command) => command.run(options).await,
-            Self::Init(command) => command.run(options),
+            Self::Init(command) => command.run(options).await,
+            Self::Extract(command) => command.run(options).await,
+            Self::Land(command) => command.run(options).await,
             Self::Pack(command) => command.run(options).await,
             Self::Run(command) => command.run(options).await,
             Self::Gold(command) => command.run(options).await,

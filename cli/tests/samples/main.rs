@@ -4,6 +4,7 @@ mod events;
 mod examples;
 mod fleet;
 mod init;
+mod landing;
 mod lineage;
 mod pack;
 mod serve;

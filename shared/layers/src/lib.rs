@@ -32,6 +32,7 @@ mod rollout;
 mod silver;
 mod staging;
 pub mod trial;
+mod watermarks;
 pub mod why;
 
 pub use activity::{RuleResult, TimedTick};
