@@ -6,7 +6,7 @@ use ticklake_aws::Env;
 use ticklake_core::message::Message;
 use ticklake_core::ports::{Mailbox, Services, SystemClock};
 use ticklake_core::{Lake, OrgId, PipelineName, Scope};
-use ticklake_layers::{Engine, Settings};
+use ticklake_layers::{DuckDb, Engine, Settings};
 
 use crate::failure::Result;
 use crate::output;
@@ -66,6 +66,8 @@ pub fn settings() -> Result<Settings> {
         memory_bytes: env.memory_bytes()?.unwrap_or(defaults.memory_bytes),
         collector: ticklake_aws::collector(&env)?,
         job_namespace: env.job_namespace(),
+        metastore: ticklake_glue::metastore(&env)?,
+        duckdb: Some(DuckDb::new(env.duckdb())),
         ..defaults
     })
 }

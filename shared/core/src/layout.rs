@@ -5,6 +5,7 @@ use std::fmt;
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
+use crate::provenance::Origin;
 use crate::{OrgId, PipelineName, Scope, Stage, TableName, TickId};
 
 const PENDING: &str = "_pending";
@@ -91,6 +92,10 @@ impl fmt::Display for TableId {
 
 fn under(scope: &Scope, rest: impl fmt::Display) -> Path {
     Path::from(format!("{scope}/{rest}"))
+}
+
+pub fn scope(scope: &Scope) -> Path {
+    under(scope, "")
 }
 
 /// Whether a key lies in the scope's own folder.
@@ -233,6 +238,34 @@ pub fn org_folders(org: &OrgId) -> [Path; 3] {
     [format!("{PENDING}/{org}"), format!("{OUTBOX}/{org}"), org.to_string()].map(Path::from)
 }
 
+/// The numbered records in which `extract` or `land` claims its ticks.
+pub fn source_log(scope: &Scope, origin: Origin, number: u64) -> Path {
+    under(scope, format_args!("control/sources/{origin}/{number:020}.json"))
+}
+
+pub fn source_log_hint(scope: &Scope, origin: Origin) -> Path {
+    under(scope, format_args!("control/sources/{origin}.json"))
+}
+
+/// A contract's relative `landing.path`, unless it leaves the scope or enters a folder of the lake's.
+pub fn landing(scope: &Scope, path: &str) -> Option<Path> {
+    let key = Path::parse(format!("{scope}/{path}")).ok()?;
+    (key.parts().count() > 2 && !is_reserved(&key)).then_some(key)
+}
+
+/// Whether a key is in one of the folders where ticklake keeps a scope's ticks, tables and records.
+pub fn is_reserved(key: &Path) -> bool {
+    let folders = Layer::ALL.map(Layer::as_str).into_iter().chain([INCOMING]);
+    let is_it =
+        |name| key.parts().nth(2).is_some_and(|part| part.as_ref().eq_ignore_ascii_case(name));
+    folders.into_iter().any(is_it)
+}
+
+/// The org that a landing folder outside the scopes belongs to, under the digest of its address.
+pub fn landing_owner(digest: &str) -> Path {
+    Path::from(format!("_landing/{digest}.json"))
+}
+
 /// The watchdog's note that it gave up on a stage.
 pub fn stall(scope: &Scope, stage: Stage) -> Path {
     under(scope, format_args!("control/stalls/{stage}.json"))
@@ -248,6 +281,37 @@ pub fn journal_done(scope: &Scope, stage: Stage, number: u64) -> Path {
 
 pub fn journal_hint(scope: &Scope, stage: Stage) -> Path {
     under(scope, format_args!("control/journal/{stage}.json"))
+}
+
+pub const EXPORT_NAME: &str = "bronze.duckdb.zip";
+
+/// The DuckDB export.
+pub fn export(scope: &Scope) -> Path {
+    under(scope, EXPORT_NAME)
+}
+
+/// What `db_file` and `BRONZE_DB_KEY` name.
+pub fn db_file(scope: &Scope, exports: bool) -> Path {
+    if exports { export(scope) } else { layer(scope, Layer::Bronze) }
+}
+
+/// Where an export waits, in a directory, to be renamed into place.
+pub fn export_drafts(scope: &Scope) -> Path {
+    under(scope, "control/export")
+}
+
+pub fn export_draft(scope: &Scope, entry: u64, id: uuid::Uuid) -> Path {
+    export_drafts(scope).join(format!("{entry:020}.{}", id.simple()))
+}
+
+/// The bronze entry that a draft is of.
+pub fn parse_export_draft(key: &Path) -> Option<u64> {
+    key.filename()?.split('.').next()?.parse().ok()
+}
+
+/// The note of how far Glue has followed a stage's schemas.
+pub fn registration(scope: &Scope, stage: Stage) -> Path {
+    under(scope, format_args!("control/glue/{stage}.json"))
 }
 
 /// The edges that lead into a table, under their digest.

@@ -36,6 +36,7 @@ impl Engine {
             Catalog::new(&cx, definition, &Layer::ALL, bronze, gold.entry.body.tables);
         catalog.computed = Box::pin(lineage::tables::named(self, &cx, &query)).await?;
         catalog.computed.extend(Box::pin(stale::named(&catalog, &cx, &query)).await?);
+        catalog.computed.extend(crate::watermarks::named(&cx, &catalog.definition, &query).await?);
         let Some(relation) = catalog.plan(&query, None).await? else {
             return Err(Error::Data("the query reads a table that has had no tick and declares no column types: run a tick first".into()));
         };

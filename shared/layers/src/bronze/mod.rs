@@ -22,7 +22,7 @@ pub(crate) mod unpack;
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use ticklake_core::journal::Progress;
+use ticklake_core::journal::{Done, Progress};
 use ticklake_core::layout::{self, Layer, TableId};
 use ticklake_core::message::{BronzeCompleted, Message, Subject};
 use ticklake_core::pending::{self, Attempt, Marker};
@@ -41,7 +41,7 @@ use crate::engine::{Context, Report};
 use crate::journal::{self, Body, Commits, Entry, Position, together};
 use crate::lineage::Ledger;
 use crate::staging::Staging;
-use crate::{Result, columns, compact};
+use crate::{Result, columns, compact, export};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct BronzeBody {
@@ -79,6 +79,9 @@ pub(crate) struct BronzeTable {
     pub schema: DeltaSchema,
     /// Columns that have had no value yet. No file has them, so their types can still change.
     pub unsettled: BTreeSet<String>,
+    /// What `control.ingestion_watermark` shows.
+    #[serde(default, skip_serializing_if = "crate::watermarks::Shown::is_empty")]
+    pub watermark: crate::watermarks::Shown,
     pub newest_full: Option<TickId>,
     pub newest_tick: Option<TickId>,
     pub rows: u64,
@@ -133,7 +136,9 @@ pub(crate) fn tick_range(file: &DataFile) -> Option<(TickId, TickId)> {
 impl Body for BronzeBody {
     const STAGE: Stage = Stage::Bronze;
 
-    async fn announce(entry: &Entry<Self>, cx: &Context) -> Result<()> {
+    async fn announce(entry: &Entry<Self>, done: &Done, cx: &Context) -> Result<()> {
+        let exported = export::follow(cx, entry, done).await?;
+        let db_file = cx.lake().full_key(&layout::db_file(&cx.scope, exported));
         let outcomes =
             entry.body.ticks.iter().map(|BatchTick { tick, retry, verdict }| async move {
                 let outcome = TickOutcome {
@@ -157,7 +162,7 @@ impl Body for BronzeBody {
         };
         tokio::try_join!(together(outcomes), wake)?;
         let messages: Vec<_> =
-            entry.body.ticks.iter().filter_map(|tick| completed(cx, tick)).collect();
+            entry.body.ticks.iter().filter_map(|tick| completed(cx, tick, &db_file)).collect();
         if !messages.is_empty() {
             cx.services.queue.publish(&messages).await?;
         }
@@ -175,7 +180,11 @@ impl Body for BronzeBody {
     }
 }
 
-fn completed(cx: &Context, BatchTick { tick, verdict, .. }: &BatchTick) -> Option<Message> {
+fn completed(
+    cx: &Context,
+    BatchTick { tick, verdict, .. }: &BatchTick,
+    db_file: &str,
+) -> Option<Message> {
     let Verdict::Loaded(loaded) = verdict else { return None };
     Some(Message::BronzeCompleted(BronzeCompleted {
         subject: Subject {
@@ -183,7 +192,7 @@ fn completed(cx: &Context, BatchTick { tick, verdict, .. }: &BatchTick) -> Optio
             tick: tick.clone(),
             project_id: loaded.project_id.clone(),
         },
-        db_file: cx.lake().full_key(&layout::layer(&cx.scope, Layer::Bronze)),
+        db_file: db_file.to_owned(),
         mode: loaded.mode,
         rows_inserted: loaded.tables.values().map(|counts| counts.rows).sum(),
         rows_replaced: loaded.tables.values().map(|counts| counts.replaced).sum(),
@@ -244,6 +253,9 @@ async fn load(
     if !rename::due(position.body(), &definition).is_empty() {
         // They join the next batch, so that they meet every row under one name.
         waiting.clear();
+    }
+    if definition.duckdb_export {
+        export::prepare(cx, position.done.number).await?;
     }
     cx.check_size(waiting.iter().map(|tick| tick.record.zip_bytes).sum())?;
     let attempt = Attempt {
@@ -312,7 +324,8 @@ pub(crate) async fn claim(
     let definition = staging.cx.definition(progress.definition).await?;
     let now = staging.cx.services.clock.now();
     let arrivals = arrivals::after(progress.arrivals.clone(), &body, &definition, now);
-    let progress = Progress { through: position.done.number + 1, arrivals, ..progress };
+    let exports = definition.duckdb_export;
+    let progress = Progress { through: position.done.number + 1, arrivals, exports, ..progress };
     position.claim(staging, progress, commits, body).await
 }
 

@@ -63,7 +63,13 @@ impl Engine {
         let queue = Arc::new(Mailbox::<Message>::default());
         let engine = Self::new(
             Services { lake: scratch, queue, clock: self.services.clock.clone() },
-            Settings { collector: None, external_silver: false, ..self.settings.as_ref().clone() },
+            Settings {
+                collector: None,
+                metastore: None,
+                duckdb: None,
+                external_silver: false,
+                ..self.settings.as_ref().clone()
+            },
         );
         let side = |name| Scope::new(scope.org.as_str(), name).map_err(ticklake_core::Error::from);
         let (sides, lake) = ([side("current")?, side("new")?], &engine.services.lake);
