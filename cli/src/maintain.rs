@@ -6,6 +6,8 @@ use serde::Serialize;
 use ticklake_core::offboarding;
 use ticklake_layers::{Amount, Erased, Maintained, Upkeep};
 
+use ticklake_sources::landing;
+
 use crate::failure::Result;
 use crate::fleet::Fleet;
 use crate::operator::{self, Account, Site};
@@ -73,7 +75,18 @@ impl Maintain {
         let erasures = if self.yes { engine.complete_erasures(scope).await? } else { None };
         let upkeep = Upkeep { keep: TimeDelta::days(self.keep_days.into()), delete: self.yes };
         let maintained = engine.maintain(scope, upkeep).await?;
-        Ok(Tidied { deleted: self.yes, maintained, landing_files: Amount::default(), erasures })
+        let (definition, now) = (site.definition().await?, site.chain.services.clock.now());
+        let expired =
+            landing::expired(site.lake(), scope, &definition, now, ticklake_aws::open_lake).await?;
+        let landing_files = Amount {
+            files: expired.len() as u64,
+            bytes: expired.iter().map(|file| file.size).sum(),
+        };
+        if self.yes {
+            landing::delete(&expired).await?;
+        }
+        engine.sync_glue(scope).await?;
+        Ok(Tidied { deleted: self.yes, maintained, landing_files, erasures })
     }
 }
 

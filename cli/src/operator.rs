@@ -9,6 +9,7 @@ use ticklake_aws::{Env, SqsQueue, sqs};
 use ticklake_core::outbox::Patience;
 use ticklake_core::status::Board;
 use ticklake_core::{Lake, OrgId, PipelineName, Scope, Stage};
+use ticklake_definition::Definition;
 use ticklake_layers::Settings;
 
 use crate::chain::Chain;
@@ -46,6 +47,12 @@ impl Site {
 
     pub fn lake(&self) -> &Lake {
         &self.chain.services.lake
+    }
+
+    pub async fn definition(&self) -> Result<Definition> {
+        let version =
+            ticklake_definition::current_version(self.lake(), &self.scope.pipeline).await?;
+        Ok(ticklake_definition::load(self.lake(), &self.scope, version).await?)
     }
 
     /// Finishes what is pending, and returns the reasons of the tables that still fail.

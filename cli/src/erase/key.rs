@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 use ticklake_core::offboarding;
-use ticklake_layers::{Audited, EraseRequest, Erased};
+use ticklake_layers::{Audited, EraseRequest, Erased, KeySearch};
+use ticklake_sources::landing;
 
 use crate::failure::{Failure, Result};
 use crate::operator::{self, Site};
@@ -25,11 +26,12 @@ pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Resu
     let (lake, scope) = (options.read_lake()?, options.scope());
     operator::require(&lake, &scope).await?;
     let site = Site::new(&lake, scope)?;
-    let (found, _search) = match yes {
+    let (mut found, search) = match yes {
         true => site.chain.engine.erase(&site.scope, request).await?,
         false => site.chain.engine.plan_erasure(&site.scope, request).await?,
     };
-    let report = Report { erased: yes, found: &found, landing_files: &[] };
+    let landing_files = &search_landing(&site, &search, &mut found.unread).await?;
+    let report = Report { erased: yes, found: &found, landing_files };
     if options.json {
         output::json(&report)?
     } else {
@@ -42,6 +44,30 @@ pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Resu
             "a table still has the rows, since it cannot be made again: mend it and run `ticklake maintain --yes`. {reason}"
         ))),
     }
+}
+
+/// The landing files that have the key, loaded or not. Those that cannot be read join `unread`.
+async fn search_landing(
+    site: &Site,
+    search: &KeySearch,
+    unread: &mut Vec<String>,
+) -> Result<Vec<String>> {
+    let (definition, mut holding) = (site.definition().await?, Vec::new());
+    let Some(contract) = definition.contracts.get(&search.table) else { return Ok(holding) };
+    let listed = landing::list(site.lake(), &site.scope, contract, ticklake_aws::open_lake).await;
+    let files = listed.unwrap_or_else(|error| {
+        unread.push(format!("the landing folder: {error}"));
+        Vec::new()
+    });
+    for file in files {
+        let rows = async { search.rows_in(file.content().await.ok()?).await.ok() };
+        match rows.await {
+            Some(0) => {}
+            Some(_) => holding.push(file.path),
+            None => unread.push(file.path),
+        }
+    }
+    Ok(holding)
 }
 
 fn print(Report { erased, found, landing_files }: &Report, request: &EraseRequest) -> Result<()> {
@@ -63,7 +89,7 @@ fn print(Report { erased, found, landing_files }: &Report, request: &EraseReques
         )?;
     }
     names("these landing files still have the key, and are for you to change:", landing_files)?;
-    names("these are not readable Parquet, so they were not searched:", &found.unread)
+    names("these could not be read as Parquet, so they were not searched:", &found.unread)
 }
 
 fn names(heading: &str, names: &[String]) -> Result<()> {

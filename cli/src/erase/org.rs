@@ -2,11 +2,12 @@
 
 use indicatif::HumanBytes;
 use serde_json::json;
+use ticklake_core::Scope;
 use ticklake_core::offboarding::{self, Audit};
 use ticklake_layers::Amount;
 
 use crate::failure::{Failure, Result};
-use crate::options::Options;
+use crate::options::{self, Options};
 use crate::output::{self, count};
 
 pub async fn offboard(options: &Options, audit: &Audit, yes: bool) -> Result<()> {
@@ -19,6 +20,12 @@ pub async fn offboard(options: &Options, audit: &Audit, yes: bool) -> Result<()>
     }
     let pipelines = lake.folders(&org.as_str().into()).await?;
     if yes {
+        // First, since the pipelines' names go with the rest, and a second try needs them.
+        let engine = options::engine(lake.clone(), options::settings()?);
+        for pipeline in &pipelines {
+            let Ok(scope) = Scope::new(org.as_str(), pipeline) else { continue };
+            engine.drop_glue_database(&scope).await?;
+        }
         offboarding::offboard(&lake, org, audit).await?;
     }
     match options.json {

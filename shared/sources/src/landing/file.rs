@@ -109,7 +109,7 @@ impl LandingFile {
         }
     }
 
-    async fn content(&self) -> Result<File> {
+    pub async fn content(&self) -> Result<File> {
         let unreadable = |error| unreadable(&self.path, &error);
         match self.store.get(&self.key).await.map_err(unreadable)?.payload {
             GetResultPayload::File(file, _) => Ok(file),
