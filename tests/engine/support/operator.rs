@@ -93,8 +93,8 @@ impl Command {
                 retry::request(&world.services, scope, &tick.id, &request).await?;
             }
             Self::Rebuild => engine.request_rebuild(scope).await?,
-            Self::RebuildFromZips => drop(engine.reload(scope).await?),
-            Self::Maintain => drop(engine.maintain(scope, CLEAN_UP).await?),
+            Self::RebuildFromZips => engine.reload(scope).await.map(drop)?,
+            Self::Maintain => engine.maintain(scope, CLEAN_UP).await.map(drop)?,
             Self::Erase(table, id) => {
                 // The list has only a hash, so the reason tells the model which key it was.
                 let audit = Audit { reason: Some(id.to_string()), ..Audit::default() };

@@ -311,6 +311,10 @@ pub(crate) async fn claim(
     commits: Commits,
     mut body: BronzeBody,
 ) -> Result<Option<Position<BronzeBody>>> {
+    if progress.exports && body.wakes_silver && body.ticks.is_empty() {
+        // An operator's machine may lack DuckDB, and a claimed entry would hold up the workers.
+        export::prepare(&staging.cx, position.done.number).await?;
+    }
     // A table that was renamed away has no state, and its files are never merged.
     let is_kept_up =
         |table: &TableId| table.layer == Layer::Control || body.tables.contains_key(&table.name);

@@ -70,8 +70,8 @@ pub(super) async fn update(
     let fingerprint = fingerprint(&(table, &shape.fingerprint));
     let kept = known.filter(|known| extent != Extent::Rebuild && known.fingerprint == fingerprint);
     let (ticks, schema) = (inputs::new_ticks(upstream, table), DeltaSchema(schema(shape)));
-    let mut commit = Commit::default();
-    commit.schema = known.is_none_or(|known| known.schema != schema).then(|| schema.clone());
+    let changed = known.is_none_or(|known| known.schema != schema).then(|| schema.clone());
+    let mut commit = Commit { schema: changed, ..Commit::default() };
     let mut index = kept.and_then(|kept| kept.index.clone());
     if kept.is_none() {
         commit.remove = files(cx, position, &id).await?;
