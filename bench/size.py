@@ -1,7 +1,6 @@
 """How a table's size tells on a tick: large loads under a memory cap, then the same small tick."""
 
 import argparse
-import os
 import shutil
 import statistics
 import tempfile
@@ -10,8 +9,6 @@ from pathlib import Path
 from measure import measure, workload
 
 CAP_BYTES = 2 << 30
-# Gold's join at scale 10 does not fit in the default.
-ENVIRONMENT = {**os.environ, "TICKLAKE_MEMORY_BYTES": str(CAP_BYTES * 6 // 10)}
 
 
 def main() -> None:
@@ -32,7 +29,7 @@ def main() -> None:
             for layer in ("bronze", "silver", "gold"):
                 zips = [data / "load.zip"] if layer == "bronze" else []
                 command = ["run", *zips, "--until", layer, "--lake", lake]
-                step = measure(options.ticklake, *command, env=ENVIRONMENT, cap_bytes=CAP_BYTES)
+                step = measure(options.ticklake, *command, cap_bytes=CAP_BYTES)
                 cells.append(f"{step.seconds:.1f} s, {step.peak_mib:,.0f} MiB")
             times = []
             for _ in range(options.runs):

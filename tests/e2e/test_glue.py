@@ -158,3 +158,13 @@ def test_the_export_is_replaced_on_s3_but_another_programs_file_is_not(lake):
     s3.put_object(**where, Body=b"theirs")
     assert "never overwritten" in lake.load(code=1)
     assert s3.get_object(**where)["Body"].read() == b"theirs"
+
+
+def test_maintain_mends_the_catalogue_and_offboarding_drops_the_database(lake):
+    lake.load()
+    (database,) = lake.databases()
+    lake.glue.delete_table(DatabaseName=database, Name="gold_report")
+    lake.cli("maintain", "--org", "acme")
+    assert list(lake.tables()) == ["gold_report"]
+    lake.cli("erase", "--org", "acme", "--yes")
+    assert lake.databases() == []

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from desk import BUCKET, contract, nth
+from desk import BUCKET, Desk, contract, nth
 from local_aws import ACCESS_KEY, REGION, SECRET_KEY
 
 PATHS = "select source_file_path from control.processed_files order by 1"
@@ -157,3 +157,20 @@ def test_a_manifest_cannot_make_a_file_count_as_loaded(desk):
     desk.run("run", tick.filename)
     desk.run("land")
     assert values(desk) == ["landed", "sent"]
+
+
+def test_erase_names_landing_files_and_maintain_expires_the_loaded_ones(minio, put, tmp_path):
+    desk = Desk(tmp_path, minio)
+    desk.deploy(contract("t", landing={"path": put.path, "retention_days": 0}))
+    loaded = put(batch(1), parquet(id=[1, 7], v=["a", "erased"]))
+    put(batch(2), parquet(id=[2], v=["b"]))
+    desk.run("land")
+    waiting = put(batch(3), parquet(id=[7, 3], v=["erased", "c"]))
+    erased = desk.run("erase", "--table", "t", "--key", "id=7", "--yes")
+    assert (erased["landing_files"], erased["zip_rows"]) == ([loaded, waiting], 1)
+
+    for options in ([], ["--yes"]):
+        assert desk.run("maintain", *options)[0]["landing_files"]["files"] == 2
+    assert outcomes(desk.run("land")) == ["done"]
+    assert desk.run("maintain", "--keep-days", 0, "--yes")[0]["landing_files"]["files"] == 1
+    assert values(desk, "bronze") == values(desk) == ["a", "b", "c"]

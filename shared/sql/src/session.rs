@@ -1,9 +1,9 @@
 //! Plans and runs queries within a memory limit, spilling to the temporary folder beyond it.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
-use arrow::datatypes::{Fields, SchemaRef};
+use arrow::datatypes::Fields;
 use datafusion::catalog::{
     CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
     MemorySchemaProvider,
@@ -13,17 +13,10 @@ use datafusion::datasource::ViewTable;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{
-    SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
-};
+use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use datafusion::optimizer::Analyzer;
-use datafusion::physical_expr::expressions::Column;
-use datafusion::physical_expr::{LexOrdering, PhysicalSortExpr};
 use datafusion::physical_plan::execute_stream;
-use datafusion::physical_plan::sorts::sort::SortExec;
-use datafusion::physical_plan::stream::EmptyRecordBatchStream;
-use datafusion::physical_plan::streaming::{PartitionStream, StreamingTableExec};
 use datafusion::prelude::SessionConfig;
 use object_store::ObjectStore;
 
@@ -126,23 +119,6 @@ impl Session {
         state.mark_start_execution();
         execute_stream(state.create_physical_plan(&relation.plan).await?, state.task_ctx())
     }
-
-    /// Sorts a stream of any length by the columns at `keys`, which must not be empty.
-    pub fn sort(
-        &self,
-        rows: SendableRecordBatchStream,
-        keys: &[usize],
-    ) -> Result<SendableRecordBatchStream> {
-        let schema = rows.schema();
-        let key = |at: &usize| {
-            PhysicalSortExpr::new_default(Arc::new(Column::new(schema.field(*at).name(), *at)))
-        };
-        let order = LexOrdering::new(keys.iter().map(key))
-            .ok_or_else(|| Error::Internal("no sort key".into()))?;
-        let once = Arc::new(Once { schema: schema.clone(), rows: Mutex::new(Some(rows)) });
-        let input = StreamingTableExec::try_new(schema, vec![once], None, [], false, None)?;
-        execute_stream(Arc::new(SortExec::new(order, Arc::new(input))), self.state.task_ctx())
-    }
 }
 
 /// DataFusion moves a filter that names no column, as `'b' = 'a'` in a branch of a union, below an
@@ -181,27 +157,4 @@ fn register(
     catalog.register_schema(&name.schema, schema)?;
     catalogs.register_catalog(name.catalog.to_string(), catalog);
     Ok(())
-}
-
-/// Hands a stream that already exists to a plan, which runs it once.
-struct Once {
-    schema: SchemaRef,
-    rows: Mutex<Option<SendableRecordBatchStream>>,
-}
-
-impl std::fmt::Debug for Once {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str("Once")
-    }
-}
-
-impl PartitionStream for Once {
-    fn schema(&self) -> &SchemaRef {
-        &self.schema
-    }
-
-    fn execute(&self, _: Arc<TaskContext>) -> SendableRecordBatchStream {
-        let rows = self.rows.lock().unwrap_or_else(PoisonError::into_inner).take();
-        rows.unwrap_or_else(|| Box::pin(EmptyRecordBatchStream::new(self.schema.clone())))
-    }
 }

@@ -8,11 +8,8 @@ use std::collections::{BTreeMap, HashSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
-use arrow::compute::{concat_batches, take_record_batch};
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use arrow::row::OwnedRow;
-use datafusion::error::DataFusionError;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use ticklake_core::TickId;
@@ -22,12 +19,9 @@ use super::index::{self, Segment};
 use super::inputs::Reader;
 use super::merge::{Merger, Work};
 use super::rows::Rows;
+use super::sort;
 use super::table::Extent;
 use crate::{Error, Result, Sizes, columns, compact, pool};
-
-/// Input up to this size is sorted in one piece, without starting DataFusion.
-const SORT_IN_PLACE_BYTES: u64 = 16 << 20;
-const SORT_BATCH_ROWS: usize = 8192;
 
 pub(super) struct Upsert {
     pub reader: Arc<Reader>,
@@ -56,13 +50,11 @@ impl Upsert {
             merger: merger.clone(),
             segments: Mutex::new(before.clone()),
         });
-        let mut sorted = sorted_rest(&adopter, files).await?.peekable();
-        // A sort yields nothing until it has read everything, so by then every adoption is in.
-        std::pin::Pin::new(&mut sorted).peek().await;
+        let (job, keys) = (adopter.clone(), merger.shape.keys.clone());
+        let sorted = sort::sorted(&merger, keys, files, move |file| job.take(&file)).await?;
         let segments = adopter.segments().clone();
         let job = merger.clone();
-        let works =
-            cut(sorted.boxed(), merger.clone(), merger.shape.keys.clone(), segments.clone());
+        let works = cut(sorted, merger.clone(), merger.shape.keys.clone(), segments.clone());
         let merged = pool::stream(&cx, works, move |work| Ok((work.owner, job.merge(work)?)));
         let merged: Vec<_> = merged.try_collect().await?;
         let touched: HashSet<_> = merged.iter().filter_map(|(owner, _)| *owner).collect();
@@ -238,58 +230,6 @@ impl Adopter {
         segments[at].file = Some(file);
         Ok(true)
     }
-}
-
-/// The rows that are not adopted, in key order.
-async fn sorted_rest(
-    adopter: &Arc<Adopter>,
-    files: Vec<DataFile>,
-) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let (job, keys) = (adopter.clone(), adopter.reader.shape.keys.clone());
-    sorted(&adopter.merger, adopter.schema(), keys, files, move |file| job.take(&file)).await
-}
-
-/// What `read` makes of each file, in the order of the key, whose columns are at `keys`.
-pub(super) async fn sorted(
-    merger: &Arc<Merger>,
-    schema: SchemaRef,
-    keys: Vec<usize>,
-    files: Vec<DataFile>,
-    read: impl Fn(DataFile) -> Result<Vec<RecordBatch>> + Send + Sync + 'static,
-) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let cx = &merger.staging.cx;
-    let (rows, bytes) =
-        files.iter().fold((0, 0), |(rows, bytes), file| (rows + file.rows, bytes + file.bytes));
-    let batches = pool::stream(cx, futures::stream::iter(files.into_iter().map(Ok)), read);
-    if bytes <= SORT_IN_PLACE_BYTES && rows <= cx.settings.sizes.max_rows() as u64 {
-        let (batches, merger) = (batches.try_concat().await?, merger.clone());
-        let sorted = pool::spawn(cx, move || {
-            let all = concat_batches(&schema, &batches)?;
-            let keys = merger.keys.of(keys.iter().map(|at| Ok(all.column(*at).clone())))?;
-            let mut order: Vec<u32> = (0..all.num_rows() as u32).collect();
-            order.sort_by_key(|row| keys.row(*row as usize));
-            Ok(take_record_batch(&all, &UInt32Array::from(order))?)
-        });
-        return Ok(futures::stream::iter([sorted.await]).boxed());
-    }
-    // The sort charges a slice for all that it was cut from, so each piece is a copy of its own.
-    let pieces = |batch: RecordBatch| {
-        let starts = (0..batch.num_rows()).step_by(SORT_BATCH_ROWS);
-        starts.map(move |start| {
-            let rows = UInt32Array::from_iter_values(
-                start as u32..batch.num_rows().min(start + SORT_BATCH_ROWS) as u32,
-            );
-            take_record_batch(&batch, &rows).map_err(Error::from)
-        })
-    };
-    let batches = batches
-        .map_ok(move |batches| futures::stream::iter(batches.into_iter().flat_map(pieces)))
-        .try_flatten();
-    let input = RecordBatchStreamAdapter::new(
-        schema,
-        batches.map_err(|error| DataFusionError::External(error.into())),
-    );
-    Ok(cx.session()?.sort(Box::pin(input), &keys)?.map_err(Error::from).boxed())
 }
 
 /// Cuts sorted rows into work: at each segment's start, and where one would get too many at once.

@@ -12,6 +12,7 @@ mod ranks;
 mod rewrite;
 mod rows;
 mod shape;
+mod sort;
 pub(crate) mod stale;
 mod table;
 pub(crate) mod upkeep;

@@ -9,9 +9,9 @@ use futures::stream::BoxStream;
 use ticklake_tables::DataFile;
 
 use super::inputs::Reader;
-use super::keyed;
 use super::merge::{Merger, Work};
 use super::rows::Rows;
+use super::{keyed, sort};
 use crate::{Result, columns};
 
 pub(super) struct Ranks {
@@ -74,7 +74,7 @@ impl Ranks {
         read: impl Fn(DataFile) -> Result<Vec<RecordBatch>> + Send + Sync + 'static,
     ) -> Result<BoxStream<'static, Result<Work>>> {
         let keys: Vec<_> = (0..self.merger.shape.keys.len()).collect();
-        let sorted = keyed::sorted(&self.merger, self.schema.clone(), keys.clone(), files, read);
+        let sorted = sort::sorted(&self.merger, keys.clone(), files, read);
         Ok(keyed::cut(sorted.await?, self.merger.clone(), keys, Vec::new()))
     }
 }

@@ -23,7 +23,7 @@ use self::timeline::Replay;
 use super::inputs::{self, Reader};
 use super::merge::{Merger, Work};
 use super::table::{Extent, rows_after};
-use super::{Judged, Shape, SilverBody, SilverTable, Upstream, keyed};
+use super::{Judged, Shape, SilverBody, SilverTable, Upstream, keyed, sort};
 use crate::engine::{Context, fingerprint};
 use crate::journal::Position;
 use crate::lineage::{self, Ledger, Operation, SilverWrite};
@@ -150,11 +150,8 @@ async fn take_in(
     let deleted = columns::field("_metadata_deleted", DataType::Boolean);
     let incoming = Vec::from_iter(shape.schema.fields().iter().cloned().chain([deleted]));
     let incoming = Arc::new(Schema::new(incoming));
-    let read = {
-        let incoming = incoming.clone();
-        move |file| read(&reader, &incoming, &file)
-    };
-    let sorted = keyed::sorted(&merger, incoming, shape.keys.clone(), files, read).await?;
+    let read = move |file| read(&reader, &incoming, &file);
+    let sorted = sort::sorted(&merger, shape.keys.clone(), files, read).await?;
     let works = keyed::cut(sorted, merger.clone(), shape.keys.clone(), before.clone());
     let mut outcomes: Vec<_> = pool::stream(cx, works, merge.clone()).try_collect().await?;
     if replay.reaches_every_key() {

@@ -1,0 +1,184 @@
+//! Sorts any number of rows by key, on every core and in bounded memory.
+//!
+//! Each input batch is sorted by itself and cut into blocks, which go to a scratch file once memory
+//! is used up. The blocks' first keys are a fair sample of all keys, so they split the key range into
+//! even parts, and each part is merged by itself from the few blocks that overlap it.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
+
+use arrow::array::{RecordBatch, UInt32Array};
+use arrow::buffer::Buffer;
+use arrow::compute::{interleave_record_batch, take_record_batch};
+use arrow::ipc::reader::StreamDecoder;
+use arrow::ipc::writer::StreamWriter;
+use arrow::row::{OwnedRow, Rows};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use ticklake_tables::DataFile;
+
+use super::merge::Merger;
+use crate::{Result, Sizes, pool};
+
+/// The rows of a block, at least and at most. Below the first, a block's own costs outweigh its rows'.
+const BLOCK_ROWS: (usize, usize) = (128, 8192);
+/// Of the memory that SQL may have, since several tables are sorted at once.
+const MEMORY_SHARES: usize = 4;
+const PARTS_AT_ONCE: usize = 2;
+
+struct Block {
+    first: OwnedRow,
+    last: OwnedRow,
+    rows: usize,
+    bytes: usize,
+    place: Place,
+}
+
+enum Place {
+    Memory(RecordBatch),
+    Scratch { start: u64, length: usize },
+}
+
+/// Blocks in key order.
+type Run = Vec<Block>;
+/// From a key, or from the start, up to and without another.
+type Part = (Option<OwnedRow>, Option<OwnedRow>);
+
+struct Sorter {
+    merger: Arc<Merger>,
+    keys: Vec<usize>,
+    block_rows: usize,
+    held_bytes: AtomicUsize,
+    scratch: OnceLock<File>,
+    scratch_bytes: AtomicU64,
+}
+
+/// What `read` makes of each file, in the order of the key, whose columns are at `keys`. Every file
+/// has been read by the time that this returns.
+pub(super) async fn sorted(
+    merger: &Arc<Merger>,
+    keys: Vec<usize>,
+    files: Vec<DataFile>,
+    read: impl Fn(DataFile) -> Result<Vec<RecordBatch>> + Send + Sync + 'static,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let (cx, sizes) = (merger.staging.cx.clone(), merger.staging.cx.settings.sizes);
+    // A part reads a block of every run, so the more runs there are, the smaller their blocks.
+    let runs = files.iter().map(|file| file.rows as usize).sum::<usize>().div_ceil(sizes.file_rows);
+    let block_rows = (sizes.file_rows / runs.max(1) / 2).clamp(BLOCK_ROWS.0, BLOCK_ROWS.1);
+    let sorter = Arc::new(Sorter {
+        merger: merger.clone(),
+        keys,
+        block_rows: block_rows.min(sizes.tail_rows()),
+        held_bytes: AtomicUsize::default(),
+        scratch: OnceLock::new(),
+        scratch_bytes: AtomicU64::default(),
+    });
+    let job = sorter.clone();
+    let runs = pool::map(&cx, files, move |file| {
+        read(file)?.iter().map(|batch| job.run(batch)).collect::<Result<Vec<_>>>()
+    });
+    let runs = Arc::new(Vec::from_iter(runs.await?.into_iter().flatten()));
+    let merges = futures::stream::iter(parts(&runs, sizes)).map(move |part| {
+        let (cx, sorter, runs) = (cx.clone(), sorter.clone(), runs.clone());
+        // Started at once, so that it goes on while the consumer is busy with the part before.
+        let merge =
+            tokio::spawn(async move { pool::spawn(&cx, move || sorter.merge(&runs, &part)).await });
+        async move { merge.await.map_err(std::io::Error::other)? }
+    });
+    Ok(merges.buffered(PARTS_AT_ONCE).try_filter_map(async |batch| Ok(batch)).boxed())
+}
+
+/// Parts of about a file each. All rows of a key are in one.
+fn parts(runs: &[Run], sizes: Sizes) -> Vec<Part> {
+    let mut blocks = Vec::from_iter(runs.iter().flatten());
+    blocks.sort_by(|a, b| a.first.cmp(&b.first));
+    let (mut parts, mut from, mut rows, mut bytes) = (Vec::new(), None, 0, 0);
+    for block in blocks {
+        let is_full = rows >= sizes.file_rows || bytes >= Sizes::FILE_BYTES;
+        if is_full && from.as_ref() < Some(&block.first) {
+            parts.push((from.replace(block.first.clone()), Some(block.first.clone())));
+            (rows, bytes) = (0, 0);
+        }
+        (rows, bytes) = (rows + block.rows, bytes + block.bytes);
+    }
+    parts.push((from, None));
+    parts
+}
+
+impl Sorter {
+    fn keys_of(&self, batch: &RecordBatch) -> Result<Rows> {
+        self.merger.keys.of(self.keys.iter().map(|at| Ok(batch.column(*at).clone())))
+    }
+
+    fn run(&self, batch: &RecordBatch) -> Result<Run> {
+        let keys = self.keys_of(batch)?;
+        let mut order = Vec::from_iter(keys.iter().zip(0u32..));
+        order.sort_unstable();
+        let blocks = order.chunks(self.block_rows).map(|rows| {
+            let picks = UInt32Array::from_iter_values(rows.iter().map(|(_, row)| *row));
+            let block = take_record_batch(batch, &picks)?;
+            let bytes = block.get_array_memory_size();
+            let (first, last) = (rows[0].0.owned(), rows[rows.len() - 1].0.owned());
+            Ok(Block { first, last, rows: rows.len(), bytes, place: self.keep(block, bytes)? })
+        });
+        blocks.collect()
+    }
+
+    fn keep(&self, block: RecordBatch, bytes: usize) -> Result<Place> {
+        let budget = self.merger.staging.cx.settings.memory_bytes / MEMORY_SHARES;
+        if self.held_bytes.fetch_add(bytes, Relaxed) + bytes <= budget {
+            return Ok(Place::Memory(block));
+        }
+        let mut writer = StreamWriter::try_new(Vec::with_capacity(bytes), block.schema_ref())?;
+        writer.write(&block)?;
+        let encoded = writer.into_inner()?;
+        let start = self.scratch_bytes.fetch_add(encoded.len() as u64, Relaxed);
+        self.scratch()?.write_all_at(&encoded, start)?;
+        Ok(Place::Scratch { start, length: encoded.len() })
+    }
+
+    fn scratch(&self) -> Result<&File> {
+        if let Some(file) = self.scratch.get() {
+            return Ok(file);
+        }
+        let file = tempfile::tempfile()?;
+        Ok(self.scratch.get_or_init(|| file))
+    }
+
+    fn fetch(&self, block: &Block) -> Result<RecordBatch> {
+        let (start, length) = match &block.place {
+            Place::Memory(batch) => return Ok(batch.clone()),
+            Place::Scratch { start, length } => (*start, *length),
+        };
+        let mut encoded = vec![0; length];
+        self.scratch()?.read_exact_at(&mut encoded, start)?;
+        let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(encoded))?;
+        Ok(batch.ok_or_else(|| std::io::Error::other("a sort's scratch file is cut short"))?)
+    }
+
+    fn merge(&self, runs: &[Run], (from, until): &Part) -> Result<Option<RecordBatch>> {
+        let (from, until) = (from.as_ref().map(OwnedRow::row), until.as_ref().map(OwnedRow::row));
+        let overlapping = runs.iter().flat_map(|run| {
+            let blocks = &run[run.partition_point(|block| Some(block.last.row()) < from)..];
+            blocks.iter().take_while(|block| until.is_none_or(|until| block.first.row() < until))
+        });
+        let blocks = overlapping.map(|block| self.fetch(block)).collect::<Result<Vec<_>>>()?;
+        let keys = blocks.iter().map(|block| self.keys_of(block)).collect::<Result<Vec<_>>>()?;
+        let mut order = Vec::new();
+        for (block, keys) in keys.iter().enumerate() {
+            let rows = keys.iter().enumerate().map(|(row, key)| (key, (block, row)));
+            order.extend(
+                rows.filter(|(key, _)| Some(*key) >= from && until.is_none_or(|end| *key < end)),
+            );
+        }
+        // The stable sort finds the sorted runs, and only merges them.
+        order.sort_by(|a, b| a.0.cmp(&b.0));
+        let picks = Vec::from_iter(order.into_iter().map(|(_, place)| place));
+        if picks.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(interleave_record_batch(&Vec::from_iter(&blocks), &picks)?))
+    }
+}
