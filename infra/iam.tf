@@ -54,8 +54,8 @@ locals {
     }
     bronze = {
       read = concat(["_lake.json", "_definitions/*", local.incoming, local.corrected, local.erasures, local.ticks, local.journals], local.standing)
-      # It writes a ZIP again without the rows of an erased key.
-      write    = ["_lake.json", local.incoming, local.corrected, local.outcomes, local.journal.bronze, local.markers.silver]
+      # It writes a ZIP again without the rows of an erased key, and records a retry that was cut short.
+      write    = ["_lake.json", local.incoming, local.corrected, local.retries, local.outcomes, local.journal.bronze, local.markers.silver]
       register = ["bronze"]
       own      = concat(local.stage_keys.bronze, [local.markers.bronze, local.setbacks])
       send     = ["bronze-completed"]
