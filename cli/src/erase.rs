@@ -43,8 +43,8 @@ pub struct Erase {
 }
 
 impl Erase {
-    /// `org_is_typed` says that `--org` stood on the command line, and not in the environment.
-    pub async fn run(self, options: &Options, org_is_typed: bool) -> Result<()> {
+    /// `is_typed` says whether an option stood on the command line, and not in the environment.
+    pub async fn run(self, options: &Options, is_typed: fn(&str) -> bool) -> Result<()> {
         let by = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
         let audit = Audit {
             at: SystemClock.now(),
@@ -57,9 +57,12 @@ impl Erase {
                 let key = self.key.iter().map(|pair| split(pair)).collect::<Result<_>>()?;
                 key::erase(options, &EraseRequest { table, key, audit }, self.yes).await
             }
-            None if !org_is_typed => Err(Failure::Usage(
+            None if !is_typed("org") => Err(Failure::Usage(
                 "give --table and --key to erase a key, or --org alone to offboard a customer"
                     .into(),
+            )),
+            None if is_typed("pipeline") => Err(Failure::Usage(
+                "an org is offboarded from every pipeline: leave out --pipeline if that is what you want".into(),
             )),
             None if self.readmit => org::readmit(options).await,
             None => org::offboard(options, &audit, self.yes).await,

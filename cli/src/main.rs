@@ -115,7 +115,7 @@ impl Command {
             Self::Retry(command) => command.run(options).await,
             Self::Rebuild(command) => command.run(options).await,
             Self::Maintain(command) => command.run(options).await,
-            Self::Erase(command) => command.run(options, org_is_typed()).await,
+            Self::Erase(command) => command.run(options, is_typed).await,
             Self::Worker(command) => command.run(options).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -126,9 +126,9 @@ impl Command {
     }
 }
 
-/// Whether `--org` stands on the command line, rather than in the environment or as the default.
-fn org_is_typed() -> bool {
-    Cli::command().get_matches().value_source("org") == Some(ValueSource::CommandLine)
+/// Whether an option stands on the command line, rather than in the environment or as the default.
+fn is_typed(option: &str) -> bool {
+    Cli::command().get_matches().value_source(option) == Some(ValueSource::CommandLine)
 }
 
 fn main() -> ExitCode {

@@ -140,10 +140,42 @@ async fn a_table_that_cannot_be_made_again_holds_the_erasure_open() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn of_tables_that_left_the_definition_only_those_made_from_the_person_are_emptied() {
+    let gold = |name, from| {
+        (
+            format!("gold/{name}.yml"),
+            format!(
+                "table_name: {name}\nsources: [{{origem: {name}, sql: select name from {from}}}]"
+            ),
+        )
+    };
+    let tables = [
+        gold("a", "silver.people"),
+        gold("b", "gold.a"),
+        gold("c", "silver.pets"),
+        gold("d", "gold.c"),
+    ];
+    let mut files = vec![PEOPLE, ("contracts/pets.yml", "table_name: pets")];
+    files.extend(tables.iter().map(|(path, text)| (path.as_str(), text.as_str())));
+    let world = World::defined(&files).await;
+    world.load(tick(1, &[(7, NAME, 30)]).with("pets", [("name", texts(["Rex"]))])).await;
+    // What `b` holds came through an `a` that reads the person no more.
+    let repointed = gold("a", "silver.pets");
+    world.deploy(&[files[0], files[1], (&repointed.0, &repointed.1)]).await.unwrap();
+    world.run(&Stage::ALL).await;
+    let erased = erase(&world, &[("id", "7")]).await;
+    assert_eq!(rows(erased.emptied), ["gold.b"]);
+    assert_no_trace(&world).await;
+    assert_eq!(world.rows("gold.d", "name").await, ["Rex"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_wrong_table_or_column_is_refused_without_repeating_the_value() {
-    let world = World::defined(&[PEOPLE]).await;
+    let visits = ("contracts/v.yml", "table_name: visits\nschema: [{name: at, type: timestamp}]");
+    let world = World::defined(&[PEOPLE, visits]).await;
     world.load(tick(1, &[(7, NAME, 30)])).await;
     for (table, key, said) in [
+        ("visits", vec![("at", "2026-01-01 12:00:00")], "at is a timestamp"),
         ("persons", vec![("name", NAME)], "no source table persons"),
         ("people", vec![("nome", NAME)], "no source column nome: give one of id, name, age"),
         ("people", vec![("name", NAME), ("NAME", "Bo")], "one key at a time"),

@@ -202,3 +202,15 @@ async fn a_rebuild_from_zips_that_would_lose_a_renamed_tables_rows_is_refused() 
     assert!(refusal.to_string().contains("previous_names"), "{refusal}");
     assert_eq!(world.rows("bronze.u", "id").await, rows([1, 2]));
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rebuild_from_zips_finds_the_ticks_of_a_rename_that_was_undone() {
+    let old = ("contracts/t.yml", "table_name: t");
+    let world = World::defined(&[old]).await;
+    world.load(tick(1, &[1])).await;
+    world.deploy(&[("contracts/u.yml", "table_name: u\nprevious_names: [t]")]).await.unwrap();
+    world.load(Tick::delta(2).with("u", [("id", longs([2]))])).await;
+    world.deploy(&[old]).await.unwrap();
+    assert_eq!(world.engine().reload(&world.scope).await.unwrap().ticks, 2);
+    assert_eq!(world.rows("bronze.t", "id").await, rows([1, 2]));
+}

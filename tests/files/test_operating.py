@@ -92,6 +92,7 @@ def test_an_org_is_offboarded_only_by_name_and_with_yes(lake):
     for org in ("a", "b"):
         lake.cli("run", "--org", org, lake.pack({"people.parquet": people(7 if org == "a" else 1)}))
     lake.cli("erase", "--yes", code=2, prefix=["env", "TICKLAKE_ORG=a"])
+    lake.cli("erase", "--org", "a", "--pipeline", "default", "--yes", code=2)
     assert "would delete" in lake.cli("erase", "--org", "a", code=1).stdout
     assert traces(lake) != []
     lake.cli("erase", "--org", "a", "--yes")

@@ -1,7 +1,9 @@
 //! `ticklake erase --table --key`, and its audit trail. Nothing that is printed has the key's value.
 
 use serde::Serialize;
-use ticklake_core::offboarding;
+use ticklake_core::{TableName, offboarding};
+use ticklake_definition::Definition;
+use ticklake_definition::names::folded;
 use ticklake_layers::{Audited, EraseRequest, Erased, KeySearch};
 use ticklake_sources::landing;
 
@@ -37,6 +39,11 @@ pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Resu
     } else {
         print(&report, request)?
     }
+    if !is_within_key(&site.definition().await?, &search.table, request) {
+        output::note(
+            "note: this is not the table's primary key, so versions of a row with another value stay, and silver may serve one again",
+        );
+    }
     match found.blocked.first() {
         _ if !yes => Err(super::unconfirmed()),
         None => Ok(()),
@@ -44,6 +51,13 @@ pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Resu
             "a table still has the rows, since it cannot be made again: mend it and run `ticklake maintain --yes`. {reason}"
         ))),
     }
+}
+
+/// Whether all versions of a row agree in the columns that were given.
+fn is_within_key(definition: &Definition, table: &TableName, request: &EraseRequest) -> bool {
+    let key = definition.contracts.get(table).map_or(&[][..], |contract| &contract.primary_key);
+    let is_in_key = |name: &String| key.iter().any(|part| folded(part) == folded(name));
+    key.is_empty() || request.key.iter().all(|(name, _)| is_in_key(name))
 }
 
 /// The landing files that have the key, loaded or not. Those that cannot be read join `unread`.
@@ -85,11 +99,16 @@ fn print(Report { erased, found, landing_files }: &Report, request: &EraseReques
     ))?;
     if found.bronze_rows + found.zip_rows == 0 {
         output::line(
-            "no row has this key, so check its spelling; later ticks lose such rows all the same",
+            "no row has this key: values are compared exactly, and a UUID is in lower case. Later ticks lose such rows all the same",
         )?;
     }
+    let emptied = Vec::from_iter(found.emptied.iter().map(ToString::to_string));
+    names("these tables have left the definition, so they lose all their rows:", &emptied)?;
     names("these landing files still have the key, and are for you to change:", landing_files)?;
-    names("these could not be read as Parquet, so they were not searched:", &found.unread)
+    names(
+        "these were not searched, since they are not readable Parquet or lack the key's column:",
+        &found.unread,
+    )
 }
 
 fn names(heading: &str, names: &[String]) -> Result<()> {

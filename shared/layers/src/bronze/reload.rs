@@ -39,6 +39,8 @@ struct Reload {
     staging: Staging,
     definition: Definition,
     erasures: Arc<Erasures>,
+    /// The table that has the rows of each name that bronze has given up.
+    heirs: BTreeMap<TableName, TableName>,
     seen: BTreeSet<TickId>,
     kept: BTreeSet<TickId>,
     tables: BTreeMap<TableName, Draft>,
@@ -62,6 +64,7 @@ pub(crate) async fn reload(cx: &Context) -> Result<Reloaded> {
             staging: position.staging(cx),
             definition: cx.definition(position.done.progress.definition).await?,
             erasures: Erasures::load(cx, position.body()).await?,
+            heirs: heirs(position.body()),
             seen: BTreeSet::new(),
             kept: BTreeSet::new(),
             tables: BTreeMap::new(),
@@ -89,6 +92,13 @@ pub(crate) async fn reload(cx: &Context) -> Result<Reloaded> {
     }
 }
 
+fn heirs(body: &BronzeBody) -> BTreeMap<TableName, TableName> {
+    let former = body.tables.iter().flat_map(|(name, table)| {
+        table.former_names.iter().map(move |old| (old.clone(), name.clone()))
+    });
+    former.filter(|(old, _)| !body.tables.contains_key(old)).collect()
+}
+
 fn shortfall(table: &TableName) -> Error {
     Error::Data(format!(
         "the ZIPs do not give the rows that bronze has of {table}, so nothing was changed: if a table was renamed, list its old names under previous_names"
@@ -96,6 +106,11 @@ fn shortfall(table: &TableName) -> Error {
 }
 
 impl Reload {
+    /// The bronze table for rows that came under `name`.
+    fn table_of(&self, name: &TableName) -> TableName {
+        self.definition.current(&Layer::Bronze.table(self.heirs.get(name).unwrap_or(name))).name
+    }
+
     /// `None` where a deploy or an erasure has outdated the work.
     async fn stage(
         &mut self,
@@ -197,9 +212,7 @@ impl Reload {
                 continue;
             }
             let names = tick.loaded.tables.keys();
-            let names = Vec::from_iter(
-                names.map(|name| self.definition.current(&Layer::Bronze.table(name)).name),
-            );
+            let names = Vec::from_iter(names.map(|name| self.table_of(name)));
             let is_spent = |name: &TableName| {
                 let history = self.definition.contracts.get(name).is_some_and(|one| one.history);
                 !history
@@ -239,7 +252,10 @@ impl Reload {
         let known =
             self.tables.iter().map(|(name, draft)| (name.clone(), draft.state.clone())).collect();
         let staged = async {
-            let zip = self.erasures.unpack(&staging.cx, &self.definition, &record).await?;
+            let mut zip = self.erasures.unpack(&staging.cx, &self.definition, &record).await?;
+            zip.sources
+                .iter_mut()
+                .for_each(|one| one.entry.table = self.table_of(&one.entry.table));
             super::tick::stage(staging, &self.definition, &known, tick, zip).await
         };
         let refused = |error: Error| match error {

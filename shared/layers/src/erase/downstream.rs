@@ -10,8 +10,8 @@ use super::records;
 use crate::Result;
 use crate::bronze::BronzeBody;
 use crate::engine::Context;
-use crate::gold::{self, GoldBody};
-use crate::journal::{Body, Position};
+use crate::gold::{self, GoldBody, GoldState};
+use crate::journal::{self, Body, Position};
 use crate::maintain::vacuum::{Garbage, Keep};
 use crate::silver::{self, SilverBody, SilverTable};
 
@@ -114,22 +114,68 @@ async fn clean_gold(
         if position.body().partial {
             continue;
         }
-        let (definition, progress) =
-            (cx.definition(position.done.progress.definition).await?, &position.done.progress);
-        let is_suspect = |read: &gold::Read| {
-            !read.gold.is_empty() || read.silver.keys().any(|id| tables.contains(id))
-        };
-        let suspects =
-            position.body().tables.iter().filter(|(_, state)| state.reads().any(is_suspect));
-        let (kept_up, left): (Vec<_>, Vec<_>) =
-            suspects.map(|(name, _)| name).partition(|name| definition.gold.contains_key(*name));
+        let (failing, left) = behind(cx, &position, tables).await?;
         if !left.is_empty() {
-            let left = left.into_iter().map(|name| Layer::Gold.table(name)).collect();
             gold::upkeep::retire(cx, &position, &left).await?;
             continue;
         }
-        let failures = kept_up.into_iter().filter_map(|name| progress.failures.get(name));
-        blocked.extend(failures.map(|failure| failure.reason.clone()));
+        blocked.extend(failing);
         return Ok(position);
     }
+}
+
+/// Of the gold tables that were made from `tables`: why some fail, and those that have left the
+/// definition.
+async fn behind(
+    cx: &Context,
+    gold: &Position<GoldBody>,
+    tables: &BTreeSet<TableId>,
+) -> Result<(Vec<String>, BTreeSet<TableId>)> {
+    let (definition, progress) =
+        (cx.definition(gold.done.progress.definition).await?, &gold.done.progress);
+    let (mut failing, mut left) = (Vec::new(), BTreeSet::new());
+    for (name, state) in &gold.body().tables {
+        let (is_defined, failure) =
+            (definition.gold.contains_key(name), progress.failures.get(name));
+        if (is_defined && failure.is_none()) || !is_made_from(cx, state, tables).await? {
+            continue;
+        }
+        match failure.filter(|_| is_defined) {
+            Some(failure) => failing.push(failure.reason.clone()),
+            None => drop(left.insert(Layer::Gold.table(name))),
+        }
+    }
+    Ok((failing, left))
+}
+
+/// Follows other gold tables as they were when they were read, since their SQL may have changed.
+async fn is_made_from(cx: &Context, state: &GoldState, tables: &BTreeSet<TableId>) -> Result<bool> {
+    let (mut reads, mut seen) = (Vec::from_iter(state.reads().cloned()), BTreeSet::new());
+    while let Some(read) = reads.pop() {
+        if read.silver.keys().any(|id| tables.contains(id)) {
+            return Ok(true);
+        }
+        for input in read.gold.iter().filter(|input| seen.insert((read.entry, (*input).clone()))) {
+            let then = journal::read::<GoldBody>(cx, read.entry).await?.body;
+            reads.extend(
+                then.tables.get(&input.name).into_iter().flat_map(GoldState::reads).cloned(),
+            );
+        }
+    }
+    Ok(false)
+}
+
+/// The tables that [`purge`] would empty, since nothing makes them again.
+pub(super) async fn abandoned(
+    cx: &Context,
+    names: &BTreeSet<TableName>,
+) -> Result<BTreeSet<TableId>> {
+    let silver = Position::<SilverBody>::newest(cx).await?;
+    let definition = cx.definition(silver.done.progress.definition).await?;
+    let (_, mut tables) = behind(cx, &Position::newest(cx).await?, &made_from(names)).await?;
+    let is_left = |name: &&TableName| {
+        silver.body().tables.contains_key(*name) && !definition.contracts.contains_key(*name)
+    };
+    tables.extend(names.iter().filter(is_left).map(|name| Layer::Silver.table(name)));
+    Ok(tables)
 }

@@ -42,7 +42,9 @@ pub struct Erased {
     pub zip_rows: u64,
     /// The data files of old versions that were deleted.
     pub old_files: u64,
-    /// ZIPs, or files in them, that are not readable Parquet and so were not searched.
+    /// Tables that have left the definition, and so are emptied rather than made again.
+    pub emptied: BTreeSet<TableId>,
+    /// ZIPs, or files in them, that were not searched: not readable Parquet, or without the key.
     pub unread: Vec<String>,
     /// Why the erasure is not complete: the failures of tables that must be made again.
     pub blocked: Vec<String>,
@@ -104,6 +106,8 @@ impl Engine {
         let removal = search.run(&staging, &position, (&tables, &sought), false).await?;
         let mut plan = scrub_zips(cx, &definition, &Arc::new(list), false).await?;
         plan.bronze_rows = removal.rows;
+        plan.emptied =
+            downstream::abandoned(cx, &tables.iter().map(|id| id.name.clone()).collect()).await?;
         Ok((plan, KeySearch { cx: cx.clone(), sought, table: tables[0].name.clone() }))
     }
 
@@ -207,6 +211,7 @@ async fn complete(cx: &Context) -> Result<Option<Erased>> {
     }
     let Some(newest) = list.all.last().filter(|_| !names.is_empty()) else { return Ok(None) };
     let mut erased = scrub_zips(cx, &definition, &list, true).await?;
+    erased.emptied = downstream::abandoned(cx, &names).await?;
     let purged = downstream::purge(cx, &position, &names).await?;
     (erased.old_files, erased.blocked) = (purged.files, purged.blocked);
     if erased.blocked.is_empty() {

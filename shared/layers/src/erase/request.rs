@@ -51,6 +51,12 @@ impl EraseRequest {
         let mut parts = Vec::new();
         for (name, value) in &self.key {
             let (field, spellings) = self.column(name, contract, &fields)?;
+            if matches!(field.data_type(), DataType::Timestamp(..)) {
+                // Rows were loaded in whichever zone their contract had then.
+                return Err(Error::Data(format!(
+                    "{name} is a timestamp, which a change of time zone would make another row's: erase by a column that names the person"
+                )));
+            }
             parts.push((spellings, list::canonical(value, field.data_type(), zone)?, field));
         }
         parts.sort_by(|a, b| a.0.cmp(&b.0));

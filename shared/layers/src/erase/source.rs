@@ -27,11 +27,16 @@ use crate::{Error, Result};
 
 const BATCH_ROWS: usize = 8192;
 
+/// The positions of the file's columns that are in a key.
+pub(super) fn key_columns(source: &Source, sought: &[Sought]) -> Vec<usize> {
+    let is_key = |name: String| sought.iter().any(|one| one.names().contains(&name));
+    (0..source.fields().len()).filter(|at| is_key(folded(source.fields()[*at].name()))).collect()
+}
+
 /// The rows that have an erased key, in order.
 pub(super) fn find(source: &Source, sought: &[Sought]) -> Result<Vec<u64>> {
     let names: Vec<_> = source.fields().iter().map(|field| folded(field.name())).collect();
-    let is_key = |at: &usize| sought.iter().any(|one| one.names().contains(&names[*at]));
-    let roots: Vec<_> = (0..names.len()).filter(is_key).collect();
+    let roots = key_columns(source, sought);
     if roots.is_empty() {
         return Ok(Vec::new());
     }

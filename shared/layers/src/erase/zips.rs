@@ -173,6 +173,9 @@ fn replace(
     let unchecked = Entry { listed: None, ..entry.clone() };
     let window = unpack::verify(zip.clone(), whole, Window::scratch(entry.size)?, &unchecked)?;
     let file = Source::open(window, unchecked)?;
+    if file.rows > 0 && source::key_columns(&file, sought).is_empty() {
+        return Err(Error::Data("it has no column of the key".into()));
+    }
     let erased = source::find(&file, sought)?;
     let count = erased.len() as u64;
     if count == 0 || !write {
