@@ -10,6 +10,7 @@ mod extract;
 mod failure;
 mod fleet;
 mod gold;
+mod huge_pages;
 mod init;
 mod land;
 mod lineage;
@@ -133,6 +134,12 @@ fn is_typed(option: &str) -> bool {
 
 fn main() -> ExitCode {
     let Cli { options, command } = Cli::parse();
+    match command {
+        // The allocator asks for huge pages, which round every buffer that a request touches up to 2 MiB
+        // and add a quarter to the server's memory. A kernel that refuses costs only that.
+        Command::Serve(_) => huge_pages::decline(),
+        _ => huge_pages::decline_while_brief(),
+    }
     let run = || -> Result<()> {
         let runtime = tokio::runtime::Builder::new_multi_thread()
             .thread_stack_size(STACK_BYTES)

@@ -50,8 +50,6 @@ pub struct Serve {
 
 impl Serve {
     pub async fn run(self, options: &Options) -> Result<()> {
-        #[cfg(target_os = "linux")]
-        decline_huge_pages();
         telemetry::init();
         let (env, stop) = (Env::of_process(), CancellationToken::new());
         // The first poll installs the handlers, before anyone is told that the server is up.
@@ -123,16 +121,6 @@ impl Serve {
             ))
         })
     }
-}
-
-/// The allocator asks for huge pages, which round every buffer that a request touches up to 2 MiB
-/// and add a quarter to the server's memory. A kernel that refuses costs only that.
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-fn decline_huge_pages() {
-    let (on, unused): (libc::c_ulong, libc::c_ulong) = (1, 0);
-    // SAFETY: this option takes only integers, and changes the contents of no memory.
-    unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, on, unused, unused, unused) };
 }
 
 /// A mistyped path should stop the command, and not show as a 503 later.
