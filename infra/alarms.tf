@@ -81,7 +81,7 @@ locals {
       }
     },
     { for _ in range(local.maintain_count) : "maintain-launch" => {
-      description = "Housekeeping could not be launched. Run `ticklake maintain --all-orgs --all-pipelines` yourself."
+      description = "Housekeeping could not be launched. Run `ticklake maintain --all-orgs --all-pipelines --yes` yourself."
       namespace   = "AWS/Events"
       metric      = "FailedInvocations"
       dimensions  = { RuleName = aws_cloudwatch_event_rule.maintain[0].name }
