@@ -243,6 +243,37 @@ async fn a_total_that_is_filtered_out_of_a_union_stays_out() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn integer_arithmetic_throws_rather_than_wrapping() {
+    let contract = "table_name: t\nschema: [{name: id, type: long}, {name: n, type: integer}]";
+    let derived = format!("{contract}\nsilver: {{columns: {{square: n * n}}}}");
+    let world = World::defined(&[("contracts/t.yml", &derived)]).await;
+    world.load(Tick::full(1).with("t", [("id", longs([1, 2])), ("n", longs([3, 65_537]))])).await;
+    assert_eq!(world.rows("silver.t", "id square").await, ["1|9"]);
+    assert_eq!(world.rows("quarantine.t", "id _metadata_failed_rules").await, ["2|error:square"]);
+
+    for sql in [
+        "select sum(n * n) from bronze.t",
+        "select id from bronze.t where id + 9223372036854775807 < 0",
+        "select (select min(-9223372036854775807 - id) from bronze.t)",
+        "select 9223372036854775807 * 2",
+    ] {
+        let message = world.query(sql).await.unwrap_err().to_string();
+        assert!(message.contains("does not fit") && !message.contains("65537"), "{message}");
+    }
+    let fitting: [(&str, &[&str]); 6] = [
+        ("select max(cast(n as bigint) * n) from bronze.t", &["4295098369"]),
+        ("select case when n < 9 then n * n end from bronze.t", &["-", "9"]),
+        ("select id + 1, count(*) from bronze.t group by rollup(id + 1)", &["-|2", "2|1", "3|1"]),
+        ("select count(*) filter (where id * 2 > 2) from bronze.t", &["1"]),
+        ("select sum(id + 1) over (order by id - 1) from bronze.t", &["2", "5"]),
+        ("select a.id from bronze.t a join bronze.t b on a.id + 1 = b.id limit 1 + 1", &["1"]),
+    ];
+    for (sql, expected) in fitting {
+        assert_eq!(world.query(sql).await.unwrap(), expected, "{sql}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_join_that_does_not_fit_in_memory_is_done_on_disk() {
     const ROWS: i64 = 250_000;
     let sql = "select sum(a.v + b.v) as total from silver.a join silver.b on a.id = b.id";

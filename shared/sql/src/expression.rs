@@ -12,7 +12,7 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::PhysicalExpr;
 use ticklake_definition::names::folded;
 
-use crate::{Result, Session, micros, parse_expression};
+use crate::{Result, Session, micros, overflow, parse_expression};
 
 #[derive(Clone, Debug)]
 pub struct Expression {
@@ -69,10 +69,8 @@ impl Session {
             .with_config_options(self.state.config_options().clone());
         let simplifier = ExprSimplifier::new(context.with_current_time().build());
         let expr = micros::coarsen(simplifier.coerce(expr, &schema)?, &schema)?.data;
-        let physical = self.state.create_physical_expr(
-            simplifier.simplify(simplifier.coerce(expr.clone(), &schema)?)?,
-            &schema,
-        )?;
+        let checked = overflow::check(simplifier.coerce(expr.clone(), &schema)?, &schema)?.data;
+        let physical = self.state.create_physical_expr(simplifier.simplify(checked)?, &schema)?;
         let kind = physical.data_type(&input_schema)?;
         Ok(Expression { kind, physical, logical: expr, inputs, input_schema })
     }

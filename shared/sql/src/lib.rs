@@ -8,6 +8,7 @@ mod files;
 mod functions;
 mod memory;
 mod micros;
+mod overflow;
 mod parse;
 mod relation;
 mod session;

@@ -23,7 +23,7 @@ use object_store::ObjectStore;
 use crate::files::STORE_URL;
 use crate::memory::Shares;
 use crate::micros::Micros;
-use crate::{Error, Query, Relation, Result, functions};
+use crate::{Error, Query, Relation, Result, functions, overflow};
 
 const CATALOG: &str = "lake";
 const SCHEMA: &str = "public";
@@ -117,7 +117,8 @@ impl Session {
     pub async fn run(&self, relation: &Relation) -> Result<SendableRecordBatchStream> {
         let mut state = self.state.clone();
         state.mark_start_execution();
-        execute_stream(state.create_physical_plan(&relation.plan).await?, state.task_ctx())
+        let plan = overflow::check_plan(relation.plan.clone())?;
+        execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())
     }
 }
 
