@@ -3,6 +3,7 @@
 mod ecs;
 mod settings;
 mod sqs;
+mod store;
 
 use std::sync::Arc;
 
