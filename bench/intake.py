@@ -24,7 +24,7 @@ import threading
 import time
 import urllib.parse
 import zipfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
@@ -156,16 +156,25 @@ def presigned(server: Server, agent: int, tick: bytes) -> Request:
     return Request(url.port or 80, "PUT", f"{url.path}?{url.query}", grant["headers"], 200)
 
 
-def report(name: str, times: Sequence[float]) -> None:
-    ranked = sorted(times)
+def cpu_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
+def report(name: str, pids: Sequence[int], waves: Iterable[Sequence[float]]) -> None:
+    """Runs `waves`, and prints their times and each process's CPU time for a request."""
+    before = [cpu_seconds(pid) for pid in pids]
+    ranked = sorted(itertools.chain.from_iterable(waves))
+    spent = [cpu_seconds(pid) - start for pid, start in zip(pids, before, strict=True)]
+    cpu = " | ".join(f"{seconds * 1000 / len(ranked):.1f}" for seconds in spent)
     p50, p99 = (ranked[math.ceil(share * len(ranked)) - 1] for share in (0.5, 0.99))
-    print(f"| {name} | {len(ranked)} | {p50:.0f} | {p99:.0f} |", flush=True)
+    print(f"| {name} | {len(ranked)} | {p50:.0f} | {p99:.0f} | {cpu} |", flush=True)
 
 
-def latency(server: Server, agents: int, rounds: int) -> None:
+def latency(server: Server, minio_pid: int, agents: int, rounds: int) -> None:
     buffer = io.BytesIO()
     write_tick(buffer, iter([os.urandom(TICK_BYTES)]))
-    tick = buffer.getvalue()
+    tick, pids = buffer.getvalue(), [server.pid, minio_pid, os.getpid()]
     Queue.messages.clear()
     first = next(SERIALS) + 1
 
@@ -175,21 +184,26 @@ def latency(server: Server, agents: int, rounds: int) -> None:
     def puts() -> list[Request]:
         return [presigned(server, agent, tick) for agent in range(agents)]
 
+    def steady(name: str, requests: Callable[[], list[Request]]) -> None:
+        ready = [request for _ in range(rounds) for request in requests()]
+        report(name, pids, (wave(part, tick, rounds) for part in [ready]))
+
+    def bursts(name: str, requests: Callable[[], list[Request]]) -> None:
+        ready = [requests() for _ in range(rounds)]
+        report(name, pids, (wave(part, tick) for part in ready))
+
     wave(posts(), tick)  # Opens the server's connections.
-    print("| 2 MB ticks | Requests | p50, ms | p99, ms |\n|---|---|---|---|")
-    report("one at a time", [wave([post], tick)[0] for post in posts()])
-    for period in (5, 1):
-        waves = max(1, rounds // period)
-        steady = [post for _ in range(waves) for post in posts()]
-        report(f"{agents} agents, each every {period} s", wave(steady, tick, waves * period))
-    bursts = [ms for _ in range(rounds) for ms in wave(posts(), tick)]
-    report(f"{agents} agents in the same instant", bursts)
+    print("| 2 MB ticks | Requests | p50, ms | p99, ms | CPU, ms: ticklake | MinIO | agents |")
+    print("|---|---|---|---|---|---|---|")
+    report("one at a time", pids, (wave([post], tick) for post in posts()))
+    steady(f"{agents} agents, each every second", posts)
+    bursts(f"{agents} agents in the same instant", posts)
     accepted, published = next(SERIALS) - first, len(set(Queue.messages))
     if published != accepted:
         sys.exit(f"error: {accepted} ticks were accepted and {published} were published")
-    floor = [ms for _ in range(rounds) for ms in wave(puts(), tick)]
-    report("the same burst straight to MinIO, one PUT each", floor)
-    print(f"\nPeak memory over those: {server.mib('VmHWM')} MiB")
+    steady("each every second straight to MinIO, one PUT each", puts)
+    bursts("in the same instant straight to MinIO, one PUT each", puts)
+    print(f"\nPeak memory over those: {server.mib('VmHWM')} MiB\n")
 
 
 def memory(server: Server, folder: Path) -> None:
@@ -235,7 +249,7 @@ def running(command: Sequence[str], env: dict[str, str], ready: Request) -> Iter
 
 
 @contextmanager
-def s3_server(minio: Path, folder: Path) -> Iterator[str]:
+def s3_server(minio: Path, folder: Path) -> Iterator[Server]:
     port = free_port()
     (folder / "s3" / "lake").mkdir(parents=True)
     env = {
@@ -247,8 +261,8 @@ def s3_server(minio: Path, folder: Path) -> Iterator[str]:
         "MINIO_UPDATE": "off",
     }
     command = [str(minio), "server", str(folder / "s3"), "--address", f"{HOST}:{port}"]
-    with running(command, env, Request(port, "GET", "/minio/health/cluster", {}, 200)):
-        yield f"http://{HOST}:{port}"
+    with running(command, env, Request(port, "GET", "/minio/health/cluster", {}, 200)) as pid:
+        yield Server(port, pid)
 
 
 @contextmanager
@@ -291,15 +305,16 @@ def main() -> None:
             "AWS_REGION": "us-east-1",
             "AWS_EC2_METADATA_DISABLED": "true",
             "AWS_ENDPOINT_URL": f"http://{HOST}:{queue.server_port}",
-            "AWS_S3_ENDPOINT_URL": s3,
+            "AWS_S3_ENDPOINT_URL": f"http://{HOST}:{s3.port}",
             "SQS_BRONZE_INGEST_URL": f"http://{HOST}:{queue.server_port}/0/bronze-ingest",
             "CREDENTIALS_FILE": str(folder / "credentials.json"),
         }
-        # Each gets a server of its own, because a peak cannot be taken back.
+        # Each gets a server of its own, because a peak cannot be taken back. The large tick goes
+        # last, because the disk is still writing it long after its answer.
+        with intake(options.ticklake.resolve(), env) as server:
+            latency(server, s3.pid, options.agents, options.rounds)
         with intake(options.ticklake.resolve(), env) as server:
             memory(server, folder)
-        with intake(options.ticklake.resolve(), env) as server:
-            latency(server, options.agents, options.rounds)
 
 
 if __name__ == "__main__":
