@@ -145,6 +145,13 @@ impl Versions<'_> {
             if back.to.is_some() {
                 return Ok(found);
             }
+            if found.release.bundle(None) != now.release.bundle(None) {
+                // Only canaries came before, so the other orgs would be left with no definition.
+                if *found.release.bundle(None) == Bundle::default() {
+                    break;
+                }
+                self.end_trials(&mut found, version, &now.release).await?;
+            }
             // An org that has gone further back by itself is not brought forward.
             for (org, own) in now.put_back.iter().filter(|(_, own)| **own < version) {
                 found.release.give(org, now.release.bundle(Some(org)));
@@ -156,6 +163,26 @@ impl Versions<'_> {
             version = undo;
         }
         Err(nothing_earlier(&format!("pipeline {}", self.pipeline)))
+    }
+
+    /// Orgs that tried the `undone` files as canaries go back to what they had before any trial.
+    async fn end_trials(&self, found: &mut Stored, version: u64, undone: &Release) -> Result<()> {
+        for org in &found.release.canary_orgs() - &undone.canary_orgs() {
+            if found.release.differs(undone, Some(&org)) {
+                continue;
+            }
+            let (mut own, mut earlier) = (version, found.clone());
+            while earlier.release.canary_orgs().contains(&org)
+                && !earlier.put_back.contains_key(&org)
+            {
+                own = earlier.undo(own);
+                earlier = self.read(own).await?;
+            }
+            found.release.give(&org, earlier.release.bundle(Some(&org)));
+            let own = earlier.put_back.get(&org).copied().unwrap_or(own);
+            found.put_back.insert(org, own);
+        }
+        Ok(())
     }
 
     /// Each org goes back to the last definition that was another for it.
@@ -176,7 +203,7 @@ impl Versions<'_> {
                 version = own.unwrap_or(found.undo(version));
             };
             after.release.give(org, found.release.bundle(Some(org)));
-            after.put_back.insert(org.clone(), version);
+            after.put_back.insert(org.clone(), found.put_back.get(org).copied().unwrap_or(version));
         }
         Ok(after)
     }

@@ -66,7 +66,7 @@ impl Release {
             && orgs.iter().all(|org| self.bundle(Some(org)) == other.bundle(Some(org)))
     }
 
-    /// The orgs for which this and `other` have different contracts, gold tables or mappings.
+    /// The orgs for which this and `other` have different contracts, gold tables, mappings or exports.
     pub(crate) fn reach(&self, other: &Self) -> Reach {
         let most = self.differs(other, None);
         let mut except = &self.singled_out() | &other.singled_out();
@@ -80,6 +80,7 @@ impl Release {
             return false;
         }
         let (Ok(a), Ok(b)) = (ours.definition(org), theirs.definition(org)) else { return true };
-        (a.contracts, a.gold, a.mappings) != (b.contracts, b.gold, b.mappings)
+        (a.contracts, a.gold, a.mappings, a.duckdb_export)
+            != (b.contracts, b.gold, b.mappings, b.duckdb_export)
     }
 }

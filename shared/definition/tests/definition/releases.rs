@@ -90,10 +90,9 @@ async fn each_rollback_undoes_one_more_deploy_and_never_another_rollback() {
         (deploy("x", ""), "xxx", "abc"),
         (deploy("y", "a"), "yxx", "a"),
         (deploy("y", ""), "yyy", "bc"),
-        (back(""), "yxx", "bc"),
+        (back(""), "xxx", "abc"),
         (deploy("z", ""), "zzz", "abc"),
-        (back(""), "yxx", "abc"),
-        (back(""), "xxx", "a"),
+        (back(""), "xxx", "abc"),
     ])
     .await;
     let refusal = fleet.begin(&back("")).await.unwrap_err().to_string();
@@ -101,7 +100,7 @@ async fn each_rollback_undoes_one_more_deploy_and_never_another_rollback() {
     let to = |version| Change::Rollback(Rollback { to: Some(version), ..Rollback::default() });
     fleet.apply(to(5)).await;
     assert_eq!(fleet.tables().await, "zzz");
-    assert!(fleet.begin(&to(9)).await.unwrap_err().to_string().contains("its newest is 8"));
+    assert!(fleet.begin(&to(9)).await.unwrap_err().to_string().contains("its newest is 7"));
 }
 
 #[tokio::test]
@@ -121,6 +120,29 @@ async fn an_org_goes_back_alone_and_a_rollback_for_all_does_not_bring_it_forward
     let refusal = fleet.begin(&back("ab")).await.unwrap_err().to_string();
     assert!(refusal.starts_with("org a has no earlier"), "{refusal}");
     assert_eq!(fleet.tables().await, "xyy");
+}
+
+#[tokio::test]
+async fn no_rollback_gives_an_org_what_it_was_rolled_back_from() {
+    Fleet::story(vec![
+        (deploy("x", ""), "xxx", "abc"),
+        (deploy("y", "a"), "yxx", "a"),
+        (deploy("y", ""), "yyy", "bc"),
+        (back("a"), "xyy", "a"),
+        (deploy("z", "a"), "zyy", "a"),
+        (back("a"), "xyy", "a"),
+        (back(""), "xxx", "bc"),
+    ])
+    .await;
+}
+
+#[tokio::test]
+async fn no_rollback_leaves_orgs_without_a_definition() {
+    let fleet = Fleet::new();
+    fleet.apply(deploy("x", "a")).await;
+    fleet.apply(deploy("x", "")).await;
+    let refusal = fleet.begin(&back("")).await.unwrap_err().to_string();
+    assert!(refusal.contains("no earlier definition"), "{refusal}");
 }
 
 #[tokio::test]
@@ -158,6 +180,8 @@ async fn a_deploy_reaches_only_the_orgs_whose_definition_it_changes() {
     assert_eq!(fleet.apply(files(&[contract, own, two, key], "")).await, "b");
     let commented = ("contracts/t.yml", "table_name: t # of things");
     assert_eq!(fleet.apply(files(&[commented, own, two, key], "")).await, "");
+    let export = ("pipeline.yml", "duckdb_export: true");
+    assert_eq!(fleet.apply(files(&[commented, own, two, key, export], "")).await, "abc");
 }
 
 #[test]
