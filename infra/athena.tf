@@ -93,9 +93,10 @@ resource "aws_iam_policy" "reader" {
         Resource = ["*"]
       },
       {
-        Sid      = "ReadCatalog"
-        Action   = ["glue:GetDatabase", "glue:GetDatabases", "glue:GetPartitions", "glue:GetTable", "glue:GetTables"]
-        Resource = concat(local.glue_parents, ["${local.glue_arn}:table/${local.glue_databases}/*"])
+        Sid    = "ReadCatalog"
+        Action = ["glue:GetDatabase", "glue:GetDatabases", "glue:GetPartitions", "glue:GetTable", "glue:GetTables"]
+        # Athena's drivers connect to the database `default` unless they are told another.
+        Resource = concat(local.glue_parents, ["${local.glue_arn}:database/default", "${local.glue_arn}:table/${local.glue_databases}/*"])
       },
       {
         # A Delta reader asks for the next commit until S3 says that there is none, which takes this.

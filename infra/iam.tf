@@ -53,7 +53,7 @@ locals {
       secret = [local.intake_secret_arn]
     }
     bronze = {
-      read = concat(["_lake.json", "_definitions/*", local.incoming, local.corrected, local.erasures, local.ticks, local.journals], local.standing)
+      read = concat(["_lake.json", "_definitions/*", local.incoming, local.corrected, local.erasures, local.ticks, local.journals, "${local.scope}/quarantine/*"], local.standing)
       # It writes a ZIP again without the rows of an erased key, and records a retry that was cut short.
       write    = ["_lake.json", local.incoming, local.corrected, local.retries, local.outcomes, local.journal.bronze, local.markers.silver]
       register = ["bronze"]
@@ -154,17 +154,23 @@ locals {
       {
         Sid      = "Read"
         Action   = ["s3:GetObject"]
-        Resource = [for key in concat(needs.read, needs.own, local.glue_notes[role]) : "${local.lake.arn}/${local.key_prefix}${key}"]
+        Resource = [for key in concat(needs.read, local.glue_notes[role]) : "${local.lake.arn}/${local.key_prefix}${key}"]
       },
       {
         Sid      = "Write"
         Action   = ["s3:PutObject", "s3:AbortMultipartUpload"]
-        Resource = [for key in concat(needs.write, needs.own, local.glue_notes[role]) : "${local.lake.arn}/${local.key_prefix}${key}"]
+        Resource = [for key in concat(needs.write, local.glue_notes[role]) : "${local.lake.arn}/${local.key_prefix}${key}"]
       },
       {
         Sid      = "Delete"
         Action   = ["s3:DeleteObject"]
-        Resource = [for key in concat(needs.delete, needs.own) : "${local.lake.arn}/${local.key_prefix}${key}"]
+        Resource = [for key in needs.delete : "${local.lake.arn}/${local.key_prefix}${key}"]
+      },
+      {
+        # One statement, since a role's inline policies may have only 10,240 characters in all.
+        Sid      = "Own"
+        Action   = ["s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload", "s3:DeleteObject"]
+        Resource = [for key in needs.own : "${local.lake.arn}/${local.key_prefix}${key}"]
       },
       {
         # A * crosses slashes, so the pattern of a layer also fits its stage's journal.
@@ -187,14 +193,6 @@ locals {
         Sid      = "Register"
         Action   = ["glue:CreateDatabase", "glue:CreateTable", "glue:DeleteTable", "glue:UpdateTable"]
         Resource = length(local.registers[role]) == 0 ? [] : concat(local.glue_parents, [for layer in local.registers[role] : local.glue_tables[layer]])
-      },
-      {
-        Sid    = "DropDatabases"
-        Action = ["glue:DeleteDatabase"]
-        Resource = role != "maintain" || local.athena_count == 0 ? [] : concat(
-          local.glue_parents,
-          [for kind in ["table", "userDefinedFunction"] : "${local.glue_arn}:${kind}/${local.glue_databases}/*"],
-        )
       },
       {
         Sid      = "Send"

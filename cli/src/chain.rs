@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use chrono::TimeDelta;
+use ticklake_aws::{Env, SqsQueue, sqs};
 use ticklake_core::message::Message;
 use ticklake_core::pending::{self, Attempt};
 use ticklake_core::ports::{Mailbox, Queue, Services, SystemClock, Task};
@@ -23,6 +24,8 @@ pub struct Chain {
     pub engine: Engine,
     queue: Arc<Mailbox<Message>>,
     presence: Presence,
+    /// Bronze, where another program makes silver.
+    last_stage: Stage,
 }
 
 impl Chain {
@@ -30,21 +33,32 @@ impl Chain {
         Self::publishing(lake, settings, None)
     }
 
+    /// For a command that may finish a deployment's ticks, and must then send their messages: to the
+    /// queues that the environment names, if it names any.
+    pub fn joined(lake: Lake, settings: Settings) -> Result<Self> {
+        let env = Env::of_process();
+        let settings = Settings { external_silver: env.external_silver()?, ..settings };
+        let names = [sqs::BRONZE_COMPLETED_URL, sqs::SILVER_COMPLETED_URL];
+        let outside: Option<Arc<dyn Queue>> =
+            match names.iter().any(|name| env.text(name).is_some()) {
+                true => Some(Arc::new(SqsQueue::new(&env)?)),
+                false => None,
+            };
+        Self::publishing(lake, settings, outside)
+    }
+
     /// With `outside`, messages go there instead, and each stage is simply run in turn.
-    pub fn publishing(
-        lake: Lake,
-        settings: Settings,
-        outside: Option<Arc<dyn Queue>>,
-    ) -> Result<Self> {
+    fn publishing(lake: Lake, settings: Settings, outside: Option<Arc<dyn Queue>>) -> Result<Self> {
         let (queue, presence) = (Arc::new(Mailbox::default()), Presence::new()?);
         let services = Services {
             lake,
             queue: outside.unwrap_or(queue.clone()),
             clock: Arc::new(SystemClock),
         };
+        let last_stage = if settings.external_silver { Stage::Bronze } else { Stage::Gold };
         let engine =
             Engine::new(services.clone(), Settings { worker: presence.name.clone(), ..settings });
-        Ok(Self { services, engine, queue, presence })
+        Ok(Self { services, engine, queue, presence, last_stage })
     }
 
     /// Finishes all that is pending for `scope`, up to a stage, and returns the ticks that moved.
@@ -55,7 +69,7 @@ impl Chain {
         };
         pending::bury(&self.services.lake, scope, is_dead).await?;
         let mut moved = Vec::new();
-        for stage in Stage::ALL.into_iter().filter(|stage| *stage <= until) {
+        for stage in Stage::ALL.into_iter().filter(|stage| *stage <= until.min(self.last_stage)) {
             let mut tasks: Vec<_> =
                 self.deliver().await?.into_iter().map(|task| (task.scope, task.stage)).collect();
             // Work may have lost its message, and a deploy sends none. On AWS the watchdog sees to it.
@@ -69,6 +83,10 @@ impl Chain {
             }
         }
         Ok(moved)
+    }
+
+    pub fn makes_silver(&self) -> bool {
+        self.last_stage > Stage::Bronze
     }
 
     /// Takes back this process's attempts when it is stopped on purpose, so that no tick is blamed.

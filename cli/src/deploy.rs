@@ -2,7 +2,6 @@
 //! orgs that it affects brought up to it.
 
 mod dry_run;
-mod scratch;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
@@ -13,8 +12,9 @@ use ticklake_core::outbox::Patience;
 use ticklake_core::ports::{Clock, SystemClock};
 use ticklake_core::{Lake, OrgId, Scope};
 use ticklake_definition::{Applied, Change, Deployed, Rollback};
-use ticklake_layers::{Engine, Settings};
+use ticklake_layers::Engine;
 
+use crate::chain::Chain;
 use crate::definition::{self, Summary};
 use crate::failure::{Failure, Result};
 use crate::fleet::{self, Fleet};
@@ -92,9 +92,15 @@ impl Deploy {
         };
         let reads = self.dry_run || self.rollback;
         let lake = if reads { options.read_lake()? } else { options.open_lake()? };
-        if !orgs.is_empty() {
+        let mut named = orgs;
+        if let Change::Deploy { bundle, .. } = &change {
+            named.extend(bundle.orgs());
+        }
+        if !named.is_empty() {
             let known = Fleet { all_orgs: true }.scopes(options, &lake).await?;
-            let unknown = orgs.iter().filter(|org| known.iter().all(|scope| scope.org != **org));
+            // In a new lake, no overlay has its org yet.
+            named.retain(|org| !known.is_empty() || self.orgs.contains(org));
+            let unknown = named.iter().filter(|org| known.iter().all(|scope| scope.org != **org));
             summary.notes.extend(unknown.map(|org| {
                 format!(
                     "org {org} has sent nothing to pipeline {} yet: check its spelling",
@@ -117,9 +123,8 @@ impl Deploy {
     ) -> Result<()> {
         let (pipeline, waited) =
             (&options.pipeline, self.wait || !(self.no_wait || lake.is_remote()));
-        let external_silver = ticklake_aws::Env::of_process().external_silver()?;
-        let engine =
-            options::engine(lake.clone(), Settings { external_silver, ..options::settings()? });
+        let chain = Chain::joined(lake.clone(), options::settings()?)?;
+        let engine = &chain.engine;
         let applied =
             ticklake_definition::apply(&lake, pipeline, change, SystemClock.now()).await?;
         let woken = engine.woken(pipeline, &applied.reach).await?;
@@ -131,8 +136,13 @@ impl Deploy {
             waited,
             failures: BTreeMap::new(),
         };
-        let errors = if waited { follow(&engine, &woken, &mut outcome).await } else { Vec::new() };
+        let errors = if waited { follow(engine, &woken, &mut outcome).await } else { Vec::new() };
         let printed = outcome.print(options, &self.headline(options, &applied));
+        if self.orgs.is_empty() && woken.len() > 1 && crate::is_typed("org") {
+            output::note(
+                "note: --org does not narrow a deploy, so this was for every org; --orgs does",
+            );
+        }
         if self.rollback && applied.deployed.changed {
             output::note(
                 "note: ticks that were loaded meanwhile keep their types, time zone and column names in bronze, and rejected ones stay rejected: see `ticklake rebuild --from zips` and `ticklake retry`",
@@ -140,8 +150,8 @@ impl Deploy {
         }
         let result =
             fleet::conclude(errors, "could not be brought up to the version, which is deployed");
-        // Whoever is told that a retry may help runs the same command again.
-        if !matches!(result, Err(Failure::Retry(_))) {
+        // Whoever is told of a failure runs the same command again, and must not go further back.
+        if result.is_ok() {
             applied.conclude(&lake, pipeline).await?;
         }
         result.and(printed)

@@ -9,10 +9,9 @@ use serde::Serialize;
 use ticklake_core::admission::{self, Headers, Upload};
 use ticklake_core::ports::{Clock, SystemClock};
 use ticklake_core::status::Status;
-use ticklake_core::{TableName, TickId, offboarding};
+use ticklake_core::{Mode, Scratch, TableName, TickId, offboarding};
 use ticklake_definition::Definition;
 use ticklake_layers::{Observer, Settings};
-use ticklake_sources::Scratch;
 use ticklake_sources::extract::{self, Extracted, Ledger, Packed, Request, TableRead};
 use ticklake_sources::postgres::{Address, Database};
 
@@ -107,9 +106,9 @@ impl Extract {
         let (definition, _) = sources::deployed(&lake, &scope, remedy).await?;
         offboarding::refuse(&lake, &scope.org).await?;
         let settings = Settings { observer: progress.clone(), ..options::settings()? };
-        let chain = Chain::new(lake.clone(), settings)?;
+        let chain = Chain::joined(lake.clone(), settings)?;
         let admit = async {
-            let scratch = Scratch::new(&std::env::temp_dir())?;
+            let scratch = Scratch::new()?;
             let mut ledger = Ledger::read(lake.clone(), scope.clone()).await?;
             note_broken(&ledger.settle_in_lake(&chain.services).await?);
             let extracted = self.read(address, &definition, &mut ledger, &scratch).await?;
@@ -171,8 +170,17 @@ fn note_broken(tables: &[TableName]) {
 
 impl Report {
     fn conclude(&self) -> Result<()> {
-        match self.ticks.iter().filter(|tick| tick.status.is_some_and(sources::ended_badly)).count()
+        let is_bad = |tick: &&Handed| tick.status.is_some_and(sources::ended_badly);
+        let (bad, mut tables) = (self.ticks.iter().filter(is_bad).count(), self.tables.iter());
+        if bad > 0
+            && self.ticks.first().filter(is_bad).is_none()
+            && tables.any(|read| read.mode == Mode::Full)
         {
+            output::note(
+                "note: silver may have only part of a table that was read whole, until all these ticks or a new extract go through",
+            );
+        }
+        match bad {
             0 => Ok(()),
             bad => Err(Failure::Refused(format!(
                 "{bad} of {} ticks did not go through",

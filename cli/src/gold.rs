@@ -35,7 +35,7 @@ pub struct Gold {
 impl Gold {
     pub async fn run(self, options: &Options) -> Result<()> {
         let (scope, progress) = (options.scope(), Arc::new(Progress::new()));
-        let engine = Chain::new(
+        let engine = Chain::joined(
             options.open_lake()?,
             Settings { observer: progress.clone(), ..options::settings()? },
         )?

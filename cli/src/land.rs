@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use ticklake_core::Scratch;
 use ticklake_core::status::Status;
 use ticklake_layers::Settings;
-use ticklake_sources::Scratch;
 use ticklake_sources::landing::{self, Offered};
 
 use crate::chain::Chain;
@@ -52,9 +52,9 @@ impl Land {
             return Err(Failure::refused("no contract has a landing.path: add one, and deploy"));
         }
         let chain =
-            Chain::new(lake, Settings { observer: progress.clone(), ..options::settings()? })?;
+            Chain::joined(lake, Settings { observer: progress.clone(), ..options::settings()? })?;
         let admit = async {
-            let (scratch, current) = (Scratch::new(&std::env::temp_dir())?, (&definition, version));
+            let (scratch, current) = (Scratch::new()?, (&definition, version));
             Ok(landing::land(&chain.services, &scope, current, &scratch, ticklake_aws::open_lake)
                 .await?)
         };

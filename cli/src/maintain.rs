@@ -12,7 +12,7 @@ use crate::failure::Result;
 use crate::fleet::Fleet;
 use crate::operator::{self, Account, Site};
 use crate::options::Options;
-use crate::output::{self, count};
+use crate::output::{self, counted};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -94,20 +94,20 @@ impl Account for Tidied {
     fn lines(&self) -> Vec<String> {
         let Maintained { merged_files, checkpoints, data_files, log_files, zips } = self.maintained;
         let kinds = [
-            ("old data files", data_files),
-            ("log files", log_files),
-            ("ZIPs", zips),
-            ("landing files", self.landing_files),
+            ("old data file", data_files),
+            ("log file", log_files),
+            ("ZIP", zips),
+            ("landing file", self.landing_files),
         ];
         let some = kinds.iter().filter(|(_, amount)| amount.files > 0);
         let said = some.map(|(kind, amount)| {
-            format!("{} {kind} ({})", count(amount.files), HumanBytes(amount.bytes))
+            format!("{} ({})", counted(amount.files, kind), HumanBytes(amount.bytes))
         });
         let said = Some(said.collect::<Vec<_>>().join(", ")).filter(|said| !said.is_empty());
         let mut lines = vec![format!(
-            "merged {} files, wrote {} checkpoints; {} {}",
-            count(merged_files),
-            count(checkpoints),
+            "merged {}, wrote {}; {} {}",
+            counted(merged_files, "file"),
+            counted(checkpoints, "checkpoint"),
             if self.deleted { "deleted" } else { "would delete" },
             said.as_deref().unwrap_or("nothing")
         )];

@@ -1,16 +1,12 @@
 //! What the operators' commands share: a chain for each org, a few orgs at a time, and one exit code
 //! for all of them. An org that fails stops no other.
 
-use std::sync::Arc;
-
 use futures::StreamExt;
 use serde::Serialize;
-use ticklake_aws::{Env, SqsQueue, sqs};
 use ticklake_core::outbox::Patience;
 use ticklake_core::status::Board;
 use ticklake_core::{Lake, OrgId, PipelineName, Scope, Stage};
 use ticklake_definition::Definition;
-use ticklake_layers::Settings;
 
 use crate::chain::Chain;
 use crate::failure::{Failure, Result};
@@ -23,26 +19,11 @@ const ORGS_AT_ONCE: usize = 2;
 pub struct Site {
     pub scope: Scope,
     pub chain: Chain,
-    last_stage: Stage,
 }
 
 impl Site {
-    /// Where the environment names a deployment's queues, its messages go there.
     pub fn new(lake: &Lake, scope: Scope) -> Result<Self> {
-        let env = Env::of_process();
-        let external_silver = env.external_silver()?;
-        let settings = Settings { external_silver, ..options::settings()? };
-        let chain = match env.text(sqs::BRONZE_COMPLETED_URL) {
-            Some(_) => {
-                Chain::publishing(lake.clone(), settings, Some(Arc::new(SqsQueue::new(&env)?)))?
-            }
-            None => Chain::new(lake.clone(), settings)?,
-        };
-        Ok(Self {
-            scope,
-            chain,
-            last_stage: if external_silver { Stage::Bronze } else { Stage::Gold },
-        })
+        Ok(Self { scope, chain: Chain::joined(lake.clone(), options::settings()?)? })
     }
 
     pub fn lake(&self) -> &Lake {
@@ -57,7 +38,7 @@ impl Site {
 
     /// Finishes what is pending, and returns the reasons of the tables that still fail.
     pub async fn finish(&self) -> Result<Vec<String>> {
-        self.chain.drain(&self.scope, self.last_stage).await?;
+        self.chain.drain(&self.scope, Stage::Gold).await?;
         events::post(&self.chain.engine, &self.scope, Patience::BRIEF).await;
         let board = Board::read(self.lake(), &self.scope).await?;
         let failures = board.silver.failures.values().chain(board.gold.failures.values());

@@ -46,6 +46,12 @@ pub fn count(number: u64) -> String {
     indicatif::HumanCount(number).to_string()
 }
 
+/// `1 row`, or `1,234 rows`.
+pub fn counted(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
 /// Users' text must not be able to steer the terminal.
 pub fn printable(text: &str) -> String {
     let escape = |c: char| {

@@ -98,6 +98,7 @@ fn pack(args: &Pack, now: DateTime<Utc>) -> Result<Packed, String> {
         pipeline: None,
         files: Vec::new(),
         total_rows: Default::default(),
+        continues: None,
     };
 
     let mut zip = ZipWriter::new(BufWriter::new(draft.as_file_mut()));

@@ -7,7 +7,7 @@ use crate::failure::Result;
 use crate::fleet::Fleet;
 use crate::operator::{self, Account, Site};
 use crate::options::Options;
-use crate::output::count;
+use crate::output::counted;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -43,6 +43,8 @@ enum Origin {
 struct Rebuilt {
     reloaded: Option<Reloaded>,
     finished: bool,
+    #[serde(skip)]
+    makes_silver: bool,
     failing_tables: Vec<String>,
 }
 
@@ -61,7 +63,12 @@ impl Rebuild {
             Origin::Zips => Some(site.chain.engine.reload(&site.scope).await?),
         };
         let failing_tables = if self.no_wait { Vec::new() } else { site.finish().await? };
-        Ok(Rebuilt { reloaded, finished: !self.no_wait, failing_tables })
+        Ok(Rebuilt {
+            reloaded,
+            finished: !self.no_wait,
+            makes_silver: site.chain.makes_silver(),
+            failing_tables,
+        })
     }
 }
 
@@ -69,18 +76,21 @@ impl Account for Rebuilt {
     fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         if let Some(Reloaded { ticks, ticks_kept }) = self.reloaded {
-            lines.push(format!("bronze was made again from {} ZIPs", count(ticks)));
+            lines.push(format!("bronze was made again from {}", counted(ticks, "ZIP")));
             lines.extend((ticks_kept > 0).then(|| {
                 format!(
-                    "{} superseded ticks have no ZIP any more, and keep their rows",
-                    count(ticks_kept)
+                    "kept the rows of {} with no ZIP any more",
+                    counted(ticks_kept, "superseded tick")
                 )
             }));
         }
         lines.push(match (self.finished, self.failing_tables.len()) {
+            _ if !self.makes_silver => "your own task makes silver: run it again".into(),
             (false, _) => "silver and gold are queued".into(),
             (true, 0) => "silver and gold were made again".into(),
-            (true, failing) => format!("silver and gold were made again, but for {failing} tables"),
+            (true, failing) => {
+                format!("silver and gold were made again, but for {}", counted(failing, "table"))
+            }
         });
         lines
     }

@@ -7,7 +7,7 @@ use serde::Serialize;
 use ticklake_aws::{Env, SqsQueue};
 use ticklake_core::retry::{self, Request};
 use ticklake_core::status::{Board, Status, TickStatus};
-use ticklake_core::{Error, TickId, tick};
+use ticklake_core::{Error, TickId, setbacks, tick};
 
 use crate::failure::{Failure, Result};
 use crate::fleet::Fleet;
@@ -19,13 +19,14 @@ const EXAMPLES: &str = "\
 Examples:
   ticklake retry --all-orgs                            # after the contract was mended
   ticklake retry 20260508T120000__abc12345 --zip corrected.zip
-  ticklake retry 20260508T120000__abc12345 --force     # the table really did shrink";
+  ticklake retry 20260508T120000__abc12345 --force     # the table really did shrink
+  ticklake retry 20260508T120000__abc12345 --dismiss   # it was right to reject it";
 
 /// Run rejected and failed ticks again, under the current definition
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Retry {
-    /// The ticks [default: all that are rejected or failed]
+    /// The ticks [default: all that are rejected or failed, and not dismissed]
     #[arg(value_name = "TICK", conflicts_with = "all_orgs")]
     ticks: Vec<TickId>,
     /// A corrected ZIP for the one tick given; the original is kept
@@ -34,6 +35,9 @@ pub struct Retry {
     /// Take the ticks although they pass a contract's limits on shrinking or quarantine
     #[arg(long)]
     force: bool,
+    /// Leave the ticks out for good: `status` stops counting them, and they run only when named
+    #[arg(long, requires = "ticks", conflicts_with_all = ["zip", "force", "no_wait"])]
+    dismiss: bool,
     /// Only queue the ticks, and leave the work to the deployment
     #[arg(long)]
     no_wait: bool,
@@ -52,6 +56,12 @@ struct Retried {
     failing_tables: Vec<String>,
 }
 
+#[derive(Default, Serialize)]
+struct Dismissed {
+    dismissed: Vec<TickId>,
+    refusals: Vec<String>,
+}
+
 impl Retry {
     pub async fn run(self, options: &Options) -> Result<()> {
         if self.zip.is_some() && self.ticks.len() != 1 {
@@ -59,6 +69,10 @@ impl Retry {
         }
         let lake = options.read_lake()?;
         let scopes = self.fleet.scopes(options, &lake).await?;
+        if self.dismiss {
+            return operator::each(options, &lake, scopes, async |site| self.dismiss(site).await)
+                .await;
+        }
         let retried =
             operator::each(options, &lake, scopes, async |site| self.retry(site).await).await;
         retried.and(self.redrive().await)
@@ -70,6 +84,18 @@ impl Retry {
             output::note(format_args!("{arn}: its messages are on their way back"));
         }
         Ok(())
+    }
+
+    async fn dismiss(&self, site: &Site) -> Result<Dismissed> {
+        let mut account = Dismissed::default();
+        for tick in &self.ticks {
+            match setbacks::dismiss(site.lake(), &site.scope, tick).await {
+                Ok(()) => account.dismissed.push(tick.clone()),
+                Err(Error::Refused(refusal)) => account.refusals.push(refusal.to_string()),
+                Err(error) => return Err(error.into()),
+            }
+        }
+        Ok(account)
     }
 
     async fn retry(&self, site: &Site) -> Result<Retried> {
@@ -85,12 +111,7 @@ impl Retry {
             None => None,
         };
         let (request, mut retried) = (Request { force: self.force, corrected }, Retried::default());
-        let mut ticks = self.ticks.clone();
-        if ticks.is_empty() {
-            let all = statuses(site, &tick::all(site.lake(), &site.scope).await?).await?;
-            let is_due = |one: &TickStatus| matches!(one.status, Status::Rejected | Status::Failed);
-            ticks.extend(all.into_iter().filter(is_due).map(|one| one.tick_id));
-        }
+        let ticks = if self.ticks.is_empty() { due(site).await? } else { self.ticks.clone() };
         let mut asked = Vec::new();
         for tick in ticks {
             match retry::request(&site.chain.services, &site.scope, &tick, &request).await {
@@ -105,6 +126,15 @@ impl Retry {
         retried.ticks = statuses(site, &asked).await?;
         Ok(retried)
     }
+}
+
+async fn due(site: &Site) -> Result<Vec<TickId>> {
+    let (lake, scope) = (site.lake(), &site.scope);
+    let (mut ticks, dismissed) =
+        tokio::try_join!(tick::all(lake, scope), setbacks::dismissed(lake, scope))?;
+    ticks.retain(|tick| !dismissed.contains(tick));
+    let is_due = |one: &TickStatus| matches!(one.status, Status::Rejected | Status::Failed);
+    Ok(statuses(site, &ticks).await?.into_iter().filter(is_due).map(|one| one.tick_id).collect())
 }
 
 async fn statuses(site: &Site, ticks: &[TickId]) -> Result<Vec<TickStatus>> {
@@ -128,5 +158,15 @@ impl Account for Retried {
             self.failing_tables.iter().filter(|table| reasons().all(|(_, said)| said != *table));
         let of_ticks = reasons().map(|(tick, reason)| format!("{tick}: {reason}"));
         of_ticks.chain(self.refusals.iter().chain(unsaid).cloned()).collect()
+    }
+}
+
+impl Account for Dismissed {
+    fn lines(&self) -> Vec<String> {
+        self.dismissed.iter().map(|tick| format!("{tick} dismissed")).collect()
+    }
+
+    fn problems(&self) -> Vec<String> {
+        self.refusals.clone()
     }
 }

@@ -47,7 +47,7 @@ struct Row<'a> {
 impl Run {
     pub async fn run(self, options: &Options) -> Result<()> {
         let (scope, progress) = (options.scope(), Arc::new(Progress::new()));
-        let chain = Chain::new(
+        let chain = Chain::joined(
             options.open_lake()?,
             Settings { observer: progress.clone(), ..options::settings()? },
         )?;

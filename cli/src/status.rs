@@ -10,7 +10,7 @@ use ticklake_layers::{Overview, Unmatched};
 use crate::failure::{Failure, Result};
 use crate::fleet::Fleet;
 use crate::options::{self, Options};
-use crate::output::{self, count};
+use crate::output::{self, count, counted};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -153,14 +153,14 @@ fn print_tables(overview: &Overview) -> Result<()> {
     for (name, table) in &overview.tables {
         if table.stale_keys > 0 {
             output::line(format_args!(
-                "silver.{name}: {} keys serve an older version, since their newest is in quarantine; see stale.{name}",
-                count(table.stale_keys)
+                "silver.{name}: an older version is served for {}, whose newest is in quarantine; see stale.{name}",
+                counted(table.stale_keys, "key")
             ))?;
         }
         for (rule, rows) in &table.warnings {
             output::line(format_args!(
-                "silver.{name}: {} rows fail the warning {rule}",
-                count(*rows)
+                "silver.{name}: {} failed the warning {rule}",
+                counted(*rows, "row")
             ))?;
         }
     }
@@ -182,8 +182,8 @@ pub fn unmatched(overview: &Overview) -> impl Iterator<Item = String> {
             };
             let more = if *distinct > values.len() as u64 { ", ..." } else { "" };
             format!(
-                "gold.{name}: {} rows match nothing in {mapping}: {}{more}",
-                count(*rows),
+                "gold.{name}: {} matched nothing in {mapping}: {}{more}",
+                counted(*rows, "row"),
                 values.iter().map(shown).collect::<Vec<_>>().join(", ")
             )
         },

@@ -8,7 +8,7 @@ use ticklake_layers::why::{KeyHistory, MappingUse, Question, Row, SourceRow, Why
 
 use crate::failure::Result;
 use crate::options::{self, Options};
-use crate::output::{self, count, printable};
+use crate::output::{self, count, counted, printable};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -196,10 +196,6 @@ impl Text {
 
 fn say(text: impl AsRef<str>) -> Result<()> {
     output::line(printable(text.as_ref()))
-}
-
-fn counted(number: usize, noun: &str) -> String {
-    format!("{} {noun}{}", count(number as u64), if number == 1 { "" } else { "s" })
 }
 
 fn plain(value: &Value) -> String {

@@ -26,10 +26,10 @@ def test_each_caller_is_allowed_its_calls_and_would_not_be_with_a_statement_less
         "intake-api": {"ListLake", "Read", "Write", "Send"},
         "intake-validation": {"ListLake", "Read"},
         "bronze-trigger": {"ListLake", "Launch", "PassTaskRoles"},
-        "bronze": {"ListLake", "Read", "Write", "Delete", "Send"},
+        "bronze": {"ListLake", "Read", "Write", "Own", "Send"},
         "silver-trigger": {"ListLake", "Launch", "PassTaskRoles"},
-        "silver": {"ListLake", "Read", "Write", "Delete", "Send"},
-        "gold-refresh": {"ListLake", "Read", "Write", "Delete"},
+        "silver": {"ListLake", "Read", "Write", "Own", "Send"},
+        "gold-refresh": {"ListLake", "Read", "Write", "Own"},
         "watchdog": {"ListLake"},
     }
     assert set(made) == {f"{NAME}-{caller}" for caller in expected}

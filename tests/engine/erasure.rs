@@ -239,3 +239,26 @@ async fn an_offboarded_org_is_gone_stays_out_and_takes_no_other_with_it() {
     assert_eq!(world.load(tick(1, &[(2, "Bo", 40)])).await.status, Status::Done);
     assert_eq!(world.rows("gold.g", "name").await, ["BO"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn names_that_the_contract_lists_no_more_hide_no_row_and_let_none_back() {
+    let deploy = async |world: &World, table: &str, key: &str| {
+        let contract = format!("table_name: {table}\nschema: [{{name: {key}}}, {{name: name}}]");
+        world.deploy(&[("contracts/p.yml", &contract)]).await.unwrap();
+        world.run(&Stage::ALL).await;
+    };
+    let person = |number, table, key| {
+        Tick::delta(number).with(table, [(key, longs([7, 1])), ("name", texts([NAME, "Ann"]))])
+    };
+    let world = World::new();
+    deploy(&world, "people", "gid, previous_names: [id]").await;
+    world.load(person(1, "people", "id")).await;
+    deploy(&world, "people", "id").await;
+    assert_eq!(erase(&world, &[("id", "7")]).await.bronze_rows, 1);
+    assert_no_trace(&world).await;
+
+    deploy(&world, "guests\nprevious_names: [people]", "nr, previous_names: [id]").await;
+    deploy(&world, "guests", "nr").await;
+    assert_eq!(world.load(person(2, "guests", "nr")).await.tables.values().next().unwrap().rows, 1);
+    assert_no_trace(&world).await;
+}

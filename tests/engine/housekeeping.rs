@@ -5,6 +5,7 @@ use std::sync::Arc;
 use chrono::TimeDelta;
 use object_store::ObjectStoreExt;
 use ticklake_core::{Stage, layout};
+use ticklake_layers::why::Question;
 use ticklake_layers::{Maintained, Upkeep};
 use ticklake_tables::Table;
 
@@ -136,4 +137,48 @@ async fn only_done_zips_expire_after_the_longest_retention_of_their_tables() {
         assert_eq!(ticks.collect::<Vec<_>>(), Vec::from_iter(left.into_iter().map(id)));
     }
     assert!(world.admit(&of(1, &["a"])).await.unwrap().replay);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn why_still_answers_for_tables_that_have_been_failing() {
+    let gold =
+        |name, sql| format!("table_name: {name}\nsources: [{{origem: {name}, sql: \"{sql}\"}}]");
+    let first = gold("first", "select id, v from silver.t");
+    let second = gold("second", "select id, cast(v as int) as v from gold.first");
+    let kept = ("contracts/h.yml", "table_name: h\nprimary_key: [id]\nsilver: {history: true}");
+    let files = [KEYED, kept, ("gold/first.yml", &first), ("gold/second.yml", &second)];
+    let (world, _) = with_clock(&files).await;
+    world.load(tick(1, 1, "1").with("h", [("id", longs([1]))])).await;
+    for number in 2..4 {
+        let clashing = [("id", longs([2])), ("valid_to", longs([1]))];
+        world.load(tick(number, 1, &format!("not {number}")).with("h", clashing)).await;
+    }
+    assert_eq!(world.engine().overview(&world.scope).await.unwrap().failures.len(), 2);
+    maintain(&world, 0, true).await;
+    for table in ["gold.second", "silver.h"] {
+        let question = Question { table: table.into(), condition: "id = 1".into(), column: None };
+        let why = world.engine().why(&world.scope, &question).await.unwrap();
+        assert_eq!(why.sources.len(), 1, "{table}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reload_that_a_tick_has_overtaken_keeps_its_files() {
+    let (world, _) = with_clock(&[KEYED]).await;
+    world.load(tick(1, 1, "1")).await;
+    for at in 10.. {
+        let process = Process::new(Some((at, Fault::Stall)), None);
+        let (view, mut stalls) = (process.view(&world), process.stalled.subscribe());
+        let before = stored(&world, "bronze.t").await;
+        let reload = tokio::spawn(async move { view.engine().reload(&view.scope).await });
+        stalls.wait_for(|stalled| *stalled).await.unwrap();
+        if stored(&world, "bronze.t").await == before {
+            reload.abort();
+            continue;
+        }
+        world.load(tick(2, 2, "2")).await;
+        maintain(&world, 7, true).await;
+        process.stalled.send_replace(false);
+        return assert_eq!(reload.await.unwrap().unwrap().ticks, 2);
+    }
 }

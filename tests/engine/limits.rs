@@ -114,3 +114,17 @@ async fn a_tick_with_too_much_for_the_quarantine_is_rejected_and_blocks_no_other
     retry(&world, 1, true).await;
     assert_eq!(world.rows("quarantine.t", "id").await.len(), 4);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_bad_row_that_a_lookback_sends_again_is_not_held_against_its_delta() {
+    let world = limited("max_quarantined: 10%", KEY).await;
+    let ticks = [
+        (with(Tick::full(1), &[(0..99, "a"), (99..100, "bad")]), Status::Done),
+        (with(Tick::delta(2), &[(99..100, "bad")]), Status::Done),
+        (with(Tick::delta(3), &[(98..100, "bad")]), Status::Rejected),
+        (with(Tick::full(4), &[(99..100, "bad")]), Status::Rejected),
+    ];
+    for (tick, expected) in ticks {
+        assert_eq!(world.load(tick).await.status, expected);
+    }
+}

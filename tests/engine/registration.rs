@@ -1,9 +1,10 @@
 //! Mending and dropping a scope's database. `tests/e2e/test_glue.py` has ticks, against Glue's API.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
+use ticklake_core::Stage;
 use ticklake_core::layout::Layer;
 use ticklake_core::metastore::{Database, Listing, Metastore};
 use ticklake_core::ports::NotTaken;
@@ -28,7 +29,7 @@ impl Metastore for Memory {
     }
 
     fn layers(&self) -> &[Layer] {
-        &[Layer::Bronze]
+        &[Layer::Bronze, Layer::Silver, Layer::Gold]
     }
 
     async fn database(&self, name: &str) -> Result<Option<Database>, NotTaken> {
@@ -86,4 +87,18 @@ async fn only_this_lakes_database_is_dropped() {
     glue.change(|database| database.location = ours);
     assert_eq!(world.engine().drop_glue_database(&world.scope).await.unwrap().unwrap(), NAME);
     assert!(glue.0.lock().unwrap().is_empty());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_that_leaves_the_definition_leaves_the_catalogue() {
+    let (world, glue) = registered().await;
+    let gold = "table_name: g\nsources: [{origem: a, sql: select id from silver.t}]";
+    let files = [("contracts/t.yml", "table_name: t"), ("gold/g.yml", gold)];
+    for kept in [2, 1, 0] {
+        world.deploy(&files[..kept]).await.unwrap();
+        world.run(&Stage::ALL).await;
+        let names: BTreeSet<_> = glue.change(|database| database.tables.keys().cloned().collect());
+        let expected = ["bronze_t", "silver_t", "gold_g"].map(String::from);
+        assert_eq!(names, expected.into_iter().take(kept + 1).collect());
+    }
 }

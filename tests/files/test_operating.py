@@ -51,7 +51,7 @@ def test_erase_shows_first_then_leaves_no_trace_and_tables_that_others_read(lake
     before = traces(lake)
 
     shown = lake.cli(*ERASE, code=1)
-    assert "would remove 1 rows from bronze.people" in shown.stdout
+    assert "would remove 1 row from bronze.people" in shown.stdout
     assert "notes.txt" in shown.stdout
     assert traces(lake) == before != []
     lake.cli(*ERASE, "--yes", "--reason", "ticket 88")
@@ -121,12 +121,34 @@ def test_the_whole_fleet_is_retried_rebuilt_and_maintained(lake):
     assert "would delete" in lake.cli("maintain", "--all-orgs", "--keep-days", "0").stdout
     assert len(list(lake.folder.rglob("*.zip"))) == 5
     lake.cli("maintain", "--all-orgs", "--keep-days", "0", "--yes")
-    assert list(lake.folder.rglob("*.zip")) == []
+    assert [kept.name for kept in lake.folder.rglob("*.zip")] == [tick.name]
     for table in ("bronze/people", "silver/people"):
         assert len(list(lake.path(table).glob("*.parquet"))) == 1
         assert_same(lake.read(table), pa.table(people(1, 2, 9)))
     assert "has expired" in lake.cli("rebuild", "--from", "zips", code=1).stderr
     assert "nothing of typo" in lake.cli("rebuild", "--org", "typo", code=1).stderr
+
+
+def test_a_dismissed_tick_troubles_nobody_until_it_is_named(lake):
+    def troubles():
+        return json.loads(lake.cli("status", "--tables", "--json").stdout)["rejected_or_failed"]
+
+    rule = {"name": "small", "check": "id < 5", "on_fail": "reject"}
+    lake.deploy(contract("people", quality=[rule]))
+    good, bad = (lake.pack({"people.parquet": people(key)}) for key in (1, 9))
+    lake.cli("run", good, bad, code=1)
+    assert troubles() == [bad.stem]
+    assert good.stem in lake.cli("retry", good.stem, bad.stem, "--dismiss", code=1).stderr
+    assert troubles() == []
+    lake.cli("retry", bad.stem, code=1)
+    assert troubles() == [bad.stem]
+
+    lake.cli("retry", bad.stem, "--dismiss")
+    lake.deploy(contract("people"))
+    lake.cli("retry", "--force")
+    assert lake.read("silver/people")["id"].to_pylist() == [1]
+    lake.cli("retry", bad.stem)
+    assert lake.read("silver/people")["id"].to_pylist() == [1, 9]
 
 
 def test_retry_asks_sqs_to_move_dead_letters_back(lake):

@@ -64,7 +64,7 @@ def test_silver_equals_the_hotel_database_after_a_late_commit_and_a_kill(s3_desk
     assert read(last)["reservas"] == ("delta", 3)
     assert desk.watermarks() == before | {"hoteis": "2024-05-09T00:00:00"}
     assert_mirrors_the_hotel(desk, db)
-    assert list((desk.folder / "tmp").glob(".ticklake-source-*")) == []
+    assert list((desk.folder / "tmp").glob(".ticklake-scratch-*")) == []
 
 
 def test_a_large_snapshot_is_a_full_tick_with_every_table_followed_by_deltas(desk, db):
@@ -236,3 +236,58 @@ def test_what_cannot_be_read_is_named_and_nothing_is_loaded(desk, db):
         assert cause in desk.said
         assert "Ana" not in desk.said
     assert desk.run("status") == []
+
+
+def test_the_parts_of_a_snapshot_share_the_fate_of_its_full_tick(desk, db):
+    db.run(f"{LARGE}; create table u as select n id, 'x' v from generate_series(1, 10) n")
+    desk.deploy(contract("t", key=None), contract("u", limits={"max_shrink": 0.1}))
+    desk.extract(db)
+    db.run("delete from u where id > 1")
+    full, *parts = desk.extract(db, *SPLIT, code=1)["ticks"]
+    assert {part["status"] for part in parts} == {"rejected"}
+    assert full["tick_id"] in parts[0]["reason"]
+    desk.assert_mirrors(db, "t")
+    desk.run("retry", parts[0]["tick_id"], code=1)
+    desk.run("retry", full["tick_id"], "--force")
+    desk.run("retry")
+    for table in "tu":
+        desk.assert_mirrors(db, table)
+
+
+def test_row_level_security_hides_rows_only_on_request(desk, db):
+    db.run("""
+        create table t as select n id, 'x' v from generate_series(1, 3) n;
+        alter table t enable row level security;
+        create policy first on t using (id = 1)
+    """)
+    desk.deploy(contract("t"))
+    desk.extract(db, code=1)
+    assert "BYPASSRLS" in desk.said
+    assert read(desk.extract(db, PGOPTIONS="-c row_security=on")) == {"t": ("full", 1)}
+
+
+def test_a_reload_beside_the_extract_does_not_empty_a_table_that_it_cannot_lock(desk, db):
+    db.run("""
+        create table t as select 1 id, 'x' v;
+        revoke all on t from reader;
+        grant select (id, v) on t to reader
+    """)
+    desk.deploy(contract("t"))
+    with db.transaction() as reload:
+        reload.execute("truncate t; insert into t values (2, 'y')")
+        extract = start_until_blocked(desk, db)
+    desk.finish(extract, code=75)
+    desk.extract(db)
+    desk.assert_mirrors(db, "t")
+
+
+def test_a_watermark_does_not_outlive_a_truncate_or_a_views_query(desk, db):
+    db.run("""
+        create table t as select n id, n version from generate_series(1, 5) n;
+        create view v as select * from t where id > 1
+    """)
+    desk.deploy(contract("t", "version"), contract("v", "version"))
+    desk.extract(db)
+    db.run("truncate t; insert into t values (1, 1); create or replace view v as select * from t")
+    assert read(desk.extract(db)) == {"t": ("full", 1), "v": ("full", 1)}
+    assert read(desk.extract(db)) == {"t": ("delta", 1), "v": ("delta", 1)}

@@ -174,3 +174,30 @@ def test_erase_names_landing_files_and_maintain_expires_the_loaded_ones(minio, p
     assert outcomes(desk.run("land")) == ["done"]
     assert desk.run("maintain", "--keep-days", 0, "--yes")[0]["landing_files"]["files"] == 1
     assert values(desk, "bronze") == values(desk) == ["a", "b", "c"]
+
+
+def test_the_folder_above_may_have_the_tables_name(desk):
+    above = desk.folder / "t"
+    write(above / batch(1), parquet(id=[1], v=["ours"]))
+    write(above / batch(1).replace("t/", "other/", 1), parquet(id=[2], v=["theirs"]))
+    desk.deploy(landing(above))
+    desk.run("land")
+    assert values(desk) == ["ours"]
+
+
+def test_no_file_is_loaded_again_when_a_rename_is_undone_or_completed(desk):
+    folder = desk.folder / "drops"
+    path = folder / "t"
+
+    def land_as(table, number, **more):
+        for old in (desk.folder / "definition").rglob("*.yml"):
+            old.unlink()
+        desk.deploy(contract(table, key=None, landing={"path": str(path)}, **more))
+        write(folder / batch(number), parquet(v=[number]))
+        assert outcomes(desk.run("land")) == ["done"]
+
+    land_as("t", 1)
+    land_as("u", 2, previous_names=["t"])
+    land_as("t", 3)
+    land_as("u", 4, previous_names=["t"])
+    land_as("u", 5)

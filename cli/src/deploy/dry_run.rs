@@ -1,17 +1,19 @@
 //! `ticklake deploy --dry-run`: a trial for each org that the change affects, and its report.
 
+use std::sync::Arc;
+
+use object_store::local::LocalFileSystem;
 use serde::Serialize;
-use ticklake_core::{Lake, OrgId, Scope};
+use ticklake_core::{Lake, OrgId, Scope, Scratch};
 use ticklake_definition::{Change, Release, Rollback};
 use ticklake_layers::trial::{RowChanges, TableChanges, Trial};
 
 use super::names;
-use super::scratch::Scratch;
 use crate::definition::Summary;
 use crate::failure::{Failure, Result};
 use crate::fleet::{self, Fleet};
 use crate::options::{self, Options};
-use crate::output::{self, count, printable};
+use crate::output::{self, count, counted, printable};
 
 const RECENT_TICKS: usize = 20;
 
@@ -59,10 +61,12 @@ pub async fn run(
     let mut stopped = Box::pin(crate::chain::stop_requested());
     for scope in affected {
         let scratch = Scratch::new()?;
+        let store = LocalFileSystem::new_with_prefix(scratch.path());
+        let copy = Lake::new(Arc::new(store.map_err(ticklake_core::Error::from)?));
         let trial = tokio::select! {
             biased;
             _ = &mut stopped => return Err(Failure::Retry("stopped; nothing was deployed".into())),
-            trial = Box::pin(engine.trial(&scope, releases, recent, scratch.lake.clone())) => trial,
+            trial = Box::pin(engine.trial(&scope, releases, recent, copy)) => trial,
         };
         match trial {
             Ok(trial) if options.json => report.orgs.push(trial),
@@ -70,6 +74,11 @@ pub async fn run(
             Err(error) => errors.push((scope.org, error.into())),
         }
     }
+    let blind =
+        report.orgs.iter().filter(|trial| trial.ticks.is_empty() && !trial.expired.is_empty());
+    report.summary.notes.extend(blind.map(|trial| {
+        format!("no row of org {} was tried, since its recent ZIPs have expired", trial.org)
+    }));
     let breaks = |trial: &&Trial| {
         !trial.rejected.is_empty() || trial.tables.iter().any(|table| !table.breaking.is_empty())
     };
@@ -126,18 +135,18 @@ fn print(trial: &Trial) -> Result<()> {
         ));
     }
     lines.extend(trial.tables.iter().flat_map(differences));
+    if let Some(tables) = &trial.until_reload {
+        let mut meanwhile = Vec::from_iter(tables.iter().flat_map(differences));
+        meanwhile.extend(tables.is_empty().then(|| "no difference".into()));
+        lines.extend(meanwhile.iter().map(|line| format!("until bronze is rebuilt: {line}")));
+    }
     if lines.is_empty() {
         lines.push("no difference".into());
     }
     lines.extend(
         trial.expired.iter().map(|tick| format!("skipped, since its ZIP has expired: {tick}")),
     );
-    let ticks = trial.ticks.len();
-    output::line(format_args!(
-        "org {}, over {ticks} tick{}",
-        trial.org,
-        if ticks == 1 { "" } else { "s" }
-    ))?;
+    output::line(format_args!("org {}, over {}", trial.org, counted(trial.ticks.len(), "tick")))?;
     lines.iter().try_for_each(|line| output::line(format_args!("  {}", printable(line))))
 }
 

@@ -10,7 +10,7 @@ use ticklake_sources::landing;
 use crate::failure::{Failure, Result};
 use crate::operator::{self, Site};
 use crate::options::Options;
-use crate::output::{self, count};
+use crate::output::{self, count, counted};
 
 /// How many names of a long list are printed; `--json` has them all.
 const SHOWN: usize = 10;
@@ -37,9 +37,20 @@ pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Resu
     if options.json {
         output::json(&report)?
     } else {
-        print(&report, request)?
+        print(&report, request, site.chain.makes_silver())?
     }
-    if !is_within_key(&site.definition().await?, &search.table, request) {
+    if !site.chain.makes_silver() {
+        output::note(
+            "note: your own task makes silver, which still has the rows: run it again, and delete its old versions",
+        );
+    }
+    let definition = site.definition().await?;
+    if is_computed(&definition, &search.table, request) {
+        output::note(
+            "note: silver computes this column, and the source's values are what is compared: look in bronze for other spellings, and erase each",
+        );
+    }
+    if !is_within_key(&definition, &search.table, request) {
         output::note(
             "note: this is not the table's primary key, so versions of a row with another value stay, and silver may serve one again",
         );
@@ -51,6 +62,11 @@ pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Resu
             "a table still has the rows, since it cannot be made again: mend it and run `ticklake maintain --yes`. {reason}"
         ))),
     }
+}
+
+fn is_computed(definition: &Definition, table: &TableName, request: &EraseRequest) -> bool {
+    let mut derived = definition.contracts.get(table).into_iter().flat_map(|one| &one.derived);
+    derived.any(|(column, _)| request.key.iter().any(|(name, _)| folded(name) == folded(column)))
 }
 
 /// Whether all versions of a row agree in the columns that were given.
@@ -84,19 +100,22 @@ async fn search_landing(
     Ok(holding)
 }
 
-fn print(Report { erased, found, landing_files }: &Report, request: &EraseRequest) -> Result<()> {
+fn print(
+    Report { erased, found, landing_files }: &Report,
+    request: &EraseRequest,
+    makes_silver: bool,
+) -> Result<()> {
     let (remove, remake) =
         if *erased { ("removed", "made") } else { ("would remove", "would make") };
     output::line(format_args!(
-        "{remove} {} rows from bronze.{}, and {} from {} kept ZIPs",
-        count(found.bronze_rows),
+        "{remove} {} from bronze.{}, and {} from {}",
+        counted(found.bronze_rows, "row"),
         request.table,
         count(found.zip_rows),
-        count(found.zips.len() as u64)
+        counted(found.zips.len(), "kept ZIP")
     ))?;
-    output::line(format_args!(
-        "{remake} its silver, quarantine and history, gold and the export again, without their old versions"
-    ))?;
+    let later = if makes_silver { "its silver, quarantine and history, gold and " } else { "" };
+    output::line(format_args!("{remake} {later}the export again, and no old version stays"))?;
     if found.bronze_rows + found.zip_rows == 0 {
         output::line(
             "no row has this key: values are compared exactly, and a UUID is in lower case. Later ticks lose such rows all the same",

@@ -8,7 +8,7 @@ use ticklake_layers::Amount;
 
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
-use crate::output::{self, count};
+use crate::output::{self, counted};
 
 pub async fn offboard(options: &Options, audit: &Audit, yes: bool) -> Result<()> {
     let (lake, org) = (options.read_lake()?, &options.org);
@@ -33,9 +33,9 @@ pub async fn offboard(options: &Options, audit: &Audit, yes: bool) -> Result<()>
             "org_id": org, "erased": yes, "pipelines": pipelines, "files": held.files, "bytes": held.bytes
         }))?,
         false => output::line(format_args!(
-            "{} {} files ({}) of org {org}, in the pipelines [{}], and {} its ticks from now on",
+            "{} {} ({}) of org {org}, in the pipelines [{}], and {} its ticks from now on",
             if yes { "deleted" } else { "would delete" },
-            count(held.files),
+            counted(held.files, "file"),
             HumanBytes(held.bytes),
             pipelines.join(", "),
             if yes { "will refuse" } else { "refuse" },

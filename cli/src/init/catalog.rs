@@ -6,7 +6,7 @@ use ticklake_core::TableName;
 use ticklake_definition::{Bundle, names};
 use ticklake_sources::postgres::{Address, Column, Database, Kind, Relation};
 
-use super::draft::{Draft, is_named_for_a_change, scalar};
+use super::draft::{Draft, is_named_for_a_change, particularity, scalar};
 use crate::failure::{Failure, Result};
 
 const LOOKBACK_MINUTES: u32 = 60;
@@ -80,7 +80,11 @@ fn draft(table: TableName, relation: &Relation, columns: &[Column]) -> Draft {
         matches!(column.kind, Kind::Timestamp | Kind::Instant | Kind::Date)
             && is_named_for_a_change(&column.name)
     };
-    let watermark = columns.iter().find(is_watermark).filter(|_| !key.is_empty());
+    let doubt = |column: &&Column| {
+        (particularity(&column.name), !column.not_null, column.kind == Kind::Date)
+    };
+    let watermark =
+        columns.iter().filter(is_watermark).min_by_key(doubt).filter(|_| !key.is_empty());
     let zone = match columns.iter().any(|column| column.kind == Kind::Timestamp) {
         true => {
             "\n  # Timestamps without a zone are read as UTC. If they are local times, say so before the first extract:\n  # timezone: America/Sao_Paulo"

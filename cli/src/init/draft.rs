@@ -70,12 +70,18 @@ pub fn is_named_for_a_change(name: &str) -> bool {
     words(name).iter().any(|word| stems.iter().any(|stem| word.starts_with(stem)))
 }
 
+/// Lower for the name that more likely speaks of the whole row: `updated_at`, not `password_changed_at`.
+pub fn particularity(name: &str) -> usize {
+    words(name).len()
+}
+
 fn watermark(profile: &Profile) -> Option<&Column> {
-    profile.columns.iter().find(|column| {
+    let named = profile.columns.iter().filter(|column| {
         is_named_for_a_change(&column.name)
             && profile.is_full(column)
             && matches!(column.kind(), Some(ColumnType::Timestamp | ColumnType::Date))
-    })
+    });
+    named.min_by_key(|column| particularity(&column.name))
 }
 
 /// JSON's quoting is valid YAML.

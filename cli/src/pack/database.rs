@@ -5,9 +5,8 @@ use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use tempfile::TempDir;
 use ticklake_aws::Env;
-use ticklake_core::{Mode, TableName};
+use ticklake_core::{Mode, Scratch, TableName};
 use ticklake_layers::{DuckDb, columns};
 use zip::ZipArchive;
 
@@ -31,7 +30,7 @@ const AS_TEXT: [&str; 9] = [
 #[derive(Default)]
 pub struct Opened {
     /// The Parquet files last as long as these.
-    folders: Vec<TempDir>,
+    folders: Vec<Scratch>,
     pub warnings: Vec<String>,
 }
 
@@ -51,7 +50,7 @@ pub async fn open_all(args: &mut Pack) -> Result<Opened, String> {
         if seen.contains(&real) || args.output.canonicalize().is_ok_and(|output| output == real) {
             return Err(at_fault("it is given twice, or is the output too: name it once".into()));
         }
-        let folder = tempfile::tempdir().map_err(|error| at_fault(error.to_string()))?;
+        let folder = Scratch::new().map_err(|error| at_fault(error.to_string()))?;
         let mut warnings = Vec::new();
         paths.extend(open(&real, kind, folder.path(), &mut warnings).await.map_err(at_fault)?);
         opened.warnings.extend(warnings.into_iter().map(at_fault));
@@ -224,7 +223,13 @@ fn lossless(name: &str, kind: &str) -> String {
     let name = quoted(name, '"');
     let item = kind.trim_end_matches(|c: char| matches!(c, '[' | ']') || c.is_ascii_digit());
     let lists = "[]".repeat(kind[item.len()..].matches('[').count());
-    let has = |word: &str| kind.split(|c: char| !c.is_alphanumeric()).any(|part| part == word);
+    // A member's name is followed by its type, or is in quotes; a type is followed by neither.
+    let has = |word: &str| {
+        kind.match_indices(word).any(|(at, _)| {
+            kind[..at].chars().next_back().is_none_or(|before| " (".contains(before))
+                && kind[at + word.len()..].chars().next().is_none_or(|after| ",)[(".contains(after))
+        })
+    };
     match item {
         "HUGEINT" => format!("CAST({name} AS DECIMAL(38, 0){lists}) AS {name}"),
         _ if AS_TEXT.contains(&item) => format!("CAST({name} AS VARCHAR{lists}) AS {name}"),

@@ -116,10 +116,8 @@ fn a_wrong_contract_is_tried_on_one_org_goes_out_and_is_rolled_back() {
     assert_eq!([desk.revenue("acme"), desk.revenue("beta")], [wrong, right]);
     assert_eq!(desk.ok(&["deploy", "d"])["woken"], json!(["beta"]));
     assert_eq!(desk.revenue("beta"), wrong);
-    desk.ok(&["deploy", "--rollback"]);
-    assert_eq!([desk.revenue("acme"), desk.revenue("beta")], [wrong, right]);
-    assert_eq!(desk.ok(&["deploy", "--rollback"])["version"], 5);
-    assert_eq!(desk.revenue("acme"), right);
+    assert_eq!(desk.ok(&["deploy", "--rollback"])["version"], 4);
+    assert_eq!([desk.revenue("acme"), desk.revenue("beta")], [right, right]);
     desk.assert_refused(&["deploy", "--rollback"], &["no earlier definition"]);
     assert!(contents(&desk.path("lake/_pending")).is_empty());
 }
@@ -170,6 +168,36 @@ quality: [{name: small, check: amount < 99, on_fail: reject}]",
     let [trial] = &report["orgs"].as_array().unwrap()[..] else { panic!("{report}") };
     assert_eq!(trial["tables"][0]["rows"]["changed"], 1);
     assert_eq!(trial["tables"][1]["breaking"], json!(["the table is dropped"]));
+}
+
+#[test]
+fn a_dry_run_shows_what_a_new_type_does_to_rows_that_bronze_has_already() {
+    let (desk, typed) =
+        (Desk::new(), |kind| format!("table_name: t\nschema: [{{name: v, type: '{kind}'}}]\n"));
+    desk.write("d/contracts/t.yml", typed("decimal(9,0)"));
+    desk.ok(&["deploy", "d"]);
+    let halves = std::sync::Arc::new(arrow::array::Float64Array::from(vec![1.25, 2.25]));
+    desk.write("t.parquet", parquet(&[("v", halves)]));
+    desk.ok(&["pack", "t.parquet", "--mode", "full", "-o", &format!("{FULL}.zip")]);
+    desk.ok(&["run", &format!("{FULL}.zip")]);
+    let rule = "quality: [{name: fraction, check: v <> floor(v)}]";
+    desk.write("d/contracts/t.yml", typed("decimal(9,2)") + rule);
+    let trial = &desk.ok(&["deploy", "d", "--dry-run"])["orgs"][0];
+    let after = |key: &str| trial[key][0]["rows"]["after"].clone();
+    assert_eq!([after("tables"), after("until_reload")], [2, 0]);
+    desk.ok(&["deploy", "d"]);
+    assert_eq!(desk.ok(&["query", "select * from silver.t"]), json!([]));
+}
+
+#[test]
+fn another_programs_folder_is_no_org() {
+    let desk = Desk::with_orgs(&["acme"]);
+    desk.write("lake/old/default/control/its-own/state.json", "{}");
+    let theirs = contents(&desk.path("lake/old"));
+    desk.write("d/mappings/regions.csv", "shop|region\n1|east");
+    assert_eq!(desk.ok(&["deploy", "d"])["woken"], json!(["acme"]));
+    desk.ok(&["rebuild", "--all-orgs"]);
+    assert!(contents(&desk.path("lake/old")) == theirs);
 }
 
 #[test]

@@ -84,6 +84,7 @@ impl Tick {
             pipeline: None,
             files,
             total_rows: Default::default(),
+            continues: None,
         };
         zip.start_file(manifest::FILE_NAME, options)?;
         serde_json::to_writer_pretty(&mut zip, &manifest)?;

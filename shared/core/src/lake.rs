@@ -160,14 +160,19 @@ impl Lake {
         }
     }
 
-    /// Every scope that has a folder.
+    /// Every scope that has a tick or a journal. Other folders may be another program's.
     pub async fn scopes(&self) -> Result<Vec<Scope>> {
         let orgs = futures::stream::iter(self.folders(&Path::default()).await?);
         let scopes = orgs.map(|org| async move {
             let pipelines = self.folders(&Path::from(org.as_str())).await?;
-            Ok::<_, Error>(Vec::from_iter(
-                pipelines.iter().filter_map(|name| Scope::new(&org, name).ok()),
-            ))
+            let mut scopes = Vec::new();
+            for scope in pipelines.iter().filter_map(|name| Scope::new(&org, name).ok()) {
+                let records = self.folders(&layout::scope(&scope).join("control")).await?;
+                if records.iter().any(|folder| folder == "ticks" || folder == "journal") {
+                    scopes.push(scope);
+                }
+            }
+            Ok::<_, Error>(scopes)
         });
         scopes.buffered(LISTINGS_AT_ONCE).try_concat().await
     }

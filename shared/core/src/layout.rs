@@ -396,6 +396,15 @@ pub fn setback(scope: &Scope, tick: &TickId) -> Path {
     setbacks(scope).join(format!("{tick}.json"))
 }
 
+/// Beside the notes, so that one listing finds both.
+pub fn dismissal(scope: &Scope, tick: &TickId) -> Path {
+    setbacks(scope).join(format!("{tick}.dismissed.json"))
+}
+
+pub fn parse_dismissal(key: &Path) -> Option<TickId> {
+    key.filename()?.strip_suffix(".dismissed.json")?.parse().ok()
+}
+
 /// Markers of unfinished work, for the whole lake, so that one listing finds all of it.
 pub fn all_pending() -> Path {
     Path::from(PENDING)

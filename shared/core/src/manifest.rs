@@ -29,6 +29,9 @@ pub struct Manifest {
     /// Where deltas complete this full tick: each table's rows in the whole snapshot.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub total_rows: BTreeMap<TableName, u64>,
+    /// The full tick whose snapshot this delta is a part of.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub continues: Option<TickId>,
 }
 
 /// What the manifest claims about one file.
@@ -70,6 +73,8 @@ fn read(json: &str) -> Result<Manifest, String> {
         pipeline: scalar(&keys, "pipeline"),
         files: listed.filter_map(|file| listed_file(file).transpose()).collect::<Result<_, _>>()?,
         total_rows: total_rows(&keys),
+        // As with `total_rows`, what is not understood may be an agent's own.
+        continues: parsed(&keys, "continues").ok().flatten(),
     })
 }
 

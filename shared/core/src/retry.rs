@@ -4,6 +4,7 @@
 //! that was cut short.
 
 use crate::admission::{self, Headers, Inspected, Upload};
+use crate::declared::Declared;
 use crate::pending::{self, Marker};
 use crate::ports::Services;
 use crate::tick::{Arrival, Retry, Standing, TickRecord};
@@ -33,6 +34,7 @@ pub async fn request(
         if standing.ended_badly() {
             let next = next_try(services, scope, standing.record, request).await?;
             forget_deaths(services, scope, tick).await?;
+            lake.delete(&layout::dismissal(scope, tick)).await?;
             lake.put(&next.marker().key(scope, Stage::Bronze), &next).await?;
             match record(lake, scope, &next).await? {
                 Put::Created => break next,
@@ -79,28 +81,28 @@ async fn next_try(
     let lake = &services.lake;
     let retry = Retry { number: last.retry.number + 1, forced: request.force, ..last.retry };
     let mut next = TickRecord { retry, queued_at: services.clock.now(), ..last };
-    let examine = |zip: &Inspected, last: &TickRecord| {
+    let examine = |zip: &Inspected, last: &TickRecord, headers: &Headers| {
         zip.archive.check_complete()?;
-        let mut envelope =
-            admission::envelope(services, scope, &last.tick, &Headers::default(), &zip.archive)?;
+        let mut envelope = admission::envelope(services, scope, &last.tick, headers, &zip.archive)?;
         if let Arrival::Admitted(first) = &last.arrival {
             envelope.project_id = envelope.project_id.or_else(|| first.project_id.clone());
         }
         Ok::<_, Refusal>(Arrival::Admitted(envelope))
     };
     if let Some(zip) = &request.corrected {
-        (next.arrival, next.zip_bytes) = (examine(zip, &next)?, zip.bytes);
+        (next.arrival, next.zip_bytes) = (examine(zip, &next, &Headers::default())?, zip.bytes);
         next.zip_name = layout::corrected_zip_name(&next.tick, uuid::Uuid::new_v4());
         next.retry.corrected = true;
         let _ = admission::store_zip(lake, scope, &next.zip_key(scope), zip).await?;
         return Ok(next);
     }
     let key = next.zip_key(scope);
-    let object = lake.head(&key).await?.ok_or_else(|| {
+    let (object, declared) = Declared::head(lake, &key).await?.ok_or_else(|| {
         Refusal::BadArchive(format!("{key} is gone: give the tick's ZIP with --zip"))
     })?;
     if let Arrival::Refused { .. } = next.arrival {
-        next.arrival = examine(&Upload::Stored(object).inspect(lake).await?, &next)?;
+        let zip = Upload::Stored(object).inspect(lake).await?;
+        next.arrival = examine(&zip, &next, &declared.headers)?;
     }
     Ok(next)
 }

@@ -1,10 +1,13 @@
 //! An index of the ticks that did not reach bronze, so that they are found without reading every
 //! tick's records. Those records have the last word: a note here is only a reason to look.
 
+use std::collections::BTreeSet;
+
 use futures::future::try_join_all;
+use object_store::ObjectMeta;
 
 use crate::tick::{Standing, Verdict};
-use crate::{Lake, Result, Scope, TickId, layout, pending};
+use crate::{Lake, Refusal, Result, Scope, TickId, layout, pending};
 
 /// Older notes are taken at their word, so that an agent which sends only nonsense slows nothing.
 const CHECKED: usize = 20;
@@ -28,8 +31,28 @@ pub async fn follow(
     }
 }
 
-/// The ticks whose newest try was refused, rejected or failed before bronze, in order. `markers`
-/// are the scope's.
+/// Notes that an operator accepts that a tick stays out. Its records and its ZIP are kept, and a
+/// retry lifts this.
+pub async fn dismiss(lake: &Lake, scope: &Scope, tick: &TickId) -> Result<()> {
+    if !Standing::read(lake, scope, tick).await?.is_some_and(|it| it.ended_badly()) {
+        return Err(Refusal::BadMessage(format!(
+            "{scope} has no tick {tick} that was rejected or that failed in bronze: see `ticklake status`"
+        ))
+        .into());
+    }
+    lake.put(&layout::dismissal(scope, tick), &serde_json::Map::new()).await
+}
+
+pub async fn dismissed(lake: &Lake, scope: &Scope) -> Result<BTreeSet<TickId>> {
+    Ok(dismissals(&lake.list(&layout::setbacks(scope)).await?))
+}
+
+fn dismissals(notes: &[ObjectMeta]) -> BTreeSet<TickId> {
+    notes.iter().filter_map(|note| layout::parse_dismissal(&note.location)).collect()
+}
+
+/// The ticks whose newest try was refused, rejected or failed before bronze, in order, but for
+/// those that were dismissed. `markers` are the scope's.
 pub async fn standing(
     lake: &Lake,
     scope: &Scope,
@@ -39,8 +62,9 @@ pub async fn standing(
     let mut ticks: Vec<_> =
         notes.iter().filter_map(|note| layout::parse_tick_record(&note.location)).collect();
     let waiting = markers.iter().map(|one| &one.marker).filter(|marker| marker.is_work());
-    let waiting: std::collections::BTreeSet<_> = waiting.filter_map(|one| one.tick()).collect();
-    ticks.retain(|tick| !waiting.contains(tick));
+    let waiting: BTreeSet<_> = waiting.filter_map(|one| one.tick()).collect();
+    let dismissed = dismissals(&notes);
+    ticks.retain(|tick| !waiting.contains(tick) && !dismissed.contains(tick));
     ticks.sort();
     let newest = ticks.split_off(ticks.len().saturating_sub(CHECKED));
     let tries = try_join_all(newest.iter().map(|tick| Standing::read(lake, scope, tick))).await?;

@@ -174,10 +174,14 @@ impl Engine {
     ) -> Result<T> {
         self.services.lake.verify().await?;
         let result = work.await;
-        match offboarding::sweep(&self.services.lake, &scope.org).await? {
-            true => Err(Error::Lake(Refusal::Offboarded(scope.org.clone()).into())),
-            false => result,
+        if offboarding::read(&self.services.lake, &scope.org).await?.is_none() {
+            return result;
         }
+        // On AWS a worker may delete only its own stage's keys, so trying again would not help.
+        if let Err(error) = offboarding::sweep(&self.services.lake, &scope.org).await {
+            tracing::warn!(org = %scope.org, %error, "what is left of an offboarded org waits for `maintain`");
+        }
+        Err(Error::Lake(Refusal::Offboarded(scope.org.clone()).into()))
     }
 
     pub(crate) fn context(&self, scope: &Scope) -> Context {

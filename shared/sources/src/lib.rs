@@ -9,10 +9,10 @@ mod ids;
 pub mod landing;
 mod log;
 pub mod postgres;
-mod scratch;
+
 mod spool;
 mod tick_zip;
 
 pub use error::{Error, Result};
-pub use scratch::Scratch;
+
 pub use spool::Spool;

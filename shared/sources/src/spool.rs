@@ -2,14 +2,15 @@
 
 use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object_store::local::LocalFileSystem;
-use ticklake_core::{Lake, Scope, TickId, layout};
+use ticklake_core::{Lake, Scope, Scratch, TickId, layout};
 
 use crate::extract::Packed;
-use crate::{Error, Result, Scratch};
+use crate::{Error, Result};
 
 const RECEIPT: &str = ".accepted";
 
@@ -25,7 +26,8 @@ impl Spool {
     pub fn open(root: &Path, scope: &Scope) -> Result<Self> {
         let folder = root.join(scope.to_string());
         let shown = folder.display();
-        let lock = fs::create_dir_all(&folder).and_then(|()| File::create(folder.join("lock")));
+        let made = fs::DirBuilder::new().recursive(true).mode(0o700).create(&folder);
+        let lock = made.and_then(|()| File::create(folder.join("lock")));
         let lock = lock.map_err(|error| {
             Error::Usage(format!(
                 "{shown} cannot be written ({error}): give --spool a writable folder"
@@ -49,7 +51,7 @@ impl Spool {
 
     /// On the spool's own disk, so that [`Self::keep`] only renames.
     pub fn scratch(&self) -> Result<Scratch> {
-        Scratch::new(&self.folder)
+        Ok(Scratch::under(&self.folder)?)
     }
 
     /// The last tick goes first, so that a kill cannot leave a full tick to be sent without its deltas.

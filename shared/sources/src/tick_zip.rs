@@ -29,6 +29,7 @@ impl<'a> TickZip<'a> {
             pipeline: Some(scope.pipeline.to_string()),
             files: Vec::new(),
             total_rows: Default::default(),
+            continues: None,
         };
         Self { zip: ZipWriter::new(BufWriter::new(output)), manifest }
     }
@@ -65,6 +66,11 @@ impl<'a> TickZip<'a> {
     /// Tells a contract's limit on shrinking that more of a full tick's table follows in deltas.
     pub fn announce(&mut self, table: &TableName, total_rows: u64) {
         self.manifest.total_rows.insert(table.clone(), total_rows);
+    }
+
+    /// Has this delta rejected if the full tick whose snapshot it completes was.
+    pub fn continue_from(&mut self, full: &TickId) {
+        self.manifest.continues = Some(full.clone());
     }
 
     pub fn finish(mut self, provenance: Provenance) -> Result<()> {

@@ -267,3 +267,28 @@ async fn an_erased_key_leaves_history_whether_it_is_kept_turned_off_or_without_a
         assert_eq!(versions(&world).await.len(), left, "{contract}");
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rename_that_is_undone_forgets_no_snapshot() {
+    let world = with_history().await;
+    world.load(tick(Full, 10, &[(1, 1, "a"), (2, 1, "a")])).await;
+    world.load(tick(Full, 20, &[(1, 1, "a")])).await;
+    let before = versions(&world).await;
+    let renamed = CONTRACT.replace("table_name: t", "table_name: u\nprevious_names: [t]");
+    for contract in [&renamed, CONTRACT] {
+        world.deploy(&[("contracts/t.yml", contract)]).await.unwrap();
+        world.run(&Stage::ALL).await;
+    }
+    assert_eq!(versions(&world).await, before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_superseded_snapshot_is_still_held_to_the_limit_on_shrinking() {
+    let contract = format!("{CONTRACT}\nlimits: {{max_shrink: 0.5}}");
+    let world = World::defined(&[("contracts/t.yml", &contract)]).await;
+    let all = [(1, 1, "a"), (2, 1, "a"), (3, 1, "a")];
+    world.load(tick(Full, 10, &all)).await;
+    world.load(tick(Full, 30, &all)).await;
+    assert_eq!(world.load(tick(Full, 20, &all[..1])).await.status, Status::Rejected);
+    assert_eq!(world.load(tick(Full, 21, &all[..2])).await.status, Status::Done);
+}

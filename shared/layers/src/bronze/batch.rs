@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow::array::AsArray;
 use futures::StreamExt;
 use ticklake_core::layout::{Layer, TableId};
-use ticklake_core::tick::{Loaded, Verdict};
+use ticklake_core::tick::{Loaded, Standing, Verdict};
 use ticklake_core::{Mode, TableName, TickId};
 use ticklake_definition::{Contract, Definition};
 use ticklake_tables::{Commit, DataFile, DeltaSchema};
@@ -33,13 +33,11 @@ pub(super) struct Batch<'a> {
 }
 
 impl<'a> Batch<'a> {
-    /// Without `limited`, the contracts' `limits` apply to no tick.
     pub async fn stage(
         staging: &'a Staging,
         position: &'a Position<BronzeBody>,
         definition: &Definition,
         waiting: Vec<Waiting>,
-        limited: bool,
     ) -> Result<(Commits, BronzeBody)> {
         let body = position.body().without_ticks();
         let erasures = &Erasures::load(&staging.cx, &body).await?;
@@ -63,7 +61,7 @@ impl<'a> Batch<'a> {
         });
         let mut fetched = futures::stream::iter(fetches.collect::<Vec<_>>()).buffered(ahead);
         while let Some((record, unpacked)) = fetched.next().await {
-            let limited = limited && !record.retry.forced;
+            let limited = !record.retry.forced;
             let verdict = match unpacked {
                 Some(unpacked) => batch.decide(definition, &record.tick, unpacked, limited).await?,
                 None => Verdict::Failed {
@@ -77,6 +75,13 @@ impl<'a> Batch<'a> {
                 retry: record.retry.number,
                 verdict,
             });
+        }
+        for (name, table) in &mut batch.body.tables {
+            definition
+                .contracts
+                .get(name)
+                .into_iter()
+                .for_each(|contract| table.note_aliases(contract));
         }
         let (commits, mut body) = batch.close().await?;
         let entry = position.done.number + 1;
@@ -125,7 +130,11 @@ impl<'a> Batch<'a> {
     ) -> Result<Verdict> {
         let part = self.staging.part();
         let staged = async {
-            let staged = tick::stage(&part, definition, &self.body.tables, tick, unpacked?).await?;
+            let unpacked = unpacked?;
+            if let Some(full) = unpacked.continues.as_ref().filter(|_| limited) {
+                self.require_snapshot(full).await?;
+            }
+            let staged = tick::stage(&part, definition, &self.body.tables, tick, unpacked).await?;
             if limited {
                 let guard =
                     Guard { staging: &part, position: self.position, commits: &self.commits, tick };
@@ -146,6 +155,24 @@ impl<'a> Batch<'a> {
                 Ok(Verdict::Rejected { reason: error.to_string() })
             }
             Err(error) => Err(error),
+        }
+    }
+
+    /// Without its full tick, a part of a snapshot would be added to the snapshot before. One whose
+    /// full tick has yet to be judged is let in, since order does not matter.
+    async fn require_snapshot(&self, full: &TickId) -> Result<()> {
+        let cx = &self.staging.cx;
+        let is_out = match self.body.ticks.iter().find(|judged| judged.tick == *full) {
+            Some(judged) => !matches!(judged.verdict, Verdict::Loaded(_)),
+            None => {
+                Standing::read(cx.lake(), &cx.scope, full).await?.is_some_and(|it| it.ended_badly())
+            }
+        };
+        match is_out {
+            true => Err(Error::Data(format!(
+                "it continues the snapshot {full}, which did not reach bronze: retry both, or send a new snapshot"
+            ))),
+            false => Ok(()),
         }
     }
 

@@ -1,9 +1,13 @@
 //! Holds a staged tick to its contracts' `limits`, by what silver would make of it.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
+use arrow::array::AsArray;
+use arrow::datatypes::DataType;
+use ticklake_core::journal::newest_done;
 use ticklake_core::layout::Layer;
-use ticklake_core::{Mode, TableName, TickId};
+use ticklake_core::{Mode, Stage, TableName, TickId};
 use ticklake_definition::{Contract, Definition, TickLimits};
 use ticklake_tables::DataFile;
 
@@ -13,7 +17,7 @@ use crate::journal::{Commits, Position};
 use crate::silver::census::Census;
 use crate::silver::{Shape, SilverBody};
 use crate::staging::Staging;
-use crate::{Error, Result};
+use crate::{Error, Result, columns, compact, pool};
 
 pub(super) struct Guard<'a> {
     pub staging: &'a Staging,
@@ -53,7 +57,9 @@ impl Guard<'_> {
         let (TickLimits { max_shrink, max_quarantined }, state) = (contract.limits, &table.state);
         let (name, rows) = (&contract.table, table.counts.rows);
         let supersedes = mode == Mode::Full && Some(self.tick) > state.newest_full.as_ref();
-        let max_shrink = max_shrink.filter(|_| supersedes && state.live_rows > 0);
+        // A superseded snapshot still ends the versions of the keys that it lacks.
+        let may_shrink = supersedes || (mode == Mode::Full && contract.history);
+        let max_shrink = max_shrink.filter(|_| may_shrink && state.live_rows > 0);
         let max_quarantined = max_quarantined.filter(|_| rows > 0);
         if max_shrink.is_none() && max_quarantined.is_none() {
             return Ok(None);
@@ -62,7 +68,10 @@ impl Guard<'_> {
         let shape = Arc::new(Shape::compile(contract, &state.source_fields(), session)?);
         let census = |from| Census::new(self.staging, &shape, name, from);
         if let Some(limit) = max_quarantined {
-            let failed = rows.saturating_sub(census(None).valid(table.files.clone()).await?);
+            let mut failed = rows.saturating_sub(census(None).valid(table.files.clone()).await?);
+            if mode == Mode::Delta && share(failed, rows) > limit {
+                failed = failed.saturating_sub(self.quarantined_before(name, &table.files).await?);
+            }
             if share(failed, rows) > limit {
                 let past = past(failed, rows, "max_quarantined", limit);
                 return Ok(Some(format!(
@@ -72,7 +81,10 @@ impl Guard<'_> {
         }
         let Some(limit) = max_shrink else { return Ok(None) };
         // A late full tick leaves the rows of newer ticks standing.
-        let mut files = self.accepted(name, state, Some(self.tick)).await?;
+        let mut files = match supersedes {
+            true => self.accepted(name, state, Some(self.tick)).await?,
+            false => Vec::new(),
+        };
         files.extend(table.files.iter().cloned());
         let mut after = 0;
         if let Some(total) = table.total_rows {
@@ -97,6 +109,35 @@ impl Guard<'_> {
                 "this full tick would shrink the table from {before} rows to {after}, by {past}"
             )
         }))
+    }
+
+    /// The rows of `files` that quarantine has already. A lookback sends them again, and they may be
+    /// all that a quiet table sends.
+    async fn quarantined_before(&self, name: &TableName, files: &[DataFile]) -> Result<u64> {
+        let (cx, quarantine) = (&self.staging.cx, Layer::Quarantine.table(name));
+        let silver = newest_done(cx.lake(), &cx.scope, Stage::Silver).await?;
+        let Some(version) = silver.versions.get(&quarantine) else { return Ok(0) };
+        let held = cx.table(&quarantine).snapshot(*version).await?.files;
+        let (staging, files) = (self.staging.clone(), files.to_vec());
+        let folders = [quarantine, Layer::Bronze.table(name)].map(|table| cx.folder(&table));
+        let count = move || {
+            let hashes = |at: usize, file: &DataFile| {
+                let field = columns::field(columns::ROW_HASH, DataType::Utf8);
+                compact::read_as(&staging.fetch(&folders[at], file)?, &field, None)
+            };
+            let (mut known, mut count) = (HashSet::new(), 0);
+            let number = |hash: Option<&str>| u128::from_str_radix(hash?, 16).ok();
+            for file in &held {
+                known.extend(hashes(0, file)?.as_string::<i32>().iter().filter_map(number));
+            }
+            for file in &files {
+                let sent = hashes(1, file)?;
+                let sent = sent.as_string::<i32>().iter().filter_map(number);
+                count += sent.filter(|hash| known.contains(hash)).count() as u64;
+            }
+            Ok(count)
+        };
+        pool::spawn(cx, count).await
     }
 
     /// The files that may have rows of ticks from `from` onward, this batch's included.

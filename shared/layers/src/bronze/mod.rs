@@ -97,12 +97,26 @@ pub(crate) struct BronzeTable {
     /// The names whose rows it took over, so that a rollback can give them back.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub former_names: BTreeSet<TableName>,
+    /// Folded names that a contract has given one column, so that an erasure knows them all even
+    /// after the contract has stopped listing them.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub aliases: BTreeSet<Vec<String>>,
     /// The newest batch that changed or removed rows which it had; 0 where none has.
     #[serde(default)]
     pub rewritten_in: u64,
 }
 
 impl BronzeTable {
+    /// Names that `contract` gives to two columns are aliases no longer.
+    fn note_aliases(&mut self, contract: &ticklake_definition::Contract) {
+        let columns = Vec::from_iter(contract.columns.iter().map(crate::erase::spellings_of));
+        self.aliases.retain(|names| {
+            columns.iter().filter(|column| column.iter().any(|name| names.contains(name))).count()
+                < 2
+        });
+        self.aliases.extend(columns.into_iter().filter(|names| names.len() > 1));
+    }
+
     /// The columns that come from the source.
     pub fn source_fields(&self) -> Vec<arrow::datatypes::FieldRef> {
         self.schema
@@ -265,7 +279,7 @@ async fn load(
     };
     let marker = pending::begin_attempt(cx.lake(), &cx.scope, &attempt).await?;
     let staging = position.staging(cx);
-    let staged = Batch::stage(&staging, position, &definition, waiting, true).await;
+    let staged = Batch::stage(&staging, position, &definition, waiting).await;
     let cleared = pending::clear(cx.lake(), &cx.scope, Stage::Bronze, &marker).await;
     let (commits, mut body) = match staged.and_then(|staged| Ok(cleared.map(|()| staged)?)) {
         Ok(staged) => staged,

@@ -241,7 +241,7 @@ impl Reload {
         match lacking.first() {
             None => Ok(present),
             Some(key) => Err(Error::Data(format!(
-                "{key} has expired or was deleted ({} in all that bronze needs), so nothing was changed: put the ZIPs back, or have the source send a full tick and rebuild after it",
+                "{key} has expired or was deleted ({} in all that bronze needs), so nothing was changed: put the ZIPs back, or, unless the table keeps history, have the source send a full tick and rebuild after it",
                 lacking.len()
             ))),
         }

@@ -78,6 +78,7 @@ pub(super) fn united(kept: &BronzeTable, moved: &BronzeTable) -> BronzeTable {
         newest_tick,
         rows: kept.rows + moved.rows,
         live_rows: kept.live_rows + moved.live_rows,
+        aliases: &kept.aliases | &moved.aliases,
         ..kept.clone()
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chrono::{DateTime, Utc};
 use ticklake_core::TableName;
 use ticklake_core::layout::{Layer, TableId};
 
@@ -11,7 +12,7 @@ use crate::Result;
 use crate::bronze::BronzeBody;
 use crate::engine::Context;
 use crate::gold::{self, GoldBody, GoldState};
-use crate::journal::{self, Body, Position};
+use crate::journal::{Body, Position};
 use crate::maintain::vacuum::{Garbage, Keep};
 use crate::silver::{self, SilverBody, SilverTable};
 
@@ -62,7 +63,12 @@ async fn forget<B: Body>(
     floor: u64,
     only: &(dyn Fn(&TableId) -> bool + Sync),
 ) -> Result<u64> {
-    let garbage = Garbage::find(cx, head, Keep { floor, pins: BTreeMap::new(), only }).await?;
+    let garbage = Garbage::find(
+        cx,
+        head,
+        Keep { floor, pins: BTreeMap::new(), staged_after: DateTime::<Utc>::MAX_UTC, only },
+    )
+    .await?;
     garbage.checkpoint(cx).await?;
     garbage.remove(cx).await?;
     records::redact_journal(cx, B::STAGE, floor).await?;
@@ -148,21 +154,9 @@ async fn behind(
     Ok((failing, left))
 }
 
-/// Follows other gold tables as they were when they were read, since their SQL may have changed.
 async fn is_made_from(cx: &Context, state: &GoldState, tables: &BTreeSet<TableId>) -> Result<bool> {
-    let (mut reads, mut seen) = (Vec::from_iter(state.reads().cloned()), BTreeSet::new());
-    while let Some(read) = reads.pop() {
-        if read.silver.keys().any(|id| tables.contains(id)) {
-            return Ok(true);
-        }
-        for input in read.gold.iter().filter(|input| seen.insert((read.entry, (*input).clone()))) {
-            let then = journal::read::<GoldBody>(cx, read.entry).await?.body;
-            reads.extend(
-                then.tables.get(&input.name).into_iter().flat_map(GoldState::reads).cloned(),
-            );
-        }
-    }
-    Ok(false)
+    let reads = gold::with_indirect(cx, state.reads().cloned().collect()).await?;
+    Ok(reads.iter().flat_map(|read| read.silver.keys()).any(|id| tables.contains(id)))
 }
 
 /// The tables that [`purge`] would empty, since nothing makes them again.

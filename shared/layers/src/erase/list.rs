@@ -42,6 +42,31 @@ pub struct Erasure {
     pub bronze_rows: u64,
 }
 
+impl Erasure {
+    /// Adds the names that bronze knows its table and its columns by, whatever the contract lists.
+    pub(super) fn follow_renames(&mut self, body: &BronzeBody) {
+        for (name, table) in &body.tables {
+            let is_heir = table.renamed_in > self.batch
+                && table.former_names.iter().any(|old| self.tables.contains(old));
+            if is_heir && !self.tables.contains(name) {
+                self.tables.push(name.clone());
+            }
+            for known in self.spellings.iter_mut().filter(|_| self.tables.contains(name)) {
+                let next = |known: &[String]| {
+                    let related = table
+                        .aliases
+                        .iter()
+                        .filter(|names| names.iter().any(|name| known.contains(name)));
+                    related.flatten().find(|name| !known.contains(name)).cloned()
+                };
+                while let Some(alias) = next(known) {
+                    known.push(alias);
+                }
+            }
+        }
+    }
+}
+
 #[derive(Default, Serialize, Deserialize)]
 struct Stored {
     erasures: Vec<Erasure>,
@@ -65,8 +90,9 @@ impl Erasures {
     pub async fn load(cx: &Context, body: &BronzeBody) -> Result<Arc<Self>> {
         let Some(digest) = &body.erasures else { return Ok(Arc::default()) };
         let keys = (layout::erasures(&cx.scope, digest), layout::erasure_secret(&cx.scope));
-        let (Stored { erasures }, Secret { secret }) =
+        let (Stored { mut erasures }, Secret { secret }) =
             tokio::try_join!(cx.lake().require(&keys.0), cx.lake().require(&keys.1))?;
+        erasures.iter_mut().for_each(|erasure| erasure.follow_renames(body));
         Ok(Arc::new(Self { all: erasures, digest: Some(digest.clone()), secret }))
     }
 
@@ -130,7 +156,7 @@ impl Erasures {
     }
 }
 
-pub(super) fn spellings_of(column: &ticklake_definition::Column) -> Vec<String> {
+pub(crate) fn spellings_of(column: &ticklake_definition::Column) -> Vec<String> {
     std::iter::once(&column.name).chain(&column.previous_names).map(|name| folded(name)).collect()
 }
 

@@ -24,8 +24,8 @@ use ticklake_core::{Scope, TableName};
 use ticklake_definition::Definition;
 
 pub use self::list::Erasure;
-pub(crate) use self::list::Erasures;
 use self::list::Sought;
+pub(crate) use self::list::{Erasures, spellings_of};
 pub use self::request::EraseRequest;
 use crate::bronze::{BronzeBody, Source, Window};
 use crate::engine::Context;

@@ -65,8 +65,9 @@ impl EraseRequest {
                 "give each column of the key once, and erase one key at a time".into(),
             ));
         }
-        Ok(Erasure {
-            batch: 0,
+        let mut erasure = Erasure {
+            // No table has taken over its rows since.
+            batch: u64::MAX,
             audit: self.audit.clone(),
             tables,
             columns: DeltaSchema(Arc::new(Schema::new(Vec::from_iter(
@@ -75,7 +76,9 @@ impl EraseRequest {
             hash: list.hash(parts.iter().map(|part| part.1.as_str())),
             spellings: parts.into_iter().map(|part| part.0).collect(),
             bronze_rows: 0,
-        })
+        };
+        erasure.follow_renames(body);
+        Ok(erasure)
     }
 
     /// The column in the type that it is compared in, and its folded names.
@@ -94,9 +97,12 @@ impl EraseRequest {
         let kind = kind
             .or_else(|| in_bronze.map(|field| field.data_type().clone()))
             .unwrap_or(DataType::Utf8);
+        let mut key = contract.iter().flat_map(|contract| &contract.primary_key);
         let name = declared
             .map(|column| &column.name)
             .or(in_bronze.map(|field| field.name()))
+            // All of its ticks may have been rejected.
+            .or_else(|| key.find(|part| stored.is_empty() && folded(part) == folded(name)))
             .ok_or_else(|| {
                 let known =
                     Vec::from_iter(stored.iter().map(|field| field.name().as_str())).join(", ");

@@ -8,15 +8,14 @@
 mod build;
 mod duckdb;
 mod publish;
-mod scratch;
 
 use ticklake_core::journal::Done;
 use ticklake_core::status::Stall;
-use ticklake_core::{Stage, layout};
+use ticklake_core::{Scratch, Stage, layout};
 
 pub use self::duckdb::DuckDb;
 use self::publish::Stamp;
-use self::scratch::Scratch;
+
 use crate::bronze::BronzeBody;
 use crate::engine::Context;
 use crate::journal::Entry;

@@ -101,6 +101,21 @@ pub(crate) struct Read {
     pub gold: BTreeSet<TableId>,
 }
 
+/// `reads`, and those of the gold tables that they read, as those were then: their SQL may have changed.
+pub(crate) async fn with_indirect(cx: &Context, mut reads: Vec<Read>) -> Result<Vec<Read>> {
+    let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
+    while let Some(read) = reads.pop() {
+        for input in read.gold.iter().filter(|input| seen.insert((read.entry, (*input).clone()))) {
+            let then = journal::read::<GoldBody>(cx, read.entry).await?.body;
+            reads.extend(
+                then.tables.get(&input.name).into_iter().flat_map(GoldState::reads).cloned(),
+            );
+        }
+        all.push(read);
+    }
+    Ok(all)
+}
+
 /// The values that a mapping has no row for.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Unmatched {

@@ -24,8 +24,8 @@ pub(super) async fn zips(cx: &Context, definition: &Definition) -> Result<Vec<Ob
     let expired = kept.into_iter().map(|object| async move {
         let Some(tick) = layout::parse_zip(&object.location) else { return Ok(None) };
         let Some(status) = board.tick(&tick).await? else { return Ok(None) };
-        // Another ZIP that was dropped under the same id has never been loaded.
-        let is_its_own = status.retries > 0 || status.zip_key == lake.full_key(&object.location);
+        // Another ZIP under the same id, such as one that was corrected, has never been loaded.
+        let is_its_own = status.zip_key == lake.full_key(&object.location);
         let is_over =
             retention(definition, &status).is_some_and(|kept| now - status.queued_at >= kept);
         Ok((status.status == Status::Done && is_its_own && is_over).then_some(object))

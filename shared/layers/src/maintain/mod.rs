@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use chrono::{DateTime, TimeDelta, Utc};
 use object_store::ObjectMeta;
 use serde::Serialize;
-use ticklake_core::layout::TableId;
+use ticklake_core::layout::{Layer, TableId};
 use ticklake_core::{Scope, Stage, directory};
 
 use self::vacuum::{Garbage, Keep};
@@ -18,7 +18,7 @@ use crate::engine::Context;
 use crate::gold::{self, GoldBody};
 use crate::journal::{self, Body, Position};
 use crate::silver::{self, SilverBody};
-use crate::{Engine, Result};
+use crate::{Engine, Result, lineage};
 
 /// After this long, a file that is staged and not claimed is taken for a dead worker's.
 const STAGING_LIFETIME: TimeDelta = TimeDelta::days(1);
@@ -156,14 +156,15 @@ async fn find(cx: &Context, upkeep: Upkeep) -> Result<[Garbage; 3]> {
     let needed_by = |follower: u64, reads: u64| {
         if follower == 0 || cx.settings.external_silver { u64::MAX } else { reads }
     };
-    let keep = |floor, pins| Keep { floor, pins, only: &|_| true };
+    let staged_after = cx.services.clock.now() - upkeep.keep.min(STAGING_LIFETIME);
+    let keep = |floor, pins| Keep { floor, pins, staged_after, only: &|_| true };
     let of_bronze = standing_at(cx, &bronze, since).await?;
     let of_bronze = of_bronze.min(needed_by(silver.done.number, silver.done.progress.through));
     let of_silver = standing_at(cx, &silver, since).await?;
     let of_silver = of_silver.min(needed_by(gold.done.number, gold.body().silver_entry));
     let of_gold = standing_at(cx, &gold, since).await?;
     Ok([
-        Garbage::find(cx, &bronze, keep(of_bronze, BTreeMap::new())).await?,
+        Garbage::find(cx, &bronze, keep(of_bronze, read_by_failing(cx, &silver).await?)).await?,
         Garbage::find(cx, &silver, keep(of_silver, read_by_gold(cx, &gold).await?)).await?,
         Garbage::find(cx, &gold, keep(of_gold, BTreeMap::new())).await?,
     ])
@@ -195,13 +196,27 @@ async fn read_by_gold(
     gold: &Position<GoldBody>,
 ) -> Result<BTreeMap<TableId, BTreeSet<u64>>> {
     let definition = cx.definition(gold.done.progress.definition).await?;
+    let defined = gold.body().tables.iter().filter(|(name, _)| definition.gold.contains_key(*name));
+    let reads = defined.flat_map(|(_, state)| state.reads().cloned()).collect();
     let mut pins: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for (_, state) in
-        gold.body().tables.iter().filter(|(name, _)| definition.gold.contains_key(*name))
+    for (table, version) in
+        gold::with_indirect(cx, reads).await?.into_iter().flat_map(|read| read.silver)
     {
-        for (table, version) in state.reads().flat_map(|read| &read.silver) {
-            pins.entry(table.clone()).or_default().insert(*version);
-        }
+        pins.entry(table).or_default().insert(version);
+    }
+    Ok(pins)
+}
+
+/// The bronze versions from which `why` explains the silver tables that are failing.
+async fn read_by_failing(
+    cx: &Context,
+    silver: &Position<SilverBody>,
+) -> Result<BTreeMap<TableId, BTreeSet<u64>>> {
+    let mut pins = BTreeMap::new();
+    for (name, failure) in silver.done.progress.failures.iter().filter(|(_, it)| it.since > 1) {
+        let (table, last) = (Layer::Bronze.table(name), failure.since - 1);
+        let version = lineage::done(cx, Stage::Bronze, last).await?.versions.get(&table).copied();
+        pins.extend(version.map(|version| (table, BTreeSet::from([version]))));
     }
     Ok(pins)
 }

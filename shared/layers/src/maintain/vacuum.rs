@@ -7,6 +7,7 @@
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
 use arrow::array::AsArray;
+use chrono::{DateTime, Utc};
 use object_store::ObjectMeta;
 use object_store::path::Path;
 use serde_json::Value;
@@ -25,6 +26,8 @@ pub(crate) struct Keep<'a> {
     pub floor: u64,
     /// Earlier versions too.
     pub pins: BTreeMap<TableId, BTreeSet<u64>>,
+    /// Unclaimed files this new: a reload that lost its entry to a tick copies them to a later one.
+    pub staged_after: DateTime<Utc>,
     /// Other tables are not looked at.
     pub only: &'a (dyn Fn(&TableId) -> bool + Sync),
 }
@@ -69,9 +72,12 @@ impl Garbage {
                 }
             }
         }
+        let staged_after = keep.staged_after;
         let unclaimed = unproven.into_iter().map(|(number, mut objects)| async move {
             let named = names(&journal::read::<B>(cx, number).await?.commits);
-            objects.retain(|object| !named.contains(name(object)));
+            objects.retain(|object| {
+                !named.contains(name(object)) && object.last_modified <= staged_after
+            });
             Ok(objects)
         });
         garbage.files.extend(together(unclaimed).await?.concat());

@@ -1,7 +1,8 @@
 //! Tries a change of definition on an org's recent ticks, and writes nothing to its lake.
 //!
 //! The ticks go through the real stages twice, in a scratch lake: once under the org's current
-//! definition and once under the new one. So every difference comes from the definition.
+//! definition and once under the new one. So every difference comes from the definition. A deploy
+//! does not load bronze again, so where that matters they go through a third time, as they would then.
 
 mod rows;
 mod sample;
@@ -40,6 +41,9 @@ pub struct Trial {
     pub quarantine: BTreeMap<TableName, Quarantined>,
     /// The silver and gold tables that differ.
     pub tables: Vec<TableChanges>,
+    /// The same while bronze keeps what the current definition loaded, if that gives other rows.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until_reload: Option<Vec<TableChanges>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -72,15 +76,23 @@ impl Engine {
             },
         );
         let side = |name| Scope::new(scope.org.as_str(), name).map_err(ticklake_core::Error::from);
+        let [before, after] = [before, after].map(|release| {
+            Bundle::from_files(release.bundle(Some(&scope.org)).seen_by(Some(&scope.org)))
+        });
         let (sides, lake) = ([side("current")?, side("new")?], &engine.services.lake);
-        let (ticks, expired) = sample::copy(&self.context(scope), recent, lake, &sides).await?;
-        for (side, release) in sides.iter().zip([before, after]) {
-            let own =
-                Bundle::from_files(release.bundle(Some(&scope.org)).seen_by(Some(&scope.org)));
-            ticklake_definition::deploy(lake, &side.pipeline, &own, self.services.clock.now())
-                .await?;
-            for stage in Stage::ALL {
-                let _ = engine.run(side, stage).await?;
+        let kept =
+            loads_otherwise(&scope.org, &before, &after).then(|| side("kept")).transpose()?;
+        let all = Vec::from_iter(sides.iter().chain(&kept).cloned());
+        let (ticks, expired) = sample::copy(&self.context(scope), recent, lake, &all).await?;
+        engine.run_under(&sides[0], &before, &Stage::ALL).await?;
+        engine.run_under(&sides[1], &after, &Stage::ALL).await?;
+        let mut until_reload = None;
+        if let Some(kept) = kept {
+            engine.run_under(&kept, &before, &[Stage::Bronze]).await?;
+            engine.run_under(&kept, &after, &Stage::ALL).await?;
+            let [current, fresh] = sides.clone().map(|side| [side, kept.clone()]);
+            if !Box::pin(tables::compare(&engine, &fresh)).await?.is_empty() {
+                until_reload = Some(Box::pin(tables::compare(&engine, &current)).await?);
             }
         }
         let (was, mut is) = (
@@ -99,8 +111,29 @@ impl Engine {
             failures: engine.overview(&sides[1]).await?.failures,
             quarantine: quarantine(&engine, &sides).await?,
             tables: Box::pin(tables::compare(&engine, &sides)).await?,
+            until_reload,
         })
     }
+
+    async fn run_under(&self, side: &Scope, bundle: &Bundle, stages: &[Stage]) -> Result<()> {
+        let (lake, now) = (&self.services.lake, self.services.clock.now());
+        ticklake_definition::deploy(lake, &side.pipeline, bundle, now).await?;
+        for stage in stages {
+            let _ = self.run(side, *stage).await?;
+        }
+        Ok(())
+    }
+}
+
+/// Whether bronze would give any table other types or another time zone.
+fn loads_otherwise(org: &OrgId, before: &Bundle, after: &Bundle) -> bool {
+    let [Ok(before), Ok(after)] = [before, after].map(|bundle| bundle.definition(Some(org))) else {
+        return false;
+    };
+    after.contracts.iter().any(|(name, new)| {
+        let old = before.contracts.get(name);
+        old.is_none_or(|old| (&old.columns, old.timezone) != (&new.columns, new.timezone))
+    })
 }
 
 async fn rejections(

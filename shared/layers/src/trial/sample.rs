@@ -19,19 +19,21 @@ pub(super) async fn copy(
     cx: &Context,
     recent: usize,
     scratch: &Lake,
-    sides: &[Scope; 2],
+    sides: &[Scope],
 ) -> Result<(Vec<TickId>, Vec<TickId>)> {
     let (mut copied, mut expired) = (Vec::new(), Vec::new());
     for record in choose(cx, recent).await? {
         let Arrival::Admitted(envelope) = &record.arrival else { continue };
         let zip_name = layout::zip_name(&record.tick);
-        let keys = sides.each_ref().map(|side| layout::incoming(side, &zip_name));
+        let keys = Vec::from_iter(sides.iter().map(|side| layout::incoming(side, &zip_name)));
         let Some(zip) = download(cx.lake(), &record.zip_key(&cx.scope), scratch, &keys[0]).await?
         else {
             expired.push(record.tick);
             continue;
         };
-        scratch.store().copy(&keys[0], &keys[1]).await?;
+        for key in &keys[1..] {
+            scratch.store().copy(&keys[0], key).await?;
+        }
         // An erasure may have rewritten the ZIP. One that cannot be read is for bronze to reject.
         let digest = match Upload::Stored(zip).inspect(scratch).await {
             Ok(zip) => zip.archive.digest(),

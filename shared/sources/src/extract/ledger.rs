@@ -76,8 +76,12 @@ impl Ledger {
         let counts = |(tick, fate): &(&TickId, &Fate)| {
             **fate != Fate::Lost || !ids::is_too_far_ahead(tick, now)
         };
-        *floor =
-            fates.iter().filter(counts).map(|(tick, _)| tick.clone()).chain(floor.take()).max();
+        *floor = fates
+            .iter()
+            .filter(counts)
+            .map(|(tick, _)| tick.clone())
+            .chain(floor.take().filter(|tick| !ids::is_too_far_ahead(tick, now)))
+            .max();
         let broken = |(table, steps): (&TableName, &mut Vec<Step>)| {
             (!keep_sound(steps, fates)).then(|| table.clone())
         };
@@ -133,7 +137,7 @@ impl Ledger {
         }
         if !self.log.claim(&self.store, &self.scope, next).await? {
             return Err(Error::Unavailable(format!(
-                "another extract of {} finished first, so this one sent nothing: run it again",
+                "another extract of {} finished first, so this one sent nothing: run it again, with any schedule paused",
                 self.scope
             )));
         }

@@ -15,7 +15,7 @@ use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
 use serde::Serialize;
 use ticklake_core::provenance::Origin;
-use ticklake_core::{Mode, TableName, TickId};
+use ticklake_core::{Mode, Scratch, TableName, TickId};
 use ticklake_definition::Definition;
 use tokio_postgres::SimpleQueryMessage;
 
@@ -23,7 +23,7 @@ pub use self::ledger::{Fate, Ledger};
 use self::pieces::{Piece, Pieces};
 use self::plan::Job;
 use crate::postgres::{self, Database, Rows};
-use crate::{Result, Scratch, ids};
+use crate::{Result, ids};
 
 const BATCH_BYTES: u64 = 2 << 20;
 
@@ -131,5 +131,6 @@ async fn read(
         }
     }
     on_rows(&job.table, pieces.write(rows.take()?)?);
+    database.require_intact(&job.relation).await?;
     Ok(Read { job, pieces: pieces.finish()?, empty })
 }

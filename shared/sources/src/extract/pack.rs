@@ -8,13 +8,13 @@ use std::fs::{self, File};
 
 use ticklake_core::archive::MAX_ENTRIES;
 use ticklake_core::provenance::{Provenance, Reached};
-use ticklake_core::{Mode, Scope, TableName, TickId, layout};
+use ticklake_core::{Mode, Scope, Scratch, TableName, TickId, layout};
 
 use super::ledger::Step;
 use super::pieces::{MAX_DECODED_BYTES, MAX_ROWS, Piece};
 use super::{Packed, Read};
+use crate::Result;
 use crate::tick_zip::TickZip;
-use crate::{Result, Scratch};
 
 /// More than a file takes in the ZIP's headers and in the manifest.
 const ENTRY_BYTES: u64 = 1536;
@@ -95,6 +95,10 @@ pub(super) fn write(
             reads.iter().filter(|read| load.mode == Mode::Full && read.job.mode == Mode::Full)
         {
             zip.announce(&read.job.table, read.pieces.iter().map(|piece| piece.rows).sum());
+        }
+        let is_part = |read: &Read| read.job.mode == Mode::Full && load.carries(&read.job.table);
+        if load.mode == Mode::Delta && reads.iter().any(is_part) {
+            zip.continue_from(&ids[0]);
         }
         let mut watermarks = reached.clone();
         watermarks.retain(|table, _| load.carries(table));

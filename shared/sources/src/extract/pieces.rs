@@ -7,10 +7,10 @@ use arrow::array::RecordBatch;
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
-use ticklake_core::TableName;
+use ticklake_core::{Scratch, TableName};
 
+use crate::Result;
 use crate::postgres::Batch;
-use crate::{Result, Scratch};
 
 /// Of a tick. Rows that compress very well would pass bronze's limits long before the ZIP's.
 pub(super) const MAX_ROWS: u64 = 100_000_000;

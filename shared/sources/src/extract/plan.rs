@@ -49,10 +49,13 @@ pub(super) async fn begin(
         }
         let columns = readable(contract, &relation, database.columns(&relation).await?)?;
         let mut watermark = watermark(contract, &relation, &columns, now, notes)?;
-        let types: Vec<_> = columns.iter().map(|column| (&column.name, &column.declared)).collect();
+        let declared: Vec<_> = columns.iter().map(|column| column.declared.clone()).collect();
+        let columns: Vec<_> = columns.into_iter().map(|column| read_as(contract, column)).collect();
+        let types: Vec<_> =
+            columns.iter().map(|(name, kind)| (name, kind.column_type().to_string())).collect();
         let column = watermark.as_ref().map(|watermark| &watermark.column);
-        let basis =
-            serde_json::json!([name, relation.oid, types, column, contract.timezone.name()]);
+        let source = (&name, relation.oid, database.incarnation(&relation).await?);
+        let basis = serde_json::json!([source, declared, types, column, contract.timezone.name()]);
         let basis = hex::encode(&Sha256::digest(basis.to_string())[..16]);
         let mut mode = Mode::Full;
         match (&mut watermark, ledger.newest(&contract.table).filter(|_| !request.full)) {
@@ -66,7 +69,6 @@ pub(super) async fn begin(
             )),
             _ => {}
         }
-        let columns = columns.into_iter().map(|column| read_as(contract, column)).collect();
         jobs.push(Job { table: contract.table.clone(), relation, columns, mode, watermark, basis });
     }
     Ok(jobs)

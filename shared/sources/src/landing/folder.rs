@@ -190,14 +190,17 @@ impl Folder {
         let tables = || std::iter::once(&contract.table).chain(&contract.previous_names);
         let is_table = |name: &str| tables().any(|table| table.as_str().eq_ignore_ascii_case(name));
         let own_name = self.shown.rsplit('/').next()?;
-        let (entry, home) =
-            if is_table(own_name) || PARTITIONS.iter().any(|key| first.starts_with(key)) {
-                (format!("{}/{within}", own_name.trim_start_matches('.')), real.to_owned())
-            } else if is_table(first) {
-                (within.clone(), format!("{real}/{first}"))
-            } else {
-                return None;
-            };
+        // The folder above the tables' own may have the name of one of them.
+        let is_above = !first.contains('=')
+            && parts.get(1).is_some_and(|part| part.starts_with(PARTITIONS[0]));
+        let is_own = is_table(own_name) || PARTITIONS.iter().any(|key| first.starts_with(key));
+        let (entry, home) = if is_own && !is_above {
+            (format!("{}/{within}", own_name.trim_start_matches('.')), real.to_owned())
+        } else if is_table(first) {
+            (within.clone(), format!("{real}/{first}"))
+        } else {
+            return None;
+        };
         let location = self.relative.as_ref().unwrap_or(&self.shown);
         Some(LandingFile {
             store: self.store.clone(),

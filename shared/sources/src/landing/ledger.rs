@@ -54,6 +54,15 @@ impl Version {
 }
 
 impl Files {
+    /// The entries that are missing for a file's version to stand under each name of its table, as it
+    /// must for a rename to be undone, or its `previous_names` dropped.
+    pub fn missing(&self, file: &LandingFile, version: &Version) -> Vec<(String, Version)> {
+        let lacks = |name: &&String| {
+            self.versions.get(*name).is_none_or(|known| known.tick != version.tick)
+        };
+        file.names.iter().filter(lacks).map(|name| (name.clone(), version.clone())).collect()
+    }
+
     /// `None` for a file that is new or rewritten. One that cannot be read to tell is refused.
     pub async fn version_of(
         &mut self,
@@ -61,8 +70,9 @@ impl Files {
         scope: &Scope,
         file: &LandingFile,
     ) -> Result<Option<Version>> {
-        let name = file.names.iter().find(|name| self.versions.contains_key(*name));
-        let known = name.and_then(|name| self.versions.get_mut(name));
+        let known =
+            file.names.iter().filter_map(|name| Some((&self.versions.get(name)?.tick, name)));
+        let known = known.max().map(|(_, name)| name).and_then(|name| self.versions.get_mut(name));
         let Some(known) = known.filter(|known| known.stamp == file.stamp) else { return Ok(None) };
         // A chmod or a restore touches a file, and so does a rewrite that keeps its size and time.
         if known.touched != file.touched && !holds(lake, scope, &known.tick, file).await? {

@@ -20,7 +20,9 @@ use ticklake_core::journal::Done;
 use ticklake_core::ports::Services;
 use ticklake_core::provenance::Origin;
 use ticklake_core::tick::Standing;
-use ticklake_core::{Lake, Refusal, Scope, Stage, TableName, TickId, layout, offboarding, retry};
+use ticklake_core::{
+    Lake, Refusal, Scope, Scratch, Stage, TableName, TickId, layout, offboarding, retry,
+};
 use ticklake_definition::Definition;
 
 pub use self::expiry::{delete, expired};
@@ -29,7 +31,7 @@ use self::folder::Folder;
 pub use self::folder::list;
 use self::ledger::{Claim, Files, Version};
 use crate::log::Log;
-use crate::{Error, Result, Scratch, ids};
+use crate::{Error, Result, ids};
 
 const AT_ONCE: usize = 8;
 
@@ -77,8 +79,13 @@ pub async fn land<E: Display>(
         let mut log = Log::<Files>::read(lake, scope).await?;
         let unloaded = settle(services, scope, &mut log.state).await?;
         let (mut landing, mut due, mut new) = (Landing::default(), Vec::new(), Vec::new());
+        let mut files = BTreeMap::new();
         for file in find(lake, scope, definition, &open_bucket, &mut landing.notes).await? {
-            match log.state.version_of(lake, scope, &file).await {
+            let known = log.state.version_of(lake, scope, &file).await;
+            if let Ok(Some(known)) = &known {
+                files.extend(log.state.missing(&file, known));
+            }
+            match known {
                 Ok(Some(known)) if known.loaded => landing.already_loaded += 1,
                 Ok(Some(known)) => due.push((known.tick, file)),
                 Ok(None) => new.push(file),
@@ -92,8 +99,10 @@ pub async fn land<E: Display>(
             .into_iter()
             .zip(new)
             .collect();
-        let files = new.iter().map(|(tick, file)| (file.names[0].clone(), Version::of(file, tick)));
-        if new.is_empty() || log.claim(lake, scope, Claim { files: files.collect() }).await? {
+        files.extend(
+            new.iter().flat_map(|(tick, file)| log.state.missing(file, &Version::of(file, tick))),
+        );
+        if files.is_empty() || log.claim(lake, scope, Claim { files }).await? {
             if log.state.newest.is_some() {
                 log.save_hint(lake, scope).await?;
             }

@@ -65,7 +65,9 @@ impl Address {
         let host =
             host.ok_or_else(|| bad("it has no host: write postgres://user@host:5432/database"))?;
         let mut tls = tls(&mut given, variable("HOME").map(PathBuf::from))?;
-        if host.starts_with('/') {
+        // TLS needs a name, even where nothing checks it.
+        given.entry("host").or_insert_with(|| host.clone());
+        if host.split(',').all(|host| host.starts_with('/')) && !given.contains_key("hostaddr") {
             tls.mode = Mode::Disable;
         }
         let escaped = |value: &str| value.replace('\\', "\\\\").replace('\'', "\\'");

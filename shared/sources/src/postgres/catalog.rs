@@ -4,7 +4,7 @@ use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
 use super::{Database, Kind, failure};
-use crate::Result;
+use crate::{Error, Result};
 
 /// A table, view, materialised view or foreign table.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -75,6 +75,14 @@ const COLUMNS: &str = "
     from step s join pg_catalog.pg_attribute a on a.attrelid = $1 and a.attnum = s.number
     order by s.number, s.depth desc";
 
+/// The snapshot's own `pg_class` beside the present one, for a table and its partitions.
+const REWRITTEN: &str = "
+    with recursive tree (oid) as (
+        select $1::oid
+        union select i.inhrelid from pg_catalog.pg_inherits i join tree on i.inhparent = tree.oid)
+    select from pg_catalog.pg_class c join tree using (oid)
+    where c.relfilenode <> 0 and c.relfilenode is distinct from pg_relation_filenode(c.oid)";
+
 impl Relation {
     pub(crate) fn sql(&self) -> String {
         format!("{}.{}", quoted(&self.schema), quoted(&self.name))
@@ -144,6 +152,24 @@ impl Database {
             })
         };
         self.read(COLUMNS, &[(&relation.oid, Type::OID)], column).await
+    }
+
+    /// What changes when all of a relation's rows may have: a view's query, or a table's file.
+    pub(crate) async fn incarnation(&self, relation: &Relation) -> Result<String> {
+        let sql = "select concat(pg_get_viewdef($1::oid), pg_relation_filenode($1::oid))";
+        let mut rows = self.read(sql, &[(&relation.oid, Type::OID)], |row| row.try_get(0)).await?;
+        Ok(rows.pop().unwrap_or_default())
+    }
+
+    /// To be called once it has been read. One that could not be locked ahead looks empty if it was
+    /// truncated after the snapshot began.
+    pub(crate) async fn require_intact(&self, relation: &Relation) -> Result<()> {
+        let oid: [(&(dyn ToSql + Sync), _); 1] = [(&relation.oid, Type::OID)];
+        if relation.is_lockable || self.read(REWRITTEN, &oid, |_| Ok(())).await?.is_empty() {
+            return Ok(());
+        }
+        let table = &relation.spelled;
+        Err(Error::Unavailable(format!("{table} was rewritten as the extract began: run it again")))
     }
 
     /// The database's name, and the server's time in microseconds since 1970.

@@ -31,6 +31,11 @@ const BEGIN: &str = "begin isolation level repeatable read read only;
     set local extra_float_digits = 3;
     set local bytea_output = 'hex'";
 
+/// A policy that hides rows is then an error, and not a table that looks smaller, unless the role or
+/// the connection asks for it.
+const NO_HIDDEN_ROWS: &str = "select set_config(name, 'off', true) from pg_catalog.pg_settings
+    where name = 'row_security' and source = 'default'";
+
 #[derive(Debug)]
 pub struct Database {
     pub(crate) client: Client,
@@ -66,7 +71,7 @@ impl Database {
         let lockable = relations.iter().filter(|relation| relation.is_lockable);
         let locks =
             lockable.map(|relation| format!("; lock {} in access share mode", relation.sql()));
-        let sql = format!("{BEGIN}{}", locks.collect::<String>());
+        let sql = format!("{BEGIN}{}; {NO_HIDDEN_ROWS}", locks.collect::<String>());
         self.client
             .batch_execute(&sql)
             .await
@@ -112,7 +117,10 @@ pub(crate) fn failure(doing: &str, error: &tokio_postgres::Error) -> Error {
     let reason = reason(error);
     match error.code().map(|code| code.code()) {
         Some("42501") => Error::Refused(format!(
-            "{doing} failed ({reason}): grant the role USAGE on the schema and SELECT on the table"
+            "{doing} failed ({reason}): grant the role USAGE on the schema and SELECT on the table; under row-level security, give it BYPASSRLS, or set PGOPTIONS='-c row_security=on' to read only the rows that it may see"
+        )),
+        Some("57014") => Error::Unavailable(format!(
+            "{doing} failed ({reason}): nothing is lost; if it ran out of time, set PGOPTIONS='-c statement_timeout=0'"
         )),
         Some(code) if !is_passing(code) => Error::Refused(format!(
             "{doing} failed ({reason}): run the same SELECT in psql to see why"

@@ -23,13 +23,13 @@ pub(super) async fn since(
     from: Option<&TickId>,
 ) -> Result<Vec<Full>> {
     let mut search = Search { names: BTreeSet::from([table.clone()]), from, found: Vec::new() };
-    search.visit(cx, newest).await?;
+    search.visit(newest);
     let (mut end, mut page) = (newest.number, 1);
     while end > 1 && !search.names.is_empty() {
         let start = end.saturating_sub(page).max(1);
         let entries = (start..end).rev().map(|number| journal::read::<BronzeBody>(cx, number));
         for entry in together(entries).await? {
-            search.visit(cx, &entry).await?;
+            search.visit(&entry);
         }
         (end, page) = (start, MAX_PAGE.min(2 * page));
     }
@@ -46,7 +46,7 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    async fn visit(&mut self, cx: &Context, entry: &Entry<BronzeBody>) -> Result<()> {
+    fn visit(&mut self, entry: &Entry<BronzeBody>) {
         let (tables, from) = (&entry.body.tables, self.from.map(TickId::time));
         let is_wanted = |tick: &TickId| Some(tick.time()) >= from;
         self.names.retain(|name| {
@@ -60,11 +60,13 @@ impl Search<'_> {
                 self.found.push(Full { tick: tick.tick.clone(), split: loaded.split });
             }
         }
-        let renamed = self.names.iter().filter(|name| tables[*name].renamed_in == entry.number);
-        for name in renamed.cloned().collect::<Vec<_>>() {
-            let contract = cx.definition(entry.progress.definition).await?.contracts.remove(&name);
-            self.names.extend(contract.iter().flat_map(|contract| contract.previous_names.clone()));
-        }
-        Ok(())
+        let renamed = self
+            .names
+            .iter()
+            .map(|name| &tables[name])
+            .filter(|table| table.renamed_in == entry.number);
+        let earlier =
+            renamed.flat_map(|table| &table.former_names).filter(|old| !tables.contains_key(*old));
+        self.names.extend(Vec::from_iter(earlier.cloned()));
     }
 }
