@@ -181,15 +181,16 @@ def test_another_programs_database_is_packed_without_loss(lake):
         db.sql(f"""
             create table bronze_Sales as select 12345678901234567890123::hugeint as "the ""sum",
                 '{uuid}'::uuid as u, to_microseconds(-1) as i, [1::hugeint] as l,
-                'a'::enum('a') as e;
+                'a'::enum('a') as e, {{'UUID': 1}} as named, {{'a': 1::hugeint}} as typed;
             create table _state as select 1 as n;
             create view bronze_view as select 1 as n""")
     before = path.read_bytes()
     assert "_state is left out" in lake.cli("pack", path, "-o", tick).stderr
     assert path.read_bytes() == before
     lake.cli("run", tick)
-    (row,) = lake.read("bronze/sales", ["u"]).select(range(5)).to_pylist()
-    assert list(row.values()) == [12345678901234567890123, uuid, "-00:00:00.000001", [1], "a"]
+    (row,) = lake.read("bronze/sales", ["u"]).select(range(7)).to_pylist()
+    plain = [12345678901234567890123, uuid, "-00:00:00.000001", [1], "a"]
+    assert list(row.values()) == [*plain, {"UUID": 1}, "{'a': 1}"]
 
 
 def test_what_is_no_database_is_refused_by_name(lake):

@@ -5,6 +5,7 @@ import io
 import json
 import threading
 import zipfile
+from contextlib import contextmanager
 from http.server import BaseHTTPRequestHandler, HTTPServer
 
 import pyarrow as pa
@@ -151,27 +152,52 @@ def test_a_dismissed_tick_troubles_nobody_until_it_is_named(lake):
     assert lake.read("silver/people")["id"].to_pylist() == [1, 9]
 
 
-def test_retry_asks_sqs_to_move_dead_letters_back(lake):
+@contextmanager
+def sqs():
+    """Settings that lead to a stand-in for SQS, and the calls that it gets."""
     asked = []
 
     class Sqs(BaseHTTPRequestHandler):
         def do_POST(self):
-            body = self.rfile.read(int(self.headers["Content-Length"]))
-            asked.append((self.headers["X-Amz-Target"], json.loads(body)))
+            call = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
+            asked.append((self.headers["X-Amz-Target"], call))
+            taken = [{"Id": entry["Id"]} for entry in call.get("Entries", [])]
+            body = json.dumps({"Successful": taken, "Failed": []}).encode()
             self.send_response(200)
-            self.send_header("Content-Length", "2")
+            self.send_header("Content-Length", str(len(body)))
             self.end_headers()
-            self.wfile.write(b"{}")
+            self.wfile.write(body)
 
-    lake.load({"people.parquet": people(1)})
     with HTTPServer(("127.0.0.1", 0), Sqs) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
+        url = f"http://127.0.0.1:{server.server_port}"
         settings = [
-            f"AWS_ENDPOINT_URL=http://127.0.0.1:{server.server_port}",
+            *(f"AWS_ENDPOINT_URL={url}", "AWS_EC2_METADATA_DISABLED=true"),
             *("AWS_ACCESS_KEY_ID=test", "AWS_SECRET_ACCESS_KEY=test", "AWS_REGION=us-east-1"),
-            "AWS_EC2_METADATA_DISABLED=true",
+            *(f"SQS_{name}_COMPLETED_URL={url}/{name}" for name in ("BRONZE", "SILVER")),
         ]
-        lake.cli("retry", "--dead-letters", "arn:one,arn:two", prefix=["env", *settings])
-        server.shutdown()
+        try:
+            yield ["env", *settings], asked
+        finally:
+            server.shutdown()
+
+
+def test_retry_asks_sqs_to_move_dead_letters_back(lake):
+    lake.load({"people.parquet": people(1)})
+    with sqs() as (settings, asked):
+        lake.cli("retry", "--dead-letters", "arn:one,arn:two", prefix=settings)
     move = "AmazonSQS.StartMessageMoveTask"
     assert asked == [(move, {"SourceArn": "arn:one"}), (move, {"SourceArn": "arn:two"})]
+
+
+def test_run_sends_the_completion_messages_of_the_ticks_that_it_finishes(lake):
+    lake.deploy(contract("people"))
+    tick = lake.pack({"people.parquet": people(1)})
+    with sqs() as (settings, asked):
+        lake.cli("run", tick, prefix=settings)
+    sent = [
+        (call["QueueUrl"].rpartition("/")[2], json.loads(entry["MessageBody"])["tick"])
+        for _, call in asked
+        for entry in call["Entries"]
+    ]
+    assert sent == [("BRONZE", tick.stem), ("SILVER", tick.stem)]

@@ -73,6 +73,7 @@ def test_each_sslmode_checks_what_libpq_checks(desk, secured, certificates):
         ("sslmode=disable", 1),
         ("user=plain", 0),
         ("user=plain&sslmode=require", 1),
+        (f"user=plain&sslmode=require&host={certificates},{LOOPBACK}", 1),
         ("sslmode=require&channel_binding=require", 0),
         (f"sslmode=require&sslrootcert={other}", 1),
         (f"sslmode=verify-ca&sslrootcert={root}&{elsewhere}", 0),

@@ -111,9 +111,9 @@ def test_init_drafts_what_the_role_can_read_and_the_drafts_load(desk, db):
     db.run('''
         create schema "Vendas 2024";
         create table "Vendas 2024"."Preço.""final""" (
-            "Nº linha" int, "select" text, "updatedAt" timestamptz not null,
-            primary key ("select", "Nº linha"));
-        insert into "Vendas 2024"."Preço.""final""" values (1, 'a', '2024-01-01Z');
+            "Nº linha" int, "select" text, price_changed_at timestamptz,
+            "updatedAt" timestamptz not null, primary key ("select", "Nº linha"));
+        insert into "Vendas 2024"."Preço.""final""" values (1, 'a', null, '2024-01-01Z');
         create table parts (id int primary key, v text) partition by range (id);
         create table low partition of parts for values from (0) to (10);
         create table high partition of parts default;
