@@ -61,8 +61,8 @@ impl Erase {
                 "give --table and --key to erase a key, or --org alone to offboard a customer"
                     .into(),
             )),
-            None if is_typed("pipeline") => Err(Failure::Usage(
-                "an org is offboarded from every pipeline: leave out --pipeline if that is what you want".into(),
+            None if is_typed("pipeline") && has_other_pipeline(options).await? => Err(Failure::Usage(
+                "an org is offboarded from every pipeline, and this one has others: leave out --pipeline if that is what you want".into(),
             )),
             None if self.readmit => org::readmit(options).await,
             None => org::offboard(options, &audit, self.yes).await,
@@ -70,10 +70,21 @@ impl Erase {
     }
 }
 
+async fn has_other_pipeline(options: &Options) -> Result<bool> {
+    let pipelines = options.read_lake()?.folders(&options.org.as_str().into()).await?;
+    Ok(pipelines.iter().any(|name| name != options.pipeline.as_str()))
+}
+
 /// The error does not repeat the text, which may be the value alone.
 fn split(pair: &str) -> Result<(String, String)> {
     let parts = pair.split_once('=').filter(|(column, _)| !column.trim().is_empty());
     let (column, value) = parts.ok_or(Failure::Usage("write --key as COLUMN=VALUE".into()))?;
+    // An unset variable would otherwise erase everyone who has no value there.
+    if value.trim().is_empty() {
+        return Err(Failure::Usage(
+            "--key has an empty value, which names nobody: write COLUMN=VALUE".into(),
+        ));
+    }
     Ok((column.trim().to_owned(), value.to_owned()))
 }
 

@@ -11,7 +11,7 @@ use crate::chain::Chain;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::progress::Progress;
-use crate::{events, output, status};
+use crate::{events, operator, output, sources, status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -35,11 +35,15 @@ pub struct Gold {
 impl Gold {
     pub async fn run(self, options: &Options) -> Result<()> {
         let (scope, progress) = (options.scope(), Arc::new(Progress::new()));
-        let engine = Chain::joined(
-            options.open_lake()?,
-            Settings { observer: progress.clone(), ..options::settings()? },
-        )?
-        .engine;
+        let lake = options.read_lake()?;
+        // A scheduler would otherwise take a mistyped name for success.
+        if let Err(unknown) = operator::require(&lake, &scope).await {
+            sources::deployed(&lake, &scope, "check --lake and --pipeline").await?;
+            output::note(format_args!("note: {unknown}"));
+        }
+        let engine =
+            Chain::joined(lake, Settings { observer: progress.clone(), ..options::settings()? })?
+                .engine;
         // Gold's SQL was checked against the contracts that were deployed with it.
         if engine.adopt_definition(&scope).await? {
             let _ = engine.run(&scope, Stage::Silver).await?;

@@ -112,9 +112,13 @@ impl Retry {
         };
         let (request, mut retried) = (Request { force: self.force, corrected }, Retried::default());
         let ticks = if self.ticks.is_empty() { due(site).await? } else { self.ticks.clone() };
-        let mut asked = Vec::new();
-        for tick in ticks {
-            match retry::request(&site.chain.services, &site.scope, &tick, &request).await {
+        // A full tick alone would leave its tables with only the first part of their rows.
+        let mut parts = setbacks::parts_of(site.lake(), &site.scope, &self.ticks).await?;
+        parts.retain(|part| !ticks.contains(part));
+        let (plain, mut asked) = (Request::default(), Vec::new());
+        let requests = ticks.into_iter().map(|tick| (tick, &request));
+        for (tick, request) in requests.chain(parts.into_iter().map(|part| (part, &plain))) {
+            match retry::request(&site.chain.services, &site.scope, &tick, request).await {
                 Ok(_) => asked.push(tick),
                 Err(Error::Refused(refusal)) => retried.refusals.push(format!("{tick}: {refusal}")),
                 Err(error) => return Err(error.into()),

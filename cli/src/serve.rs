@@ -151,7 +151,7 @@ impl Processor {
     /// Each run has a chain of its own, so that it hears only its own scope's messages.
     async fn finish(self, scope: Scope) -> Result<(), String> {
         let _running = self.running.read().await;
-        let chain = Chain::new(self.lake, self.settings).map_err(|error| error.to_string())?;
+        let chain = Chain::joined(self.lake, self.settings).map_err(|error| error.to_string())?;
         let drained = self.stop.run_until_cancelled(chain.drain(&scope, Stage::Gold)).await;
         if let Some(Ok(mut ticks)) = drained {
             ticks.sort();

@@ -262,3 +262,22 @@ async fn names_that_the_contract_lists_no_more_hide_no_row_and_let_none_back() {
     assert_eq!(world.load(person(2, "guests", "nr")).await.tables.values().next().unwrap().rows, 1);
     assert_no_trace(&world).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_erasure_does_not_reach_a_table_that_once_had_the_name() {
+    let (world, other) = (World::new(), ("contracts/p.yml", "table_name: people"));
+    let sent = |number, table| Tick::delta(number).with(table, [("id", longs([7]))]);
+    world.load(sent(1, "people")).await;
+    world.deploy(&[("contracts/b.yml", "table_name: b\nprevious_names: [people]")]).await.unwrap();
+    world.run(&Stage::ALL).await;
+    world.deploy(&[("contracts/b.yml", "table_name: b"), other]).await.unwrap();
+    world.load(sent(2, "people")).await;
+    erase(&world, &[("id", "7")]).await;
+    world
+        .deploy(&[("contracts/b.yml", "table_name: c\nprevious_names: [b]"), other])
+        .await
+        .unwrap();
+    world.run(&Stage::ALL).await;
+    world.load(sent(3, "c")).await;
+    assert_eq!(world.rows("silver.c", "id").await, ["7", "7"]);
+}

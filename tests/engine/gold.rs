@@ -243,6 +243,26 @@ async fn a_total_that_is_filtered_out_of_a_union_stays_out() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_number_matches_a_mapping_with_or_without_the_zeros_of_its_type() {
+    let mapping = ("mappings/m.csv", "code|label\n2|two\n1.5|half\n30.0|thirty\n");
+    for (kind, labels) in [
+        ("double", "two half thirty ?"),
+        ("decimal(9,1)", "two half thirty ?"),
+        ("string", "? half thirty ?"),
+    ] {
+        let sql = format!(
+            "select cast(column1 as {kind}) as code from (values ('2.0'), ('1.5'), ('30.0'), ('20'))"
+        );
+        let gold = format!(
+            "table_name: g\nsources: [{{origem: s, sql: \"{sql}\"}}]\nmappings: [{{file: m.csv, match: {{code: code}}, add: {{label: '?'}}}}]"
+        );
+        let world = World::defined(&[mapping, ("gold/g.yml", &gold)]).await;
+        world.load(b(1)).await;
+        assert_eq!(world.rows("gold.g", "label").await, rows(labels.split(' ')), "{kind}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn integer_arithmetic_throws_rather_than_wrapping() {
     let contract = "table_name: t\nschema: [{name: id, type: long}, {name: n, type: integer}]";
     let derived = format!("{contract}\nsilver: {{columns: {{square: n * n}}}}");

@@ -102,3 +102,15 @@ async fn a_table_that_leaves_the_definition_leaves_the_catalogue() {
         assert_eq!(names, expected.into_iter().take(kept + 1).collect());
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_table_that_comes_back_takes_the_place_of_the_one_that_replaced_it() {
+    let (world, glue) = registered().await;
+    for name in ["a", "b", "a"] {
+        let gold = format!("table_name: {name}\nsources: [{{origem: s, sql: select 1 as n}}]");
+        world.deploy(&[("gold/g.yml", &gold)]).await.unwrap();
+        world.run(&Stage::ALL).await;
+        let names: Vec<_> = glue.change(|database| database.tables.keys().cloned().collect());
+        assert_eq!(names, ["bronze_t", &format!("gold_{name}")]);
+    }
+}

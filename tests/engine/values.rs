@@ -69,6 +69,7 @@ fn numbers_change_type_only_without_loss() {
     );
     assert_eq!(declared(longs([1 << 53, (1 << 53) + 1]), "double"), ["9007199254740992", LOST]);
     assert_eq!(declared(doubles([0.1, 0.123456789012, 1e300]), "float"), ["0.1", LOST, LOST]);
+    assert_eq!(converted(doubles([0.5, 0.1]), "float", Reading::EXACT), ["0.5", LOST]);
     assert_eq!(declared(longs([0, 1, 2]), "boolean"), ["false", "true", LOST]);
     assert_eq!(declared(longs([127, 128]), "byte"), ["127", LOST]);
     assert_eq!(declared(longs([99, 100, i64::MAX]), "decimal(4,2)"), ["99.00", LOST, LOST]);
@@ -90,6 +91,17 @@ fn a_local_time_is_the_first_of_two_and_is_not_invented_in_a_gap() {
         converted(texts(["2018-07-01 12:00:00+02"]), "timestamp", how),
         ["2018-07-01T10:00:00Z"]
     );
+}
+
+#[test]
+fn a_leap_second_is_not_moved_to_another() {
+    assert_eq!(declared(texts(["2016-12-31 23:59:60"]), "timestamp"), [LOST]);
+}
+
+#[test]
+fn a_json_object_becomes_a_map() {
+    let source = texts([r#"{"a": 1}"#, r#"{"a": "x"}"#, "{}"]);
+    assert_eq!(declared(source, "map<string,int>"), [r#"[{"key":"a","value":1}]"#, LOST, "[]"]);
 }
 
 #[test]

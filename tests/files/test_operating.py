@@ -93,10 +93,11 @@ def test_an_org_is_offboarded_only_by_name_and_with_yes(lake):
     for org in ("a", "b"):
         lake.cli("run", "--org", org, lake.pack({"people.parquet": people(7 if org == "a" else 1)}))
     lake.cli("erase", "--yes", code=2, prefix=["env", "TICKLAKE_ORG=a"])
-    lake.cli("erase", "--org", "a", "--pipeline", "default", "--yes", code=2)
+    lake.cli("erase", "--org", "a", "--pipeline", "another", "--yes", code=2)
+    lake.cli("erase", "--org", "a", "--table", "people", "--key", "name=", "--yes", code=2)
     assert "would delete" in lake.cli("erase", "--org", "a", code=1).stdout
     assert traces(lake) != []
-    lake.cli("erase", "--org", "a", "--yes")
+    lake.cli("erase", "--org", "a", "--pipeline", "default", "--yes")
     tick = lake.pack({"people.parquet": people(7)})
     assert "offboarded" in lake.cli("run", "--org", "a", tick, code=1).stderr
     assert traces(lake) == []
@@ -128,6 +129,7 @@ def test_the_whole_fleet_is_retried_rebuilt_and_maintained(lake):
         assert_same(lake.read(table), pa.table(people(1, 2, 9)))
     assert "has expired" in lake.cli("rebuild", "--from", "zips", code=1).stderr
     assert "nothing of typo" in lake.cli("rebuild", "--org", "typo", code=1).stderr
+    assert "no definition" in lake.cli("gold", "--pipeline", "typo", code=1).stderr
 
 
 def test_a_dismissed_tick_troubles_nobody_until_it_is_named(lake):

@@ -249,7 +249,6 @@ def test_the_parts_of_a_snapshot_share_the_fate_of_its_full_tick(desk, db):
     desk.assert_mirrors(db, "t")
     desk.run("retry", parts[0]["tick_id"], code=1)
     desk.run("retry", full["tick_id"], "--force")
-    desk.run("retry")
     for table in "tu":
         desk.assert_mirrors(db, table)
 

@@ -201,3 +201,13 @@ def test_no_file_is_loaded_again_when_a_rename_is_undone_or_completed(desk):
     land_as("t", 3)
     land_as("u", 4, previous_names=["t"])
     land_as("u", 5)
+
+
+def test_a_rejected_file_that_was_dismissed_is_left_alone(desk):
+    folder = desk.folder / "drops"
+    write(folder / batch(1), parquet(v=["no key"]))
+    desk.deploy(landing(folder))
+    (file,) = desk.run("land", code=1)["files"]
+    desk.run("retry", file["tick_id"], "--dismiss")
+    desk.deploy(landing(folder, key=None))
+    assert outcomes(desk.run("land")) == []

@@ -265,6 +265,7 @@ pub(crate) fn envelope(
         dt: manifest.dt.clone().or_else(|| headers.dt.clone()).unwrap_or_else(|| tick.dt()),
         project_id,
         digest: archive.digest(),
+        continues: manifest.continues.clone(),
     })
 }
 

@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use futures::future::try_join_all;
 use object_store::ObjectMeta;
 
-use crate::tick::{Standing, Verdict};
+use crate::tick::{Arrival, Standing, Verdict};
 use crate::{Lake, Refusal, Result, Scope, TickId, layout, pending};
 
 /// Older notes are taken at their word, so that an agent which sends only nonsense slows nothing.
@@ -45,6 +45,26 @@ pub async fn dismiss(lake: &Lake, scope: &Scope, tick: &TickId) -> Result<()> {
 
 pub async fn dismissed(lake: &Lake, scope: &Scope) -> Result<BTreeSet<TickId>> {
     Ok(dismissals(&lake.list(&layout::setbacks(scope)).await?))
+}
+
+/// The ticks that did not reach bronze and continue one of `snapshots`, in order, but for those that
+/// were dismissed.
+pub async fn parts_of(lake: &Lake, scope: &Scope, snapshots: &[TickId]) -> Result<Vec<TickId>> {
+    let mut parts = Vec::new();
+    for tick in standing(lake, scope, &[]).await? {
+        let is_part = |tried: Standing| match &tried.record.arrival {
+            Arrival::Admitted(envelope) => {
+                envelope.continues.as_ref().is_some_and(|full| snapshots.contains(full))
+            }
+            Arrival::Refused { .. } => false,
+        };
+        if snapshots.iter().any(|full| *full < tick)
+            && Standing::read(lake, scope, &tick).await?.is_some_and(is_part)
+        {
+            parts.push(tick);
+        }
+    }
+    Ok(parts)
 }
 
 fn dismissals(notes: &[ObjectMeta]) -> BTreeSet<TickId> {

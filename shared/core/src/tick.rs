@@ -122,6 +122,9 @@ pub struct Envelope {
     pub project_id: Option<String>,
     /// See [`crate::archive::Archive::digest`].
     pub digest: String,
+    /// The full tick whose snapshot this one is a part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continues: Option<TickId>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]

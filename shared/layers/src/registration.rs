@@ -39,7 +39,8 @@ struct Note {
     /// A copy of the lake has the note too, and must not go by it.
     location: String,
     reshaped: u64,
-    tables: usize,
+    #[serde(default)]
+    names: Vec<String>,
 }
 
 impl Engine {
@@ -128,9 +129,14 @@ impl<'a> Target<'a> {
                 database: self.database.clone(),
                 location: self.location.clone(),
                 reshaped: done.progress.reshaped,
-                tables: done.versions.keys().filter(|table| table.layer == layer).count(),
+                names: done
+                    .versions
+                    .keys()
+                    .filter(|table| table.layer == layer)
+                    .map(table_name)
+                    .collect(),
             };
-            if noted.as_ref().map_or(note.tables == 0, |noted| *noted == note) {
+            if noted.as_ref().map_or(note.names.is_empty(), |noted| *noted == note) {
                 return Ok(());
             }
             let wanted = self.listings(layer, &done).await?;

@@ -139,8 +139,8 @@ fn flat(source: &ArrayRef, to: &DataType, how: Reading) -> Result<ArrayRef, Arro
         }
         (T::Float64, T::Float32) => {
             let narrow = |v: f64| {
-                Some(v as f32)
-                    .filter(|n| v.is_nan() || f64::from(*n) == v || n.to_string().parse() == Ok(v))
+                let reads_alike = |n: &f32| how.declared && n.to_string().parse() == Ok(v);
+                Some(v as f32).filter(|n| v.is_nan() || f64::from(*n) == v || reads_alike(n))
             };
             Ok(Arc::new(source.as_primitive::<Float64Type>().unary_opt::<_, Float32Type>(narrow)))
         }

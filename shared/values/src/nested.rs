@@ -153,6 +153,16 @@ fn from_json(
         Some(values.iter().map(|value| fits(value)).collect::<NullBuffer>())
     };
     match to {
+        DataType::Map(..) if values.iter().any(|value| value.is_object()) => {
+            let entry =
+                |(key, value): (&String, &Value)| serde_json::json!({"key": key, "value": value});
+            let entries = |value: &&Value| match value {
+                Value::Object(members) => members.iter().map(entry).collect(),
+                other => (*other).clone(),
+            };
+            let values: Vec<Value> = values.iter().map(entries).collect();
+            from_json(&Vec::from_iter(&values), to, how)
+        }
         DataType::List(item) | DataType::Map(item, _) => {
             let offsets = OffsetBuffer::from_lengths(
                 values.iter().map(|value| value.as_array().map_or(0, Vec::len)),

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, BinaryArray, BooleanArray, PrimitiveArray, StringArray};
 use arrow::datatypes::*;
 use arrow::error::ArrowError;
-use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Utc};
+use chrono::{DateTime, Datelike, NaiveDate, NaiveDateTime, NaiveTime, TimeZone, Timelike, Utc};
 use chrono_tz::Tz;
 
 use crate::Reading;
@@ -119,7 +119,8 @@ fn moment(text: &str) -> Option<Moment> {
     let formats = ["%H:%M:%S%.f", "%H:%M"];
     let (time, offset) =
         formats.iter().find_map(|format| NaiveTime::parse_and_remainder(clock, format).ok())?;
-    let local = day.and_time(time);
+    // A leap second is no instant that a timestamp can hold.
+    let local = day.and_time(Some(time).filter(|time| time.nanosecond() < 1_000_000_000)?);
     let seconds = match offset.trim_start() {
         "" => return Some(Moment::Local(local)),
         "Z" | "z" | "UTC" => 0,

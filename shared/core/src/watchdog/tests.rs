@@ -62,8 +62,13 @@ impl World {
 
     async fn admit(&self, suffix: &str) -> TickId {
         let tick: TickId = format!("20260508T120000__{suffix}").parse().unwrap();
-        let envelope =
-            Envelope { mode: Mode::Delta, dt: tick.dt(), project_id: None, digest: "d".into() };
+        let envelope = Envelope {
+            mode: Mode::Delta,
+            dt: tick.dt(),
+            project_id: None,
+            digest: "d".into(),
+            continues: None,
+        };
         let record = TickRecord {
             retry: Default::default(),
             tick: tick.clone(),

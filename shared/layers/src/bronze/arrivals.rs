@@ -13,7 +13,7 @@ pub(super) fn after(
     now: DateTime<Utc>,
 ) -> Arrivals {
     for (name, table) in &body.tables {
-        for former in table.former_names.iter().filter(|old| !body.tables.contains_key(*old)) {
+        for former in table.former_names.keys().filter(|old| !body.tables.contains_key(*old)) {
             let newest = arrivals.tables.remove(former).max(arrivals.tables.get(name).copied());
             arrivals.tables.extend(newest.map(|at| (name.clone(), at)));
         }

@@ -114,9 +114,11 @@ impl<'a> Batch<'a> {
         let files =
             rename::carry(self.staging, (previous, &moved), (contract, &state), files).await?;
         self.commits.entry(table).or_default().add.extend(files);
-        state.former_names.extend(moved.former_names.into_iter().chain([previous.clone()]));
-        state.former_names.remove(name);
         state.renamed_in = self.position.done.number + 1;
+        state
+            .former_names
+            .extend(moved.former_names.into_iter().chain([(previous.clone(), state.renamed_in)]));
+        state.former_names.remove(name);
         self.body.tables.insert(name.clone(), state);
         Ok(())
     }
@@ -131,7 +133,7 @@ impl<'a> Batch<'a> {
         let part = self.staging.part();
         let staged = async {
             let unpacked = unpacked?;
-            if let Some(full) = unpacked.continues.as_ref().filter(|_| limited) {
+            if let Some(full) = unpacked.envelope.continues.as_ref().filter(|_| limited) {
                 self.require_snapshot(full).await?;
             }
             let staged = tick::stage(&part, definition, &self.body.tables, tick, unpacked).await?;
@@ -170,7 +172,7 @@ impl<'a> Batch<'a> {
         };
         match is_out {
             true => Err(Error::Data(format!(
-                "it continues the snapshot {full}, which did not reach bronze: retry both, or send a new snapshot"
+                "it continues the snapshot {full}, which did not reach bronze: retry that tick, or send a new snapshot"
             ))),
             false => Ok(()),
         }

@@ -94,9 +94,9 @@ pub(crate) struct BronzeTable {
     /// The newest batch that brought it the rows of a previous name; 0 where none has.
     #[serde(default)]
     pub renamed_in: u64,
-    /// The names whose rows it took over, so that a rollback can give them back.
-    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
-    pub former_names: BTreeSet<TableName>,
+    /// The names whose rows it took over, and in which batch, so that a rollback can give them back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub former_names: BTreeMap<TableName, u64>,
     /// Folded names that a contract has given one column, so that an erasure knows them all even
     /// after the contract has stopped listing them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]

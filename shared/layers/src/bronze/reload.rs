@@ -94,7 +94,7 @@ pub(crate) async fn reload(cx: &Context) -> Result<Reloaded> {
 
 fn heirs(body: &BronzeBody) -> BTreeMap<TableName, TableName> {
     let former = body.tables.iter().flat_map(|(name, table)| {
-        table.former_names.iter().map(move |old| (old.clone(), name.clone()))
+        table.former_names.keys().map(move |old| (old.clone(), name.clone()))
     });
     former.filter(|(old, _)| !body.tables.contains_key(old)).collect()
 }

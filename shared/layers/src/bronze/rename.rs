@@ -30,7 +30,7 @@ pub(super) fn due<'a>(
         contract.previous_names.iter().map(|previous| (previous, contract.as_ref()))
     });
     let undone = body.tables.iter().filter_map(|(name, table)| {
-        let contract = table.former_names.iter().find_map(|old| definition.contracts.get(old))?;
+        let contract = table.former_names.keys().find_map(|old| definition.contracts.get(old))?;
         let known = definition.current(&Layer::Bronze.table(name)).name;
         (!definition.contracts.contains_key(&known)).then_some((name, contract.as_ref()))
     });

@@ -32,7 +32,7 @@ pub(crate) struct Unpacked {
     pub sources: Vec<Source>,
     pub ignored: Vec<String>,
     pub total_rows: BTreeMap<TableName, u64>,
-    pub continues: Option<ticklake_core::TickId>,
+
     pub provenance: ticklake_core::provenance::Provenance,
 }
 
@@ -71,7 +71,7 @@ pub(crate) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
         zip_key: cx.lake().full_key(&key),
         ignored: archive.ignored,
         total_rows: archive.manifest.total_rows,
-        continues: archive.manifest.continues,
+
         provenance: archive.provenance,
     })
 }

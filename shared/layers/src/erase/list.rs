@@ -46,8 +46,10 @@ impl Erasure {
     /// Adds the names that bronze knows its table and its columns by, whatever the contract lists.
     pub(super) fn follow_renames(&mut self, body: &BronzeBody) {
         for (name, table) in &body.tables {
-            let is_heir = table.renamed_in > self.batch
-                && table.former_names.iter().any(|old| self.tables.contains(old));
+            let is_heir = table
+                .former_names
+                .iter()
+                .any(|(old, at)| *at > self.batch && self.tables.contains(old));
             if is_heir && !self.tables.contains(name) {
                 self.tables.push(name.clone());
             }

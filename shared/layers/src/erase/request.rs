@@ -42,7 +42,7 @@ impl EraseRequest {
                 self.table
             )));
         }
-        let former = stored.iter().flat_map(|table| &table.former_names);
+        let former = stored.iter().flat_map(|table| table.former_names.keys());
         let former =
             former.filter(|name| !tables.contains(name) && !body.tables.contains_key(*name));
         tables.extend(former.cloned().collect::<Vec<_>>());

@@ -106,6 +106,10 @@ pub(crate) fn with_casts(table: &GoldTable, relation: &Relation) -> Result<Relat
 pub(crate) fn finished(table: &GoldTable, relation: &Relation) -> Result<Relation> {
     let mut required = table.casts.iter().map(|(name, _)| name.as_str()).chain([ORIGEM]);
     match required.find(|name| relation.column(name).is_none()) {
+        Some(ORIGEM) => Err(Error::Data(format!(
+            "{}: the table would have no column origem; have each enrichment select it, as `select *, ...` does",
+            table.file
+        ))),
         Some(name) => Err(Error::Data(format!(
             "{}: the table would have no column {name}; select it, or take it out of schema",
             table.file
@@ -114,7 +118,7 @@ pub(crate) fn finished(table: &GoldTable, relation: &Relation) -> Result<Relatio
     }
 }
 
-/// Each relation with all the columns of all of them, by name, in types that hold every value.
+/// Each relation with all the columns of all of them, by name, in the types that a union would give.
 pub(crate) fn align(relations: &[Relation]) -> Result<Vec<Relation>> {
     let mut fields: Vec<FieldRef> = Vec::new();
     for field in relations.iter().flat_map(|relation| relation.fields().to_vec()) {

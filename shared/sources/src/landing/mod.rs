@@ -21,7 +21,7 @@ use ticklake_core::ports::Services;
 use ticklake_core::provenance::Origin;
 use ticklake_core::tick::Standing;
 use ticklake_core::{
-    Lake, Refusal, Scope, Scratch, Stage, TableName, TickId, layout, offboarding, retry,
+    Lake, Refusal, Scope, Scratch, Stage, TableName, TickId, layout, offboarding, retry, setbacks,
 };
 use ticklake_definition::Definition;
 
@@ -73,6 +73,7 @@ pub async fn land<E: Display>(
 ) -> Result<Landing> {
     let lake = &services.lake;
     offboarding::refuse(lake, &scope.org).await?;
+    let dismissed = setbacks::dismissed(lake, scope).await?;
     // A loser goes round again, and then someone else has made progress.
     let (mut landing, due, unloaded) = loop {
         // Read before the listing, so that an older listing is never taken for a rewrite.
@@ -87,6 +88,7 @@ pub async fn land<E: Display>(
             }
             match known {
                 Ok(Some(known)) if known.loaded => landing.already_loaded += 1,
+                Ok(Some(known)) if dismissed.contains(&known.tick) => {}
                 Ok(Some(known)) => due.push((known.tick, file)),
                 Ok(None) => new.push(file),
                 Err(Error::Refused(reason)) => landing.files.push(Offered::of(file, Err(reason))),

@@ -65,8 +65,9 @@ impl Search<'_> {
             .iter()
             .map(|name| &tables[name])
             .filter(|table| table.renamed_in == entry.number);
-        let earlier =
-            renamed.flat_map(|table| &table.former_names).filter(|old| !tables.contains_key(*old));
+        let earlier = renamed
+            .flat_map(|table| table.former_names.keys())
+            .filter(|old| !tables.contains_key(*old));
         self.names.extend(Vec::from_iter(earlier.cloned()));
     }
 }
