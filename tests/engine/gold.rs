@@ -143,6 +143,18 @@ async fn a_source_may_return_only_the_origens_that_it_owns() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_declared_cast_that_fails_names_the_column_and_not_the_value() {
+    let world = with_gold("table_name: g\nschema: [{name: id, type: byte}, {name: estado, type: long}]\nsources: [{origem: a, sql: 'select id, estado from silver.a'}]").await;
+    world.load(a(1, &["7", "12"])).await;
+    for (tick, column) in [(a(2, &["7", "Acre"]), "estado"), (a(3, &["7"; 128]), "id")] {
+        let reason = world.load(tick).await.reason.unwrap();
+        assert!(reason.contains("gold/g.yml") && !reason.contains("Acre"), "{reason}");
+        assert!(reason.contains(&format!("column {column} has a value that")), "{reason}");
+    }
+    assert_eq!(world.rows("gold.g", "id estado").await, ["1|7", "2|12"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_gold_table_follows_the_gold_table_that_it_reads() {
     let total = "table_name: a_total\nsources: [{origem: all, sql: 'select count(*) as n from gold.g join mappings.uf u using (regiao)'}]";
     let world = World::defined(&[A, B, MAP, ("gold/g.yml", BOTH), ("gold/total.yml", total)]).await;
@@ -175,6 +187,10 @@ async fn check_names_the_file_and_the_fault() {
         (
             source("select id from silver.a") + "\nschema: [{name: lost, type: long}]",
             "no column lost",
+        ),
+        (
+            source("select id > 1 as day from silver.a") + "\nschema: [{name: day, type: date}]",
+            "column day is Boolean, which cannot be cast",
         ),
         (
             source("select id from silver.a")

@@ -3,6 +3,7 @@
 //! DataFusion compares names exactly, so every name is folded on its way in, in the SQL and in the
 //! relations alike, and each result column gets its spelling back on the way out.
 
+mod declared;
 mod expression;
 mod files;
 mod functions;
@@ -16,6 +17,7 @@ mod size;
 pub mod trace;
 
 pub use datafusion::error::{DataFusionError as Error, Result};
+pub use declared::declared_cast;
 pub use expression::{Evaluated, Expression};
 pub use functions::lookup;
 pub use parse::{Query, parse_expression};

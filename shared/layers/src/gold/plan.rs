@@ -8,7 +8,7 @@ use datafusion::scalar::ScalarValue;
 use ticklake_core::TableName;
 use ticklake_core::layout::{Layer, TableId};
 use ticklake_definition::{Definition, GoldTable, Lookup, Renamed, Source, Sql, names};
-use ticklake_sql::{Query, Relation};
+use ticklake_sql::{Query, Relation, declared_cast};
 use ticklake_values::arrow_type;
 
 use crate::columns::{self, ORIGEM};
@@ -86,7 +86,8 @@ pub(crate) fn source(table: &GoldTable, source: &Source, result: &Relation) -> R
 }
 
 pub(crate) fn with_casts(table: &GoldTable, relation: &Relation) -> Result<Relation> {
-    let columns = relation.columns().into_iter().map(|(name, column)| {
+    let fields = relation.fields();
+    let columns = relation.columns().into_iter().zip(&fields).map(|((name, column), field)| {
         let current = Renamed::current_of(&table.renamed_columns, &name);
         let name =
             current.filter(|current| relation.column(current).is_none()).cloned().unwrap_or(name);
@@ -95,7 +96,10 @@ pub(crate) fn with_casts(table: &GoldTable, relation: &Relation) -> Result<Relat
             .iter()
             .find(|(declared, _)| names::folded(declared) == names::folded(&name))
         {
-            Some((declared, kind)) => (declared.clone(), cast(column, arrow_type(kind))),
+            Some((declared, kind)) => (
+                declared.clone(),
+                declared_cast(declared, column, field.data_type(), arrow_type(kind)),
+            ),
             None => (names::stored(&name), column),
         }
     });
