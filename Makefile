@@ -11,6 +11,7 @@ TOOL := $(PYTHON) scripts/tools.py
 TEST_PACKAGES := boto3 deltalake pyarrow pytest sqlglot
 FILE_PACKAGES := chdb deltalake duckdb fastparquet inflate64 pandas polars pyarrow pytest tzdata
 SOURCE_PACKAGES := boto3 deltalake psycopg psycopg-binary pyarrow pytest tzdata
+SQL_PACKAGES := psycopg psycopg-binary pyarrow pytest tzdata
 BENCH_PACKAGES := boto3 deltalake duckdb polars pyarrow tpchgen-cli
 
 # Cargo always gets --workspace: another set of packages has other features, and rebuilds them all.
@@ -28,13 +29,26 @@ demo: ## Take hotel ticks from ZIP to gold in a local lake; needs only cargo
 	cargo build --workspace --bin ticklake --bin hotel-ticks
 	@scripts/demo.sh "$(BIN)" build/demo
 
-test: test-rust test-files test-sources test-e2e ## Run all tests; needs no AWS account and no Docker
+test: test-rust test-files test-sql test-sources test-e2e ## Run all tests; needs no AWS account and no Docker
 
 test-rust: ## Run the Rust tests
 	cargo test --workspace
 
 test-files: build ## Run the tests on real writers' files, the limits and a full disk
 	python=$$($(TOOL) python $(FILE_PACKAGES)) && "$$python" -m pytest tests/files $(PYTEST_ARGS)
+
+.PHONY: test-sql soak-sql
+SQL_BINARIES := --workspace --bin ticklake --example sql-driver
+
+test-sql: ## Compare SQL's answers with a real PostgreSQL's: the .slt cases, and 500 random queries
+	cargo build $(SQL_BINARIES)
+	python=$$($(TOOL) python $(SQL_PACKAGES)) && "$$python" -m pytest tests/sql $(PYTEST_ARGS)
+
+soak-sql: ## Compare 100,000 random queries with PostgreSQL (QUERIES=N SEED=S SOAK_ARGS=--help)
+	cargo build --release $(SQL_BINARIES)
+	python=$$($(TOOL) python $(SQL_PACKAGES)) && \
+		TICKLAKE="$(RELEASE)/ticklake" SQL_DRIVER="$(RELEASE)/examples/sql-driver" "$$python" \
+		tests/sql/soak.py --queries $(or $(QUERIES),100000) --seed $(or $(SEED),1) $(SOAK_ARGS)
 
 .PHONY: test-sources
 test-sources: build ## Run the tests of extract and land, on a real PostgreSQL and MinIO
@@ -56,7 +70,7 @@ lint-rust:
 
 lint-python:
 	ruff=$$($(TOOL) ruff) && "$$ruff" check && "$$ruff" format --check
-	python=$$($(TOOL) python mypy) && "$$python" -m mypy
+	python=$$($(TOOL) python mypy psycopg) && "$$python" -m mypy
 
 lint-terraform:
 	$(PYTHON) scripts/terraform.py
