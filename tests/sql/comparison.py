@@ -33,9 +33,17 @@ DOUBLE_TOLERANCE = 1e-9
 FLOAT4_TOLERANCE = 1e-5
 NESTED_QUOTIENT_TOLERANCE = Decimal("1e-15")
 CRASH = "a panic or a hang"
+FAILURE = "a failure on the rows"
 STATED_LIMITS = ("38 digits", "out of range for ticklake")
 # The last choice finds a struct as Rust prints it for debugging: `Column { name: ...`.
 PLAN_DUMP = re.compile(r"Internal error|Expr::|LogicalPlan|TableScan:|\w+Exec\b|\{ ")
+# The errors that PostgreSQL too raises on a bad value.
+BAD_VALUE = re.compile(
+    r"in `.*`: (division by zero|a result does not fit|a number is too|a text is not"
+    r"|a negative number has no|only a positive number|zero has no|there is no such)"
+)
+# The clauses that let a plan leave some rows or columns out.
+LEAVES_OUT = re.compile(r"\b(where|join|limit|having|intersect|except|distinct on)\b|\(select ")
 
 
 class Outcome(Enum):
@@ -47,6 +55,8 @@ class Outcome(Enum):
     INVALID = "not valid in PostgreSQL"
     REFUSED = "refused"
     PAST_LIMIT = "past a stated limit"
+    # The other side of LENIENT: PostgreSQL's plan never came to the bad value, and ticklake's did.
+    EAGER = "only ticklake raises"
     DIFFERENCE = "DIFFERENCE"
 
 
@@ -72,6 +82,15 @@ def judge(
     return Verdict(Outcome.AGREED)
 
 
+def allowing_for_order(verdict: Verdict, found: Answer, sql: str) -> Verdict:
+    """Only in a query that computes everything for every row must both engines raise alike."""
+    if verdict.reason != FAILURE or not isinstance(found, Error):
+        return verdict
+    if BAD_VALUE.search(found.message) and LEAVES_OUT.search(sql):
+        return Verdict(Outcome.EAGER, found.message)
+    return verdict
+
+
 def _judge_error(expected: Answer, found: Error) -> Verdict:
     if found.stage is Stage.CRASHED:
         return Verdict(Outcome.DIFFERENCE, CRASH)
@@ -84,7 +103,7 @@ def _judge_error(expected: Answer, found: Error) -> Verdict:
         return Verdict(Outcome.REFUSED, found.message)
     if any(limit in found.message for limit in STATED_LIMITS):
         return Verdict(Outcome.PAST_LIMIT, found.message)
-    return Verdict(Outcome.DIFFERENCE, "a failure on the rows")
+    return Verdict(Outcome.DIFFERENCE, FAILURE)
 
 
 def _difference(

@@ -24,7 +24,7 @@ from trials import Run, Trial
 
 MAX_DECLINED_SHARE = 0.02
 LISTS = {
-    "refused": (Outcome.REFUSED, Outcome.PAST_LIMIT),
+    "refused": (Outcome.REFUSED, Outcome.PAST_LIMIT, Outcome.EAGER),
     "lenient": (Outcome.LENIENT,),
     "raised": (Outcome.BOTH_RAISE,),
     "invalid": (Outcome.INVALID,),

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import slt_format
 from answers import Answer, Error, Kind, Rows, spell_row
-from comparison import Outcome, Verdict, judge
+from comparison import Outcome, Verdict, allowing_for_order, judge
 from generator import DataSet, Precision, Query, random_data_set, random_query
 from generator.shrink import only_named, shrink_data, shrink_query
 from lakes import lake_of
@@ -56,6 +56,7 @@ class _Engines:
         expected = self.oracle.answer(sql)
         found = self.driver.answer(self.lake, sql)
         verdict = judge(expected, found, query.precisions(), query.is_sorted)
+        verdict = allowing_for_order(verdict, found, sql)
         return Trial(number, self.data, query, expected, found, verdict)
 
 

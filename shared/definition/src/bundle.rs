@@ -6,6 +6,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use ticklake_core::{OrgId, TableName};
 
+use crate::SessionZone;
 use crate::fields::{Field, Unique};
 use crate::lookup::Mappings;
 use crate::problems::{Place, Problems};
@@ -91,18 +92,24 @@ impl Bundle {
     pub fn definition(&self, org: Option<&OrgId>) -> Result<Definition, Problems> {
         let view = View { bundle: self, org: org.map(OrgId::as_str) };
         let mut problems = Problems::default();
-        let Settings { consumers, duckdb_export } = view.settings(&mut problems);
+        let Settings { consumers, duckdb_export, timezone } = view.settings(&mut problems);
         let mut definition = Definition { consumers, duckdb_export, ..Definition::default() };
 
         let mut aliases = Unique::new("bronze.full_name", str::to_lowercase);
-        let mut histories = Vec::new();
+        let (mut histories, mut stated_zones) = (Vec::new(), Vec::new());
         for node in view.tables(Kind::Contract, overlay::merge, &mut problems) {
             let Some(contract) = contract::read(&node, &mut problems) else { continue };
             if let (Some(alias), Some(bronze)) = (&contract.bronze_alias, node.get("bronze")) {
                 aliases.add(alias, &bronze.place, &mut problems);
             }
+            let stated = node.get("source").and_then(|source| source.get("timezone"));
+            stated_zones.extend(stated.filter(|zone| !zone.is_null()).map(|_| contract.timezone));
             histories.push((contract.table.clone(), node));
             definition.contracts.insert(contract.table.clone(), Arc::new(contract));
+        }
+        definition.session_zone = SessionZone::new(timezone, stated_zones);
+        for contract in definition.contracts.values_mut() {
+            Arc::make_mut(contract).session_zone = definition.session_zone.clone();
         }
         crate::history::check(&definition, &histories, &mut problems);
 
@@ -164,7 +171,9 @@ impl<'a> View<'a> {
             }
             for (path, text) in layer {
                 let node = yaml::parse(path, text, problems).filter(|node| !node.is_null());
-                found = node.map(|node| settings::read(&node, problems)).unwrap_or_default();
+                let own = node.map(|node| settings::read(&node, problems)).unwrap_or_default();
+                // An org that lists its own consumers has not moved to another time zone.
+                found = Settings { timezone: own.timezone.or(found.timezone), ..own };
             }
         }
         found

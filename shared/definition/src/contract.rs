@@ -57,6 +57,7 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Option<Contract> {
         timezone: source
             .and_then(|source| zone(source.get("timezone")?, problems))
             .unwrap_or(Tz::UTC),
+        session_zone: Default::default(),
         landing: landing(top, problems),
         max_age_minutes: max_age_minutes(top, problems),
         bronze_alias: bronze_alias(top, problems),
@@ -76,7 +77,7 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Option<Contract> {
     })
 }
 
-fn zone(field: Field, problems: &mut Problems) -> Option<Tz> {
+pub(crate) fn zone(field: Field, problems: &mut Problems) -> Option<Tz> {
     let name = field.text(problems)?.trim();
     let found = TZ_VARIANTS.iter().find(|zone| zone.name().eq_ignore_ascii_case(name));
     if found.is_none() {

@@ -20,6 +20,41 @@ pub struct Definition {
     pub consumers: Vec<Consumer>,
     /// Whether bronze is also kept as one DuckDB file.
     pub duckdb_export: bool,
+    pub session_zone: SessionZone,
+}
+
+/// The time zone in which an org's SQL takes days, and reads and shows times.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum SessionZone {
+    One(Tz),
+    /// Its contracts state these, and `pipeline.yml` does not choose. SQL that needs a zone is refused.
+    Several(Vec<Tz>),
+}
+
+impl Default for SessionZone {
+    fn default() -> Self {
+        Self::One(Tz::UTC)
+    }
+}
+
+impl SessionZone {
+    /// `chosen` in `pipeline.yml`, else the one that is `stated` by the contracts, else UTC.
+    pub(crate) fn new(chosen: Option<Tz>, mut stated: Vec<Tz>) -> Self {
+        stated.sort_by_key(|zone| zone.name());
+        stated.dedup();
+        match (chosen, &stated[..]) {
+            (Some(zone), _) | (None, &[zone]) => Self::One(zone),
+            (None, []) => Self::default(),
+            (None, _) => Self::Several(stated),
+        }
+    }
+
+    pub fn name(&self) -> Option<&'static str> {
+        match self {
+            Self::One(zone) => Some(zone.name()),
+            Self::Several(_) => None,
+        }
+    }
 }
 
 /// A dashboard or an outside job that reads the lake.
@@ -62,6 +97,8 @@ pub struct Contract {
     pub source_table: Option<String>,
     /// The zone of zoneless timestamps.
     pub timezone: Tz,
+    /// The definition's, for its SQL.
+    pub session_zone: SessionZone,
     pub landing: Option<Landing>,
     /// `freshness.max_age_minutes`: how long the table may go without a tick.
     pub max_age_minutes: Option<u32>,

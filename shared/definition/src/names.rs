@@ -18,6 +18,49 @@ pub fn normalize(text: &str) -> String {
     if text.is_ascii() {
         return text.trim().to_ascii_uppercase();
     }
-    let bare: String = text.nfd().filter(|c| !is_combining_mark(*c)).collect();
-    bare.trim().to_uppercase().nfc().collect()
+    let (mut bare, mut base) = (String::new(), ' ');
+    for letter in text.trim().to_uppercase().nfd() {
+        if !is_combining_mark(letter) {
+            base = letter;
+        }
+        match plain_letters(letter) {
+            Some(plain) => bare.push_str(plain),
+            None if is_accent(letter, base) => {}
+            None => bare.push(letter),
+        }
+    }
+    bare.trim().nfc().collect()
+}
+
+/// A mark that people leave out when they type in a hurry. In Japanese, Hindi or Thai a mark makes
+/// another word, and so it does on a Cyrillic letter other than Е: Й is no kind of И.
+fn is_accent(mark: char, base: char) -> bool {
+    let is_cyrillic = ('\u{400}'..='\u{52f}').contains(&base);
+    match mark {
+        // Stress, which dictionaries mark.
+        '\u{300}' | '\u{301}' if is_cyrillic => !matches!(base, 'Г' | 'К'),
+        '\u{300}'..='\u{36f}' if is_cyrillic => (base, mark) == ('Е', '\u{308}'),
+        '\u{300}'..='\u{36f}' => base.is_alphabetic(),
+        // The vowel points of Hebrew and Arabic, and selectors of a glyph's style.
+        '\u{591}'..='\u{5c7}' | '\u{64b}'..='\u{655}' | '\u{670}' => is_combining_mark(mark),
+        '\u{fe00}'..='\u{fe0f}' | '\u{e0100}'..='\u{e01ef}' => true,
+        _ => false,
+    }
+}
+
+/// Latin capitals whose stroke or ligature Unicode does not take apart.
+fn plain_letters(letter: char) -> Option<&'static str> {
+    Some(match letter {
+        'Ł' | 'Ŀ' => "L",
+        'Ø' => "O",
+        'Đ' | 'Ð' => "D",
+        'Ħ' => "H",
+        'Ŧ' => "T",
+        'Æ' => "AE",
+        'Œ' => "OE",
+        'Ĳ' => "IJ",
+        'Þ' => "TH",
+        'ẞ' => "SS",
+        _ => return None,
+    })
 }

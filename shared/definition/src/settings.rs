@@ -1,12 +1,13 @@
 //! Reads `pipeline.yml`.
 
+use chrono_tz::Tz;
 use ticklake_core::TableName;
 use ticklake_core::layout::TableId;
 
 use crate::fields::{Field, Fields, Unique};
 use crate::problems::{Problems, quoted};
 use crate::yaml::Node;
-use crate::{Consumer, ConsumerRead, names};
+use crate::{Consumer, ConsumerRead, contract, names};
 
 const CONSUMER_KEYS: [&str; 5] = ["name", "type", "owner", "reads", "description"];
 const TYPES: [(&str, &str); 2] = [("dashboard", "dashboard"), ("job", "job")];
@@ -15,11 +16,13 @@ const TYPES: [(&str, &str); 2] = [("dashboard", "dashboard"), ("job", "job")];
 pub(crate) struct Settings {
     pub consumers: Vec<Consumer>,
     pub duckdb_export: bool,
+    pub timezone: Option<Tz>,
 }
 
 pub(crate) fn read(node: &Node, problems: &mut Problems) -> Settings {
     let field = Field { key: "the settings", node };
-    let Some(settings) = field.fields(&["description", "consumers", "duckdb_export"], problems)
+    let Some(settings) =
+        field.fields(&["description", "consumers", "duckdb_export", "timezone"], problems)
     else {
         return Settings::default();
     };
@@ -27,7 +30,8 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Settings {
     let entries = settings.sections("consumers", &CONSUMER_KEYS, problems).into_iter();
     let consumers = entries.filter_map(|entry| consumer(entry, &mut taken, problems)).collect();
     let duckdb_export = settings.get("duckdb_export").and_then(|field| field.flag(problems));
-    Settings { consumers, duckdb_export: duckdb_export.unwrap_or(false) }
+    let timezone = settings.get("timezone").and_then(|field| contract::zone(field, problems));
+    Settings { consumers, duckdb_export: duckdb_export.unwrap_or(false), timezone }
 }
 
 fn consumer(entry: Fields, taken: &mut Unique, problems: &mut Problems) -> Option<Consumer> {

@@ -24,7 +24,7 @@ use crate::{Error, Result, columns, renames};
 const MAX_GUESSES: usize = 200;
 
 pub(crate) struct Catalog<'a> {
-    cx: &'a Context,
+    pub cx: &'a Context,
     pub definition: Arc<Definition>,
     layers: &'a [Layer],
     versions: BTreeMap<TableId, u64>,
@@ -123,7 +123,8 @@ impl<'a> Catalog<'a> {
             for (name, fields) in &unshaped {
                 tables.insert(name.clone(), Relation::empty(name, fields.clone())?);
             }
-            let error = match self.cx.session()?.plan(query, &tables).await {
+            let error = match self.cx.session()?.plan(query, &tables, &self.definition.session_zone)
+            {
                 Ok(relation) => return Ok(Some(relation)),
                 Err(error) if renames::offer(&self.definition, query, &error, &mut tables)? => {
                     continue;

@@ -63,7 +63,8 @@ fn check_contract(cx: &Context, contract: &Contract, notes: &mut Vec<String>) ->
         .chain(&contract.deleted_when)
         .collect();
     for sql in &all {
-        ticklake_sql::parse_expression(&sql.text, &Fields::empty())
+        cx.session()?
+            .check_expression_syntax(&sql.text)
             .map_err(|error| Error::from(error).at(&sql.origin))?;
     }
     if let Some(watermark) = contract.watermark.as_ref().filter(|_| contract.partial) {
@@ -83,7 +84,8 @@ fn check_contract(cx: &Context, contract: &Contract, notes: &mut Vec<String>) ->
         let visible = declared.iter().cloned().zip(0..).collect();
         let visible = crate::renames::with_previous(visible, &contract.renamed_columns());
         let fields: Fields = visible.into_iter().map(|(field, _)| field).collect();
-        let Err(error) = cx.session()?.condition(&rule.check.text, &fields) else {
+        let Err(error) = cx.session()?.condition(&rule.check.text, &fields, &contract.session_zone)
+        else {
             continue;
         };
         let place = format!("{}: {}", rule.check.origin, rule.name);
@@ -125,20 +127,20 @@ async fn check_gold(
 
 /// The table's schema, where all of its inputs' are known.
 async fn plan_table(catalog: &Catalog<'_>, table: &GoldTable) -> Result<Option<DeltaSchema>> {
-    let mut sources = Vec::new();
+    let (zone, mut sources) = (&catalog.definition.session_zone, Vec::new());
     for source in &table.sources {
         let result = plan_sql(catalog, &source.sql, None).await?;
         sources.push(
             result
-                .map(|result| plan::source(table, source, &result))
+                .map(|result| plan::source(table, source, &result, zone))
                 .transpose()
-                .map_err(|error| error.at(&source.sql.origin))?,
+                .map_err(|error| error.in_sql(&source.sql))?,
         );
     }
     let united = sources
         .into_iter()
         .collect::<Option<Vec<_>>>()
-        .map(|sources| plan::unite(&plan::align(&sources)?));
+        .map(|sources| plan::unite(&plan::align(&sources, zone)?));
     let united = united.transpose().map_err(|error| error.at(&table.file))?;
     let mut this = united.map(|united| plan::mapped(&table.lookups, &united)).transpose()?;
     for enrichment in &table.enrichments {
@@ -146,9 +148,10 @@ async fn plan_table(catalog: &Catalog<'_>, table: &GoldTable) -> Result<Option<D
         this = result
             .map(|result| result.select(result.columns()))
             .transpose()
-            .map_err(|error| Error::from(error).at(&enrichment.sql.origin))?;
+            .map_err(|error| Error::from(error).in_sql(&enrichment.sql))?;
     }
-    this.map(|this| Ok(DeltaSchema(stored_schema(&plan::finished(table, &this)?)?))).transpose()
+    this.map(|this| Ok(DeltaSchema(stored_schema(&plan::finished(table, &this, zone)?)?)))
+        .transpose()
 }
 
 /// `this` is given for an enrichment, and is `Some(None)` where its columns are unknown.
@@ -163,7 +166,13 @@ async fn plan_sql(
         for name in query.tables().iter().filter(|name| name.contains('.')) {
             known &= matches!(catalog.find(name).await?, Found::Known(_));
         }
-        if known { catalog.plan(&query, this.flatten()).await } else { Ok(None) }
+        let session = catalog.cx.session()?;
+        session.check_syntax(&query)?;
+        let result = if known { catalog.plan(&query, this.flatten()).await? } else { None };
+        if let Some(result) = &result {
+            session.check_runnable(result).await?;
+        }
+        Ok::<_, Error>(result)
     };
-    planned.await.map_err(|error| error.at(&sql.origin))
+    planned.await.map_err(|error| error.in_sql(sql))
 }

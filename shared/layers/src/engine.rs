@@ -51,6 +51,8 @@ pub struct Settings {
     pub metastore: Option<Arc<dyn Metastore>>,
     /// Writes the export of a pipeline that asks for one. `None` is for a lake in scratch space.
     pub duckdb: Option<DuckDb>,
+    /// One of SQL's corrections to leave out, for the test that shows the fault which it mends.
+    pub without_correction: Option<String>,
 }
 
 impl Default for Settings {
@@ -67,6 +69,7 @@ impl Default for Settings {
             job_namespace: outbox::JOB_NAMESPACE.into(),
             metastore: None,
             duckdb: Some(DuckDb::new(None)),
+            without_correction: None,
         }
     }
 }
@@ -240,6 +243,7 @@ impl Context {
             self.lake().store().clone(),
             self.settings.memory_bytes,
             self.settings.threads,
+            self.settings.without_correction.as_deref(),
         )?;
         Ok(self.session.get_or_init(|| session))
     }

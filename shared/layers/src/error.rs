@@ -3,6 +3,7 @@
 use std::fmt::Display;
 
 use datafusion::error::DataFusionError;
+use ticklake_definition::Sql;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
@@ -35,6 +36,15 @@ impl Error {
             Self::Data(reason) => Self::Data(format!("{place}: {reason}")),
             Self::Memory(reason) => Self::Memory(format!("{place}: {reason}")),
             other => other,
+        }
+    }
+
+    /// Says which SQL is at fault, unless the reason names a line of it already.
+    pub(crate) fn in_sql(self, sql: &Sql) -> Self {
+        let file = sql.origin.trim_end_matches(|digit: char| digit.is_ascii_digit());
+        match &self {
+            Self::Data(reason) if reason.starts_with(file) => self,
+            _ => self.at(&sql.origin),
         }
     }
 
@@ -92,6 +102,9 @@ impl From<ticklake_tables::Error> for Error {
 
 impl From<DataFusionError> for Error {
     fn from(error: DataFusionError) -> Self {
+        if let Some(fault) = ticklake_sql::Fault::of(&error) {
+            return Self::Data(fault.to_string());
+        }
         match error.find_root() {
             DataFusionError::ResourcesExhausted(_) => Self::Memory("SQL".into()),
             DataFusionError::External(inner) if inner.is::<Self>() => match inner.downcast_ref() {
@@ -101,11 +114,7 @@ impl From<DataFusionError> for Error {
             // SQL reads only ticklake's own files, and DataFusion keeps no more than the text of a
             // store's error in reading one.
             DataFusionError::ParquetError(cause) => Self::outage(cause.to_string()),
-            DataFusionError::Plan(reason) => {
-                // Arguments of the wrong type come with an "internal error" in front of the cause.
-                let cause = reason.find("No function matches").unwrap_or(0);
-                Self::Data(reason[cause..].to_owned())
-            }
+            DataFusionError::Plan(reason) => Self::Data(reason.clone()),
             DataFusionError::SQL(reason, _) => Self::Data(reason.to_string()),
             root => Self::classify(&error, root.strip_backtrace()),
         }

@@ -40,7 +40,8 @@ impl Engine {
         let Some(relation) = catalog.plan(&query, None).await? else {
             return Err(Error::Data("the query reads a table that has had no tick and declares no column types: run a tick first".into()));
         };
-        let batches = cx.session()?.run(&relation).await?.map_err(Error::from).boxed();
+        let batches =
+            cx.session()?.run(&relation.for_display()?).await?.map_err(Error::from).boxed();
         Ok(Answer {
             columns: relation.fields().iter().map(|field| field.name().clone()).collect(),
             batches,

@@ -1,59 +1,69 @@
-//! The cast to a type that a definition declares. It is SQL's, but a failure names the column.
+//! The conversions that a query's columns get on their way out of it. They are SQL's own casts,
+//! but a failure names the column.
 
-use arrow::compute::can_cast_types;
 use arrow::datatypes::DataType;
-use datafusion::common::{exec_datafusion_err, plan_err, utils::take_function_args};
-use datafusion::logical_expr::{
-    ColumnarValue, Expr, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature, Volatility, cast,
-};
+use datafusion::logical_expr::Expr;
+use ticklake_definition::SessionZone;
 
-use crate::Result;
+use crate::fault::Site;
+use crate::plans::{project, renamed};
+use crate::typed::call::Shown;
+use crate::typed::convert::Conversion;
+use crate::typed::types::{self, Purpose};
+use crate::{Relation, Result};
 
-/// `value`, which is of the type `from`, as the type that is declared for `column`.
-pub fn declared_cast(column: &str, value: Expr, from: &DataType, to: DataType) -> Expr {
-    // DataFusion has rules of its own for the members of nested types.
-    if *from == to || from.is_null() || (from.is_nested() && to.is_nested()) {
-        return cast(value, to);
+/// `value`, which is of the type `from`, as the type `to` that `column` has in its table.
+pub fn column_cast(
+    column: &str,
+    value: Expr,
+    from: &DataType,
+    to: &DataType,
+    zone: &SessionZone,
+) -> Result<Expr> {
+    if from == to {
+        return Ok(value);
     }
-    let signature = Signature::any(1, Volatility::Immutable);
-    ScalarUDF::new_from_impl(Declared { column: column.to_owned(), to, signature })
-        .call(vec![value])
+    let site = Site(format!("column {column}, as {}: ", types::name(to)).into());
+    let conversion = Conversion::between(from, to, zone).map_err(|error| site.locate(error))?;
+    Ok(conversion.call(Shown::Implicit).at(site, vec![value]))
 }
 
-#[derive(Debug, PartialEq, Eq, Hash)]
-struct Declared {
-    column: String,
-    to: DataType,
-    signature: Signature,
+/// The type that a table gives a column for which none is declared. A table holds only instants,
+/// so a timestamp without a zone is read in the session's, as PostgreSQL would on an insert.
+pub fn stored_type(computed: &DataType) -> DataType {
+    match computed {
+        DataType::Timestamp(..) => types::instant(),
+        other => types::settled(other),
+    }
 }
 
-impl ScalarUDFImpl for Declared {
-    fn name(&self) -> &str {
-        "declared_cast"
-    }
-
-    fn signature(&self) -> &Signature {
-        &self.signature
-    }
-
-    fn return_type(&self, kinds: &[DataType]) -> Result<DataType> {
-        let ([from], Self { column, to, .. }) = (take_function_args(self.name(), kinds)?, self);
-        match can_cast_types(from, to) {
-            true => Ok(to.clone()),
-            false => plan_err!(
-                "column {column} is {from}, which cannot be cast to {to}; change its type in schema, or convert it in the SQL"
-            ),
+impl Relation {
+    /// With its numbers in types that can be printed. Unlike a table's, a sum of bigints has 38 digits.
+    pub fn for_display(&self) -> Result<Self> {
+        let mut columns = Vec::new();
+        for ((name, column), field) in self.columns().into_iter().zip(&self.fields()) {
+            let to = match (field.data_type(), types::settled(field.data_type())) {
+                (&types::WHOLE_DOUBLE, _) => DataType::Float64,
+                (DataType::Decimal256(..), DataType::Int64) => DataType::Decimal128(38, 0),
+                (_, settled) => settled,
+            };
+            columns.push(column_cast(
+                &name,
+                column,
+                field.data_type(),
+                &to,
+                &SessionZone::default(),
+            )?);
         }
+        let plan = project(&self.plan, renamed(columns, self.plan.schema()))?;
+        Ok(Self::new(plan, self.names.clone()))
     }
+}
 
-    fn invoke_with_args(&self, arguments: ScalarFunctionArgs) -> Result<ColumnarValue> {
-        let [value] = take_function_args(self.name(), arguments.args)?;
-        let Self { column, to, .. } = self;
-        // Arrow's own message has the row's value.
-        value.cast_to(to, None).map_err(|_| {
-            exec_datafusion_err!(
-                "column {column} has a value that {to} does not hold; change its type in schema, or use try_cast in the SQL"
-            )
-        })
-    }
+/// The type that holds a column's values from two sources, as a `UNION` would have it.
+pub fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
+    let is_mixed = a.is_nested() != b.is_nested() && !a.is_null() && !b.is_null();
+    types::common(a, b, Purpose::Sources)
+        .filter(|_| !is_mixed)
+        .map(|common| types::settled(&common))
 }

@@ -1,5 +1,6 @@
 //! An SQL expression over one table's rows, in which a row that throws fails alone.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, RecordBatchOptions, new_null_array};
@@ -7,12 +8,19 @@ use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{Expr, ExprSchemable, cast};
+use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::PhysicalExpr;
+use ticklake_definition::SessionZone;
 use ticklake_definition::names::folded;
 
-use crate::{Result, Session, micros, overflow, parse_expression};
+use crate::fault::Origin;
+use crate::parse::parse_expression;
+use crate::planner::Planner;
+use crate::plans::project;
+use crate::typed::call::as_written;
+use crate::typed::types::{self, Kind};
+use crate::{Result, Session};
 
 #[derive(Clone, Debug)]
 pub struct Expression {
@@ -30,32 +38,85 @@ pub struct Evaluated {
     pub thrown: Vec<usize>,
 }
 
+/// What an expression must give.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Gives {
+    /// The value of a table's column.
+    Column,
+    /// True, false or null.
+    Truth,
+}
+
 impl Session {
-    pub fn expression(&self, text: &str, columns: &Fields) -> Result<Expression> {
-        self.compile(text, columns, false)
+    pub fn expression(
+        &self,
+        text: &str,
+        columns: &Fields,
+        zone: &SessionZone,
+    ) -> Result<Expression> {
+        self.compile(text, columns, zone, Gives::Column)
+            .map_err(|error| Origin::Unnamed.locate(error))
     }
 
     /// An expression that must be true, false or null.
-    pub fn condition(&self, text: &str, columns: &Fields) -> Result<Expression> {
-        self.compile(text, columns, true)
+    pub fn condition(
+        &self,
+        text: &str,
+        columns: &Fields,
+        zone: &SessionZone,
+    ) -> Result<Expression> {
+        self.compile(text, columns, zone, Gives::Truth)
+            .map_err(|error| Origin::Unnamed.locate(error))
     }
 
-    fn compile(&self, text: &str, columns: &Fields, condition: bool) -> Result<Expression> {
+    /// Refuses what it can of an expression whose table's columns are not known.
+    pub fn check_expression_syntax(&self, text: &str) -> Result<()> {
+        let tables = BTreeMap::new();
+        let planner = Planner::new(self, &tables, &SessionZone::default(), &Origin::Unnamed);
+        planner.mark(&mut parse_expression(text, &Fields::empty())?)
+    }
+
+    /// An expression with all the corrections that a query's would have, as it is planned.
+    pub(crate) fn plan_expression(
+        &self,
+        text: &str,
+        columns: &Fields,
+        schema: &DFSchema,
+        zone: &SessionZone,
+        gives: Gives,
+    ) -> Result<Expr> {
+        let tables = BTreeMap::new();
+        let planner = Planner::new(self, &tables, zone, &Origin::Unnamed);
+        let expr = planner.expression(parse_expression(text, columns)?, schema)?;
+        let typing = planner.typing(schema);
+        let operand = typing.operand(&expr)?;
+        let expr = match (gives, operand.kind) {
+            (Gives::Column, Kind::Timestamp) => typing.convert(&operand, &types::instant())?,
+            (Gives::Column, _) => typing.settle(&expr)?,
+            (Gives::Truth, Kind::Boolean | Kind::Null) => {
+                typing.convert(&operand, &DataType::Boolean)?
+            }
+            (Gives::Truth, _) => {
+                let found = types::name(&operand.data_type);
+                return plan_err!("it gives {found}, not true or false: write a comparison");
+            }
+        };
+        as_plan(expr, schema, |plan| planner.correct_plan(plan))
+    }
+
+    fn compile(
+        &self,
+        text: &str,
+        columns: &Fields,
+        zone: &SessionZone,
+        gives: Gives,
+    ) -> Result<Expression> {
         let fields = columns
             .iter()
             .map(|column| Field::new(folded(column.name()), column.data_type().clone(), true));
         let all = Schema::new(fields.collect::<Fields>());
         let schema = DFSchema::try_from(all.clone())?;
-        let mut expr = self
-            .state
-            .create_logical_expr_from_sql_expr(parse_expression(text, columns)?, &schema)?;
-        match expr.get_type(&schema)? {
-            DataType::Null if condition => expr = cast(expr, DataType::Boolean),
-            other if condition && other != DataType::Boolean => {
-                return plan_err!("it gives {other}, not true or false: write a comparison");
-            }
-            _ => {}
-        }
+        let expr = self.plan_expression(text, columns, &schema, zone, gives)?;
         let mut inputs = expr
             .column_refs()
             .iter()
@@ -68,11 +129,25 @@ impl Session {
             .with_schema(schema.clone())
             .with_config_options(self.state.config_options().clone());
         let simplifier = ExprSimplifier::new(context.with_current_time().build());
-        let expr = micros::coarsen(simplifier.coerce(expr, &schema)?, &schema)?.data;
-        let checked = overflow::check(simplifier.coerce(expr.clone(), &schema)?, &schema)?.data;
-        let physical = self.state.create_physical_expr(simplifier.simplify(checked)?, &schema)?;
+        let simplified = simplifier.simplify(simplifier.coerce(expr.clone(), &schema)?)?;
+        let guarded = as_plan(simplified, &schema, |plan| self.after_optimizer(plan))?;
+        let physical = self.state.create_physical_expr(guarded, &schema)?;
         let kind = physical.data_type(&input_schema)?;
-        Ok(Expression { kind, physical, logical: expr, inputs, input_schema })
+        Ok(Expression { kind, physical, logical: as_written(expr)?.data, inputs, input_schema })
+    }
+}
+
+/// Rewrites an expression as the one column of a query would be.
+fn as_plan(
+    expr: Expr,
+    schema: &DFSchema,
+    rewrite: impl Fn(LogicalPlan) -> Result<LogicalPlan>,
+) -> Result<Expr> {
+    let rows = EmptyRelation { produce_one_row: true, schema: Arc::new(schema.clone()) };
+    let plan = rewrite(project(&LogicalPlan::EmptyRelation(rows), vec![expr])?)?;
+    match (&plan.expressions()[..], &plan.inputs()[..]) {
+        ([expr], [LogicalPlan::EmptyRelation(_)]) => Ok(expr.clone().unalias()),
+        _ => plan_err!("a subquery cannot be used here; compute it in a gold table"),
     }
 }
 

@@ -5,30 +5,45 @@ use std::collections::HashMap;
 use arrow::datatypes::{DataType, Fields};
 use datafusion::common::{TableReference, plan_err};
 use datafusion::sql::parser::Statement;
-use datafusion::sql::sqlparser::ast::{self, ExprWithAlias};
-use datafusion::sql::sqlparser::dialect::GenericDialect;
+use datafusion::sql::resolve::resolve_table_references;
+use datafusion::sql::sqlparser::ast;
 use datafusion::sql::sqlparser::keywords::Keyword;
 use datafusion::sql::sqlparser::parser::{Parser, ParserError};
 use datafusion::sql::sqlparser::tokenizer::{Token, TokenWithSpan, Tokenizer};
+use ticklake_definition::Sql;
 use ticklake_definition::names::folded;
 
 use crate::Result;
+use crate::dialect::Grammar;
+use crate::fault::Origin;
 
 /// One `SELECT`, parsed but not planned.
 #[derive(Clone, Debug)]
 pub struct Query {
     text: String,
     tables: Vec<TableReference>,
+    pub(crate) origin: Origin,
 }
 
 impl Query {
+    /// A query that is in no file.
     pub fn parse(text: &str) -> Result<Self> {
-        let mut query = Self { text: text.to_owned(), tables: Vec::new() };
-        query.tables = datafusion::sql::resolve::resolve_table_references(
-            &query.statement(&Fields::empty())?,
-            true,
-        )?
-        .0;
+        Self::new(text, Origin::CommandLine)
+    }
+
+    pub fn of_definition(sql: &Sql) -> Result<Self> {
+        let (name, line) = sql.origin.rsplit_once(':').unwrap_or((&sql.origin, "1"));
+        Self::new(
+            &sql.text,
+            Origin::File { name: name.to_owned(), line: line.parse().unwrap_or(1) },
+        )
+    }
+
+    fn new(text: &str, origin: Origin) -> Result<Self> {
+        let mut query = Self { text: text.to_owned(), tables: Vec::new(), origin };
+        let parsed = query.parsed(&Fields::empty()).map_err(|error| query.origin.locate(error))?;
+        let statement = Statement::Statement(Box::new(ast::Statement::Query(Box::new(parsed))));
+        (query.tables, _) = resolve_table_references(&statement, true)?;
         Ok(query)
     }
 
@@ -43,14 +58,10 @@ impl Query {
         tokens(&self.text).is_ok_and(|tokens| tokens.iter().any(is_it))
     }
 
-    pub(crate) fn references(&self) -> &[TableReference] {
-        &self.tables
-    }
-
     /// `columns` are those of the tables that it reads.
-    pub(crate) fn statement(&self, columns: &Fields) -> Result<Statement> {
+    pub(crate) fn parsed(&self, columns: &Fields) -> Result<ast::Query> {
         match parser(&self.text, columns)?.parse_statements()?.as_slice() {
-            [query @ ast::Statement::Query(_)] => Ok(Statement::Statement(Box::new(query.clone()))),
+            [ast::Statement::Query(query)] => Ok(query.as_ref().clone()),
             _ => plan_err!("SQL here can only read: write exactly one SELECT"),
         }
     }
@@ -79,15 +90,15 @@ impl Query {
 }
 
 /// Parses one expression over `columns`, which may be empty when only the syntax is to be checked.
-pub fn parse_expression(text: &str, columns: &Fields) -> Result<ExprWithAlias> {
+pub fn parse_expression(text: &str, columns: &Fields) -> Result<ast::Expr> {
     let mut parser = parser(text, columns)?;
     let expr = parser.parse_expr()?;
     parser.expect_token(&Token::EOF)?;
-    Ok(ExprWithAlias { expr, alias: None })
+    Ok(expr)
 }
 
 fn tokens(text: &str) -> Result<Vec<TokenWithSpan>, ParserError> {
-    Ok(Tokenizer::new(&GenericDialect, text).tokenize_with_location()?)
+    Ok(Tokenizer::new(&Grammar, text).tokenize_with_location()?)
 }
 
 fn parser(text: &str, columns: &Fields) -> Result<Parser<'static>, ParserError> {
@@ -97,6 +108,7 @@ fn parser(text: &str, columns: &Fields) -> Result<Parser<'static>, ParserError> 
     members.retain(|name, _| columns.iter().all(|column| folded(column.name()) != *name));
     let mut tokens = tokens(text)?;
     crate::size::check(&tokens)?;
+    refuse_asof(&tokens)?;
     let mut after_period = false;
     for TokenWithSpan { token, .. } in &mut tokens {
         if let Token::Word(word) = token {
@@ -107,7 +119,28 @@ fn parser(text: &str, columns: &Fields) -> Result<Parser<'static>, ParserError> 
         }
         after_period = *token == Token::Period;
     }
-    Ok(Parser::new(&GenericDialect).with_tokens_with_locations(tokens))
+    Ok(Parser::new(&Grammar).with_tokens_with_locations(tokens))
+}
+
+/// The parser would take the `ASOF` of `a ASOF JOIN b` for an alias, and the join for a plain one.
+fn refuse_asof(tokens: &[TokenWithSpan]) -> Result<(), ParserError> {
+    let keyword = |token: &TokenWithSpan| match &token.token {
+        Token::Word(word) => word.keyword,
+        _ => Keyword::NoKeyword,
+    };
+    let words: Vec<_> =
+        tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_))).collect();
+    let is_asof = |pair: &&[&TokenWithSpan]| {
+        keyword(pair[0]) == Keyword::ASOF
+            && matches!(keyword(pair[1]), Keyword::JOIN | Keyword::LEFT | Keyword::INNER)
+    };
+    match words.windows(2).find(is_asof) {
+        Some(pair) => Err(ParserError::ParserError(format!(
+            "ASOF JOIN is not supported; write LEFT JOIN LATERAL (SELECT ... WHERE b.at <= a.at ORDER BY b.at DESC LIMIT 1) b ON true{}",
+            pair[0].span.start
+        ))),
+        None => Ok(()),
+    }
 }
 
 fn collect_members(kind: &DataType, members: &mut HashMap<String, String>) {

@@ -15,11 +15,15 @@ use ticklake_tables::DataFile;
 use crate::Result;
 use crate::files::Files;
 
+/// Comes between the name of a column and its position, where another column has that name too.
+/// No folded name has a space.
+pub(crate) const REPEAT: &str = " again at ";
+
 #[derive(Clone, Debug)]
 pub struct Relation {
     pub(crate) plan: LogicalPlan,
     pub(crate) names: Vec<String>,
-    /// A query's plan before types were coerced.
+    /// A query's plan in the terms of its SQL. It is for reading, and cannot be run.
     pub(crate) written: Option<Arc<LogicalPlan>>,
 }
 
@@ -28,7 +32,7 @@ impl Relation {
         Self { plan, names, written: None }
     }
 
-    /// The plan that is nearest to the SQL: without the casts that DataFusion adds to a query.
+    /// The plan that is nearest to the SQL: without the conversions and joins that planning adds.
     pub fn as_written(&self) -> &LogicalPlan {
         self.written.as_deref().unwrap_or(&self.plan)
     }
@@ -66,6 +70,10 @@ impl Relation {
     pub fn fields(&self) -> Fields {
         let fields = self.names.iter().zip(self.plan.schema().fields());
         fields.map(|(name, field)| Field::new(name, field.data_type().clone(), true)).collect()
+    }
+
+    pub(crate) fn folded_names(&self) -> Vec<String> {
+        self.plan.schema().fields().iter().map(|field| field.name().clone()).collect()
     }
 
     /// Each column's name, and an expression that reads it.

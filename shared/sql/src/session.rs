@@ -4,38 +4,49 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
-use datafusion::catalog::{
-    CatalogProvider, CatalogProviderList, MemoryCatalogProvider, MemoryCatalogProviderList,
-    MemorySchemaProvider,
-};
-use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::datasource::ViewTable;
+use datafusion::common::plan_err;
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
-use datafusion::optimizer::Analyzer;
-use datafusion::physical_plan::execute_stream;
+use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
+use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
+use futures::TryStreamExt;
 use object_store::ObjectStore;
+use ticklake_definition::SessionZone;
 
+use crate::corrections::{CORRECTIONS, Step};
+use crate::fault::Site;
 use crate::files::STORE_URL;
 use crate::memory::Shares;
-use crate::micros::Micros;
-use crate::{Error, Query, Relation, Result, functions, overflow};
-
-const CATALOG: &str = "lake";
-const SCHEMA: &str = "public";
+use crate::planner::Planner;
+use crate::relation::REPEAT;
+use crate::typed::call::as_written;
+use crate::{Error, Query, Relation, Result, functions};
 
 #[derive(Clone)]
 pub struct Session {
     pub(crate) state: SessionState,
     pub(crate) memory_bytes: usize,
+    /// Of the corrections, in their order.
+    pub(crate) steps: Arc<[Step]>,
 }
 
 impl Session {
-    pub fn new(store: Arc<dyn ObjectStore>, memory_bytes: usize, threads: usize) -> Result<Self> {
+    /// `without` names a correction to leave out, so that a test can show that it is needed.
+    pub fn new(
+        store: Arc<dyn ObjectStore>,
+        memory_bytes: usize,
+        threads: usize,
+        without: Option<&str>,
+    ) -> Result<Self> {
+        let kept = CORRECTIONS.iter().filter(|correction| Some(correction.name) != without);
+        let steps: Arc<[Step]> = kept.map(|correction| correction.step).collect();
+        if let Some(name) = without.filter(|_| steps.len() == CORRECTIONS.len()) {
+            return plan_err!("there is no correction {name}");
+        }
         let runtime = RuntimeEnvBuilder::new()
             .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
             .build_arc()?;
@@ -45,21 +56,26 @@ impl Session {
         );
         let mut config = SessionConfig::new()
             .with_target_partitions(threads)
-            .with_default_catalog_and_schema(CATALOG, SCHEMA)
             .with_create_default_catalog_and_schema(false)
             .with_sort_spill_reservation_bytes(memory_bytes / 16 / threads);
-        config.options_mut().execution.time_zone = Some("UTC".into());
-        config.options_mut().sql_parser.map_string_types_to_utf8view = false;
+        let options = config.options_mut();
+        // How instants are labelled. Only ticklake's own functions know of the session's zone.
+        options.execution.time_zone = Some("UTC".into());
+        options.sql_parser.map_string_types_to_utf8view = false;
+        options.sql_parser.collect_spans = true;
         // That rule fails on a struct's field that is read through a renaming projection.
-        config.options_mut().optimizer.enable_leaf_expression_pushdown = false;
+        options.optimizer.enable_leaf_expression_pushdown = false;
+        for step in steps.iter() {
+            if let Step::Options(set) = step {
+                set(options);
+            }
+        }
         let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime)
-            .with_default_features()
-            .with_type_planner(Arc::new(Micros))
-            .with_analyzer_rule(Arc::new(Micros));
+            .with_default_features();
         state.scalar_functions().get_or_insert_default().push(Arc::new(functions::normalize()));
-        Ok(Self { state: state.build(), memory_bytes })
+        Ok(Self { state: state.build(), memory_bytes, steps })
     }
 
     /// The same session with joins that can spill. They are slower, so this is the second try.
@@ -74,88 +90,91 @@ impl Session {
         options.optimizer.prefer_hash_join = false;
         // With one partition the planner takes a hash join whatever it is told.
         options.execution.target_partitions = 2;
-        Ok(Self { state, ..*self })
+        Ok(self.with_state(state))
     }
 
-    /// `tables` holds a relation for each of [`Query::tables`] that the query may read.
-    pub async fn plan(
+    pub(crate) fn with_state(&self, state: SessionState) -> Self {
+        Self { state, memory_bytes: self.memory_bytes, steps: self.steps.clone() }
+    }
+
+    /// `tables` holds a relation for each of [`Query::tables`] that the query may read. The result
+    /// may have types that no table has: see [`crate::stored_type`] and [`Relation::for_display`].
+    pub fn plan(
         &self,
         query: &Query,
         tables: &BTreeMap<String, Relation>,
+        zone: &SessionZone,
     ) -> Result<Relation> {
-        let catalogs = Arc::new(MemoryCatalogProviderList::new());
-        let mut columns = Vec::new();
-        for reference in query.references() {
-            let Some(relation) = tables.get(&reference.to_string()) else { continue };
-            register(&catalogs, reference.clone().resolve(CATALOG, SCHEMA), relation)?;
-            columns.extend(relation.fields().iter().cloned());
-        }
-        let columns = Fields::from(columns);
-        let state = SessionStateBuilder::new_from_existing(self.state.clone())
-            .with_catalog_list(catalogs)
-            .build();
-        let plan = state.statement_to_plan(query.statement(&columns)?).await?;
+        self.try_plan(query, tables, zone).map_err(|error| query.origin.locate(error))
+    }
+
+    fn try_plan(
+        &self,
+        query: &Query,
+        tables: &BTreeMap<String, Relation>,
+        zone: &SessionZone,
+    ) -> Result<Relation> {
+        let read = query.tables().into_iter().filter_map(|name| tables.get(&name));
+        let columns: Fields = read.flat_map(|relation| relation.fields().to_vec()).collect();
+        let planner = Planner::new(self, tables, zone, &query.origin);
+        let plan = planner.query(query.parsed(&columns)?)?;
         SQLOptions::new()
             .with_allow_ddl(false)
             .with_allow_dml(false)
             .with_allow_statements(false)
             .verify_plan(&plan)?;
-        let written = Some(Arc::new(plan.clone()));
-        // Types are final only after coercion, and that is also where a mismatch shows.
-        let plan =
-            Analyzer::execute_and_check(state.analyzer(), plan, state.config_options(), |_, _| {})?;
-        let plan = fence_totals(plan)?;
+        let written =
+            plan.clone().transform_up_with_subqueries(|node| node.map_expressions(as_written))?;
+        let plan = self.analyze(planner.correct_plan(plan)?)?;
         let spellings = query.spellings(&columns)?;
-        let names = plan
-            .schema()
-            .fields()
-            .iter()
-            .map(|field| spellings.get(field.name()).unwrap_or(field.name()).clone());
-        Ok(Relation { names: names.collect(), plan, written })
+        let spelled = |name: &String| {
+            let name = name.split(REPEAT).next().unwrap_or(name);
+            spellings.get(name).map_or(name, String::as_str).to_owned()
+        };
+        let names = plan.schema().fields().iter().map(|field| spelled(field.name())).collect();
+        Ok(Relation { names, plan, written: Some(Arc::new(written.data)) })
+    }
+
+    /// Refuses what it can of a query whose tables' columns are not known.
+    pub fn check_syntax(&self, query: &Query) -> Result<()> {
+        let tables = BTreeMap::new();
+        let planner = Planner::new(self, &tables, &SessionZone::default(), &query.origin);
+        planner
+            .rewrite(&mut query.parsed(&Fields::empty())?)
+            .map_err(|error| query.origin.locate(error))
+    }
+
+    /// Refuses a relation that could be planned, but could not be run.
+    pub async fn check_runnable(&self, relation: &Relation) -> Result<()> {
+        self.executable(relation).await.map(drop)
     }
 
     pub async fn run(&self, relation: &Relation) -> Result<SendableRecordBatchStream> {
+        let located = |error| Site::default().locate(error);
+        let batches = execute_stream(self.executable(relation).await?, self.state.task_ctx())
+            .map_err(located)?;
+        Ok(Box::pin(RecordBatchStreamAdapter::new(batches.schema(), batches.map_err(located))))
+    }
+
+    async fn executable(&self, relation: &Relation) -> Result<Arc<dyn ExecutionPlan>> {
         let mut state = self.state.clone();
         state.mark_start_execution();
-        let plan = overflow::check_plan(relation.plan.clone())?;
-        execute_stream(state.create_physical_plan(&plan).await?, state.task_ctx())
+        let planned = async {
+            let plan = self.after_optimizer(state.optimize(&relation.plan)?)?;
+            state.query_planner().create_physical_plan(&plan, &state).await
+        };
+        planned.await.map_err(|error| Site::default().locate(error))
     }
-}
 
-/// DataFusion moves a filter that names no column, as `'b' = 'a'` in a branch of a union, below an
-/// aggregate, whose grand total then comes out although it was filtered away. No filter passes a
-/// limit, so each such aggregate gets one that cuts nothing.
-fn fence_totals(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let fenced = plan.transform_up(|node| match &node {
-        LogicalPlan::Aggregate(aggregate)
-            if matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)])
-                && node.all_out_ref_exprs().is_empty() =>
-        {
-            let all = if aggregate.group_expr.is_empty() { 1 } else { usize::MAX >> 2 };
-            LogicalPlanBuilder::from(node).limit(0, Some(all))?.build().map(Transformed::yes)
-        }
-        _ => Ok(Transformed::no(node)),
-    });
-    Ok(fenced?.data)
-}
-
-fn register(
-    catalogs: &MemoryCatalogProviderList,
-    name: datafusion::common::ResolvedTableReference,
-    relation: &Relation,
-) -> Result<()> {
-    let catalog = catalogs
-        .catalog(&name.catalog)
-        .unwrap_or_else(|| Arc::new(MemoryCatalogProvider::new()) as Arc<dyn CatalogProvider>);
-    let schema =
-        catalog.schema(&name.schema).unwrap_or_else(|| Arc::new(MemorySchemaProvider::new()));
-    if !schema.table_exist(&name.table) {
-        schema.register_table(
-            name.table.to_string(),
-            Arc::new(ViewTable::new(relation.plan.clone(), None)),
-        )?;
+    /// Types are final only after DataFusion's own coercion, and that is also where a mismatch shows.
+    pub(crate) fn analyze(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        self.state.analyzer().execute_and_check(plan, self.state.config_options(), |_, _| {})
     }
-    catalog.register_schema(&name.schema, schema)?;
-    catalogs.register_catalog(name.catalog.to_string(), catalog);
-    Ok(())
+
+    pub(crate) fn after_optimizer(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        self.steps.iter().try_fold(plan, |plan, step| match step {
+            Step::Optimized(correct) => correct(plan),
+            _ => Ok(plan),
+        })
+    }
 }

@@ -136,7 +136,11 @@ fn reject_rules(
         let visible = table.source_fields().into_iter().map(seen).zip(0..).collect();
         let (fields, feeds): (Vec<_>, Vec<_>) =
             renames::with_previous(visible, &contract.renamed_columns()).into_iter().unzip();
-        let compiled = staging.cx.session()?.condition(&rule.check.text, &Fields::from(fields));
+        let compiled = staging.cx.session()?.condition(
+            &rule.check.text,
+            &Fields::from(fields),
+            &contract.session_zone,
+        );
         let compiled = compiled.map(|rule| rule.reading(|at| feeds[at]));
         let place = format!("{}: rule {}", rule.check.origin, rule.name);
         Ok((rule.name.clone(), compiled.map_err(|error| Error::from(error).at(place))?))

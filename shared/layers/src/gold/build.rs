@@ -8,8 +8,8 @@ use datafusion::logical_expr::{Expr, lit};
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use ticklake_core::layout::{Layer, TableId};
-use ticklake_definition::{GoldTable, Lookup, Source, Sql};
-use ticklake_sql::Relation;
+use ticklake_definition::{GoldTable, Lookup, SessionZone, Source, Sql};
+use ticklake_sql::{MEANING, Relation};
 use ticklake_tables::{Commit, DataFile, DeltaSchema};
 
 use super::request::Chosen;
@@ -87,7 +87,7 @@ impl<'a> Builder<'a> {
         for source in &self.table.sources {
             self.step.clone_from(&source.step);
             let current = fingerprint(&(
-                self.now.rebuilt,
+                self.basis(),
                 source,
                 &self.table.casts,
                 &self.table.renamed_columns,
@@ -103,7 +103,7 @@ impl<'a> Builder<'a> {
                 None => self
                     .part(source, due.then_some(current))
                     .await
-                    .map_err(|error| error.at(&source.sql.origin))?,
+                    .map_err(|error| error.in_sql(&source.sql))?,
             };
             parts.insert(source.step.clone(), part);
         }
@@ -136,6 +136,15 @@ impl<'a> Builder<'a> {
         Ok(Some(Built { state, commit }))
     }
 
+    fn zone(&self) -> &'a SessionZone {
+        &self.catalog.definition.session_zone
+    }
+
+    /// What every step's result depends on, beside its own SQL and inputs.
+    fn basis(&self) -> (u64, u32, Option<&str>) {
+        (self.now.rebuilt, MEANING, self.zone().name())
+    }
+
     fn finish_fingerprint(&self) -> Result<String> {
         let table = self.table;
         let lookups: Vec<_> = table
@@ -148,7 +157,7 @@ impl<'a> Builder<'a> {
             .iter()
             .map(|enrichment| Ok(self.catalog.versions(&plan::parse(&enrichment.sql)?)));
         Ok(fingerprint(&(
-            self.now.rebuilt,
+            self.basis(),
             &table.casts,
             &table.renamed_columns,
             lookups,
@@ -160,10 +169,8 @@ impl<'a> Builder<'a> {
     /// Runs a source. Without a fingerprint it is only planned, so that the table has its columns.
     async fn part(&self, source: &Source, fingerprint: Option<String>) -> Result<Part> {
         let (cx, query) = (&self.staging.cx, plan::parse(&source.sql)?);
-        let Some(result) = self.catalog.plan(&query, None).await? else {
-            return Ok(Part { fingerprint: fingerprint.unwrap_or_default(), ..Part::default() });
-        };
-        let relation = plan::source(self.table, source, &result)?;
+        let result = self.catalog.plan(&query, None).await?.ok_or_else(waits_for_columns)?;
+        let relation = plan::source(self.table, source, &result, self.zone())?;
         let untyped = relation
             .fields()
             .iter()
@@ -219,6 +226,7 @@ impl<'a> Builder<'a> {
                 .iter()
                 .map(|(step, part)| self.read_part(step, part))
                 .collect::<Result<Vec<_>>>()?,
+            self.zone(),
         )?;
         let united = plan::unite(&aligned)?;
         for (at, lookup) in table.lookups.iter().enumerate() {
@@ -228,10 +236,8 @@ impl<'a> Builder<'a> {
             );
         }
         let rows = parts.iter().flat_map(|(_, part)| &part.files).map(|file| file.rows).sum();
-        let finished = plan::finished(
-            table,
-            &self.enriched(plan::mapped(&table.lookups, &united)?, rows).await?,
-        )?;
+        let enriched = self.enriched(plan::mapped(&table.lookups, &united)?, rows).await?;
+        let finished = plan::finished(table, &enriched, self.zone())?;
         state.schema = DeltaSchema(stored_schema(&finished)?);
         state.lineage =
             lineage::gold::finish(cx, self.catalog, table, &united, &state.schema).await?;
@@ -252,7 +258,11 @@ impl<'a> Builder<'a> {
                     write(
                         self.staging,
                         &folder,
-                        &plan::finished(table, &plan::mapped(&table.lookups, relation)?)?,
+                        &plan::finished(
+                            table,
+                            &plan::mapped(&table.lookups, relation)?,
+                            self.zone(),
+                        )?,
                         None,
                         &label,
                     )
@@ -270,18 +280,20 @@ impl<'a> Builder<'a> {
             let enrich = async {
                 let query = plan::parse(&enrichment.sql)?;
                 self.staging.cx.check_size(self.catalog.input_bytes(&query).await?)?;
-                let waits = || {
-                    Error::Data("it reads a table whose columns are not known yet; declare that table's schema".into())
-                };
-                let result = self.catalog.plan(&query, Some(&this)).await?.ok_or_else(waits)?;
+                let result =
+                    self.catalog.plan(&query, Some(&this)).await?.ok_or_else(waits_for_columns)?;
                 let result = result.select(result.columns())?;
                 // The last one is counted as it is written.
                 if at + 1 < self.table.enrichments.len() {
                     same_count(self.groups(&result, Vec::new(), |_, _| ()).await?, rows)?;
                 }
-                Ok::<_, Error>(result)
+                if !self.staging.cx.session()?.keeps_rows(&result, plan::THIS, &this).await? {
+                    same_count(self.groups(&result, Vec::new(), |_, _| ()).await?, rows)?;
+                    return Err(Error::Data("the enrichment drops some rows and repeats others; it must keep every row, once: use a LEFT JOIN to a table with one row for each key".into()));
+                }
+                Ok(result)
             };
-            this = enrich.await.map_err(|error| error.at(&enrichment.sql.origin))?;
+            this = enrich.await.map_err(|error| error.in_sql(&enrichment.sql))?;
         }
         Ok(this)
     }
@@ -312,14 +324,12 @@ impl<'a> Builder<'a> {
         Ok(total)
     }
 
-    /// A row whose keys are all null has no value to add to the mapping, and is not reported.
     async fn unmatched(&self, lookup: &Lookup, relation: &Relation) -> Result<Option<Unmatched>> {
         let keys = plan::lookup_keys(lookup, relation)?;
         let missed = ticklake_sql::lookup("mapping_match", lookup, keys.clone(), |row| {
             row.map(|_| String::new())
         })
         .is_null();
-        let has_value = keys.iter().cloned().map(Expr::is_not_null).fold(lit(false), Expr::or);
         let columns = lookup.on.iter().map(|(name, _)| name.clone()).collect();
         let mut found = Unmatched {
             mapping: lookup.mapping.file.clone(),
@@ -334,9 +344,16 @@ impl<'a> Builder<'a> {
             found.values.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
             found.values.truncate(UNMATCHED_SHOWN);
         };
-        found.rows = self.groups(&relation.filter(missed.and(has_value))?, keys, note).await?;
+        found.rows = self.groups(&relation.filter(missed)?, keys, note).await?;
         Ok((found.rows > 0).then_some(found))
     }
+}
+
+/// Even a table without rows can give a query some, so such a query is not taken for empty.
+fn waits_for_columns() -> Error {
+    Error::Data(
+        "it reads a table whose columns are not known yet; declare that table's schema".into(),
+    )
 }
 
 fn same_count(after: u64, before: u64) -> Result<()> {

@@ -7,8 +7,10 @@ use datafusion::logical_expr::{Expr, cast, lit};
 use datafusion::scalar::ScalarValue;
 use ticklake_core::TableName;
 use ticklake_core::layout::{Layer, TableId};
-use ticklake_definition::{Definition, GoldTable, Lookup, Renamed, Source, Sql, names};
-use ticklake_sql::{Query, Relation, declared_cast};
+use ticklake_definition::{
+    Definition, GoldTable, Lookup, Renamed, SessionZone, Source, Sql, names,
+};
+use ticklake_sql::{Query, Relation, column_cast, common_type, stored_type};
 use ticklake_values::arrow_type;
 
 use crate::columns::{self, ORIGEM};
@@ -17,7 +19,7 @@ use crate::{Error, Result};
 pub(crate) const THIS: &str = "this";
 
 pub(crate) fn parse(sql: &Sql) -> Result<Query> {
-    Query::parse(&sql.text).map_err(|error| Error::from(error).at(&sql.origin))
+    Query::of_definition(sql).map_err(|error| Error::from(error).in_sql(sql))
 }
 
 /// The tables of a layer that a gold table's SQL names, by their current names.
@@ -71,7 +73,12 @@ pub(crate) fn in_order(definition: &Definition) -> Result<Vec<&GoldTable>> {
 }
 
 /// A source's result with `origem`, the table's casts, and names that Delta allows.
-pub(crate) fn source(table: &GoldTable, source: &Source, result: &Relation) -> Result<Relation> {
+pub(crate) fn source(
+    table: &GoldTable,
+    source: &Source,
+    result: &Relation,
+    zone: &SessionZone,
+) -> Result<Relation> {
     let mut columns = result.columns();
     match columns.iter_mut().find(|(name, _)| names::folded(name) == ORIGEM) {
         Some(origem) => *origem = (ORIGEM.into(), cast(origem.1.clone(), DataType::Utf8)),
@@ -82,32 +89,40 @@ pub(crate) fn source(table: &GoldTable, source: &Source, result: &Relation) -> R
         }
         None => columns.insert(0, (ORIGEM.into(), lit(source.origens.concat()))),
     }
-    with_casts(table, &result.select(columns)?)
+    with_casts(table, &result.select(columns)?, zone)
 }
 
-pub(crate) fn with_casts(table: &GoldTable, relation: &Relation) -> Result<Relation> {
-    let fields = relation.fields();
-    let columns = relation.columns().into_iter().zip(&fields).map(|((name, column), field)| {
+/// Each column under its stored name, and in its declared type or the one that tables give it.
+pub(crate) fn with_casts(
+    table: &GoldTable,
+    relation: &Relation,
+    zone: &SessionZone,
+) -> Result<Relation> {
+    let mut columns = Vec::new();
+    for ((name, column), field) in relation.columns().into_iter().zip(&relation.fields()) {
         let current = Renamed::current_of(&table.renamed_columns, &name);
         let name =
             current.filter(|current| relation.column(current).is_none()).cloned().unwrap_or(name);
-        match table
+        let declared = table
             .casts
             .iter()
-            .find(|(declared, _)| names::folded(declared) == names::folded(&name))
-        {
-            Some((declared, kind)) => (
-                declared.clone(),
-                declared_cast(declared, column, field.data_type(), arrow_type(kind)),
-            ),
-            None => (names::stored(&name), column),
-        }
-    });
-    Ok(relation.select(columns.collect())?)
+            .find(|(declared, _)| names::folded(declared) == names::folded(&name));
+        let (name, kind) = match declared {
+            Some((declared, kind)) => (declared.clone(), arrow_type(kind)),
+            None => (names::stored(&name), stored_type(field.data_type())),
+        };
+        let column = column_cast(&name, column, field.data_type(), &kind, zone)?;
+        columns.push((name, column));
+    }
+    Ok(relation.select(columns)?)
 }
 
 /// The table as it is stored: every declared column present, and cast.
-pub(crate) fn finished(table: &GoldTable, relation: &Relation) -> Result<Relation> {
+pub(crate) fn finished(
+    table: &GoldTable,
+    relation: &Relation,
+    zone: &SessionZone,
+) -> Result<Relation> {
     let mut required = table.casts.iter().map(|(name, _)| name.as_str()).chain([ORIGEM]);
     match required.find(|name| relation.column(name).is_none()) {
         Some(ORIGEM) => Err(Error::Data(format!(
@@ -118,12 +133,12 @@ pub(crate) fn finished(table: &GoldTable, relation: &Relation) -> Result<Relatio
             "{}: the table would have no column {name}; select it, or take it out of schema",
             table.file
         ))),
-        None => with_casts(table, relation),
+        None => with_casts(table, relation, zone),
     }
 }
 
 /// Each relation with all the columns of all of them, by name, in the types that a union would give.
-pub(crate) fn align(relations: &[Relation]) -> Result<Vec<Relation>> {
+pub(crate) fn align(relations: &[Relation], zone: &SessionZone) -> Result<Vec<Relation>> {
     let mut fields: Vec<FieldRef> = Vec::new();
     for field in relations.iter().flat_map(|relation| relation.fields().to_vec()) {
         let kind = if field.data_type().is_null() {
@@ -143,44 +158,18 @@ pub(crate) fn align(relations: &[Relation]) -> Result<Vec<Relation>> {
         }
     }
     let aligned = relations.iter().map(|relation| {
+        let own = relation.fields();
         let column = |field: &FieldRef| {
-            let kind = if field.data_type().is_null() {
-                DataType::Utf8
-            } else {
-                field.data_type().clone()
-            };
-            (
-                field.name().clone(),
-                cast(relation.column(field.name()).unwrap_or(lit(ScalarValue::Null)), kind),
-            )
+            let (name, kind) = (field.name(), field.data_type());
+            let kind = if kind.is_null() { &DataType::Utf8 } else { kind };
+            let from =
+                columns::position(&own, name).map_or(&DataType::Null, |at| own[at].data_type());
+            let value = relation.column(name).unwrap_or(lit(ScalarValue::Null));
+            Ok((name.clone(), column_cast(name, value, from, kind, zone)?))
         };
-        Ok(relation.select(fields.iter().map(column).collect())?)
+        Ok(relation.select(fields.iter().map(column).collect::<Result<_>>()?)?)
     });
     aligned.collect()
-}
-
-fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
-    use DataType as T;
-    let digits = |kind: &T| match kind {
-        T::Decimal128(precision, scale) => (*precision as i8 - scale, *scale),
-        _ => (19, 0),
-    };
-    Some(match (a, b) {
-        _ if a == b => a.clone(),
-        (T::Null, other) | (other, T::Null) => other.clone(),
-        _ if a.is_nested() || b.is_nested() => return None,
-        (T::Utf8, _) | (_, T::Utf8) => T::Utf8,
-        (T::Date32, time @ T::Timestamp(..)) | (time @ T::Timestamp(..), T::Date32) => time.clone(),
-        _ if !a.is_numeric() || !b.is_numeric() => return None,
-        _ if a.is_floating() || b.is_floating() => T::Float64,
-        _ if a.is_integer() && b.is_integer() => {
-            std::cmp::max_by_key(a, b, |kind| kind.primitive_width()).clone()
-        }
-        _ => {
-            let (whole, scale) = (digits(a).0.max(digits(b).0), digits(a).1.max(digits(b).1));
-            T::Decimal128((whole + scale).min(38) as u8, scale)
-        }
-    })
 }
 
 pub(crate) fn unite(relations: &[Relation]) -> Result<Relation> {

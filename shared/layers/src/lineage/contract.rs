@@ -102,7 +102,7 @@ fn of_bronze(name: &TableName, contract: Option<&Contract>, state: &BronzeTable)
 fn identifiers(sql: &str) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
     if let Ok(parsed) = ticklake_sql::parse_expression(sql, &Fields::empty()) {
-        let _ = visit_expressions(&parsed.expr, |expr| {
+        let _ = visit_expressions(&parsed, |expr| {
             match expr {
                 ast::Expr::Identifier(name) => drop(names.insert(name.value.clone())),
                 ast::Expr::CompoundIdentifier(path) => {

@@ -27,6 +27,7 @@ use ticklake_core::message::{Message, SilverCompleted, Subject};
 use ticklake_core::pending::{self, Marker};
 use ticklake_core::tick::Verdict;
 use ticklake_core::{Stage, TableName, TickId};
+use ticklake_sql::MEANING;
 use ticklake_tables::{DataFile, DeltaSchema};
 
 pub(crate) use self::delivered::Delivered;
@@ -43,6 +44,10 @@ const TABLES_AT_ONCE: usize = 4;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct SilverBody {
+    /// The [`MEANING`] that SQL had; 0 in an entry of the first release. Gold follows any entry,
+    /// so the one that raises it has both layers computed again.
+    #[serde(default)]
+    pub sql_meaning: u32,
     /// The ticks that silver reflects from this entry on.
     pub ticks: Vec<CompletedTick>,
     pub tables: BTreeMap<TableName, SilverTable>,
@@ -157,7 +162,9 @@ pub(crate) async fn run(cx: &Context) -> Result<Report> {
         let position = Position::<SilverBody>::settle(cx).await?;
         let before = &position.done.progress;
         let upstream = Upstream::read(cx, before.through).await?;
-        let woken = upstream.new_batches().any(|batch| batch.body.wakes_silver);
+        let body = position.body();
+        let is_outdated = !body.tables.is_empty() && body.sql_meaning != MEANING;
+        let woken = is_outdated || upstream.new_batches().any(|batch| batch.body.wakes_silver);
         if woken || !before.failures.is_empty() {
             let staging = position.staging(cx);
             let (progress, commits, body) = match step(&staging, &position, &upstream).await {
@@ -255,7 +262,7 @@ async fn step(
         .filter(|tick| !carries(tick, &progress.failures))
         .filter_map(|tick| completed(tick, &commits))
         .collect();
-    Ok((progress, commits, SilverBody { ticks, tables, lineage }))
+    Ok((progress, commits, SilverBody { ticks, tables, lineage, sql_meaning: MEANING }))
 }
 
 fn carries(tick: &BatchTick, failures: &BTreeMap<TableName, Failure>) -> bool {

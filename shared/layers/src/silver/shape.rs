@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use ticklake_definition::{Column, Contract, OnFail, Sql};
-use ticklake_sql::{Expression, Session};
+use ticklake_sql::{Expression, MEANING, Session};
 use ticklake_values::{Reading, arrow_type};
 
 use crate::columns::{self, FAILED_RULES, RESCUED, SILVER};
@@ -78,7 +78,8 @@ impl Shape {
                     .into_iter()
                     .unzip();
             let compile = if condition { Session::condition } else { Session::expression };
-            let expression = compile(session()?, &sql.text, &Fields::from(fields));
+            let expression =
+                compile(session()?, &sql.text, &Fields::from(fields), &contract.session_zone);
             let expression = expression
                 .map_err(|error| Error::from(error).at(format_args!("{}: {name}", sql.origin)))?;
             Ok(Formula {
@@ -131,6 +132,18 @@ impl Shape {
         }
         let rules_of_silver: Vec<_> =
             contract.rules.iter().filter(|rule| rule.on_fail != OnFail::Reject).collect();
+        let has_sql = !rules_of_silver.is_empty()
+            || !contract.derived.is_empty()
+            || contract.deleted_when.is_some();
+        let written = fingerprint(&(
+            (
+                &contract.columns,
+                &contract.primary_key,
+                &contract.watermark,
+                contract.timezone.name(),
+            ),
+            (rules_of_silver, &contract.derived, &contract.deleted_when),
+        ));
         Ok(Self {
             not_null: contract
                 .columns
@@ -139,15 +152,11 @@ impl Shape {
                 .map(|column| find(&column.name))
                 .collect::<Result<_>>()?,
             order: watermark.into_iter().chain(fields.len() - 3..fields.len()).collect(),
-            fingerprint: fingerprint(&(
-                (
-                    &contract.columns,
-                    &contract.primary_key,
-                    &contract.watermark,
-                    contract.timezone.name(),
-                ),
-                (rules_of_silver, &contract.derived, &contract.deleted_when),
-            )),
+            // A table without SQL is not built again when SQL's meaning changes.
+            fingerprint: match has_sql {
+                true => fingerprint(&(written, MEANING, contract.session_zone.name())),
+                false => written,
+            },
             schema: Arc::new(Schema::new(fields)),
             origins,
             derived,

@@ -54,6 +54,7 @@ pub(super) async fn update(
     if ticks.is_empty()
         && !redo
         && same_definition
+        && position.body().sql_meaning == ticklake_sql::MEANING
         && known.is_some_and(|known| !known.fingerprint.is_empty())
     {
         return Ok(None);

@@ -231,7 +231,8 @@ impl Asked<'_> {
     fn condition(&self, table: &Relation) -> Result<Expr> {
         let renames = self.definition.renamed_columns(&self.names[0]);
         let earlier = renames.iter().map(|renamed| (&renamed.previous, &renamed.current));
-        let condition = self.cx.session()?.condition_on(table, &self.question.condition, earlier);
+        let (text, zone) = (&self.question.condition, &self.definition.session_zone);
+        let condition = self.cx.session()?.condition_on(table, text, earlier, zone);
         condition.map_err(|error| Error::from(error).at("--where"))
     }
 

@@ -74,17 +74,18 @@ impl<'a> Replay<'a> {
                 parts.push(self.part(id, step, part).await?);
             }
         }
-        let mut this = plan::unite(&plan::align(&parts)?)?;
+        let zone = self.definition(state.read.definition).await?.session_zone;
+        let mut this = plan::unite(&plan::align(&parts, &zone)?)?;
         for lookup in &table.lookups {
             this = self.noting(lookup, state.read.definition, &this)?;
             this = plan::mapped(std::slice::from_ref(lookup), &this)?;
         }
-        let own_columns = super::names(&plan::with_casts(&table, &this)?.fields());
+        let own_columns = super::names(&plan::with_casts(&table, &this, &zone)?.fields());
         for enrichment in &table.enrichments {
             let result = self.query(&enrichment.sql, &state.read, Some(&this)).await?;
             this = result.select(result.columns())?;
         }
-        let relation = as_stored(&plan::finished(&table, &this)?, &state.schema)?;
+        let relation = as_stored(&plan::finished(&table, &this, &zone)?, &state.schema)?;
         Ok(Replayed { relation, own_columns })
     }
 
@@ -117,7 +118,8 @@ impl<'a> Replay<'a> {
         let source = table.sources.iter().find(|source| source.step == step);
         let source = source.ok_or_else(|| undeclared(step, &part.read))?;
         let result = self.query(&source.sql, &part.read, None).await?;
-        let relation = as_stored(&plan::source(&table, source, &result)?, &part.schema)?;
+        let zone = self.definition(part.read.definition).await?.session_zone;
+        let relation = as_stored(&plan::source(&table, source, &result, &zone)?, &part.schema)?;
         self.cx.session()?.traceable(&relation, &self.leaves).await.map_err(stopped)?;
         Ok(relation)
     }

@@ -11,8 +11,9 @@ use datafusion::logical_expr::{
 use futures::TryStreamExt;
 
 use super::pack::unpack;
-use super::tagged::{Extent, Tag, Tagged, Tags, filter, project, tag_columns};
+use super::tagged::{Extent, Tag, Tagged, Tags, tag_columns};
 use super::tracer::{Traced, Tracer, inexact};
+use crate::plans::{filter, project};
 use crate::{Relation, Result, Session};
 
 /// By tag, the values that are yet to be opened.

@@ -10,8 +10,9 @@ use datafusion::logical_expr::{
 };
 
 use super::pack::pack;
-use super::tagged::{Extent, Needs, Tag, Tagged, Tags, all_columns, named, project, renamed};
+use super::tagged::{Extent, Needs, Tag, Tagged, Tags};
 use super::tracer::{Traced, Tracer, inexact};
+use crate::plans::{all_columns, named, project, renamed};
 
 /// Aggregates whose value depends on the order in which rows arrive.
 const ORDERED: [&str; 6] =

@@ -18,19 +18,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch};
-use arrow::datatypes::DataType;
-use datafusion::common::plan_err;
 use datafusion::common::tree_node::{Transformed, TreeNode};
-use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan};
-use datafusion::optimizer::decorrelate_lateral_join::DecorrelateLateralJoin;
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::optimizer::decorrelate_predicate_subquery::DecorrelatePredicateSubquery;
-use datafusion::optimizer::rewrite_set_comparison::RewriteSetComparison;
 use datafusion::optimizer::scalar_subquery_to_join::ScalarSubqueryToJoin;
 use datafusion::optimizer::{Optimizer, OptimizerContext};
+use ticklake_definition::SessionZone;
 use ticklake_definition::names::folded;
 
 use self::tracer::Tracer;
-use crate::{Error, Relation, Result, Session, parse_expression};
+use crate::expression::Gives;
+use crate::{Error, Relation, Result, Session};
 
 /// The inputs whose rows are to be named.
 ///
@@ -78,6 +76,7 @@ impl Session {
         relation: &Relation,
         text: &str,
         aliases: impl Iterator<Item = (&'a String, &'a String)>,
+        zone: &SessionZone,
     ) -> Result<Expr> {
         let (mut wider, mut meant) = (relation.clone(), BTreeMap::new());
         for (alias, name) in aliases.filter(|(alias, _)| relation.column(alias).is_none()) {
@@ -86,17 +85,13 @@ impl Session {
                 meant.insert(folded(alias), column);
             }
         }
-        let (parsed, schema) = (parse_expression(text, &wider.fields())?, wider.plan.schema());
-        let condition = self.state.create_logical_expr_from_sql_expr(parsed, schema)?;
+        let condition =
+            self.plan_expression(text, &wider.fields(), wider.plan.schema(), zone, Gives::Truth)?;
         let resolve = |part: Expr| match part.try_as_col().and_then(|name| meant.get(&name.name)) {
             Some(column) => Ok(Transformed::yes(column.clone())),
             None => Ok(Transformed::no(part)),
         };
-        let condition = condition.transform_up(resolve)?.data;
-        match condition.get_type(schema)? {
-            DataType::Boolean => Ok(condition),
-            other => plan_err!("it gives {other}, not true or false: write a comparison"),
-        }
+        Ok(condition.transform_up(resolve)?.data)
     }
 
     /// Stops where no row of `relation` could be traced.
@@ -141,7 +136,7 @@ impl Session {
     fn in_one_order(&self) -> Self {
         let mut state = self.state.clone();
         state.config_mut().options_mut().execution.target_partitions = 1;
-        Self { state, ..*self }
+        self.with_state(state)
     }
 }
 
@@ -158,10 +153,8 @@ fn planned<T>(rewrite: impl FnOnce() -> Result<T, Stop>) -> Result<T, Stop> {
 /// `IN`, `EXISTS` and correlated subqueries as the joins that they run as.
 fn without_subqueries(plan: &LogicalPlan) -> Result<LogicalPlan> {
     let optimizer = Optimizer::with_rules(vec![
-        Arc::new(RewriteSetComparison::new()),
         Arc::new(DecorrelatePredicateSubquery::new()),
         Arc::new(ScalarSubqueryToJoin::new()),
-        Arc::new(DecorrelateLateralJoin::new()),
     ]);
     optimizer.optimize(plan.clone(), &OptimizerContext::new(), |_, _| {})
 }

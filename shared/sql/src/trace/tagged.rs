@@ -1,13 +1,13 @@
 //! A plan whose rows carry tags, and what each tag stands for.
 
 use std::collections::BTreeSet;
-use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::DFSchemaRef;
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 
 use crate::Result;
+use crate::plans::{all_columns, named, project};
 
 /// Positions in the tracer's list of tags. A tag only ever leads to earlier ones.
 pub(super) type Tags = BTreeSet<usize>;
@@ -89,30 +89,4 @@ pub(super) fn tag_name(tag: usize) -> String {
 
 pub(super) fn tag_columns(plan: &LogicalPlan, tags: &Tags) -> Result<Vec<Expr>> {
     tags.iter().map(|tag| named(plan, &tag_name(*tag))).collect()
-}
-
-/// A column of ours, under whatever alias the plan has put it.
-pub(super) fn named(plan: &LogicalPlan, name: &str) -> Result<Expr> {
-    Ok(Expr::Column(plan.schema().qualified_field_with_unqualified_name(name)?.into()))
-}
-
-pub(super) fn all_columns(plan: &LogicalPlan) -> Vec<Expr> {
-    plan.schema().columns().into_iter().map(Expr::Column).collect()
-}
-
-/// `values` under the names of `schema`.
-pub(super) fn renamed(values: Vec<Expr>, schema: &DFSchemaRef) -> Vec<Expr> {
-    let rename = |(value, name): (Expr, datafusion::common::Column)| match value {
-        Expr::Column(column) if column == name => Expr::Column(column),
-        other => other.unalias().alias_qualified(name.relation, name.name),
-    };
-    values.into_iter().zip(schema.columns()).map(rename).collect()
-}
-
-pub(super) fn project(plan: &LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlan> {
-    Projection::try_new(columns, Arc::new(plan.clone())).map(LogicalPlan::Projection)
-}
-
-pub(super) fn filter(plan: &LogicalPlan, condition: Expr) -> Result<LogicalPlan> {
-    Filter::try_new(condition, Arc::new(plan.clone())).map(LogicalPlan::Filter)
 }

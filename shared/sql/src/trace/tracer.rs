@@ -13,11 +13,10 @@ use datafusion::logical_expr::{
 };
 
 use super::pack::pack;
-use super::tagged::{
-    Extent, Needs, Tag, Tagged, Tags, all_columns, filter, named, project, renamed, tag_columns,
-    tag_name,
-};
+use super::tagged::{Extent, Needs, Tag, Tagged, Tags, tag_columns, tag_name};
 use super::{Leaves, Stop};
+use crate::corrections::OUTER_VALUES;
+use crate::plans::{all_columns, filter, named, project, renamed};
 
 pub(super) type Traced<T = Tagged> = Result<T, Stop>;
 
@@ -48,6 +47,9 @@ impl<'a> Tracer<'a> {
                 self.projection(projection, input)
             }
             LogicalPlan::Filter(filter) => self.filter(filter),
+            LogicalPlan::SubqueryAlias(alias) if alias.alias.table() == OUTER_VALUES => {
+                Ok(Tagged::plain(plan.clone(), plan.schema()))
+            }
             LogicalPlan::SubqueryAlias(alias) => self.alias(alias),
             LogicalPlan::Sort(sort) if sort.fetch.is_none() => {
                 Ok(sorted(self.trace(&sort.input)?, sort))

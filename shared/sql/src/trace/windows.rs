@@ -15,8 +15,9 @@ use datafusion::logical_expr::{
 };
 
 use super::pack::pack;
-use super::tagged::{Extent, Needs, Tag, Tagged, Tags, all_columns, filter, named, project};
+use super::tagged::{Extent, Needs, Tag, Tagged, Tags};
 use super::tracer::{Traced, Tracer, inexact};
+use crate::plans::{all_columns, filter, named, project};
 
 #[derive(Clone)]
 struct Over<'a> {

@@ -1,0 +1,196 @@
+//! Aggregates, in groups and over windows.
+//!
+//! ```text
+//! before  sum(cents), which wraps around         avg(price), cut 4 places past the price's
+//! after   sum(CAST(cents AS numeric))            sum(price) / count(price)
+//! ```
+
+use std::sync::Arc;
+
+use arrow::datatypes::DataType;
+use datafusion::common::plan_err;
+use datafusion::functions_aggregate::count::count_udaf;
+use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
+use datafusion::functions_aggregate::sum::sum_udaf;
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition};
+
+use super::time_arithmetic::divide_interval;
+use super::{frames, moving};
+use crate::Result;
+use crate::typed::call::{Call, Shown, Simplified};
+use crate::typed::keys::{from_key, needs_key};
+use crate::typed::row::{Row, Value};
+use crate::typed::types::{self, Kind, Purpose};
+use crate::typed::{Operand, Typing};
+
+/// DataFusion adds decimals without a check, in ten more digits than they have.
+const SUM_DIGITS: i32 = 10;
+
+pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
+    let (name, arguments, is_distinct) = match expr {
+        Expr::AggregateFunction(call) => {
+            (call.func.name(), &call.params.args, call.params.distinct)
+        }
+        Expr::WindowFunction(call) => (call.fun.name(), &call.params.args, call.params.distinct),
+        _ => return Ok(None),
+    };
+    let aggregate = Aggregate { written: expr, ordered: frames::with_keys(expr.clone(), typing)? };
+    let operands = typing.operands(arguments)?;
+    if is_moving(expr)
+        && ["string_agg", "approx_", "bit_"].iter().any(|start| name.starts_with(start))
+    {
+        return plan_err!(
+            "{name} cannot have a frame whose start moves; start it at UNBOUNDED PRECEDING, or use a correlated subquery"
+        );
+    }
+    Ok(Some(match (name, &operands[..]) {
+        ("grouping", _) => expr.clone(),
+        ("count", [value]) if is_distinct => aggregate.of(None, vec![typing.key(value)]),
+        ("count" | "ntile", _) => aggregate.ordered,
+        (_, [value])
+            if value.data_type.is_floating()
+                && is_moving(expr)
+                && moving::function(name).is_some() =>
+        {
+            aggregate.of(moving::function(name), vec![typing.convert(value, &DataType::Float64)?])
+        }
+        ("bool_and", [value]) if is_moving(expr) => {
+            aggregate.of(Some(min_udaf()), vec![value.expr.clone()])
+        }
+        ("bool_or", [value]) if is_moving(expr) => {
+            aggregate.of(Some(max_udaf()), vec![value.expr.clone()])
+        }
+        ("sum", [value]) => aggregate.of(None, vec![summand(value, typing)?]),
+        ("avg", [value]) if value.kind != Kind::Float && value.has_type() => {
+            aggregate.average(value, typing)?
+        }
+        ("min" | "max", [value]) if needs_key(&value.data_type) => {
+            let key = aggregate.of(None, vec![typing.reversible_key(value)]);
+            from_key(aggregate.shown(), value.data_type.clone()).of(typing, vec![key])
+        }
+        (
+            "min" | "max" | "first_value" | "last_value" | "lag" | "lead" | "nth_value",
+            [value, rest @ ..],
+        ) => {
+            let mut arguments = [vec![value.expr.clone()], arguments[1..].to_vec()].concat();
+            if let [_, default] = rest {
+                let both =
+                    typing.unify(&[value.clone(), default.clone()], Purpose::Alternatives)?;
+                (arguments[0], arguments[2]) = (both[0].expr.clone(), both[1].expr.clone());
+            }
+            if arguments[1..].iter().any(Expr::any_column_refs) {
+                return plan_err!(
+                    "{name} takes a column only as its first argument; for a default, use CASE"
+                );
+            }
+            aggregate.of(None, arguments)
+        }
+        _ if is_statistical(name) => {
+            let moving = moving::function(name).filter(|_| is_moving(expr));
+            let doubles = operands.iter().zip(arguments).map(|(operand, written)| match written {
+                // A whole literal is a setting, such as a number of centroids.
+                Expr::Literal(value, _)
+                    if value.data_type().is_integer() && name.starts_with("approx_") =>
+                {
+                    Ok(written.clone())
+                }
+                _ if operand.kind.is_number() => typing.convert(operand, &DataType::Float64),
+                _ => Ok(written.clone()),
+            });
+            aggregate.of(moving, doubles.collect::<Result<_>>()?)
+        }
+        ("string_agg", _) => {
+            let texts = operands.iter().map(|operand| typing.convert(operand, &DataType::Utf8));
+            aggregate.of(None, texts.collect::<Result<_>>()?)
+        }
+        _ => aggregate.of(
+            None,
+            operands.iter().map(|operand| typing.settle(&operand.expr)).collect::<Result<_>>()?,
+        ),
+    }))
+}
+
+fn is_statistical(name: &str) -> bool {
+    [
+        "stddev",
+        "var",
+        "corr",
+        "covar",
+        "regr_",
+        "median",
+        "percentile_",
+        "approx_percentile",
+        "approx_median",
+    ]
+    .iter()
+    .any(|start| name.starts_with(start))
+}
+
+/// Whether rows leave its frame, which DataFusion would subtract from a running total.
+fn is_moving(expr: &Expr) -> bool {
+    matches!(expr, Expr::WindowFunction(call) if !call.params.window_frame.start_bound.is_unbounded())
+}
+
+/// `value` in a type whose sum cannot wrap around.
+fn summand(value: &Operand, typing: &Typing) -> Result<Expr> {
+    let (whole, places) = types::digits(&value.data_type);
+    let to = match value.data_type {
+        DataType::Int64 => DataType::Decimal256(whole as u8, 0),
+        DataType::Decimal128(..) if whole + places + SUM_DIGITS > 38 => {
+            types::exact(39 - places, places)
+        }
+        DataType::Null => DataType::Int32,
+        types::DURATION => types::INTERVAL,
+        _ => value.data_type.clone(),
+    };
+    typing.convert(value, &to)
+}
+
+struct Aggregate<'a> {
+    written: &'a Expr,
+    /// The same, sorted and partitioned by keys.
+    ordered: Expr,
+}
+
+impl Aggregate<'_> {
+    /// The same call, with its filter, order and window, of another function or other arguments.
+    fn of(&self, function: Option<Arc<AggregateUDF>>, arguments: Vec<Expr>) -> Expr {
+        let mut call = self.ordered.clone();
+        match &mut call {
+            Expr::AggregateFunction(call) => {
+                call.func = function.unwrap_or(call.func.clone());
+                // An aggregate WITHIN GROUP has what it is ordered by as its first argument too.
+                if let ([order], true) =
+                    (&mut call.params.order_by[..], call.func.supports_within_group_clause())
+                {
+                    order.expr = arguments[0].clone();
+                }
+                call.params.args = arguments;
+            }
+            Expr::WindowFunction(call) => {
+                call.fun =
+                    function.map_or(call.fun.clone(), WindowFunctionDefinition::AggregateUDF);
+                call.params.args = arguments;
+            }
+            _ => {}
+        }
+        call
+    }
+
+    fn shown(&self) -> Shown {
+        Shown::Aggregate(self.written.schema_name().to_string())
+    }
+
+    fn average(&self, value: &Operand, typing: &Typing) -> Result<Expr> {
+        let sum = self.of(Some(sum_udaf()), vec![summand(value, typing)?]);
+        let count = self.of(Some(count_udaf()), vec![value.expr.clone()]);
+        if value.kind == Kind::Interval {
+            let call = Call::by_row(self.shown(), types::INTERVAL, divide_interval);
+            return Ok(call.of(typing, vec![sum.clone(), count, sum]));
+        }
+        let divide = |row: &Row| row.numeric(0).divided_by(row.numeric(1)).map(Value::Numeric);
+        let call = Call::by_row(self.shown(), types::QUOTIENT, divide).guarded(false);
+        let for_lineage = self.of(None, vec![value.expr.clone()]);
+        Ok(call.simplified(Simplified::WithoutLast).of(typing, vec![sum, count, for_lineage]))
+    }
+}

@@ -1,0 +1,46 @@
+//! `->` and `->>`, on text that holds JSON.
+//!
+//! ```text
+//! before  doc ->> 'city', an error
+//! after   json_text(doc, 'city')
+//! ```
+
+use arrow::datatypes::DataType;
+use datafusion::common::plan_err;
+use datafusion::logical_expr::Expr;
+
+use super::function;
+use crate::Result;
+use crate::postgres::json;
+use crate::typed::Typing;
+use crate::typed::row::Value;
+use crate::typed::types::Kind;
+
+pub(super) const PART: &str = "json_part";
+pub(super) const TEXT: &str = "json_text";
+pub(super) const OWN: &[&str] = &[PART, TEXT];
+
+pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
+    let Some((name @ (PART | TEXT), [document, key])) = function(expr) else { return Ok(None) };
+    let (document, key) = (typing.operand(document)?, typing.operand(key)?);
+    if !matches!(document.kind, Kind::Text | Kind::Null) {
+        return plan_err!(
+            "-> and ->> read text that holds JSON; read a struct's member as column.member"
+        );
+    }
+    let (is_index, unquotes) = (key.kind == Kind::Integer, name == TEXT);
+    let key = if is_index { key.expr } else { typing.convert(&key, &DataType::Utf8)? };
+    let arguments = vec![typing.convert(&document, &DataType::Utf8)?, key];
+    Ok(Some(typing.function(name, arguments, DataType::Utf8, move |row| {
+        let document = json::parse(row.text(0))?;
+        let part = if is_index {
+            json::item(document, row.integer(1))
+        } else {
+            json::member(document, row.text(1))
+        };
+        let text = part.and_then(|part| {
+            if unquotes { json::unquoted(part) } else { Some(part.get().to_owned()) }
+        });
+        Ok(text.map_or(Value::Null, Value::Text))
+    })))
+}

@@ -1,0 +1,129 @@
+//! Every way in which ticklake's SQL departs from DataFusion's, so as to give PostgreSQL's answers.
+//!
+//! Queries and the contracts' expressions all pass through this one list. The steps run in the
+//! order in which [`Step`] has them, and corrections of one step in the order of the list.
+
+mod aggregates;
+mod arithmetic;
+mod casts;
+mod clauses;
+mod comparisons;
+mod domain;
+mod foreign;
+mod frames;
+mod guards;
+mod in_lists;
+mod json;
+mod maths;
+mod moving;
+mod names;
+mod order;
+mod patterns;
+mod places;
+mod scope;
+mod series;
+mod sets;
+mod spellings;
+mod statistics;
+mod subqueries;
+mod text;
+mod time_arithmetic;
+mod times;
+mod totals;
+
+use std::collections::BTreeMap;
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::logical_expr::planner::RelationPlannerContext;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::sql::sqlparser::ast;
+
+pub(crate) use self::casts::Types;
+pub(crate) use self::domain::OUTER_VALUES;
+use crate::fault::{Origin, Site};
+use crate::typed::Typing;
+use crate::{Relation, Result};
+
+/// Raise it when any SQL gets another answer or type. Every table that SQL made is then made again.
+pub const MEANING: u32 = 2;
+
+pub(crate) struct Correction {
+    pub name: &'static str,
+    pub step: Step,
+}
+
+/// The tables that a query reads, and where it was written.
+pub(crate) struct Source<'a> {
+    pub tables: &'a BTreeMap<String, Relation>,
+    pub origin: &'a Origin,
+}
+
+pub(crate) type PlanRelation =
+    fn(&ast::Query, &mut dyn RelationPlannerContext, &Typing) -> Result<Option<LogicalPlan>>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum Step {
+    /// Sets DataFusion's options, once for a session.
+    Options(fn(&mut ConfigOptions)),
+    /// Rewrites the parsed query.
+    Query(fn(&mut ast::Query, &Source) -> Result<()>),
+    /// Rewrites one parsed expression, after its operands.
+    Syntax(fn(ast::Expr, &Site) -> Result<ast::Expr>),
+    /// Plans a query in `FROM` in DataFusion's place.
+    Relation(PlanRelation),
+    /// Replaces one expression as it is planned, when the types of its operands are final. The
+    /// first that has a replacement is the only one.
+    Expression(fn(&Expr, &Typing) -> Result<Option<Expr>>),
+    /// Rewrites the plan, before DataFusion's analyser.
+    Plan(fn(LogicalPlan, &Typing) -> Result<LogicalPlan>),
+    /// Rewrites the plan after DataFusion's optimiser, which would undo it.
+    Optimized(fn(LogicalPlan) -> Result<LogicalPlan>),
+}
+
+const fn correction(name: &'static str, step: Step) -> Correction {
+    Correction { name, step }
+}
+
+pub(crate) static CORRECTIONS: &[Correction] = &[
+    correction("statistics", Step::Options(statistics::distrust)),
+    correction("literals", Step::Options(spellings::exact_literals)),
+    correction("clauses", Step::Query(clauses::rewrite)),
+    correction("series", Step::Query(series::rewrite)),
+    correction("names", Step::Query(names::resolve)),
+    correction("sets", Step::Query(sets::set_apart)),
+    correction("spellings", Step::Syntax(spellings::respell)),
+    correction("sets", Step::Relation(sets::plan)),
+    correction("casts", Step::Expression(casts::correct)),
+    correction("time_arithmetic", Step::Expression(time_arithmetic::correct)),
+    correction("arithmetic", Step::Expression(arithmetic::correct)),
+    correction("comparisons", Step::Expression(comparisons::correct)),
+    correction("maths", Step::Expression(maths::correct)),
+    correction("text", Step::Expression(text::correct)),
+    correction("times", Step::Expression(times::correct)),
+    correction("patterns", Step::Expression(patterns::correct)),
+    correction("json", Step::Expression(json::correct)),
+    correction("series", Step::Expression(series::correct)),
+    correction("aggregates", Step::Expression(aggregates::correct)),
+    correction("foreign", Step::Expression(foreign::correct)),
+    correction("places", Step::Plan(places::check)),
+    correction("order", Step::Plan(order::by_keys)),
+    correction("subqueries", Step::Plan(subqueries::to_joins)),
+    correction("guards", Step::Plan(guards::in_aggregates)),
+    correction("totals", Step::Plan(totals::fence)),
+    correction("in_lists", Step::Optimized(in_lists::unfence)),
+    correction("guards", Step::Optimized(guards::in_order)),
+];
+
+/// The functions that corrections give a meaning to, and that DataFusion does not have.
+pub(crate) fn is_own_function(name: &str) -> bool {
+    let lists = [maths::OWN, times::OWN, patterns::OWN, json::OWN, series::OWN];
+    lists.iter().any(|names| names.contains(&name))
+}
+
+/// The name and the arguments of a call of a scalar function.
+fn function(expr: &Expr) -> Option<(&str, &[Expr])> {
+    match expr {
+        Expr::ScalarFunction(call) => Some((call.name(), &call.args)),
+        _ => None,
+    }
+}

@@ -1,0 +1,78 @@
+//! Refuses to show a number whose places PostgreSQL would vary by row.
+//!
+//! ```text
+//! before  'R$ ' || coalesce(price, 0) gives 'R$ 0.00', where PostgreSQL gives 'R$ 0'
+//! after   refused: write 'R$ ' || round(coalesce(price, 0), 2)
+//! ```
+
+use datafusion::common::Column;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
+
+use crate::Result;
+use crate::typed::Typing;
+use crate::typed::call::{Call, Shown};
+use crate::typed::convert::PLACES_VARY;
+
+pub(super) fn check(plan: LogicalPlan, _: &Typing) -> Result<LogicalPlan> {
+    plan.apply_with_subqueries(|node| {
+        node.apply_expressions(|expr| {
+            expr.apply(|part| match Call::of_expr(part) {
+                Some((call, [number])) if call.shows_places && vary(number, node) => {
+                    Err(call.site().fault(PLACES_VARY))
+                }
+                _ => Ok(TreeNodeRecursion::Continue),
+            })
+        })
+    })?;
+    Ok(plan)
+}
+
+/// `number` is one of the expressions of `node`, or a part of one.
+fn vary(number: &Expr, node: &LogicalPlan) -> bool {
+    let any = |parts: &[Expr]| parts.iter().any(|part| vary(part, node));
+    if let Some((call, arguments)) = Call::of_expr(number) {
+        return match &call.shown {
+            Shown::Implicit => call.pads_places || any(arguments),
+            Shown::Operator(_) | Shown::Negation => any(arguments),
+            Shown::Function(name) => name == "abs" && any(arguments),
+            _ => false,
+        };
+    }
+    match number {
+        Expr::Alias(alias) => vary(&alias.expr, node),
+        Expr::Column(column) => node.inputs().iter().any(|input| column_varies(column, input)),
+        Expr::Case(case) => {
+            let mut results =
+                case.when_then_expr.iter().map(|(_, result)| result).chain(&case.else_expr);
+            results.any(|result| vary(result, node))
+        }
+        Expr::ScalarFunction(call) if call.name() == "nullif" => any(&call.args[..1]),
+        Expr::ScalarFunction(call) => any(&call.args),
+        Expr::AggregateFunction(call) => call.func.name() != "count" && any(&call.params.args),
+        Expr::WindowFunction(call) => call.fun.name() != "count" && any(&call.params.args),
+        Expr::ScalarSubquery(inner) => output_varies(0, &inner.subquery),
+        _ => false,
+    }
+}
+
+fn column_varies(column: &Column, plan: &LogicalPlan) -> bool {
+    plan.schema().maybe_index_of_column(column).is_some_and(|at| output_varies(at, plan))
+}
+
+fn output_varies(at: usize, plan: &LogicalPlan) -> bool {
+    let column = Column::from(plan.schema().qualified_field(at));
+    let is_named = |expr: &&Expr| expr.qualified_name().1 == column.name;
+    match plan {
+        LogicalPlan::Projection(projection) => vary(&projection.expr[at], plan),
+        LogicalPlan::Distinct(Distinct::On(on)) => vary(&on.select_expr[at], plan),
+        LogicalPlan::Values(values) => values.values.iter().any(|row| vary(&row[at], plan)),
+        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
+            plan.inputs().iter().any(|input| output_varies(at, input))
+        }
+        _ if plan.inputs().iter().any(|input| input.schema().has_column(&column)) => {
+            vary(&Expr::Column(column), plan)
+        }
+        _ => plan.expressions().iter().find(is_named).is_some_and(|expr| vary(expr, plan)),
+    }
+}

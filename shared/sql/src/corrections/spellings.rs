@@ -1,0 +1,191 @@
+//! Syntax that DataFusion would plan wrongly, as the functions and operators that it stands for.
+//!
+//! ```text
+//! before  sold AT TIME ZONE zone    extract(day FROM d)    (a, b) = (1, 2)    interval '3' day
+//! after   timezone(zone, sold)      extract('day', d)      a = 1 AND b = 2    '3 day'::interval
+//! ```
+
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::{plan_datafusion_err, plan_err};
+use datafusion::sql::sqlparser::ast::{
+    self, BinaryOperator as Op, DateTimeField, Expr, Query, SetExpr, UnaryOperator, Value,
+};
+
+use crate::Result;
+use crate::fault::Site;
+use crate::postgres::numeric::Numeric;
+use crate::syntax::{self, call, marked, text, unmarked};
+
+/// `0.5` is a numeric, and not a double.
+pub(super) fn exact_literals(options: &mut ConfigOptions) {
+    options.sql_parser.parse_float_as_decimal = true;
+}
+
+pub(super) fn respell(expr: Expr, site: &Site) -> Result<Expr> {
+    let rows = Rows { site };
+    Ok(match expr {
+        Expr::Value(ref literal) => match &literal.value {
+            Value::Number(digits, _) => number(digits, site)?.unwrap_or(expr),
+            Value::UnicodeStringLiteral(value) | Value::NationalStringLiteral(value) => text(value),
+            _ => expr,
+        },
+        Expr::Interval(interval) => interval_literal(interval)?,
+        Expr::AtTimeZone { timestamp, time_zone } => call("timezone", vec![*time_zone, *timestamp]),
+        Expr::Extract { field, expr, .. } => {
+            call("extract", vec![text(field.to_string().to_lowercase().trim_matches('\'')), *expr])
+        }
+        Expr::Identifier(name) if name.quote_style.is_none() && name.value == "localtimestamp" => {
+            call("localtimestamp", Vec::new())
+        }
+        Expr::BinaryOp { left, op, right } => match (row(&left), row(&right), &op) {
+            (Some(left), Some(right), _) => rows.compare(left, &op, right)?,
+            (.., Op::PGExp) => call("power", vec![*left, *right]),
+            (.., Op::Arrow) => call(super::json::PART, vec![*left, *right]),
+            (.., Op::LongArrow) => call(super::json::TEXT, vec![*left, *right]),
+            (.., Op::PGStartsWith) => call("starts_with", vec![*left, *right]),
+            _ => Expr::BinaryOp { left, op, right },
+        },
+        Expr::InList { expr, list, negated } => match row(&expr) {
+            Some(members) => rows.negated_if(negated, rows.any_equals(members, &list)?),
+            None => Expr::InList { expr, list, negated },
+        },
+        Expr::InSubquery { expr, subquery, negated } => match row(&expr) {
+            Some(members) => rows.negated_if(negated, rows.is_among(members, subquery)?),
+            None => Expr::InSubquery { expr, subquery, negated },
+        },
+        // DataFusion must see that the right side is a subquery.
+        Expr::AnyOp { left, compare_op, right, is_some } => {
+            let each = rows.each_item(&left, &compare_op, &right, Op::Or);
+            each.unwrap_or(Expr::AnyOp {
+                left,
+                compare_op,
+                right: Box::new(unmarked(&right).clone()),
+                is_some,
+            })
+        }
+        Expr::AllOp { left, compare_op, right } => {
+            let each = rows.each_item(&left, &compare_op, &right, Op::And);
+            each.unwrap_or(Expr::AllOp {
+                left,
+                compare_op,
+                right: Box::new(unmarked(&right).clone()),
+            })
+        }
+        other => other,
+    })
+}
+
+/// A number with an exponent is exact where 38 digits hold it, and otherwise a double.
+fn number(digits: &str, site: &Site) -> Result<Option<Expr>> {
+    let is_zero = digits.split(['e', 'E']).next().is_some_and(|start| start.parse() == Ok(0.0));
+    let exact = Numeric::parse(digits).ok().filter(|number| {
+        number.precision().max(number.scale + 1) <= 38 && number.is_zero() == is_zero
+    });
+    Ok(match (exact, digits.contains(['e', 'E'])) {
+        (Some(_), false) => None,
+        (Some(number), true) => {
+            // The point keeps `1e3` a numeric.
+            let point = if number.scale == 0 { "." } else { "" };
+            Some(Expr::value(Value::Number(format!("{number}{point}"), false)))
+        }
+        (None, true) => {
+            Some(marked(syntax::cast(text(digits), ast::DataType::DoublePrecision), site))
+        }
+        (None, false) => {
+            return plan_err!(
+                "a number has more than 38 digits; round it, or write it with an exponent to make it a double"
+            );
+        }
+    })
+}
+
+fn interval_literal(interval: ast::Interval) -> Result<Expr> {
+    let refusal = || {
+        plan_datafusion_err!(
+            "write an interval as interval '1 day 2 hours', or as n * interval '1 day'"
+        )
+    };
+    let count = match unmarked(&interval.value) {
+        Expr::Value(literal) => literal.value.clone().into_string().unwrap_or(literal.to_string()),
+        negative @ Expr::UnaryOp { .. } => negative.to_string().replace('\'', ""),
+        _ => return Err(refusal()),
+    };
+    let spelled = match (interval.leading_field, interval.last_field) {
+        (None, None) => count,
+        (Some(DateTimeField::Second), None) => format!("{count} second"),
+        (Some(unit), None) if count.trim().parse::<i64>().is_ok() => format!("{count} {unit}"),
+        _ => return Err(refusal()),
+    };
+    Ok(syntax::cast(text(&spelled), ast::DataType::Interval { fields: None, precision: None }))
+}
+
+fn row(expr: &Expr) -> Option<&[Expr]> {
+    if let Expr::Tuple(members) = expr { Some(members) } else { None }
+}
+
+/// Rows are compared a member at a time, so that a null in one makes the answer unknown.
+struct Rows<'a> {
+    site: &'a Site,
+}
+
+impl Rows<'_> {
+    fn binary(&self, left: &Expr, op: Op, right: &Expr) -> Expr {
+        marked(syntax::binary(left.clone(), op, right.clone()), self.site)
+    }
+
+    fn chain(&self, op: Op, parts: impl Iterator<Item = Expr>) -> Option<Expr> {
+        parts.reduce(|left, right| syntax::binary(left, op.clone(), right))
+    }
+
+    fn negated_if(&self, negated: bool, expr: Expr) -> Expr {
+        if negated { Expr::UnaryOp { op: UnaryOperator::Not, expr: Box::new(expr) } } else { expr }
+    }
+
+    fn compare(&self, left: &[Expr], op: &Op, right: &[Expr]) -> Result<Expr> {
+        let mut pairs = left.iter().zip(right).rev().filter(|_| left.len() == right.len());
+        let Some((a, b)) = pairs.next() else {
+            return plan_err!("two rows that are compared must have as many members");
+        };
+        let mut result = self.binary(a, op.clone(), b);
+        for (a, b) in pairs {
+            let if_equal = || syntax::binary(self.binary(a, Op::Eq, b), Op::And, result.clone());
+            result = match op {
+                Op::Eq => if_equal(),
+                Op::NotEq => syntax::binary(self.binary(a, Op::NotEq, b), Op::Or, result),
+                Op::Lt | Op::LtEq => syntax::binary(self.binary(a, Op::Lt, b), Op::Or, if_equal()),
+                Op::Gt | Op::GtEq => syntax::binary(self.binary(a, Op::Gt, b), Op::Or, if_equal()),
+                _ => return plan_err!("rows can only be compared"),
+            };
+        }
+        Ok(result)
+    }
+
+    fn any_equals(&self, members: &[Expr], list: &[Expr]) -> Result<Expr> {
+        let equals = |item| self.compare(members, &Op::Eq, row(item).unwrap_or_default());
+        let tests = list.iter().map(equals).collect::<Result<Vec<_>>>()?;
+        Ok(self.chain(Op::Or, tests.into_iter()).unwrap_or(Expr::value(Value::Boolean(false))))
+    }
+
+    /// True where a row is equal; else unknown where one may be; else false.
+    fn is_among(&self, members: &[Expr], subquery: Box<Query>) -> Result<Expr> {
+        let names: Vec<_> = (0..members.len()).map(|at| format!("member {at}")).collect();
+        let columns: Vec<_> =
+            names.iter().map(|name| Expr::Identifier(syntax::quoted(name))).collect();
+        let equal = self.compare(members, &Op::Eq, &columns)?;
+        let rows = syntax::derived(subquery, Some(syntax::alias("members", &names)));
+        let exists = |condition: Expr| -> Result<Expr> {
+            let mut select = syntax::select_all(Some(rows.clone()))?;
+            select.selection = Some(condition);
+            Ok(Expr::Exists { subquery: syntax::query(SetExpr::Select(select)), negated: false })
+        };
+        let may_be_equal = exists(Expr::IsNull(Box::new(equal.clone())))?;
+        let unknown = syntax::binary(may_be_equal, Op::And, Expr::value(Value::Null));
+        Ok(syntax::binary(exists(equal)?, Op::Or, unknown))
+    }
+
+    /// `x = ANY (ARRAY[a, b])` as `x = a OR x = b`.
+    fn each_item(&self, left: &Expr, op: &Op, list: &Expr, joined_by: Op) -> Option<Expr> {
+        let Expr::Array(array) = unmarked(list) else { return None };
+        self.chain(joined_by, array.elem.iter().map(|item| self.binary(left, op.clone(), item)))
+    }
+}

@@ -1,0 +1,79 @@
+//! Floats: their text, and the results that PostgreSQL takes for errors.
+
+use std::fmt::{Display, LowerExp};
+use std::str::FromStr;
+
+use super::Computed;
+
+pub(crate) const DOUBLE_DIGITS: usize = 15;
+pub(crate) const REAL_DIGITS: usize = 6;
+pub(crate) const OVERFLOW: &str =
+    "a number is too large for its floating-point type; use double precision, or scale it down";
+pub(crate) const UNDERFLOW: &str =
+    "a number is too near zero for its floating-point type; use double precision, or round it";
+
+/// The shortest spelling. It has an exponent below 0.0001, and past the type's `sure_digits`.
+pub(crate) fn text<F>(value: F, sure_digits: usize) -> String
+where
+    F: Display + LowerExp + Into<f64> + Copy,
+{
+    let scientific = format!("{value:e}");
+    let Some((mantissa, exponent)) = scientific.split_once('e') else {
+        return scientific.replace("inf", "Infinity");
+    };
+    match exponent.parse::<i32>() {
+        Ok(exponent) if exponent < -4 || exponent >= sure_digits as i32 => {
+            format!("{mantissa}e{exponent:+03}")
+        }
+        _ => value.to_string(),
+    }
+}
+
+pub(crate) fn parse<F: FromStr + Into<f64>>(text: &str) -> Computed<f64> {
+    let text = text.trim_ascii();
+    let parsed = text.parse::<F>();
+    let value = parsed.map_err(|_| "a text is not a number; use try_cast to get null instead")?;
+    let value: f64 = value.into();
+    let mantissa = text.split(['e', 'E']).next().unwrap_or(text);
+    let names_a_size = mantissa.contains(|digit| ('1'..='9').contains(&digit));
+    match value {
+        _ if value.is_infinite() && names_a_size => Err(OVERFLOW.into()),
+        0.0 if names_a_size => Err(UNDERFLOW.into()),
+        _ => Ok(value),
+    }
+}
+
+/// `result`, unless finite `inputs` made it infinite.
+pub(crate) fn finite(result: f64, inputs: &[f64]) -> Computed<f64> {
+    match result.is_infinite() && inputs.iter().all(|input| input.is_finite()) {
+        true => Err(OVERFLOW.into()),
+        false => Ok(result),
+    }
+}
+
+pub(crate) fn power(base: f64, exponent: f64) -> Computed<f64> {
+    if base == 0.0 && exponent < 0.0 {
+        return Err("zero has no negative power".into());
+    }
+    if base < 0.0 && exponent.is_finite() && exponent.fract() != 0.0 {
+        return Err("a negative number has no fractional power".into());
+    }
+    finite(base.powf(exponent), &[base, exponent])
+}
+
+pub(crate) fn logarithm(value: f64, function: fn(f64) -> f64) -> Computed<f64> {
+    match value <= 0.0 {
+        true => Err("only a positive number has a logarithm; guard it with CASE".into()),
+        false => Ok(function(value)),
+    }
+}
+
+/// An integer that sorts as PostgreSQL sorts floats: NaN last, and the two zeros as one.
+pub(crate) fn sort_key(value: f64) -> i64 {
+    let size = if value.is_nan() { f64::NAN } else { value }.abs().to_bits() as i64;
+    if value < 0.0 { -size } else { size }
+}
+
+pub(crate) fn from_sort_key(key: i64) -> f64 {
+    f64::from_bits(key.unsigned_abs()).copysign(key as f64)
+}

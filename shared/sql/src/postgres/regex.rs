@@ -1,0 +1,172 @@
+//! PostgreSQL's regular expressions, and `SIMILAR TO`, on the `regex` crate's engine.
+
+use std::ops::Range;
+
+use regex_automata::meta::{Config, Regex};
+use regex_automata::{Anchored, Input, MatchKind};
+
+use super::Computed;
+
+const INVALID: &str = "a regular expression is not valid, or looks ahead, behind or back at a group, which is not supported";
+
+pub(crate) struct Pattern {
+    /// Finds the match that the pattern's order prefers, as Perl does.
+    first: Regex,
+    /// Finds the longest from a given start, as PostgreSQL does unless a quantifier is lazy.
+    longest: Option<Regex>,
+    /// Finds the groups of a match whose end is known.
+    whole: Regex,
+    /// The flag `g`.
+    pub is_global: bool,
+}
+
+/// The span of a match, then of each of its groups.
+pub(crate) type Groups = Vec<Option<Range<usize>>>;
+
+impl Pattern {
+    pub fn new(pattern: &str, flags: &str) -> Computed<Self> {
+        let mut modes = String::from("(?s)");
+        for flag in flags.chars() {
+            modes += match flag {
+                'g' | 's' => "",
+                'i' => "(?i)",
+                'c' => "(?-i)",
+                'x' => "(?x)",
+                'm' | 'n' => "(?m-s)",
+                _ => {
+                    return Err("a regular expression's flags can be g, i, c, m, n, s and x".into());
+                }
+            };
+        }
+        let source = modes + &translate(pattern)?;
+        let is_lazy = ["*?", "+?", "??", "}?"].iter().any(|lazy| pattern.contains(lazy));
+        let compile = |source: &str, kind| {
+            let built = Regex::builder().configure(Config::new().match_kind(kind)).build(source);
+            built.map_err(|_| INVALID)
+        };
+        Ok(Self {
+            first: compile(&source, MatchKind::LeftmostFirst)?,
+            longest: if is_lazy { None } else { Some(compile(&source, MatchKind::All)?) },
+            whole: compile(&format!(r"(?:{source})\z"), MatchKind::LeftmostFirst)?,
+            is_global: flags.contains('g'),
+        })
+    }
+
+    pub fn is_match(&self, text: &str) -> bool {
+        self.first.is_match(text)
+    }
+
+    /// The first match that starts at or after the byte `from`.
+    pub fn find(&self, text: &str, from: usize) -> Option<Groups> {
+        let mut groups = self.first.create_captures();
+        self.first.search_captures(&Input::new(text).range(from..), &mut groups);
+        let found = groups.get_match()?;
+        let from_start = Input::new(text).range(found.start()..).anchored(Anchored::Yes);
+        let longest = self.longest.as_ref().and_then(|longest| longest.search_half(&from_start));
+        if let Some(end) = longest.map(|end| end.offset()).filter(|end| *end > found.end()) {
+            let exactly = Input::new(&text[..end]).range(found.start()..).anchored(Anchored::Yes);
+            groups = self.whole.create_captures();
+            self.whole.search_captures(&exactly, &mut groups);
+        }
+        groups.is_match().then(|| groups.iter().map(|span| Some(span?.range())).collect())
+    }
+
+    /// In `replacement`, `\1` is a group and `\&` the match.
+    pub fn replace(&self, text: &str, replacement: &str) -> String {
+        let (mut result, mut copied, mut from) = (String::new(), 0, 0);
+        while from <= text.len()
+            && let Some(groups) = self.find(text, from)
+            && let Some(found) = groups[0].clone()
+        {
+            result += &text[copied..found.start];
+            expand(replacement, text, &groups, &mut result);
+            copied = found.end;
+            from = found.end;
+            if found.is_empty() {
+                from += text[from..].chars().next().map_or(1, char::len_utf8);
+            }
+            if !self.is_global {
+                break;
+            }
+        }
+        result + &text[copied..]
+    }
+}
+
+fn expand(replacement: &str, text: &str, groups: &Groups, result: &mut String) {
+    let mut letters = replacement.chars().peekable();
+    while let Some(letter) = letters.next() {
+        let is_special = |next: &char| letter == '\\' && matches!(next, '1'..='9' | '&' | '\\');
+        match letters.next_if(is_special) {
+            None | Some('\\') => result.push(letter),
+            Some(group) => {
+                let span = groups.get(group.to_digit(10).unwrap_or(0) as usize).cloned().flatten();
+                *result += &text[span.unwrap_or_default()];
+            }
+        }
+    }
+}
+
+/// The escapes that the two engines spell differently.
+fn translate(pattern: &str) -> Computed<String> {
+    let (mut source, mut letters) = (String::new(), pattern.chars());
+    while let Some(letter) = letters.next() {
+        if letter != '\\' {
+            source.push(letter);
+            continue;
+        }
+        match letters.next().ok_or(INVALID)? {
+            'b' | 'B' => {
+                return Err(
+                    r"in PostgreSQL \b is a backspace: write \y for the edge of a word".into()
+                );
+            }
+            'y' => source += r"\b",
+            'Y' => source += r"\B",
+            'm' => source += r"\b{start}",
+            'M' => source += r"\b{end}",
+            'Z' => source += r"\z",
+            other if other.is_ascii_alphanumeric() => source.extend(['\\', other]),
+            other => source += &regex::escape(&other.to_string()),
+        }
+    }
+    Ok(source)
+}
+
+/// The regular expression that a `SIMILAR TO` pattern stands for.
+pub(crate) fn of_similar(pattern: &str, escape: char) -> String {
+    let (mut source, mut letters, mut in_class) = (String::new(), pattern.chars(), false);
+    while let Some(letter) = letters.next() {
+        match letter {
+            _ if letter == escape => {
+                source.extend(letters.next().into_iter().flat_map(|c| ['\\', c]))
+            }
+            '\\' => source += r"\\",
+            '[' | ']' => {
+                in_class = letter == '[';
+                source.push(letter);
+            }
+            _ if in_class => source.push(letter),
+            '%' => source += ".*",
+            '_' => source.push('.'),
+            '.' | '^' | '$' => source.extend(['\\', letter]),
+            _ => source.push(letter),
+        }
+    }
+    format!("^(?:{source})$")
+}
+
+/// A `LIKE` pattern with a backslash in place of its own escape character.
+pub(crate) fn with_backslash_escape(pattern: &str, escape: char) -> String {
+    let (mut result, mut letters) = (String::new(), pattern.chars());
+    while let Some(letter) = letters.next() {
+        match letter {
+            _ if letter == escape => {
+                result.extend(letters.next().into_iter().flat_map(|c| ['\\', c]))
+            }
+            '\\' => result += r"\\",
+            _ => result.push(letter),
+        }
+    }
+    result
+}
