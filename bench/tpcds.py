@@ -42,6 +42,10 @@ POSTGRESQL_RULES = {
     "integer_division": True,
     "default_null_order": "nulls_last_on_asc_first_on_desc",
 }
+# DuckDB divides decimals as doubles, and so would round 66.00 / 80 to 0.82, not PostgreSQL's 0.83.
+ROUND_AS_DECIMAL = """
+create macro round(x, digits := 0) as system.main.round(x::decimal(38, 12), digits)
+"""
 
 Row = tuple[object, ...]
 
@@ -166,12 +170,15 @@ def main() -> None:
     binary = options.ticklake.resolve()
     data = generate(options.scale)
     queries = {file.stem: without_limit(file.read_text()) for file in data.glob("*.sql")}
+    # This alias is a reserved word in DuckDB.
+    queries["q90"] = re.sub(r"\bAT\b", '"at"', queries["q90"])
     names = options.queries or sorted(queries)
     if unknown := [name for name in names if name not in queries]:
         parser.error(f"no query is named {unknown[0]}: choose from q01 to q99")
     files = sorted(data.glob("*.parquet"))
     tables = [file.stem for file in files]
     db = duckdb.connect(config={"autoinstall_known_extensions": False, **POSTGRESQL_RULES})
+    db.execute(ROUND_AS_DECIMAL)
     for file in files:
         db.execute(f"create table {file.stem} as from '{file}'")
 
