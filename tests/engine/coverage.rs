@@ -31,11 +31,11 @@ fn foreign(coverage: &Coverage) -> Vec<String> {
 
 #[tokio::test]
 async fn constants_counts_ranks_and_audit_columns_are_all_accounted_for() {
-    let sql = "select *, 1 as one, null as nothing, now() as ran, count(*) over () as n, row_number() over () as r,
+    let sql = "select *, _metadata_tick_id, 1 as one, null as nothing, now() as ran, count(*) over () as n, row_number() over () as r,
                rank() over (order by v) as place, case when v > 0 then 1 end as flag,
                (select count(*) from silver.t) as total from silver.t";
     let coverage = check(&loaded(sql).await).await;
-    assert_eq!(coverage, Coverage { columns: 14, commits: 5, ..Coverage::default() });
+    assert_eq!(coverage, Coverage { columns: 11, commits: 5, ..Coverage::default() });
 }
 
 #[tokio::test]

@@ -54,7 +54,7 @@ async fn sources_unite_by_name_and_one_is_replaced_without_touching_another() {
     let overview = world.engine().overview(&world.scope).await.unwrap();
     assert_eq!(
         overview.tables[&"g".parse().unwrap()].unmatched[0].values,
-        [(vec![Some("Acre".into())], 2)]
+        [(vec![Some("Acre".into())], 2), (vec![None], 1)]
     );
 }
 
@@ -182,7 +182,7 @@ async fn check_names_the_file_and_the_fault() {
         (source("select id from bronze.a"), "there is no table bronze.a"),
         (source("selec id from silver.b"), "selec"),
         (source("select * from gold.g"), "cycle"),
-        (source("select id, 1 as ID from silver.a"), "id"),
+        (source("select id, 1 as ID from silver.a"), "two columns are called ID"),
         (source("delete from silver.a"), "can only read"),
         (
             source("select id from silver.a") + "\nschema: [{name: lost, type: long}]",

@@ -19,6 +19,7 @@ mod renames;
 mod repair;
 mod silver;
 mod simulation;
+mod sql;
 mod stale;
 mod support;
 mod values;

@@ -66,8 +66,7 @@ async fn earlier_column_name_is_there_only_for_sql_that_asks_for_it() {
         ("select v from silver.old a join silver.new b using (v)", "v"),
         ("select n.*, v from silver.new n, (select 1 as v) other", "id total v"),
     ] {
-        let mut columns = world.engine().query(&world.scope, sql).await.expect(sql).columns;
-        columns.retain(|name| !name.starts_with("_metadata"));
+        let columns = world.engine().query(&world.scope, sql).await.expect(sql).columns;
         assert_eq!(columns.join(" "), expected, "{sql}");
     }
     assert!(world.query("select w from silver.new").await.is_err());

@@ -104,7 +104,10 @@ fn at_noon(tick: Tick, id: i64) -> Tick {
 }
 
 async fn hours(world: &World, table: &str) -> Vec<String> {
-    world.query(&format!("select id, date_part('hour', \"at\") from {table}")).await.unwrap()
+    world
+        .query(&format!("select id, date_part('hour', \"at\" at time zone 'UTC') from {table}"))
+        .await
+        .unwrap()
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -111,12 +111,25 @@ impl<'a> Catalog<'a> {
     /// Plans a query. A table that has not arrived and declares no types is given whatever columns
     /// the query asks of it, as nulls; `None` where even that does not make a plan.
     pub async fn plan(&self, query: &Query, this: Option<&Relation>) -> Result<Option<Relation>> {
+        self.plan_supposing(query, this, None).await
+    }
+
+    /// The same, where each such table also has the column `supposed`.
+    pub async fn plan_supposing(
+        &self,
+        query: &Query,
+        this: Option<&Relation>,
+        supposed: Option<&str>,
+    ) -> Result<Option<Relation>> {
         let (mut tables, mut unshaped) = (BTreeMap::new(), BTreeMap::new());
         tables.extend(this.map(|this| (THIS.to_owned(), this.clone())));
         for name in query.tables().into_iter().filter(|name| name.contains('.')) {
             match self.find(&name).await? {
                 Found::Known(relation) => drop(tables.insert(name, relation)),
-                Found::Unshaped(fields) => drop(unshaped.insert(name, fields)),
+                Found::Unshaped(mut fields) => {
+                    fields.extend(supposed.map(|column| columns::field(column, DataType::Null)));
+                    unshaped.insert(name, fields);
+                }
             }
         }
         for _ in 0..MAX_GUESSES {

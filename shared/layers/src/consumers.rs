@@ -173,21 +173,15 @@ async fn gold_names(catalog: &Catalog<'_>, table: &GoldTable) -> Result<Option<V
     Ok(Some(names.iter().map(current).collect()))
 }
 
-/// `None` where a `*` may stand for columns that have not arrived. Such a silver table is planned
-/// with its audit columns, so a `*` over it shows in the result.
+/// `None` where a `*` may stand for columns that have not arrived. Such a table is planned with one
+/// more, which then shows in the result.
 async fn selected(
     catalog: &Catalog<'_>,
     sql: &Sql,
     this: Option<&Relation>,
 ) -> Result<Option<Vec<String>>> {
-    let query = plan::parse(sql)?;
-    for name in query.tables().iter().filter(|name| name.starts_with("gold.")) {
-        if let Found::Unshaped(_) = catalog.find(name).await? {
-            return Ok(None);
-        }
-    }
-    let trimmed = ["exclude", "except"].iter().any(|word| query.mentions(word));
-    let result = catalog.plan(&query, this).await?;
-    let result = result.filter(|result| !trimmed && result.column(columns::ROW_HASH).is_none());
+    const UNARRIVED: &str = "(columns that have not arrived)";
+    let result = catalog.plan_supposing(&plan::parse(sql)?, this, Some(UNARRIVED)).await?;
+    let result = result.filter(|result| result.column(UNARRIVED).is_none());
     Ok(result.map(|result| result.fields().iter().map(|field| field.name().clone()).collect()))
 }

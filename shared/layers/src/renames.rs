@@ -6,7 +6,6 @@
 use std::collections::BTreeMap;
 
 use arrow::datatypes::FieldRef;
-use datafusion::common::SchemaError;
 use datafusion::functions::core::expr_fn::coalesce;
 use ticklake_core::layout::TableId;
 use ticklake_definition::names::folded;
@@ -23,8 +22,7 @@ pub(crate) fn offer(
     error: &ticklake_sql::Error,
     tables: &mut BTreeMap<String, Relation>,
 ) -> Result<bool> {
-    let ticklake_sql::Error::SchemaError(cause, _) = error.find_root() else { return Ok(false) };
-    let SchemaError::FieldNotFound { field, .. } = cause.as_ref() else { return Ok(false) };
+    let Some(unknown) = ticklake_sql::unknown_column(error) else { return Ok(false) };
     let mut changed = false;
     for (name, relation) in tables.iter_mut() {
         let renames = match TableId::parse(name) {
@@ -35,14 +33,14 @@ pub(crate) fn offer(
             None => continue,
         };
         // The table itself has the earlier name until it is next written, so any name may be missed.
-        let current = Renamed::current_of(&renames, &field.name).unwrap_or(&field.name);
+        let current = Renamed::current_of(&renames, unknown).map_or(unknown, String::as_str);
         let earlier = renames.iter().filter(|renamed| folded(&renamed.current) == folded(current));
         let names = earlier.flat_map(|renamed| [&renamed.current, &renamed.previous]);
         let (missed, others): (Vec<_>, Vec<_>) =
-            names.partition(|name| folded(name) == folded(&field.name));
+            names.partition(|name| folded(name) == folded(unknown));
         let held = others.iter().find_map(|name| Some((name, relation.column(name)?)));
         let (Some(missed), Some((held, value)), None) =
-            (missed.first(), held, relation.column(&field.name))
+            (missed.first(), held, relation.column(unknown))
         else {
             continue;
         };

@@ -23,8 +23,11 @@ pub fn column_cast(
     if from == to {
         return Ok(value);
     }
-    let site = Site(format!("column {column}, as {}: ", types::name(to)).into());
-    let conversion = Conversion::between(from, to, zone).map_err(|error| site.locate(error))?;
+    let conversion = Conversion::between(from, to, zone).map_err(|error| {
+        Site(format!("column {column} is {from}, which cannot be cast to {to}: ").into())
+            .locate(error)
+    })?;
+    let site = Site(format!("column {column} has a value that {to} does not hold: ").into());
     Ok(conversion.call(Shown::Implicit).at(site, vec![value]))
 }
 

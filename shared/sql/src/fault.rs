@@ -123,10 +123,14 @@ impl Site {
 /// DataFusion's reason, without its structures and without Arrow's values.
 pub(crate) fn reason(error: &Error) -> String {
     const UNSUPPORTED: &str = "this form of SQL cannot be run; write it with joins and CTEs";
+    if std::env::var("TL_RAW").is_ok() {
+        eprintln!("{error}");
+    }
     let message = match error.find_root() {
         Error::SQL(cause, _) => return cause.to_string(),
         Error::SchemaError(cause, _) => return cause.to_string(),
         Error::Internal(_) => return UNSUPPORTED.into(),
+        Error::Plan(message) if message.starts_with("Plan: [") => return UNSUPPORTED.into(),
         Error::ArrowError(cause, _) => match cause.as_ref() {
             ArrowError::InvalidArgumentError(_) | ArrowError::NotYetImplemented(_) => {
                 return "an operator was given a type or a value that it does not take; cast it"

@@ -17,7 +17,7 @@ use crate::{Relation, Result, Session};
 type Copies = Vec<(usize, Column)>;
 
 impl Session {
-    /// `result` reads `table` under `name`, and is known to have as many rows.
+    /// `result` reads `table` under `name`. Rows that it adds beside the table's may pass unseen.
     pub async fn keeps_rows(
         &self,
         result: &Relation,

@@ -14,6 +14,7 @@ mod files;
 mod functions;
 mod kept_rows;
 mod memory;
+mod pack;
 mod parse;
 mod planner;
 mod plans;

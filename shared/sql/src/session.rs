@@ -65,6 +65,8 @@ impl Session {
         options.sql_parser.collect_spans = true;
         // That rule fails on a struct's field that is read through a renaming projection.
         options.optimizer.enable_leaf_expression_pushdown = false;
+        // That check fails where DataFusion's two planners differ on whether a value can be null.
+        options.execution.skip_physical_aggregate_schema_check = true;
         for step in steps.iter() {
             if let Step::Options(set) = step {
                 set(options);

@@ -5,7 +5,10 @@ use tokio::sync::OnceCell;
 use super::*;
 
 const QUERIES: [(&str, &str); 14] = [
-    ("star", "with c as (select * from silver.a) select d.* from (select * from c) d"),
+    (
+        "star",
+        "with c as (select *, _metadata_tick_id from silver.a) select d.* from (select * from c) d",
+    ),
     ("joined", "select (x + 1) * y as v from silver.a join silver.b using (k) where a.f > 0"),
     ("inlined", "with c as (select x + f as s from silver.a) select s * 2 as v from c"),
     ("united", "select x as v from silver.a union all select y from silver.b union all select 7"),

@@ -287,8 +287,9 @@ impl<'a> Builder<'a> {
                 if at + 1 < self.table.enrichments.len() {
                     same_count(self.groups(&result, Vec::new(), |_, _| ()).await?, rows)?;
                 }
-                if !self.staging.cx.session()?.keeps_rows(&result, plan::THIS, &this).await? {
-                    same_count(self.groups(&result, Vec::new(), |_, _| ()).await?, rows)?;
+                let keeps_rows = self.staging.cx.session()?.keeps_rows(&result, plan::THIS, &this);
+                if !keeps_rows.await? && self.groups(&result, Vec::new(), |_, _| ()).await? == rows
+                {
                     return Err(Error::Data("the enrichment drops some rows and repeats others; it must keep every row, once: use a LEFT JOIN to a table with one row for each key".into()));
                 }
                 Ok(result)

@@ -12,12 +12,12 @@ use datafusion::common::plan_err;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::sum_udaf;
-use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition};
+use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit, when};
 
 use super::time_arithmetic::divide_interval;
 use super::{frames, moving};
 use crate::Result;
-use crate::typed::call::{Call, Shown, Simplified};
+use crate::typed::call::{self, Call, Shown, Simplified};
 use crate::typed::keys::{from_key, needs_key};
 use crate::typed::row::{Row, Value};
 use crate::typed::types::{self, Kind, Purpose};
@@ -68,23 +68,18 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
             let key = aggregate.of(None, vec![typing.reversible_key(value)]);
             from_key(aggregate.shown(), value.data_type.clone()).of(typing, vec![key])
         }
+        ("lag" | "lead" | "nth_value", [_, offset, ..]) if offset.expr.any_column_refs() => {
+            return plan_err!(
+                "the offset of {name} cannot be a column; join the table to itself on row_number()"
+            );
+        }
+        ("lag" | "lead", [value, _, default]) => {
+            aggregate.with_default(value, &arguments[1], default, typing)?
+        }
         (
             "min" | "max" | "first_value" | "last_value" | "lag" | "lead" | "nth_value",
-            [value, rest @ ..],
-        ) => {
-            let mut arguments = [vec![value.expr.clone()], arguments[1..].to_vec()].concat();
-            if let [_, default] = rest {
-                let both =
-                    typing.unify(&[value.clone(), default.clone()], Purpose::Alternatives)?;
-                (arguments[0], arguments[2]) = (both[0].expr.clone(), both[1].expr.clone());
-            }
-            if arguments[1..].iter().any(Expr::any_column_refs) {
-                return plan_err!(
-                    "{name} takes a column only as its first argument; for a default, use CASE"
-                );
-            }
-            aggregate.of(None, arguments)
-        }
+            [value, ..],
+        ) => aggregate.of(None, [vec![value.expr.clone()], arguments[1..].to_vec()].concat()),
         _ if is_statistical(name) => {
             let moving = moving::function(name).filter(|_| is_moving(expr));
             let doubles = operands.iter().zip(arguments).map(|(operand, written)| match written {
@@ -179,6 +174,23 @@ impl Aggregate<'_> {
 
     fn shown(&self) -> Shown {
         Shown::Aggregate(self.written.schema_name().to_string())
+    }
+
+    /// DataFusion's `lag` takes only a constant for its default.
+    fn with_default(
+        &self,
+        value: &Operand,
+        offset: &Expr,
+        default: &Operand,
+        typing: &Typing,
+    ) -> Result<Expr> {
+        let both = typing.unify(&[value.clone(), default.clone()], Purpose::Alternatives)?;
+        let (value, default) = (both[0].expr.clone(), both[1].expr.clone());
+        if call::constant(&default)?.is_some() {
+            return Ok(self.of(None, vec![value, offset.clone(), default]));
+        }
+        let has_row = self.of(None, vec![lit(true), offset.clone()]).is_not_null();
+        when(has_row, self.of(None, vec![value, offset.clone()])).otherwise(default)
     }
 
     fn average(&self, value: &Operand, typing: &Typing) -> Result<Expr> {

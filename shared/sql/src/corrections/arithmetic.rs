@@ -21,6 +21,10 @@ use crate::typed::row::{Row, Value, map_rows, too_large};
 use crate::typed::types::{self, Kind, Purpose};
 use crate::typed::{Operand, Typing};
 
+/// What a minus sign is spelled as. DataFusion's own takes only some types.
+pub(super) const NEGATE: &str = "negate";
+pub(super) const OWN: &[&str] = &[NEGATE];
+
 /// With no more places than this, 38 digits leave room enough for any sum or product in practice,
 /// and the fast kernels are used. Otherwise the result has 76.
 const FEW_PLACES: i32 = 12;
@@ -35,8 +39,10 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_arithmetic(*op) => {
             binary(&typing.operand(left)?, *op, &typing.operand(right)?, typing)
         }
-        Expr::Negative(value) => Ok(negation(typing.operand(value)?, typing)),
-        _ => Ok(None),
+        _ => match super::function(expr) {
+            Some((NEGATE, [value])) => Ok(negation(typing.operand(value)?, typing)),
+            _ => Ok(None),
+        },
     }
 }
 
@@ -44,6 +50,7 @@ fn negation(operand: Operand, typing: &Typing) -> Option<Expr> {
     let body: fn(&Row) -> Computed<Value> = match operand.kind {
         Kind::Integer | Kind::Numeric => |row| Ok(Value::Numeric(row.numeric(0).negated())),
         Kind::Float => |row| Ok(Value::Float(-row.float(0))),
+        Kind::Null => return Some(operand.expr),
         _ => return None,
     };
     let call = Call::by_row(Shown::Negation, operand.data_type, body).guarded(false);

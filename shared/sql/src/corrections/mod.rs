@@ -13,6 +13,7 @@ mod foreign;
 mod frames;
 mod guards;
 mod in_lists;
+mod join_keys;
 mod json;
 mod maths;
 mod moving;
@@ -108,15 +109,17 @@ pub(crate) static CORRECTIONS: &[Correction] = &[
     correction("places", Step::Plan(places::check)),
     correction("order", Step::Plan(order::by_keys)),
     correction("subqueries", Step::Plan(subqueries::to_joins)),
+    correction("join_keys", Step::Plan(join_keys::pack_nulls)),
     correction("guards", Step::Plan(guards::in_aggregates)),
     correction("totals", Step::Plan(totals::fence)),
+    correction("join_keys", Step::Optimized(join_keys::name_conversions)),
     correction("in_lists", Step::Optimized(in_lists::unfence)),
     correction("guards", Step::Optimized(guards::in_order)),
 ];
 
 /// The functions that corrections give a meaning to, and that DataFusion does not have.
 pub(crate) fn is_own_function(name: &str) -> bool {
-    let lists = [maths::OWN, times::OWN, patterns::OWN, json::OWN, series::OWN];
+    let lists = [arithmetic::OWN, maths::OWN, times::OWN, patterns::OWN, json::OWN, series::OWN];
     lists.iter().any(|names| names.contains(&name))
 }
 

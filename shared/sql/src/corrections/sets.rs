@@ -24,8 +24,9 @@ use datafusion::sql::sqlparser::ast::{
 };
 
 use super::Source;
+use crate::plans::all_columns;
 use crate::syntax::{self, flow, visited};
-use crate::typed::types::Purpose;
+use crate::typed::types::{Kind, Purpose};
 use crate::typed::{Operand, Typing};
 use crate::{Error, Result};
 
@@ -114,7 +115,7 @@ fn body(
     };
     let names: Vec<_> = left.schema().fields().iter().map(|field| field.name().clone()).collect();
     let side = |plan: LogicalPlan, name: &str| {
-        let plan = if keeps_copies { numbered(plan)? } else { plan };
+        let plan = if keeps_copies { numbered(plan, typing)? } else { plan };
         LogicalPlanBuilder::from(plan).alias(name)?.build()
     };
     let rows = combine(side(left, "left side")?, side(right, "right side")?, keeps_copies)?;
@@ -123,8 +124,12 @@ fn body(
     LogicalPlanBuilder::from(rows).project(columns)?.build()
 }
 
-fn numbered(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let columns = plan.schema().columns().into_iter().map(Expr::Column).collect();
+fn numbered(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan> {
+    let operands = typing.over(plan.schema()).operands(&all_columns(&plan))?;
+    let key = |column: Operand| {
+        if column.kind == Kind::Float { typing.key(&column) } else { column.expr }
+    };
+    let columns = operands.into_iter().map(key).collect();
     let copy = row_number().partition_by(columns).build()?.alias(COPY);
     LogicalPlanBuilder::from(plan).window([copy])?.build()
 }

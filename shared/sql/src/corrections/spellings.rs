@@ -29,6 +29,9 @@ pub(super) fn respell(expr: Expr, site: &Site) -> Result<Expr> {
             Value::UnicodeStringLiteral(value) | Value::NationalStringLiteral(value) => text(value),
             _ => expr,
         },
+        Expr::UnaryOp { op: UnaryOperator::Minus, expr } if !matches!(*expr, Expr::Value(_)) => {
+            call(super::arithmetic::NEGATE, vec![*expr])
+        }
         Expr::Interval(interval) => interval_literal(interval)?,
         Expr::AtTimeZone { timestamp, time_zone } => call("timezone", vec![*time_zone, *timestamp]),
         Expr::Extract { field, expr, .. } => {

@@ -39,10 +39,10 @@ pub(super) fn to_joins(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan
     let namer = Namer::default();
     let joined = plan.transform_up_with_subqueries(|node| {
         let node = match node {
-            LogicalPlan::Join(join) => lateral(join, &namer)?,
-            other => other,
+            LogicalPlan::Join(join) => lateral(join, &namer, typing)?,
+            other => in_expressions(other, &namer, typing)?,
         };
-        in_expressions(node, &namer, typing).map(Transformed::yes)
+        Ok(Transformed::yes(node))
     })?;
     // What marked a lateral subquery has done its work.
     let unmarked = joined.data.transform_up_with_subqueries(|node| {
@@ -70,12 +70,12 @@ pub(super) fn has_subquery(expr: &Expr) -> bool {
     expr.exists(|part| Ok(subquery_of(part).is_some())).unwrap_or(true)
 }
 
-fn lateral(join: Join, namer: &Namer) -> Result<LogicalPlan> {
+fn lateral(join: Join, namer: &Namer, typing: &Typing) -> Result<LogicalPlan> {
     let is_lateral = join.right.exists(|node| Ok(matches!(node, LogicalPlan::Subquery(_))))?;
     if !is_lateral
         || !outer_columns(&join.right)?.iter().any(|column| join.left.schema().has_column(column))
     {
-        return Ok(LogicalPlan::Join(join));
+        return in_expressions(LogicalPlan::Join(join), namer, typing);
     }
     let domain = Domain::new(&join.left, &join.right, namer)?;
     let rows = domain.carry(&join.right)?;
@@ -84,23 +84,12 @@ fn lateral(join: Join, namer: &Namer) -> Result<LogicalPlan> {
     let both =
         LogicalPlanBuilder::from(join.left).join_on(rows, join.join_type, condition)?.build()?;
     let kept = join.schema.columns().into_iter().map(Expr::Column).collect();
-    project(&both, kept)
+    project(&in_expressions(both, namer, typing)?, kept)
 }
 
 fn in_expressions(node: LogicalPlan, namer: &Namer, typing: &Typing) -> Result<LogicalPlan> {
     if !node.expressions().iter().any(has_subquery) {
-        return match node {
-            // A lateral join has come back under a projection.
-            LogicalPlan::Projection(ref own)
-                if own.input.expressions().iter().any(has_subquery)
-                    && matches!(*own.input, LogicalPlan::Join(_)) =>
-            {
-                Ok(node
-                    .map_children(|join| in_expressions(join, namer, typing).map(Transformed::yes))?
-                    .data)
-            }
-            _ => Ok(node),
-        };
+        return Ok(node);
     }
     if let LogicalPlan::Join(
         join @ Join { join_type: JoinType::Inner, filter: Some(condition), .. },
@@ -109,17 +98,25 @@ fn in_expressions(node: LogicalPlan, namer: &Namer, typing: &Typing) -> Result<L
         let pairs = LogicalPlan::Join(Join { filter: None, ..join.clone() });
         return in_expressions(filter(&pairs, condition.clone())?, namer, typing);
     }
-    let kept: Vec<Expr> = match &node {
-        LogicalPlan::Filter(own) => left_to_datafusion(&own.predicate, &own.input)?,
-        _ => Vec::new(),
-    };
+    let mut kept = Vec::new();
+    if let LogicalPlan::Filter(own) = &node {
+        kept = left_to_datafusion(&own.predicate, &own.input)?;
+        // The other conditions go first, or a domain would be taken of `FROM a, b` unjoined.
+        let conditions = split_conjunction(&own.predicate).into_iter().cloned();
+        let (own_joins, others): (Vec<_>, Vec<_>) =
+            conditions.partition(|condition| has_subquery(condition) && !kept.contains(condition));
+        if let (Some(others), Some(own_joins)) = (conjunction(others), conjunction(own_joins)) {
+            let narrowed = filter(&filter(&own.input, others)?, own_joins)?;
+            return in_expressions(narrowed, namer, typing);
+        }
+    }
     let inputs = node.inputs().into_iter().map(|input| Outer {
         rows: input.clone(),
         plain: input.clone(),
         namer,
     });
     let mut inputs: Vec<_> = inputs.collect();
-    let (names, columns) = (NamePreserver::new(&node), all_columns(&node));
+    let (names, mut columns) = (NamePreserver::new(&node), all_columns(&node));
     let node = node.map_expressions(|expr| {
         let name = names.save(&expr);
         Ok(Transformed::yes(name.restore(replace(expr, &kept, &mut inputs, typing)?)))
@@ -128,7 +125,12 @@ fn in_expressions(node: LogicalPlan, namer: &Namer, typing: &Typing) -> Result<L
     let node =
         node.data.map_children(|input| Ok(Transformed::yes(inputs.next().unwrap_or(input))))?;
     let node = node.data.recompute_schema()?;
-    if node.schema().fields().len() == columns.len() { Ok(node) } else { project(&node, columns) }
+    if node.schema().fields().len() == columns.len() {
+        return Ok(node);
+    }
+    // DataFusion drops the number of the grouping set once it has computed `grouping()`.
+    columns.retain(|column| column.qualified_name().1 != Aggregate::INTERNAL_GROUPING_ID);
+    project(&node, columns)
 }
 
 /// `expr` with each subquery that is not among `kept` read from columns that are added to an input.

@@ -9,7 +9,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
-use super::arithmetic::is_arithmetic;
+use super::arithmetic::{NEGATE, is_arithmetic};
 use crate::Result;
 use crate::postgres::calendar::{self, DAY};
 use crate::postgres::time_text::Written;
@@ -32,8 +32,8 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
                 (typed(&left, *op, &right, typing)?, typed(&right, *op, &left, typing)?);
             binary(left, *op, right, typing).map(Some)
         }
-        Expr::Negative(value) => {
-            let operand = typing.operand(value)?;
+        Expr::ScalarFunction(call) if call.name() == NEGATE && call.args.len() == 1 => {
+            let operand = typing.operand(&call.args[0])?;
             let body = |row: &Row| row.interval(0).negated().map(Value::Interval);
             let call = Call::by_row(Shown::Negation, types::INTERVAL, body);
             Ok((operand.kind == Kind::Interval).then(|| call.of(typing, vec![operand.expr])))

@@ -6,6 +6,7 @@
 //! ```
 
 use arrow::datatypes::DataType;
+use datafusion::common::config::ConfigOptions;
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::functions::datetime::now;
 use datafusion::logical_expr::{Expr, lit};
@@ -38,7 +39,7 @@ pub(super) const OWN: &[&str] = &[
 pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
     let Some((name, arguments)) = function(expr) else { return Ok(None) };
     let operands = typing.operands(arguments)?;
-    let present = || typing.operand(&now(&Default::default()).call(Vec::new()));
+    let present = || typing.operand(&present_instant());
     let cast = |operand: &Operand, to: DataType| -> Result<Expr> {
         let call = typing.conversion(operand, &to)?.call(Shown::Cast(types::name(&to)));
         Ok(call.of(typing, vec![operand.expr.clone()]))
@@ -77,6 +78,13 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
         ("make_timestamp", [_, _, _, _, _, _]) => make(name, &operands, types::TIMESTAMP, typing)?,
         _ => return Ok(None),
     }))
+}
+
+/// DataFusion's `now()`, which is an instant only where its options name a zone.
+fn present_instant() -> Expr {
+    let mut options = ConfigOptions::new();
+    options.execution.time_zone = Some("UTC".into());
+    now(&options).call(Vec::new())
 }
 
 /// A date as the start of its day. PostgreSQL takes that in the session's zone; without one, the

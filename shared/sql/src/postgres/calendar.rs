@@ -58,7 +58,7 @@ impl Unit {
             "epoch" => Self::Epoch,
             _ => {
                 return Err(
-                    "a unit of time is not known; use one such as year, month, day or hour".into()
+                    "a unit of time is not known; use one such as year, month, day or hour".into(),
                 );
             }
         })

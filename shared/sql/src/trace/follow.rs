@@ -10,9 +10,9 @@ use datafusion::logical_expr::{
 };
 use futures::TryStreamExt;
 
-use super::pack::unpack;
 use super::tagged::{Extent, Tag, Tagged, Tags, tag_columns};
 use super::tracer::{Traced, Tracer, inexact};
+use crate::pack::unpack;
 use crate::plans::{filter, project};
 use crate::{Relation, Result, Session};
 

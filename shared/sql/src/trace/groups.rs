@@ -9,9 +9,9 @@ use datafusion::logical_expr::{
     Aggregate, Expr, GroupingSet, LogicalPlan, LogicalPlanBuilder, cast, lit, when,
 };
 
-use super::pack::pack;
 use super::tagged::{Extent, Needs, Tag, Tagged, Tags};
 use super::tracer::{Traced, Tracer, inexact};
+use crate::pack::pack;
 use crate::plans::{all_columns, named, project, renamed};
 
 /// Aggregates whose value depends on the order in which rows arrive.

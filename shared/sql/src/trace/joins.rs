@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, lit};
 
-use super::pack::pack;
 use super::tagged::{Extent, Tag, Tagged};
 use super::tracer::{Traced, Tracer};
+use crate::pack::pack;
 
 impl Tracer<'_> {
     pub(super) fn join(&mut self, join: &Join) -> Traced {

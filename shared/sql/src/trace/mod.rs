@@ -9,7 +9,6 @@
 mod follow;
 mod groups;
 mod joins;
-mod pack;
 mod tagged;
 mod tracer;
 mod windows;

@@ -12,10 +12,10 @@ use datafusion::logical_expr::{
     Sort, SubqueryAlias, Union, Unnest, Volatility, lit,
 };
 
-use super::pack::pack;
 use super::tagged::{Extent, Needs, Tag, Tagged, Tags, tag_columns, tag_name};
 use super::{Leaves, Stop};
 use crate::corrections::OUTER_VALUES;
+use crate::pack::pack;
 use crate::plans::{all_columns, filter, named, project, renamed};
 
 pub(super) type Traced<T = Tagged> = Result<T, Stop>;

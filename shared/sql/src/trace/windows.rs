@@ -14,9 +14,9 @@ use datafusion::logical_expr::{
     cast, lit, when,
 };
 
-use super::pack::pack;
 use super::tagged::{Extent, Needs, Tag, Tagged, Tags};
 use super::tracer::{Traced, Tracer, inexact};
+use crate::pack::pack;
 use crate::plans::{all_columns, filter, named, project};
 
 #[derive(Clone)]

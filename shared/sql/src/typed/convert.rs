@@ -140,7 +140,9 @@ fn kernel(from: &DataType, to: &DataType, zone: &SessionZone) -> Result<Kernel> 
             _ if can_cast_types(from, to) => cast_kernel(to.clone()),
             _ => {
                 let (from, to) = (types::name(from), types::name(to));
-                return plan_err!("{from} cannot be cast to {to}; convert it with a function");
+                return plan_err!(
+                    "there is no cast from {from} to {to}; convert it with a function"
+                );
             }
         },
     })

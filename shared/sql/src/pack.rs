@@ -36,14 +36,14 @@ impl ScalarUDFImpl for Pack {
 }
 
 /// Never null.
-pub(super) fn pack(mut values: Vec<Expr>) -> Expr {
+pub(crate) fn pack(mut values: Vec<Expr>) -> Expr {
     if values.is_empty() {
         values.push(lit(true));
     }
     ScalarUDF::new_from_impl(Pack(Signature::variadic_any(Volatility::Immutable))).call(values)
 }
 
-pub(super) fn unpack<'a>(
+pub(crate) fn unpack<'a>(
     kinds: &[DataType],
     packed: impl IntoIterator<Item = &'a Vec<u8>>,
 ) -> Result<Vec<ArrayRef>> {
