@@ -146,15 +146,30 @@ async fn structs_are_united_by_their_members_names() {
 async fn a_mapping_ignores_accents_and_keeps_the_marks_that_make_another_word() {
     let mapping = (
         "mappings/m.csv",
-        "word|meaning\nバス|bus\nकम|less\nLodz|city\nTromso|port\nмой|my\nелка|fir\n",
+        "word|meaning\nバス|bus\nकम|less\nLodz|city\nTromso|port\nмой|my\nелка|fir\nØ|island\nO|letter\n",
     );
     let lookup = "mappings: [{file: m.csv, match: {s: word}, add: {meaning: none}}]";
     let table = gold("select id, s from silver.t", lookup);
     let world = World::defined(&[T, mapping, ("gold/g.yml", &table)]).await;
     world
-        .load(tick(1, &["バス", "パス", "कम", "काम", "Łódź", "tromsø", "мои", "Ёлка"], &[0.0; 8]))
+        .load(tick(
+            1,
+            &["バス", "パス", "कम", "काम", "Łódź", "tromsø", "мои", "Ёлка", "ø", "ó"],
+            &[0.0; 10],
+        ))
         .await;
-    let expected = ["1|bus", "2|none", "3|less", "4|none", "5|city", "6|port", "7|none", "8|fir"];
+    let expected = [
+        "10|letter",
+        "1|bus",
+        "2|none",
+        "3|less",
+        "4|none",
+        "5|city",
+        "6|port",
+        "7|none",
+        "8|fir",
+        "9|island",
+    ];
     assert_eq!(world.rows("gold.g", "id meaning").await, expected);
 }
 

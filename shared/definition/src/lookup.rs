@@ -144,7 +144,7 @@ fn index(
     let file: Arc<str> = mapping.file.as_str().into();
     for (at, row) in mapping.rows.iter().enumerate() {
         let parts = || on.iter().map(|(_, column)| row.values[*column].as_deref());
-        let key: Option<Vec<_>> = parts().map(|part| part.map(names::normalize)).collect();
+        let key: Option<Vec<_>> = parts().map(|part| part.map(names::without_accents)).collect();
         let Some(key) = key else { continue };
         let first = &mapping.rows[*index.entry(key).or_insert(at)];
         let Some(differs) = add.iter().find(|a| first.values[a.column] != row.values[a.column])
@@ -159,5 +159,22 @@ fn index(
         );
         problems.at(&Place { file: file.clone(), line: row.line }, message);
     }
+    add_plain_spellings(&mut index, mapping, add);
     index
+}
+
+/// Lets `Lodz` find `Łódź`, unless it is a key itself, or could mean rows that differ.
+fn add_plain_spellings(index: &mut HashMap<Vec<String>, usize>, mapping: &Mapping, add: &[Added]) {
+    let mut meant: HashMap<Vec<String>, Vec<usize>> = HashMap::new();
+    for (key, row) in index.iter().filter(|(key, _)| !key.iter().all(|part| part.is_ascii())) {
+        let plain = key.iter().map(|part| names::without_strokes(part)).collect();
+        meant.entry(plain).or_default().push(*row);
+    }
+    let values = |row: usize| add.iter().map(move |added| &mapping.rows[row].values[added.column]);
+    for (plain, mut rows) in meant {
+        rows.sort_unstable();
+        if rows.iter().all(|row| values(*row).eq(values(rows[0]))) {
+            index.entry(plain).or_insert(rows[0]);
+        }
+    }
 }

@@ -15,21 +15,36 @@ pub fn folded(name: &str) -> String {
 
 /// Upper case, without accents or outer spaces: SQL's `normalize`, and how mappings match.
 pub fn normalize(text: &str) -> String {
+    without_strokes(&without_accents(text))
+}
+
+/// The first step of [`normalize`]. Keys that differ after it may be in one mapping.
+pub fn without_accents(text: &str) -> String {
     if text.is_ascii() {
         return text.trim().to_ascii_uppercase();
     }
     let (mut bare, mut base) = (String::new(), ' ');
-    for letter in text.trim().to_uppercase().nfd() {
+    for letter in text.nfd() {
         if !is_combining_mark(letter) {
-            base = letter;
+            base = letter.to_uppercase().next().unwrap_or(letter);
         }
-        match plain_letters(letter) {
-            Some(plain) => bare.push_str(plain),
-            None if is_accent(letter, base) => {}
-            None => bare.push(letter),
+        if !is_accent(letter, base) {
+            bare.push(letter);
         }
     }
-    bare.trim().nfc().collect()
+    bare.trim().to_uppercase().nfc().collect()
+}
+
+/// The second step of [`normalize`].
+pub fn without_strokes(capitals: &str) -> String {
+    let mut plain = String::with_capacity(capitals.len());
+    for letter in capitals.chars() {
+        match plain_letters(letter) {
+            Some(letters) => plain.push_str(letters),
+            None => plain.push(letter),
+        }
+    }
+    plain
 }
 
 /// A mark that people leave out when they type in a hurry. In Japanese, Hindi or Thai a mark makes

@@ -31,15 +31,6 @@ pub fn column_cast(
     Ok(conversion.call(Shown::Implicit).at(site, vec![value]))
 }
 
-/// The type that a table gives a column for which none is declared. A table holds only instants,
-/// so a timestamp without a zone is read in the session's, as PostgreSQL would on an insert.
-pub fn stored_type(computed: &DataType) -> DataType {
-    match computed {
-        DataType::Timestamp(..) => types::instant(),
-        other => types::settled(other),
-    }
-}
-
 impl Relation {
     /// With its numbers in types that can be printed. Unlike a table's, a sum of bigints has 38 digits.
     pub fn for_display(&self) -> Result<Self> {

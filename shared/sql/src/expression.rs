@@ -8,7 +8,7 @@ use arrow::compute::concat;
 use arrow::datatypes::{DataType, Field, Fields, Schema, SchemaRef};
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::logical_expr::simplify::SimplifyContext;
-use datafusion::logical_expr::{EmptyRelation, Expr, LogicalPlan};
+use datafusion::logical_expr::{EmptyRelation, Expr, ExprSchemable, LogicalPlan};
 use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::PhysicalExpr;
 use ticklake_definition::SessionZone;
@@ -18,6 +18,7 @@ use crate::fault::Origin;
 use crate::parse::parse_expression;
 use crate::planner::Planner;
 use crate::plans::project;
+use crate::typed::Operand;
 use crate::typed::call::as_written;
 use crate::typed::types::{self, Kind};
 use crate::{Result, Session};
@@ -91,8 +92,10 @@ impl Session {
         let typing = planner.typing(schema);
         let operand = typing.operand(&expr)?;
         let expr = match (gives, operand.kind) {
-            (Gives::Column, Kind::Timestamp) => typing.convert(&operand, &types::instant())?,
-            (Gives::Column, _) => typing.settle(&expr)?,
+            (Gives::Column, _) => {
+                let computed = Operand::new(expr.clone(), expr.get_type(schema)?);
+                typing.convert(&computed, &types::stored(&computed.data_type))?
+            }
             (Gives::Truth, Kind::Boolean | Kind::Null) => {
                 typing.convert(&operand, &DataType::Boolean)?
             }

@@ -123,9 +123,6 @@ impl Site {
 /// DataFusion's reason, without its structures and without Arrow's values.
 pub(crate) fn reason(error: &Error) -> String {
     const UNSUPPORTED: &str = "this form of SQL cannot be run; write it with joins and CTEs";
-    if std::env::var("TL_RAW").is_ok() {
-        eprintln!("{error}");
-    }
     let message = match error.find_root() {
         Error::SQL(cause, _) => return cause.to_string(),
         Error::SchemaError(cause, _) => return cause.to_string(),

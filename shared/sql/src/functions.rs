@@ -48,8 +48,9 @@ pub fn lookup(
             key.clear();
             key.extend(keys.iter_mut().map(|column| column.next().flatten()));
             if !seen.contains_key(&key) {
-                let row =
-                    find(&key, |text, _| names::normalize(text)).or_else(|| find(&key, shortest));
+                let row = find(&key, |text, _| names::without_accents(text))
+                    .or_else(|| find(&key, |text, _| names::normalize(text)))
+                    .or_else(|| find(&key, shortest));
                 seen.insert(key.clone(), value(row.map(|row| &mapping.rows[*row])));
             }
             values.append_option(seen[&key].as_deref());

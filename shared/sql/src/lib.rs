@@ -29,10 +29,11 @@ mod typed;
 
 pub use corrections::MEANING;
 pub use datafusion::error::{DataFusionError as Error, Result};
-pub use declared::{column_cast, common_type, stored_type};
+pub use declared::{column_cast, common_type};
 pub use expression::{Evaluated, Expression};
 pub use fault::{Fault, unknown_column};
 pub use functions::lookup;
 pub use parse::{Query, parse_expression};
 pub use relation::Relation;
 pub use session::Session;
+pub use typed::types::stored as stored_type;

@@ -154,13 +154,13 @@ impl RelationPlanner for Hooks {
         table: TableFactor,
         context: &mut dyn RelationPlannerContext,
     ) -> Result<RelationPlanning> {
-        if let TableFactor::Derived { subquery, alias: None, .. } = &table {
+        if let TableFactor::Derived { subquery, .. } = &table {
             let schema = DFSchema::empty();
             let typing = self.typing(&schema, self.origin.site(subquery.span().start.line, None));
             for step in self.steps.iter() {
                 if let Step::Relation(plan) = step
-                    && let Some(plan) = plan(subquery, context, &typing)
-                        .map_err(|error| typing.site.locate(error))?
+                    && let Some(plan) =
+                        plan(&table, context, &typing).map_err(|error| typing.site.locate(error))?
                 {
                     return Ok(RelationPlanning::Planned(Box::new(PlannedRelation::new(
                         plan, None,

@@ -72,6 +72,18 @@ pub(crate) fn arguments(list: &[FunctionArg]) -> Option<Vec<Expr>> {
     list.iter().map(plain).collect()
 }
 
+/// The same, if `expr` is a call of `function`.
+pub(crate) fn arguments_of(expr: &Expr, function: &str) -> Option<Vec<Expr>> {
+    match expr {
+        Expr::Function(ast::Function { name, args: FunctionArguments::List(list), .. })
+            if name.to_string() == function =>
+        {
+            arguments(&list.args)
+        }
+        _ => None,
+    }
+}
+
 pub(crate) fn alias(name: &str, columns: &[String]) -> TableAlias {
     let column = |name: &String| TableAliasColumnDef { name: quoted(name), data_type: None };
     TableAlias {

@@ -11,6 +11,7 @@ use arrow::array::{ArrayRef, AsArray, Datum, Scalar};
 use arrow::compute::kernels::numeric;
 use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 use arrow::error::ArrowError;
+use datafusion::common::plan_err;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 
 use crate::Result;
@@ -65,7 +66,10 @@ pub(super) fn binary(
 ) -> Result<Option<Expr>> {
     let operands = [left.clone(), right.clone()];
     if operands.iter().any(|operand| operand.has_type() && !operand.kind.is_number()) {
-        return Ok(None);
+        let (left, right) = (types::name(&left.data_type), types::name(&right.data_type));
+        return plan_err!(
+            "there is no {left} {operator} {right}; cast to a number, or join texts with ||"
+        );
     }
     let common = match typing.common_type(&operands, Purpose::Operator)? {
         DataType::Null | DataType::Utf8 => DataType::Int64,

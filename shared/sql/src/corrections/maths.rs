@@ -1,7 +1,7 @@
 //! Functions of numbers.
 //!
 //! ```text
-//! before  sqrt(-1) is NaN, ln(0) is -Infinity     2 ^ 3 is 1, an exclusive or     round(2.5::float) is 3
+//! before  ln(-1) is NaN, ln(0) is -Infinity       2 ^ 3 is 1, an exclusive or     round(2.5::float) is 3
 //! after   errors                                  8                               2
 //! ```
 

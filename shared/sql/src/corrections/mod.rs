@@ -21,7 +21,9 @@ mod names;
 mod order;
 mod patterns;
 mod places;
+mod recursion;
 mod scope;
+mod select_list;
 mod series;
 mod sets;
 mod spellings;
@@ -60,7 +62,7 @@ pub(crate) struct Source<'a> {
 }
 
 pub(crate) type PlanRelation =
-    fn(&ast::Query, &mut dyn RelationPlannerContext, &Typing) -> Result<Option<LogicalPlan>>;
+    fn(&ast::TableFactor, &mut dyn RelationPlannerContext, &Typing) -> Result<Option<LogicalPlan>>;
 
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
@@ -94,6 +96,7 @@ pub(crate) static CORRECTIONS: &[Correction] = &[
     correction("sets", Step::Query(sets::set_apart)),
     correction("spellings", Step::Syntax(spellings::respell)),
     correction("sets", Step::Relation(sets::plan)),
+    correction("recursion", Step::Relation(recursion::plan_first_term)),
     correction("casts", Step::Expression(casts::correct)),
     correction("time_arithmetic", Step::Expression(time_arithmetic::correct)),
     correction("arithmetic", Step::Expression(arithmetic::correct)),
@@ -106,6 +109,7 @@ pub(crate) static CORRECTIONS: &[Correction] = &[
     correction("series", Step::Expression(series::correct)),
     correction("aggregates", Step::Expression(aggregates::correct)),
     correction("foreign", Step::Expression(foreign::correct)),
+    correction("recursion", Step::Plan(recursion::fit_later_rows)),
     correction("places", Step::Plan(places::check)),
     correction("order", Step::Plan(order::by_keys)),
     correction("subqueries", Step::Plan(subqueries::to_joins)),

@@ -8,39 +8,26 @@
 //! DataFusion would give the left side's key alone, and the `_metadata_` columns, by which equal
 //! rows differ. It also reads `ORDER BY x + 1` as the result's `x`, where PostgreSQL reads the table's.
 
-use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::common::plan_err;
 use datafusion::sql::sqlparser::ast::{
-    self, Distinct, ExcludeSelectItem, Expr, JoinConstraint, ObjectName, OrderByKind, Query,
-    Select, SelectItem, SelectItemQualifiedWildcardKind, SetExpr, TableAlias, TableFactor,
-    TableWithJoins, VisitMut, VisitorMut, WildcardAdditionalOptions,
+    self, Distinct, Expr, JoinConstraint, ObjectName, OrderByKind, Query, Select, SelectItem,
+    SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut,
 };
 
 use super::Source;
-use super::scope::{Item, Scope, Table, constraint};
+use super::scope::{Scope, Table, constraint};
+use super::select_list::{Outputs, Use, expand_wildcards, item_name, make_way_for, name_item};
 use crate::syntax::{self, flow, quoted, visited};
 use crate::{Error, Result};
 
 const AUDIT_PREFIX: &str = "_metadata_";
-const UNNAMED: &str = "?column?";
 const COMMON_AGGREGATES: [&str; 5] = ["sum", "count", "avg", "min", "max"];
-
-/// The names of a query's columns, where they are known before it is planned.
-type Outputs = Option<Vec<String>>;
 
 pub(super) fn resolve(query: &mut Query, source: &Source) -> Result<()> {
     let mut names = Names { source, ctes: Vec::new(), scopes: Vec::new(), unnamed: 0 };
     names.query(query, Use::Result).map(drop)
-}
-
-#[derive(Clone, Copy, PartialEq)]
-enum Use {
-    /// Its columns' names are the result's.
-    Result,
-    /// Other SQL reads it, so each of its columns needs a name that is known here.
-    Input,
 }
 
 struct Names<'a> {
@@ -127,6 +114,16 @@ impl Names<'_> {
             if !matches!(syntax::unmarked(key), Expr::Identifier(name) if is_output(name)) {
                 self.expressions(key, &select.projection)?;
             }
+        }
+        // Other clauses may name an alias too, and a query that is read must keep its names.
+        let is_grouped =
+            !matches!(&select.group_by, ast::GroupByExpr::Expressions(keys, _) if keys.is_empty());
+        if used == Use::Result
+            && !is_grouped
+            && select.distinct.is_none()
+            && select.qualify.is_none()
+        {
+            make_way_for(order, &mut select.projection);
         }
         self.scopes.pop();
         Ok(outputs)
@@ -290,159 +287,4 @@ fn renamed(outputs: Outputs, alias: Option<&mut TableAlias>) -> Outputs {
         .columns
         .extend(rest.map(|name| ast::TableAliasColumnDef { name: quoted(name), data_type: None }));
     Some(alias.columns.iter().map(|column| column.name.value.clone()).collect())
-}
-
-fn column_name(expr: &Expr) -> Option<&String> {
-    match expr {
-        Expr::Identifier(name) => Some(&name.value),
-        Expr::CompoundIdentifier(path) => path.last().map(|name| &name.value),
-        Expr::Nested(inner) => column_name(inner),
-        _ => None,
-    }
-}
-
-fn item_name(item: &SelectItem) -> Option<&String> {
-    match item {
-        SelectItem::ExprWithAlias { alias, .. } => Some(&alias.value),
-        SelectItem::UnnamedExpr(expr) => column_name(expr),
-        _ => None,
-    }
-}
-
-/// Gives an item the name that PostgreSQL gives it, where DataFusion's would not do.
-fn name_item(item: &mut SelectItem, scope: &Scope, used: Use) {
-    let SelectItem::UnnamedExpr(expr) = item else { return };
-    let mut inner = &*expr;
-    while let Expr::Cast { expr, .. } | Expr::Nested(expr) = inner {
-        inner = expr;
-    }
-    let is_plain_column = match &*expr {
-        Expr::Identifier(name) => scope.find(&name.value).is_some_and(|column| !column.is_merged),
-        Expr::CompoundIdentifier(path) => {
-            let table = ObjectName::from(path[..path.len() - 1].to_vec());
-            scope.tables.iter().any(|known| known.is_called(&table))
-        }
-        _ => false,
-    };
-    let name = match (inner, column_name(inner), used) {
-        _ if is_plain_column => return,
-        // A struct's member has DataFusion's name in a result.
-        (Expr::CompoundIdentifier(_), _, Use::Result) if inner == expr => return,
-        (Expr::Identifier(name), ..) if inner == expr && scope.find(&name.value).is_none() => {
-            return;
-        }
-        (_, Some(name), _) => name.clone(),
-        (Expr::Subquery(query), ..) => {
-            match query.body.as_select().and_then(|select| select.projection.first()) {
-                Some(item) => item_name(item).cloned().unwrap_or_else(|| item.to_string()),
-                None => UNNAMED.to_owned(),
-            }
-        }
-        (_, _, Use::Result) => return,
-        // A struct is unnested into columns with names of their own.
-        (Expr::Function(call), ..) if call.name.to_string() == "unnest" => return,
-        (Expr::Function(call), ..) => call.name.to_string(),
-        _ => UNNAMED.to_owned(),
-    };
-    *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: quoted(&name) };
-}
-
-/// Spells out each `*` that DataFusion would get wrong, and returns the names of all the columns.
-fn expand_wildcards(projection: &mut Vec<SelectItem>, scope: &Scope) -> Result<Outputs> {
-    let mut expanded = Vec::new();
-    for item in projection.drain(..) {
-        let (items, options) = match &item {
-            SelectItem::Wildcard(options) => (Some(scope.items.clone()), options),
-            SelectItem::QualifiedWildcard(
-                SelectItemQualifiedWildcardKind::ObjectName(name),
-                options,
-            ) => {
-                (scope.tables.iter().find(|table| table.is_called(name)).map(Table::items), options)
-            }
-            _ => {
-                expanded.push(item);
-                continue;
-            }
-        };
-        match items.filter(|items| !items.is_empty()) {
-            Some(items) => expanded.extend(wildcard(items, options)?),
-            None => expanded.push(item),
-        }
-    }
-    *projection = expanded;
-    tell_apart(projection);
-    let names: Outputs = projection.iter().map(|item| item_name(item).cloned()).collect();
-    Ok(names.filter(|names| names.iter().collect::<HashSet<_>>().len() == names.len()))
-}
-
-fn wildcard(items: Vec<Item>, options: &WildcardAdditionalOptions) -> Result<Vec<SelectItem>> {
-    if options.opt_ilike.is_some() || options.opt_rename.is_some() {
-        return plan_err!("* can have EXCEPT, EXCLUDE or REPLACE; otherwise list the columns");
-    }
-    let mut left_out: Vec<&ast::Ident> = match &options.opt_exclude {
-        Some(ExcludeSelectItem::Single(name)) => {
-            name.0.iter().filter_map(|part| part.as_ident()).collect()
-        }
-        Some(ExcludeSelectItem::Multiple(names)) => {
-            names.iter().filter_map(|name| name.0.last()?.as_ident()).collect()
-        }
-        None => Vec::new(),
-    };
-    if let Some(except) = &options.opt_except {
-        left_out.extend(std::iter::once(&except.first_element).chain(&except.additional_elements));
-    }
-    let has =
-        |name: &str| items.iter().any(|item| !matches!(item, Item::Column(c) if c.name != name));
-    if let Some(unknown) = left_out.iter().find(|name| !has(&name.value)) {
-        return plan_err!("* has no column {unknown} to leave out; correct the name");
-    }
-    let replacements = || options.opt_replace.iter().flat_map(|replace| &replace.items);
-    let mut selected = Vec::new();
-    for item in items {
-        let column = match item {
-            Item::Column(column) => column,
-            Item::AllOf(table) => {
-                let table = SelectItemQualifiedWildcardKind::ObjectName(table);
-                selected.push(SelectItem::QualifiedWildcard(table, options.clone()));
-                continue;
-            }
-        };
-        if column.is_hidden || left_out.iter().any(|name| name.value == column.name) {
-            continue;
-        }
-        let replacement = replacements().find(|known| known.column_name.value == column.name);
-        let expr = replacement.map_or(column.value, |replacement| replacement.expr.clone());
-        selected.push(match replacement.is_some() || column.is_merged {
-            true => SelectItem::ExprWithAlias { expr, alias: quoted(&column.name) },
-            false => SelectItem::UnnamedExpr(expr),
-        });
-    }
-    Ok(selected)
-}
-
-/// PostgreSQL lets columns share a name, and DataFusion only where each is another table's.
-fn tell_apart(projection: &mut [SelectItem]) {
-    let (mut aliases, mut columns, mut written) = (HashSet::new(), HashSet::new(), HashSet::new());
-    for (at, item) in projection.iter_mut().enumerate() {
-        let name = item_name(item).cloned();
-        let (expr, clashes) = match (&*item, &name) {
-            (SelectItem::ExprWithAlias { expr, .. }, Some(name)) => {
-                (expr, !aliases.insert(name.clone()) || columns.contains(name))
-            }
-            (SelectItem::UnnamedExpr(expr), _) => {
-                columns.extend(name.clone());
-                let is_alias = name.as_ref().is_some_and(|name| aliases.contains(name));
-                (expr, is_alias || !written.insert(expr.to_string()))
-            }
-            _ => continue,
-        };
-        if clashes {
-            let alias = quoted(&format!(
-                "{}{}{at}",
-                name.as_deref().unwrap_or(UNNAMED),
-                crate::relation::REPEAT
-            ));
-            *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias };
-        }
-    }
 }

@@ -13,8 +13,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::plan_err;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::sql::sqlparser::ast::{
-    self, FunctionArguments, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, VisitMut,
-    VisitorMut,
+    self, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, VisitMut, VisitorMut,
 };
 
 use super::{Source, function};
@@ -53,6 +52,11 @@ impl VisitorMut for Series {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         for item in &mut select.projection {
+            if let SelectItem::UnnamedExpr(expr) = item
+                && syntax::arguments_of(expr, WRITTEN).is_some()
+            {
+                *item = SelectItem::ExprWithAlias { expr: expr.clone(), alias: WRITTEN.into() };
+            }
             if let SelectItem::UnnamedExpr(expr) | SelectItem::ExprWithAlias { expr, .. } = item {
                 as_rows(expr);
             }
@@ -137,14 +141,11 @@ fn as_rows(expr: &mut ast::Expr) {
             as_rows(left);
             as_rows(right);
         }
-        ast::Expr::Function(ast::Function {
-            name, args: FunctionArguments::List(list), ..
-        }) if name.to_string() == WRITTEN => {
-            if let Some(arguments) = syntax::arguments(&list.args) {
+        _ => {
+            if let Some(arguments) = syntax::arguments_of(expr, WRITTEN) {
                 *expr = rows(arguments);
             }
         }
-        _ => {}
     }
 }
 

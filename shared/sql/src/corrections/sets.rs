@@ -45,7 +45,7 @@ impl VisitorMut for Sets {
 
     fn post_visit_query(&mut self, query: &mut Query) -> ControlFlow<Error> {
         if let Some(with) = query.with.as_mut().filter(|with| with.recursive) {
-            with.cte_tables.iter_mut().for_each(restore_recursion);
+            flow(with.cte_tables.iter_mut().try_for_each(super::recursion::restore))?;
         }
         if !matches!(*query.body, SetExpr::SetOperation { .. } | SetExpr::Values(_)) {
             return ControlFlow::Continue(());
@@ -55,33 +55,20 @@ impl VisitorMut for Sets {
     }
 }
 
-/// DataFusion knows a recursive CTE by the `UNION` at its top.
-fn restore_recursion(cte: &mut ast::Cte) {
-    let is_itself = |name: &ast::ObjectName| match name.0.as_slice() {
-        [part] if part.as_ident().is_some_and(|name| name.value == cte.alias.name.value) => {
-            ControlFlow::Break(())
-        }
-        _ => ControlFlow::Continue(()),
-    };
-    let table = cte.query.body.as_select().and_then(|select| select.from.first());
-    if let Some(ast::TableFactor::Derived { subquery, alias: None, .. }) =
-        table.map(|t| &t.relation)
-        && ast::visit_relations(subquery, is_itself).is_break()
-    {
-        cte.query.body = subquery.body.clone();
-    }
-}
-
 pub(super) fn is_by_name(quantifier: SetQuantifier) -> bool {
     use SetQuantifier::{AllByName, ByName, DistinctByName};
     matches!(quantifier, ByName | AllByName | DistinctByName)
 }
 
 pub(super) fn plan(
-    query: &Query,
+    table: &ast::TableFactor,
     context: &mut dyn RelationPlannerContext,
     typing: &Typing,
 ) -> Result<Option<LogicalPlan>> {
+    // Every subquery that was written has been given an alias.
+    let ast::TableFactor::Derived { subquery: query, alias: None, .. } = table else {
+        return Ok(None);
+    };
     match *query.body {
         SetExpr::SetOperation { .. } | SetExpr::Values(_) => {
             body(&query.body, context, typing).map(Some)

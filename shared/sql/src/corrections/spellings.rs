@@ -16,6 +16,8 @@ use crate::fault::Site;
 use crate::postgres::numeric::Numeric;
 use crate::syntax::{self, call, marked, text, unmarked};
 
+const ARRAY: &str = "make_array";
+
 /// `0.5` is a numeric, and not a double.
 pub(super) fn exact_literals(options: &mut ConfigOptions) {
     options.sql_parser.parse_float_as_decimal = true;
@@ -32,6 +34,8 @@ pub(super) fn respell(expr: Expr, site: &Site) -> Result<Expr> {
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } if !matches!(*expr, Expr::Value(_)) => {
             call(super::arithmetic::NEGATE, vec![*expr])
         }
+        // As a literal, its items could not read an outer query's columns.
+        Expr::Array(array) if !array.elem.is_empty() => call(ARRAY, array.elem),
         Expr::Interval(interval) => interval_literal(interval)?,
         Expr::AtTimeZone { timestamp, time_zone } => call("timezone", vec![*time_zone, *timestamp]),
         Expr::Extract { field, expr, .. } => {
@@ -188,7 +192,7 @@ impl Rows<'_> {
 
     /// `x = ANY (ARRAY[a, b])` as `x = a OR x = b`.
     fn each_item(&self, left: &Expr, op: &Op, list: &Expr, joined_by: Op) -> Option<Expr> {
-        let Expr::Array(array) = unmarked(list) else { return None };
-        self.chain(joined_by, array.elem.iter().map(|item| self.binary(left, op.clone(), item)))
+        let items = syntax::arguments_of(unmarked(list), ARRAY)?;
+        self.chain(joined_by, items.iter().map(|item| self.binary(left, op.clone(), item)))
     }
 }

@@ -11,7 +11,7 @@ use super::{Computed, DIVISION_BY_ZERO};
 /// The most places that a number keeps while a query runs.
 pub(crate) const MAX_PLACES: i32 = 38;
 pub(crate) const TOO_LONG: &str =
-    "a number needs more than 38 digits; round it, or cast it to double precision";
+    "a number does not fit in 38 digits; round it, or cast it to double precision";
 
 /// PostgreSQL gives a quotient at least this many significant digits.
 const SIGNIFICANT: i32 = 16;

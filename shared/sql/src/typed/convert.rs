@@ -135,6 +135,10 @@ fn kernel(from: &DataType, to: &DataType, zone: &SessionZone) -> Result<Kernel> 
             row_kernel(to.clone(), move |row| parse(row.text(0)))
         }
         _ => match (from, to) {
+            (DataType::Binary, DataType::Utf8) => {
+                by_row(|row| Ok(Value::Text(format!(r"\x{}", hex::encode(row.bytes(0))))))
+            }
+            (DataType::Utf8, DataType::Binary) => by_row(|row| bytes(row.text(0))),
             (DataType::List(item), DataType::List(into)) => list(item, into, zone)?,
             (DataType::Struct(members), DataType::Struct(into)) => by_name(members, into, zone)?,
             _ if can_cast_types(from, to) => cast_kernel(to.clone()),
@@ -182,6 +186,15 @@ fn from_text(to: &DataType) -> fn(&str) -> Computed<Value> {
         (Kind::Time, _) => |text| Written::parse(text)?.time().map(Value::Time),
         (Kind::Interval, _) => |text| Interval::parse(text).map(Value::Interval),
         _ => |text| Numeric::parse(text).map(Value::Numeric),
+    }
+}
+
+fn bytes(text: &str) -> Computed<Value> {
+    let reason = r"a text with a backslash is not \x and pairs of hex digits; use decode";
+    match text.strip_prefix(r"\x") {
+        Some(digits) => Ok(Value::Bytes(hex::decode(digits).map_err(|_| reason)?)),
+        None if text.contains('\\') => Err(reason.into()),
+        None => Ok(Value::Bytes(text.into())),
     }
 }
 

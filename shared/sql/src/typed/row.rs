@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::array::{
-    Array, ArrayRef, AsArray, BooleanArray, ListArray, PrimitiveArray, StringArray,
+    Array, ArrayRef, AsArray, BinaryArray, BooleanArray, ListArray, PrimitiveArray, StringArray,
 };
 use arrow::buffer::{NullBuffer, OffsetBuffer};
 use arrow::datatypes::*;
@@ -26,6 +26,7 @@ pub(crate) enum Value {
     Numeric(Numeric),
     Float(f64),
     Text(String),
+    Bytes(Vec<u8>),
     /// A date, a timestamp, a time of day or a duration, in microseconds.
     Time(i64),
     Interval(Interval),
@@ -62,6 +63,11 @@ impl<'a> Row<'a> {
     pub fn text(&self, argument: usize) -> &'a str {
         let (column, at) = self.cell(argument);
         column.as_string::<i32>().value(at)
+    }
+
+    pub fn bytes(&self, argument: usize) -> &'a [u8] {
+        let (column, at) = self.cell(argument);
+        column.as_binary::<i32>().value(at)
     }
 
     pub fn integer(&self, argument: usize) -> i64 {
@@ -152,6 +158,7 @@ impl Column<'_> {
                 Ok(Arc::new(BooleanArray::from(values)))
             }
             DataType::Utf8 => Ok(Arc::new(StringArray::from(self.fitted(text)?))),
+            DataType::Binary => Ok(Arc::new(BinaryArray::from_iter(self.fitted(bytes)?))),
             DataType::Int8 => self.primitive::<Int8Type>(of, |value| integer(value, of)),
             DataType::Int16 => self.primitive::<Int16Type>(of, |value| integer(value, of)),
             DataType::Int32 => self.primitive::<Int32Type>(of, |value| integer(value, of)),
@@ -275,6 +282,10 @@ fn real(value: Value) -> Computed<f32> {
 
 fn text(value: Value) -> Computed<String> {
     if let Value::Text(text) = value { Ok(text) } else { Err(MISFIT.into()) }
+}
+
+fn bytes(value: Value) -> Computed<Vec<u8>> {
+    if let Value::Bytes(bytes) = value { Ok(bytes) } else { Err(MISFIT.into()) }
 }
 
 fn duration(value: Value) -> Computed<i64> {

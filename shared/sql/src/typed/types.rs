@@ -108,6 +108,16 @@ pub(crate) fn settled(data_type: &DataType) -> DataType {
     }
 }
 
+/// The type that a table gives a column for which none is declared. A table holds only instants,
+/// so a timestamp without a zone is read in the session's, as PostgreSQL would on an insert.
+pub fn stored(computed: &DataType) -> DataType {
+    match computed {
+        DataType::Timestamp(..) => instant(),
+        DataType::Interval(_) => DataType::Utf8,
+        other => settled(other),
+    }
+}
+
 pub(crate) fn is_quotient(data_type: &DataType) -> bool {
     matches!(data_type, DataType::Decimal256(_, scale) if i32::from(*scale) == MAX_PLACES)
 }
