@@ -42,8 +42,10 @@ BAD_VALUE = re.compile(
     r"in `.*`: (division by zero|a result does not fit|a number is too|a text is not"
     r"|a negative number has no|only a positive number|zero has no|there is no such)"
 )
-# The clauses that let a plan leave some rows or columns out.
-LEAVES_OUT = re.compile(r"\b(where|join|limit|having|intersect|except|distinct on)\b|\(select ")
+# What lets a plan leave some rows or columns out.
+LEAVES_OUT = re.compile(
+    r"\b(where|join|limit|having|over|intersect|except|distinct on)\b|\(select "
+)
 
 
 class Outcome(Enum):

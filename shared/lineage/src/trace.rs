@@ -73,6 +73,7 @@ impl<'n> TreeNodeVisitor<'n> for Tracer<'_> {
     fn f_down(&mut self, plan: &'n LogicalPlan) -> Result<TreeNodeRecursion> {
         Ok(match plan {
             LogicalPlan::RecursiveQuery(_) => TreeNodeRecursion::Jump,
+            LogicalPlan::Join(join) if is_lateral(join) => TreeNodeRecursion::Jump,
             _ => TreeNodeRecursion::Continue,
         })
     }
@@ -80,6 +81,7 @@ impl<'n> TreeNodeVisitor<'n> for Tracer<'_> {
     fn f_up(&mut self, plan: &'n LogicalPlan) -> Result<TreeNodeRecursion> {
         let traced = match plan {
             LogicalPlan::RecursiveQuery(query) => self.recursive(query),
+            LogicalPlan::Join(join) if is_lateral(join) => self.lateral(join),
             LogicalPlan::TableScan(scan) => self.scan(scan),
             _ => {
                 let inputs = self.stack.split_off(self.stack.len() - plan.inputs().len());
@@ -123,6 +125,14 @@ impl Tracer<'_> {
         }
         traced.tables.insert(table.to_owned());
         traced
+    }
+
+    /// The right side reads the left's columns, as a subquery reads those of its outer query.
+    fn lateral(&self, join: &Join) -> Traced {
+        let left = self.nested().run(&join.left);
+        let mut tracer = self.nested();
+        tracer.outer.insert(0, &left);
+        self.join(join, &left, &tracer.run(&join.right))
     }
 
     /// The texts stay those of the first term, so the inputs are finite and the loop ends.
@@ -264,6 +274,14 @@ impl Tracer<'_> {
         let tables = sides.iter().flat_map(|side| side.tables.clone()).collect();
         Traced { schema: join.schema.clone(), columns, rows, tables }
     }
+}
+
+fn is_lateral(join: &Join) -> bool {
+    let right = match join.right.as_ref() {
+        LogicalPlan::SubqueryAlias(alias) => &alias.input,
+        _ => &join.right,
+    };
+    matches!(**right, LogicalPlan::Subquery(_))
 }
 
 fn unite(into: &mut Traced, other: &Traced) {

@@ -21,6 +21,19 @@ macro_rules! accept {
     };
 }
 
+/// `ISNULL` or `NOTNULL`, if one comes next. It would be taken for an alias.
+fn null_test(parser: &Parser) -> Option<fn(Box<Expr>) -> Expr> {
+    match &parser.peek_token_ref().token {
+        Token::Word(word) if word.quote_style.is_none() && word.value == "isnull" => {
+            Some(Expr::IsNull)
+        }
+        Token::Word(word) if word.quote_style.is_none() && word.value == "notnull" => {
+            Some(Expr::IsNotNull)
+        }
+        _ => None,
+    }
+}
+
 impl Dialect for Grammar {
     /// The parser asks for the generic dialect by name in places.
     fn dialect(&self) -> TypeId {
@@ -45,6 +58,7 @@ impl Dialect for Grammar {
             | Token::TildeAsterisk
             | Token::ExclamationMarkTilde
             | Token::ExclamationMarkTildeAsterisk => Some(Ok(self.prec_value(Precedence::PgOther))),
+            _ if null_test(parser).is_some() => Some(Ok(self.prec_value(Precedence::Is))),
             _ => PostgreSqlDialect {}.get_next_precedence(parser),
         }
     }
@@ -69,6 +83,10 @@ impl Dialect for Grammar {
         precedence: u8,
     ) -> Option<Result<Expr, ParserError>> {
         use Keyword::{DISTINCT, FROM, IS, NOT};
+        if let Some(test) = null_test(parser) {
+            parser.advance_token();
+            return Some(Ok(test(Box::new(left.clone()))));
+        }
         let build: fn(Box<Expr>, Box<Expr>) -> Expr = if parser.consume_token(&Token::Caret) {
             |left, right| Expr::BinaryOp { left, op: BinaryOperator::PGExp, right }
         } else if parser.parse_keywords(&[IS, DISTINCT, FROM]) {

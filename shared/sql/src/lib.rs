@@ -14,6 +14,7 @@ mod files;
 mod functions;
 mod kept_rows;
 mod memory;
+mod misread;
 mod pack;
 mod parse;
 mod planner;

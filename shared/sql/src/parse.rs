@@ -108,7 +108,7 @@ fn parser(text: &str, columns: &Fields) -> Result<Parser<'static>, ParserError> 
     members.retain(|name, _| columns.iter().all(|column| folded(column.name()) != *name));
     let mut tokens = tokens(text)?;
     crate::size::check(&tokens)?;
-    refuse_asof(&tokens)?;
+    crate::misread::correct(&mut tokens)?;
     let mut after_period = false;
     for TokenWithSpan { token, .. } in &mut tokens {
         if let Token::Word(word) = token {
@@ -120,27 +120,6 @@ fn parser(text: &str, columns: &Fields) -> Result<Parser<'static>, ParserError> 
         after_period = *token == Token::Period;
     }
     Ok(Parser::new(&Grammar).with_tokens_with_locations(tokens))
-}
-
-/// The parser would take the `ASOF` of `a ASOF JOIN b` for an alias, and the join for a plain one.
-fn refuse_asof(tokens: &[TokenWithSpan]) -> Result<(), ParserError> {
-    let keyword = |token: &TokenWithSpan| match &token.token {
-        Token::Word(word) => word.keyword,
-        _ => Keyword::NoKeyword,
-    };
-    let words: Vec<_> =
-        tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_))).collect();
-    let is_asof = |pair: &&[&TokenWithSpan]| {
-        keyword(pair[0]) == Keyword::ASOF
-            && matches!(keyword(pair[1]), Keyword::JOIN | Keyword::LEFT | Keyword::INNER)
-    };
-    match words.windows(2).find(is_asof) {
-        Some(pair) => Err(ParserError::ParserError(format!(
-            "ASOF JOIN is not supported; write LEFT JOIN LATERAL (SELECT ... WHERE b.at <= a.at ORDER BY b.at DESC LIMIT 1) b ON true{}",
-            pair[0].span.start
-        ))),
-        None => Ok(()),
-    }
 }
 
 fn collect_members(kind: &DataType, members: &mut HashMap<String, String>) {

@@ -10,6 +10,7 @@ use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
+use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::{ExecutionPlan, execute_stream};
 use datafusion::prelude::SessionConfig;
@@ -67,15 +68,21 @@ impl Session {
         options.optimizer.enable_leaf_expression_pushdown = false;
         // That check fails where DataFusion's two planners differ on whether a value can be null.
         options.execution.skip_physical_aggregate_schema_check = true;
+        let mut physical_rules = PhysicalOptimizer::new().rules;
         for step in steps.iter() {
-            if let Step::Options(set) = step {
-                set(options);
+            match step {
+                Step::Options(set) => set(options),
+                Step::Physical(replace) => {
+                    physical_rules = physical_rules.into_iter().map(replace).collect()
+                }
+                _ => {}
             }
         }
         let mut state = SessionStateBuilder::new()
             .with_config(config)
             .with_runtime_env(runtime)
-            .with_default_features();
+            .with_default_features()
+            .with_physical_optimizer_rules(physical_rules);
         state.scalar_functions().get_or_insert_default().push(Arc::new(functions::normalize()));
         Ok(Self { state: state.build(), memory_bytes, steps })
     }

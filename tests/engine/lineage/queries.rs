@@ -4,7 +4,8 @@ use tokio::sync::OnceCell;
 
 use super::*;
 
-const QUERIES: [(&str, &str); 14] = [
+const QUERIES: [(&str, &str); 15] = [
+    ("series", "select n as v from silver.a, generate_series(1, x) n"),
     (
         "star",
         "with c as (select *, _metadata_tick_id from silver.a) select d.* from (select * from c) d",
@@ -62,6 +63,7 @@ async fn assert_inputs(column: &str, expected: &[&str]) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn values_are_followed_through_stars_unions_unnests_and_recursion() {
+    assert_inputs("series.v", &["a join", "a.x transformation", "a.x join"]).await;
     assert_inputs("star.x", &["a.x identity"]).await;
     assert_inputs("star._metadata_tick_id", &["a._metadata_tick_id identity"]).await;
     assert_eq!(

@@ -8,7 +8,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::plan_err;
+use datafusion::common::{ScalarValue, plan_err};
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::sum_udaf;
@@ -43,9 +43,13 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
             "{name} cannot have a frame whose start moves; start it at UNBOUNDED PRECEDING, or use a correlated subquery"
         );
     }
+    refuse_what_cannot_run(expr, &operands, typing)?;
     Ok(Some(match (name, &operands[..]) {
         ("grouping", _) => expr.clone(),
         ("count", [value]) if is_distinct => aggregate.of(None, vec![typing.key(value)]),
+        ("ntile", [count]) if count.expr.any_column_refs() => {
+            return plan_err!("the number of tiles cannot be a column; divide row_number() by it");
+        }
         ("count" | "ntile", _) => aggregate.ordered,
         (_, [value])
             if value.data_type.is_floating()
@@ -105,6 +109,30 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
     }))
 }
 
+/// DataFusion would find these out only from the rows, or not at all.
+fn refuse_what_cannot_run(expr: &Expr, operands: &[Operand], typing: &Typing) -> Result<()> {
+    let Expr::AggregateFunction(call) = expr else { return Ok(()) };
+    if expr.contains_outer() && !expr.any_column_refs() {
+        return plan_err!(
+            "an aggregate of only an outer query's columns cannot be in a subquery; compute it in a CTE"
+        );
+    }
+    if call.params.distinct
+        && call.params.order_by.iter().any(|sort| !call.params.args.contains(&sort.expr))
+    {
+        return plan_err!(
+            "with DISTINCT, an aggregate can be ordered only by its argument; take the distinct rows in a subquery"
+        );
+    }
+    if let ("percentile_cont", [_, fraction]) = (call.func.name(), operands) {
+        let fraction = call::constant(&typing.convert(fraction, &DataType::Float64)?)?;
+        if !matches!(fraction, Some(ScalarValue::Float64(Some(0.0..=1.0)))) {
+            return plan_err!("a percentile must be a constant from 0 to 1, such as 0.5");
+        }
+    }
+    Ok(())
+}
+
 fn is_statistical(name: &str) -> bool {
     [
         "stddev",
@@ -159,6 +187,16 @@ impl Aggregate<'_> {
                     (&mut call.params.order_by[..], call.func.supports_within_group_clause())
                 {
                     order.expr = arguments[0].clone();
+                }
+                // PostgreSQL finds the distinct values by sorting them, and gives them so.
+                if call.params.distinct && call.func.name().ends_with("_agg") {
+                    let order = call
+                        .params
+                        .order_by
+                        .first()
+                        .map(|sort| sort.with_expr(arguments[0].clone()));
+                    call.params.order_by =
+                        vec![order.unwrap_or(arguments[0].clone().sort(true, false))];
                 }
                 call.params.args = arguments;
             }

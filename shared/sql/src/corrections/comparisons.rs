@@ -15,7 +15,7 @@ use datafusion::logical_expr::{
     Between, BinaryExpr, Case, Expr, LogicalPlanBuilder, Operator, Subquery, binary_expr, lit, when,
 };
 
-use super::in_lists;
+use super::{in_lists, json};
 use crate::Result;
 use crate::postgres::calendar::DAY;
 use crate::typed::call::{self, Shown};
@@ -76,6 +76,9 @@ fn keys(operands: &[Operand], purpose: Purpose, typing: &Typing) -> Result<Vec<E
 }
 
 fn compare(left: &Expr, operator: Operator, right: &Expr, typing: &Typing) -> Result<Expr> {
+    if matches!(operator, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
+        [left, right].into_iter().try_for_each(json::refuse_order)?;
+    }
     let (left, right) = (typing.operand(left)?, typing.operand(right)?);
     let operands = [as_date(&left, &right, typing)?, as_date(&right, &left, typing)?];
     let mut keys = keys(&operands, Purpose::Operator, typing)?;

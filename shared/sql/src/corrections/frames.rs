@@ -5,8 +5,6 @@
 //! after   ORDER BY CAST(n AS bigint) RANGE 2 FOLLOWING
 //! ```
 
-use std::collections::HashSet;
-
 use arrow::datatypes::DataType;
 use chrono_tz::Tz;
 use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
@@ -49,15 +47,8 @@ fn to_key(expr: &mut Expr, typing: &Typing) -> Result<()> {
     Ok(())
 }
 
-fn sort_by_keys(order: &mut Vec<SortExpr>, typing: &Typing) -> Result<()> {
-    without_repeats(order);
+fn sort_by_keys(order: &mut [SortExpr], typing: &Typing) -> Result<()> {
     order.iter_mut().try_for_each(|sort| to_key(&mut sort.expr, typing))
-}
-
-/// DataFusion panics where an aggregate is ordered by one thing twice.
-pub(super) fn without_repeats(order: &mut Vec<SortExpr>) {
-    let mut seen = HashSet::new();
-    order.retain(|sort| seen.insert(sort.expr.clone().unalias_nested().data));
 }
 
 /// The `5` of `RANGE 5 PRECEDING`, and that of the other end, as they were written.

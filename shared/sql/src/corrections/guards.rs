@@ -16,19 +16,31 @@ use datafusion::logical_expr::{
 
 use crate::Result;
 use crate::typed::Typing;
-use crate::typed::call::Call;
+use crate::typed::call::{Call, Shown};
 
 /// `sum(a / b) FILTER (WHERE b <> 0)` divides only where the filter holds. This comes before the
 /// optimiser, which may compute an argument that two aggregates share ahead of both.
 pub(super) fn in_aggregates(plan: LogicalPlan, _: &Typing) -> Result<LogicalPlan> {
     let guard = |mut part: Expr| {
         let (arguments, filter) = match &mut part {
+            // With DISTINCT, it must be ordered by its very argument.
+            Expr::AggregateFunction(call)
+                if call.params.distinct && !call.params.order_by.is_empty() =>
+            {
+                return Ok(Transformed::no(part));
+            }
             Expr::AggregateFunction(call) => (&mut call.params.args, &call.params.filter),
             Expr::WindowFunction(call) => (&mut call.params.args, &call.params.filter),
             _ => return Ok(Transformed::no(part)),
         };
         let Some(filter) = filter else { return Ok(Transformed::no(part)) };
-        for argument in arguments.iter_mut().filter(|argument| may_fail(argument)) {
+        let is_computed = |argument: &&mut Expr| {
+            let is_written = |part: &Expr| {
+                Call::of_expr(part).is_some_and(|(call, _)| call.shown != Shown::Implicit)
+            };
+            may_fail(argument) || argument.exists(|part| Ok(is_written(part))).unwrap_or(true)
+        };
+        for argument in arguments.iter_mut().filter(is_computed) {
             *argument = when(filter.as_ref().clone(), argument.clone()).end()?;
         }
         Ok(Transformed::yes(part))

@@ -8,8 +8,6 @@
 //! DataFusion's optimiser merges them as if there were no nulls, and takes `n = 7 OR n = 9` for such
 //! a list too. It does not look through a function, so each is put in one until it has finished.
 
-use std::sync::Arc;
-
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
@@ -19,8 +17,7 @@ use crate::typed::Typing;
 use crate::typed::call::{Call, Shown};
 
 pub(super) fn fenced(list: Expr, typing: &Typing) -> Expr {
-    let identity = Arc::new(|columns: &[arrow::array::ArrayRef], _| Ok(columns[0].clone()));
-    Call::new(Shown::Fence, DataType::Boolean, identity).of(typing, vec![list])
+    Call::fence(DataType::Boolean).of(typing, vec![list])
 }
 
 /// Whether DataFusion would make a list of `left OR right`.

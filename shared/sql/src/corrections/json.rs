@@ -13,12 +13,28 @@ use super::function;
 use crate::Result;
 use crate::postgres::json;
 use crate::typed::Typing;
+use crate::typed::call::{Call, Shown};
 use crate::typed::row::Value;
 use crate::typed::types::Kind;
 
 pub(super) const PART: &str = "json_part";
 pub(super) const TEXT: &str = "json_text";
 pub(super) const OWN: &[&str] = &[PART, TEXT];
+
+/// Whether PostgreSQL would have `json` or `jsonb` here, where ticklake has text.
+pub(super) fn is_json(expr: &Expr) -> bool {
+    Call::of_expr(expr).is_some_and(|(call, _)| {
+        matches!(&call.shown, Shown::Function(name) if matches!(name.as_str(), PART | "json" | "jsonb"))
+    })
+}
+
+/// As text, 10 would come before 9.
+pub(super) fn refuse_order(expr: &Expr) -> Result<()> {
+    match is_json(expr) {
+        true => plan_err!("JSON has no order; read the value with ->>, and cast it"),
+        false => Ok(()),
+    }
+}
 
 pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
     let Some((name @ (PART | TEXT), [document, key])) = function(expr) else { return Ok(None) };

@@ -46,6 +46,16 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
             rounded(name, x, None, typing)?
         }
         ("round" | "trunc", [x, places]) if is_exact(x) => rounded(name, x, Some(places), typing)?,
+        ("factorial", [number]) if number.kind == Kind::Integer => {
+            typing.function(name, vec![number.expr.clone()], types::WHOLE_BIGINT, |row| {
+                match row.integer(0) {
+                    ..0 => Err("a negative number has no factorial".into()),
+                    last => (1..=last)
+                        .try_fold(Numeric::from(1), |product, next| product.times(next.into()))
+                        .map(Value::Numeric),
+                }
+            })
+        }
         ("div", [left, right]) if is_exact(left) && is_exact(right) => {
             let whole = types::digits(&left.data_type).0 + types::digits(&right.data_type).1;
             let body =

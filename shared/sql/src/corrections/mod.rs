@@ -5,22 +5,28 @@
 
 mod aggregates;
 mod arithmetic;
+mod bits;
 mod casts;
 mod clauses;
 mod comparisons;
+mod constants;
 mod domain;
 mod foreign;
 mod frames;
+mod groups;
 mod guards;
 mod in_lists;
 mod join_keys;
 mod json;
+mod lists;
 mod maths;
 mod moving;
 mod names;
 mod order;
 mod patterns;
 mod places;
+mod positions;
+mod pushdown;
 mod recursion;
 mod scope;
 mod select_list;
@@ -35,10 +41,12 @@ mod times;
 mod totals;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::sql::sqlparser::ast;
 
 pub(crate) use self::casts::Types;
@@ -64,6 +72,8 @@ pub(crate) struct Source<'a> {
 pub(crate) type PlanRelation =
     fn(&ast::TableFactor, &mut dyn RelationPlannerContext, &Typing) -> Result<Option<LogicalPlan>>;
 
+pub(crate) type PhysicalRule = Arc<dyn PhysicalOptimizerRule + Send + Sync>;
+
 #[derive(Clone, Copy)]
 pub(crate) enum Step {
     /// Sets DataFusion's options, once for a session.
@@ -81,6 +91,8 @@ pub(crate) enum Step {
     Plan(fn(LogicalPlan, &Typing) -> Result<LogicalPlan>),
     /// Rewrites the plan after DataFusion's optimiser, which would undo it.
     Optimized(fn(LogicalPlan) -> Result<LogicalPlan>),
+    /// Is shown each rule of DataFusion's physical optimiser, and may replace it.
+    Physical(fn(PhysicalRule) -> PhysicalRule),
 }
 
 const fn correction(name: &'static str, step: Step) -> Correction {
@@ -90,8 +102,10 @@ const fn correction(name: &'static str, step: Step) -> Correction {
 pub(crate) static CORRECTIONS: &[Correction] = &[
     correction("statistics", Step::Options(statistics::distrust)),
     correction("literals", Step::Options(spellings::exact_literals)),
+    correction("order", Step::Options(order::without_top_groups)),
     correction("clauses", Step::Query(clauses::rewrite)),
     correction("series", Step::Query(series::rewrite)),
+    correction("positions", Step::Query(positions::resolve)),
     correction("names", Step::Query(names::resolve)),
     correction("sets", Step::Query(sets::set_apart)),
     correction("spellings", Step::Syntax(spellings::respell)),
@@ -105,6 +119,8 @@ pub(crate) static CORRECTIONS: &[Correction] = &[
     correction("text", Step::Expression(text::correct)),
     correction("times", Step::Expression(times::correct)),
     correction("patterns", Step::Expression(patterns::correct)),
+    correction("bits", Step::Expression(bits::correct)),
+    correction("lists", Step::Expression(lists::correct)),
     correction("json", Step::Expression(json::correct)),
     correction("series", Step::Expression(series::correct)),
     correction("aggregates", Step::Expression(aggregates::correct)),
@@ -112,18 +128,30 @@ pub(crate) static CORRECTIONS: &[Correction] = &[
     correction("recursion", Step::Plan(recursion::fit_later_rows)),
     correction("places", Step::Plan(places::check)),
     correction("order", Step::Plan(order::by_keys)),
+    correction("groups", Step::Plan(groups::by_length)),
     correction("subqueries", Step::Plan(subqueries::to_joins)),
     correction("join_keys", Step::Plan(join_keys::pack_nulls)),
     correction("guards", Step::Plan(guards::in_aggregates)),
     correction("totals", Step::Plan(totals::fence)),
     correction("join_keys", Step::Optimized(join_keys::name_conversions)),
+    correction("order", Step::Optimized(order::without_repeats)),
+    correction("constants", Step::Optimized(constants::forget)),
     correction("in_lists", Step::Optimized(in_lists::unfence)),
     correction("guards", Step::Optimized(guards::in_order)),
+    correction("pushdown", Step::Physical(pushdown::where_names_differ)),
 ];
 
 /// The functions that corrections give a meaning to, and that DataFusion does not have.
 pub(crate) fn is_own_function(name: &str) -> bool {
-    let lists = [arithmetic::OWN, maths::OWN, times::OWN, patterns::OWN, json::OWN, series::OWN];
+    let lists = [
+        arithmetic::OWN,
+        maths::OWN,
+        times::OWN,
+        patterns::OWN,
+        json::OWN,
+        lists::OWN,
+        series::OWN,
+    ];
     lists.iter().any(|names| names.contains(&name))
 }
 

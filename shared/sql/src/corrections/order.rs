@@ -1,18 +1,33 @@
-//! Sorts floats and intervals as PostgreSQL does. See [`crate::typed::keys`].
+//! Sorts as PostgreSQL does, and keeps the optimiser from dropping a sort that matters.
 //!
 //! ```text
-//! before  Sort ratio        after  Sort key(ratio)
+//! before  Limit skip 2        after  Limit skip 2, fetch all
+//!           Sort ratio                 Sort key(ratio)
 //! ```
+//!
+//! [`crate::typed::keys`] says why floats and intervals need a key. In a subquery, DataFusion drops
+//! the sort under an `OFFSET` that has no `LIMIT`.
 
-use datafusion::common::tree_node::Transformed;
-use datafusion::logical_expr::{Distinct, ExprSchemable, LogicalPlan, SortExpr};
+use datafusion::common::config::ConfigOptions;
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::logical_expr::expr_rewriter::NamePreserver;
+use datafusion::logical_expr::{
+    Distinct, Expr, ExprSchemable, FetchType, LogicalPlan, SortExpr, lit,
+};
 
+use super::totals::ALL_ROWS;
 use crate::Result;
 use crate::typed::{Operand, Typing};
+
+/// DataFusion would make room for as many groups as a `LIMIT` allows, and panic on a large one.
+pub(super) fn without_top_groups(options: &mut ConfigOptions) {
+    options.optimizer.enable_topk_aggregation = false;
+}
 
 pub(super) fn by_keys(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan> {
     let keyed = |order: &mut [SortExpr], input: &LogicalPlan| {
         for sort in order {
+            super::json::refuse_order(&sort.expr)?;
             let data_type = sort.expr.get_type(input.schema())?;
             sort.expr = typing.key(&Operand::new(sort.expr.clone(), data_type));
         }
@@ -22,15 +37,47 @@ pub(super) fn by_keys(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan>
         match &mut node {
             LogicalPlan::Sort(sort) => keyed(&mut sort.expr, &sort.input)?,
             LogicalPlan::Distinct(Distinct::On(on)) => {
-                on.sort_expr.iter_mut().for_each(super::frames::without_repeats);
                 // Its order starts with what it is distinct on, which must stay as it is.
                 let rest =
                     on.sort_expr.as_mut().and_then(|order| order.get_mut(on.on_expr.len()..));
                 keyed(rest.unwrap_or_default(), &on.input)?;
+            }
+            LogicalPlan::Limit(limit)
+                if limit.skip.is_some()
+                    && matches!(limit.get_fetch_type()?, FetchType::Literal(None)) =>
+            {
+                limit.fetch = Some(Box::new(lit(ALL_ROWS as i64)));
             }
             _ => return Ok(Transformed::no(node)),
         }
         Ok(Transformed::yes(node))
     });
     Ok(sorted?.data)
+}
+
+/// DataFusion panics where an aggregate, or the one that `DISTINCT ON` becomes, is ordered by one
+/// thing twice.
+pub(super) fn without_repeats(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let once_each = |mut part: Expr| {
+        let Expr::AggregateFunction(call) = &mut part else { return Ok(Transformed::no(part)) };
+        let mut seen = Vec::new();
+        call.params.order_by.retain(|sort| {
+            let key = sort.expr.clone().unalias_nested().data;
+            let is_new = !seen.contains(&key);
+            seen.push(key);
+            is_new
+        });
+        Ok(Transformed::yes(part))
+    };
+    let cleaned = plan.transform_up_with_subqueries(|node| {
+        if !matches!(node, LogicalPlan::Aggregate(_)) {
+            return Ok(Transformed::no(node));
+        }
+        let names = NamePreserver::new(&node);
+        node.map_expressions(|expr| {
+            let name = names.save(&expr);
+            Ok(expr.transform_up(once_each)?.update_data(|expr| name.restore(expr)))
+        })
+    });
+    Ok(cleaned?.data)
 }

@@ -29,7 +29,7 @@ pub(super) struct Table {
 
 #[derive(Clone)]
 pub(super) enum Item {
-    Column(Column),
+    Column(Box<Column>),
     /// All the columns of a table that has unknown ones.
     AllOf(ObjectName),
 }
@@ -57,7 +57,7 @@ impl Table {
 
     pub fn items(&self) -> Vec<Item> {
         match &self.columns {
-            Some(columns) => columns.iter().cloned().map(Item::Column).collect(),
+            Some(columns) => columns.iter().cloned().map(Box::new).map(Item::Column).collect(),
             None => vec![Item::AllOf(self.name.clone().into())],
         }
     }
@@ -82,7 +82,7 @@ impl Scope {
 
     pub fn columns(&self) -> impl Iterator<Item = &Column> {
         self.items.iter().filter_map(|item| match item {
-            Item::Column(column) => Some(column),
+            Item::Column(column) => Some(&**column),
             Item::AllOf(_) => None,
         })
     }
@@ -118,12 +118,8 @@ impl Scope {
                 J::FullOuter(_) => syntax::call("coalesce", vec![ours, theirs]),
                 _ => ours,
             };
-            merged.push(Item::Column(Column {
-                name: key.clone(),
-                value,
-                is_hidden: false,
-                is_merged: true,
-            }));
+            let column = Column { name: key.clone(), value, is_hidden: false, is_merged: true };
+            merged.push(Item::Column(Box::new(column)));
         }
         if let (Some(constraint), Some(_)) = (constraint(operator), &keys) {
             let all =

@@ -135,7 +135,7 @@ fn wildcard(items: Vec<Item>, options: &WildcardAdditionalOptions) -> Result<Vec
     let mut selected = Vec::new();
     for item in items {
         let column = match item {
-            Item::Column(column) => column,
+            Item::Column(column) => *column,
             Item::AllOf(table) => {
                 let table = SelectItemQualifiedWildcardKind::ObjectName(table);
                 selected.push(SelectItem::QualifiedWildcard(table, options.clone()));

@@ -71,6 +71,20 @@ impl VisitorMut for Series {
 
 impl Series {
     fn in_from(&self, table: &mut TableFactor) -> Result<()> {
+        // `unnest` is lateral in any case, and DataFusion knows it only without the word.
+        if let TableFactor::Function { name, args, alias, .. } = table
+            && name.to_string() == "unnest"
+            && let Some(array_exprs) = syntax::arguments(args)
+        {
+            let alias = alias.take();
+            *table = TableFactor::UNNEST {
+                alias,
+                array_exprs,
+                with_offset: false,
+                with_offset_alias: None,
+                with_ordinality: false,
+            };
+        }
         let (list, alias) = match table {
             TableFactor::Table { name, args: Some(list), alias, .. }
                 if name.to_string() == WRITTEN =>

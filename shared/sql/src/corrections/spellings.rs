@@ -60,24 +60,31 @@ pub(super) fn respell(expr: Expr, site: &Site) -> Result<Expr> {
             Some(members) => rows.negated_if(negated, rows.is_among(members, subquery)?),
             None => Expr::InSubquery { expr, subquery, negated },
         },
-        // DataFusion must see that the right side is a subquery.
         Expr::AnyOp { left, compare_op, right, is_some } => {
-            let each = rows.each_item(&left, &compare_op, &right, Op::Or);
-            each.unwrap_or(Expr::AnyOp {
-                left,
-                compare_op,
-                right: Box::new(unmarked(&right).clone()),
-                is_some,
-            })
+            // DataFusion must see that the right side is a subquery.
+            let right = without_mark_of_subquery(right);
+            match rows.quantified(&left, &compare_op, &right, Op::Or) {
+                Some(test) => test,
+                None => Expr::AnyOp { left, compare_op, right, is_some },
+            }
         }
         Expr::AllOp { left, compare_op, right } => {
-            let each = rows.each_item(&left, &compare_op, &right, Op::And);
-            each.unwrap_or(Expr::AllOp {
-                left,
-                compare_op,
-                right: Box::new(unmarked(&right).clone()),
-            })
+            let right = without_mark_of_subquery(right);
+            match rows.quantified(&left, &compare_op, &right, Op::And) {
+                Some(test) => test,
+                None => Expr::AllOp { left, compare_op, right },
+            }
         }
+        Expr::IsNull(ref value) => rows.each_member(value, Expr::IsNull).unwrap_or(expr),
+        Expr::IsNotNull(ref value) => rows.each_member(value, Expr::IsNotNull).unwrap_or(expr),
+        Expr::Collate { expr, collation } => match collation.to_string().as_str() {
+            "\"c\"" | "\"posix\"" | "ucs_basic" => *expr,
+            _ => {
+                return plan_err!(
+                    "text is ordered by its bytes; to ignore case and accents, order by normalize(...)"
+                );
+            }
+        },
         other => other,
     })
 }
@@ -124,6 +131,13 @@ fn interval_literal(interval: ast::Interval) -> Result<Expr> {
         _ => return Err(refusal()),
     };
     Ok(syntax::cast(text(&spelled), ast::DataType::Interval { fields: None, precision: None }))
+}
+
+fn without_mark_of_subquery(expr: Box<Expr>) -> Box<Expr> {
+    match unmarked(&expr) {
+        subquery @ Expr::Subquery(_) => Box::new(subquery.clone()),
+        _ => expr,
+    }
 }
 
 fn row(expr: &Expr) -> Option<&[Expr]> {
@@ -190,9 +204,38 @@ impl Rows<'_> {
         Ok(syntax::binary(exists(equal)?, Op::Or, unknown))
     }
 
-    /// `x = ANY (ARRAY[a, b])` as `x = a OR x = b`.
-    fn each_item(&self, left: &Expr, op: &Op, list: &Expr, joined_by: Op) -> Option<Expr> {
-        let items = syntax::arguments_of(unmarked(list), ARRAY)?;
-        self.chain(joined_by, items.iter().map(|item| self.binary(left, op.clone(), item)))
+    /// A row is null where all of its members are, and not null where none is.
+    fn each_member(&self, value: &Expr, test: fn(Box<Expr>) -> Expr) -> Option<Expr> {
+        self.chain(Op::And, row(value)?.iter().map(|member| test(Box::new(member.clone()))))
     }
+
+    /// `ANY` or `ALL` of a list. Where that is written out, it is `x = a OR x = b`.
+    fn quantified(&self, left: &Expr, op: &Op, list: &Expr, joined_by: Op) -> Option<Expr> {
+        if let Some(items) =
+            syntax::arguments_of(unmarked(list), ARRAY).or_else(|| items_in_braces(list))
+        {
+            return self
+                .chain(joined_by, items.iter().map(|item| self.binary(left, op.clone(), item)));
+        }
+        let equals_any =
+            || marked(call(super::lists::EQUALS_ANY, vec![list.clone(), left.clone()]), self.site);
+        match (list, op, joined_by) {
+            (Expr::Subquery(_), ..) => None,
+            (_, Op::Eq, Op::Or) => Some(equals_any()),
+            (_, Op::NotEq, Op::And) => Some(self.negated_if(true, equals_any())),
+            _ => None,
+        }
+    }
+}
+
+/// The items of a literal such as `'{SP,RJ}'`, if none is quoted or nested.
+fn items_in_braces(list: &Expr) -> Option<Vec<Expr>> {
+    let Expr::Value(literal) = list else { return None };
+    let written = literal.value.clone().into_string()?;
+    let items = written.trim().strip_prefix('{')?.strip_suffix('}')?;
+    let item = |item: &str| {
+        if item.eq_ignore_ascii_case("null") { Expr::value(Value::Null) } else { text(item) }
+    };
+    let is_plain = !items.trim().is_empty() && !items.contains(['"', '{', '\\']);
+    is_plain.then(|| items.split(',').map(str::trim).map(item).collect())
 }

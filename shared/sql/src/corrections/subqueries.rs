@@ -147,8 +147,10 @@ fn replace(expr: Expr, kept: &[Expr], inputs: &mut [Outer], typing: &Typing) -> 
         expr.map_children(|part| replace(part, kept, inputs, typing).map(Transformed::yes))?.data;
     let Some(Subquery { subquery, .. }) = subquery_of(&expr) else { return Ok(expr) };
     let mut read = outer_columns(subquery)?;
-    if read.is_empty() && matches!(expr, Expr::ScalarSubquery(_)) {
-        return Ok(expr);
+    if let (Expr::ScalarSubquery(own), true) = (&expr, read.is_empty()) {
+        // Without a row it is null, although DataFusion takes `(SELECT 1 ...)` never to be.
+        let data_type = own.subquery.schema().field(0).data_type().clone();
+        return Ok(Call::fence(data_type).of(typing, vec![expr]));
     }
     read.extend(expr.column_refs().into_iter().cloned());
     read.retain(|column| inputs.iter().any(|input| input.rows.schema().has_column(column)));
@@ -299,14 +301,16 @@ fn left_to_datafusion(predicate: &Expr, input: &LogicalPlan) -> Result<Vec<Expr>
             }
             Expr::InSubquery(own) => {
                 let plan = &own.subquery.subquery;
-                let is_plain = own.expr.any_column_refs()
-                    && !has_subquery(&own.expr)
-                    && !own.expr.contains_outer();
-                is_plain && outer_columns(plan)?.is_empty()
-                    || is_plain
-                        && !own.negated
-                        && reads_only_input(plan)?
-                        && only_filters(plan, &|_| true)?
+                match own.negated {
+                    // Its nulls are right only where the value is the key of a hash join.
+                    true => is_column(&own.expr) && outer_columns(plan)?.is_empty(),
+                    false => {
+                        let is_plain = own.expr.any_column_refs()
+                            && !has_subquery(&own.expr)
+                            && !own.expr.contains_outer();
+                        is_plain && reads_only_input(plan)? && only_filters(plan, &|_| true)?
+                    }
+                }
             }
             _ => false,
         };
@@ -322,6 +326,16 @@ fn left_to_datafusion(predicate: &Expr, input: &LogicalPlan) -> Result<Vec<Expr>
         Ok(datafusion::common::tree_node::TreeNodeRecursion::Continue)
     })?;
     Ok(kept)
+}
+
+/// A column, as it is or converted.
+fn is_column(value: &Expr) -> bool {
+    match Call::of_expr(value) {
+        Some((call, [inner])) => {
+            matches!(call.shown, Shown::Implicit | Shown::Key) && is_column(inner)
+        }
+        _ => matches!(value, Expr::Column(_)),
+    }
 }
 
 /// Whether the outer columns are read only by one `WHERE` at the top, in conditions that `fit`.

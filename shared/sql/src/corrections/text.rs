@@ -8,7 +8,7 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::datatypes::DataType;
-use datafusion::common::plan_datafusion_err;
+use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator, binary_expr, lit};
 
 use crate::Result;
@@ -18,6 +18,8 @@ use crate::typed::call::{Call, Shown};
 use crate::typed::row::{Row, Value};
 use crate::typed::types::Kind;
 use crate::typed::{Operand, Typing};
+
+type TextFunction = fn(&Row) -> Computed<String>;
 
 /// PostgreSQL's limit is four times this.
 const MAX_TEXT_BYTES: i64 = 256 << 20;
@@ -52,7 +54,6 @@ fn as_output(operand: &Operand, typing: &Typing) -> Result<Expr> {
     match operand.kind {
         Kind::Boolean => Ok(Call::by_row(Shown::Implicit, DataType::Utf8, letter)
             .of(typing, vec![operand.expr.clone()])),
-        Kind::Other => Ok(operand.expr.clone()),
         _ => typing.convert(operand, &DataType::Utf8),
     }
 }
@@ -63,7 +64,15 @@ fn operator(
     right: &Expr,
     typing: &Typing,
 ) -> Result<Option<Expr>> {
+    let is_json = |side: &Expr| super::json::is_json(side) || matches!(side, Expr::Literal(..));
     let (flags, wanted) = match operator {
+        Operator::StringConcat
+            if is_json(left)
+                && is_json(right)
+                && [left, right].into_iter().any(super::json::is_json) =>
+        {
+            return plan_err!("|| does not merge JSON; to join texts, read the value with ->>");
+        }
         Operator::StringConcat
             if typing.operands([left, right])?.iter().all(|side| side.kind != Kind::Other) =>
         {
@@ -109,12 +118,13 @@ fn similar_to(like: &Like, typing: &Typing) -> Result<Expr> {
     Ok(if like.negated { !matches } else { matches })
 }
 
-/// Those that DataFusion counts in graphemes, or treats differently where a text is empty.
+/// Those that DataFusion counts in graphemes, or treats differently at some edge.
 fn plain_function(name: &str, operands: &[Operand], typing: &Typing) -> Result<Option<Expr>> {
     use DataType::{Int64, Utf8};
-    let (takes, body): (&[DataType], fn(&Row) -> Computed<String>) = match (name, operands.len()) {
+    let (takes, body): (&[DataType], TextFunction) = match (name, operands.len()) {
         ("lpad", 2 | 3) => (&[Utf8, Int64, Utf8], |row| padded(row).map(|(text, pad)| pad + &text)),
         ("rpad", 2 | 3) => (&[Utf8, Int64, Utf8], |row| padded(row).map(|(text, pad)| text + &pad)),
+        ("initcap", 1) => (&[Utf8], |row| Ok(capitalised(row.text(0)))),
         ("translate", 3) => (&[Utf8, Utf8, Utf8], translate),
         ("split_part", 3) => (&[Utf8, Utf8, Int64], split_part),
         _ => return Ok(None),
@@ -134,6 +144,23 @@ fn padded(row: &Row) -> Computed<(String, String)> {
     let filler = if row.width() > 2 { row.text(2) } else { " " };
     let pad = filler.chars().cycle().take(length - text.chars().count()).collect();
     Ok((text, pad))
+}
+
+/// A word is lowered whole, so that a Greek one ends in its final sigma.
+fn capitalised(text: &str) -> String {
+    let mut result = String::new();
+    for word in text.split_inclusive(|letter: char| !letter.is_alphanumeric()) {
+        let Some(first) = word.chars().next().filter(|first| first.is_alphanumeric()) else {
+            result += word;
+            continue;
+        };
+        // Of the two capitals that ß becomes, only the first stays one.
+        let mut capitals = first.to_uppercase();
+        result.extend(capitals.next());
+        result.extend(capitals.flat_map(char::to_lowercase));
+        result.extend(word.to_lowercase().chars().skip(first.to_lowercase().count()));
+    }
+    result
 }
 
 fn translate(row: &Row) -> Computed<String> {
@@ -164,6 +191,9 @@ fn regex_function(name: &str, operands: &[Operand], typing: &Typing) -> Result<O
         ("regexp_like", [_, _] | [_, _, _]) => {
             (2, DataType::Boolean, |pattern, row| Value::Boolean(pattern.is_match(row.text(0))))
         }
+        ("regexp_count", [_, _]) => (2, DataType::Int32, |pattern, row| {
+            Value::Integer(pattern.matches(row.text(0)).count() as i64)
+        }),
         ("regexp_replace", [_, _, _] | [_, _, _, _]) => (3, DataType::Utf8, |pattern, row| {
             Value::Text(pattern.replace(row.text(0), row.text(2)))
         }),

@@ -52,6 +52,8 @@ fn typed(
     let is_a_time =
         operand.untyped().is_none_or(|text| Written::parse(text).is_ok_and(|t| t.day.is_some()));
     let to = match operator {
+        // PostgreSQL would refuse `day - date_part('dow', day)`, whose meaning is plain.
+        _ if other.kind == Kind::Date && is_date_part(operand) => DataType::Int32,
         _ if operand.has_type() => return Ok(operand.clone()),
         Operator::Multiply | Operator::Divide => DataType::Float64,
         Operator::Minus if other.kind.is_dated() && is_a_time => other.data_type.clone(),
@@ -62,6 +64,13 @@ fn typed(
         _ => types::INTERVAL,
     };
     Ok(Operand::new(typing.convert(operand, &to)?, to))
+}
+
+fn is_date_part(operand: &Operand) -> bool {
+    let converted =
+        Call::of_expr(&operand.expr).and_then(|(_, arguments)| Call::of_expr(arguments.first()?));
+    operand.kind == Kind::Float
+        && converted.is_some_and(|(call, _)| call.returns == types::WHOLE_DOUBLE)
 }
 
 fn binary(left: Operand, operator: Operator, right: Operand, typing: &Typing) -> Result<Expr> {

@@ -16,13 +16,16 @@ use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
 use crate::Result;
 use crate::typed::Typing;
 
+/// A limit that cuts nothing, and that an offset can still be added to.
+pub(super) const ALL_ROWS: usize = usize::MAX >> 2;
+
 pub(super) fn fence(plan: LogicalPlan, _: &Typing) -> Result<LogicalPlan> {
     let fenced = plan.transform_up_with_subqueries(|node| match &node {
         LogicalPlan::Aggregate(aggregate)
             if matches!(aggregate.group_expr[..], [] | [Expr::GroupingSet(_)])
                 && node.all_out_ref_exprs().is_empty() =>
         {
-            let all = if aggregate.group_expr.is_empty() { 1 } else { usize::MAX >> 2 };
+            let all = if aggregate.group_expr.is_empty() { 1 } else { ALL_ROWS };
             LogicalPlanBuilder::from(node).limit(0, Some(all))?.build().map(Transformed::yes)
         }
         _ => Ok(Transformed::no(node)),

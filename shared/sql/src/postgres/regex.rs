@@ -71,23 +71,24 @@ impl Pattern {
         groups.is_match().then(|| groups.iter().map(|span| Some(span?.range())).collect())
     }
 
+    /// The matches that do not overlap, from the left.
+    pub fn matches<'a>(&'a self, text: &'a str) -> impl Iterator<Item = Groups> + 'a {
+        std::iter::successors(self.find(text, 0), move |before| {
+            let before = before[0].clone()?;
+            let step =
+                if before.is_empty() { text[before.end..].chars().next()?.len_utf8() } else { 0 };
+            self.find(text, before.end + step)
+        })
+    }
+
     /// In `replacement`, `\1` is a group and `\&` the match.
     pub fn replace(&self, text: &str, replacement: &str) -> String {
-        let (mut result, mut copied, mut from) = (String::new(), 0, 0);
-        while from <= text.len()
-            && let Some(groups) = self.find(text, from)
-            && let Some(found) = groups[0].clone()
-        {
+        let (mut result, mut copied) = (String::new(), 0);
+        for groups in self.matches(text).take(if self.is_global { usize::MAX } else { 1 }) {
+            let found = groups[0].clone().unwrap_or(copied..copied);
             result += &text[copied..found.start];
             expand(replacement, text, &groups, &mut result);
             copied = found.end;
-            from = found.end;
-            if found.is_empty() {
-                from += text[from..].chars().next().map_or(1, char::len_utf8);
-            }
-            if !self.is_global {
-                break;
-            }
         }
         result + &text[copied..]
     }
@@ -107,11 +108,42 @@ fn expand(replacement: &str, text: &str, groups: &Groups, result: &mut String) {
     }
 }
 
-/// The escapes that the two engines spell differently.
+/// The `regex` crate takes these for ASCII alone.
+const CLASSES: [(&str, &str); 7] = [
+    (":alpha:]", r"\p{Alphabetic}"),
+    (":alnum:]", r"\p{Alphabetic}\p{Nd}"),
+    (":upper:]", r"\p{Uppercase}"),
+    (":lower:]", r"\p{Lowercase}"),
+    (":digit:]", r"\d"),
+    (":space:]", r"\s"),
+    (":word:]", r"\w"),
+];
+
+/// The classes and escapes that the two engines spell differently.
 fn translate(pattern: &str) -> Computed<String> {
-    let (mut source, mut letters) = (String::new(), pattern.chars());
+    let (mut source, mut letters, mut in_class) = (String::new(), pattern.chars(), false);
     while let Some(letter) = letters.next() {
+        let rest = letters.as_str();
+        if in_class
+            && letter == '['
+            && let Some(end) = rest.find(":]").filter(|_| rest.starts_with(':'))
+        {
+            let (name, after) = rest.split_at(end + ":]".len());
+            match CLASSES.iter().find(|(known, _)| *known == name) {
+                Some((_, class)) => source += class,
+                None => source += &format!("[{name}"),
+            }
+            letters = after.chars();
+            continue;
+        }
         if letter != '\\' {
+            // Within brackets the `regex` crate gives these a meaning, and PostgreSQL none.
+            if in_class && matches!(letter, '[' | '&' | '~') {
+                source.push('\\');
+            }
+            let is_first = source.ends_with('[') || source.ends_with("[^");
+            in_class = letter == '['
+                || in_class && (letter != ']' || is_first && !source.ends_with(r"\["));
             source.push(letter);
             continue;
         }
@@ -143,7 +175,8 @@ pub(crate) fn of_similar(pattern: &str, escape: char) -> String {
             }
             '\\' => source += r"\\",
             '[' | ']' => {
-                in_class = letter == '[';
+                // The end of `[:alpha:]` is not that of the brackets around it.
+                in_class = letter == '[' || source.ends_with(':') && source.contains("[:");
                 source.push(letter);
             }
             _ if in_class => source.push(letter),

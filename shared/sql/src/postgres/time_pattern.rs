@@ -266,7 +266,7 @@ pub(crate) fn parse(mut text: &str, pattern: &str) -> Computed<Written> {
             }
             Piece::Text(_) => {
                 let is_sign = matches!(pieces.get(at + 1), Some(Piece::Field { name: "TZH", .. }));
-                let is_separator = |c: char| !c.is_alphanumeric() && !(is_sign && c == '-');
+                let is_separator = |c: char| !(c.is_alphanumeric() || is_sign && c == '-');
                 text = text.strip_prefix(is_separator).unwrap_or(text);
             }
             Piece::Field { name, padded, ordinal, .. } => {

@@ -16,7 +16,7 @@ use datafusion::logical_expr::interval_arithmetic::Interval;
 use datafusion::logical_expr::simplify::{ExprSimplifyResult, SimplifyContext};
 use datafusion::logical_expr::{
     ColumnarValue, Expr, Operator, ScalarFunctionArgs, ScalarUDF, ScalarUDFImpl, Signature,
-    Volatility, binary_expr, cast, try_cast,
+    Volatility, binary_expr, cast, lit, try_cast,
 };
 
 use super::row::{OnFailure, Row, Value, map_rows};
@@ -100,6 +100,11 @@ impl Call {
 
     pub fn arrow_cast(to: DataType) -> Self {
         Self::new(Shown::Implicit, to.clone(), cast_kernel(to)).simplified(Simplified::ToCast)
+    }
+
+    /// Gives its first argument, of which the optimiser then knows nothing.
+    pub fn fence(of: DataType) -> Self {
+        Self::new(Shown::Fence, of, Arc::new(|columns, _| Ok(columns[0].clone())))
     }
 
     pub fn guarded(self, needs_guard: bool) -> Self {
@@ -270,6 +275,11 @@ impl ScalarUDFImpl for Call {
         mut arguments: Vec<Expr>,
         _: &SimplifyContext,
     ) -> Result<ExprSimplifyResult> {
+        // As in PostgreSQL, the other arguments are then not computed, and so cannot fail.
+        if arguments.iter().any(|argument| argument.as_literal().is_some_and(ScalarValue::is_null))
+        {
+            return Ok(ExprSimplifyResult::Simplified(lit(ScalarValue::try_from(&self.returns)?)));
+        }
         Ok(match self.simplified {
             Simplified::Never => ExprSimplifyResult::Original(arguments),
             Simplified::ToCast => {

@@ -138,6 +138,17 @@ fn kernel(from: &DataType, to: &DataType, zone: &SessionZone) -> Result<Kernel> 
             (DataType::Binary, DataType::Utf8) => {
                 by_row(|row| Ok(Value::Text(format!(r"\x{}", hex::encode(row.bytes(0))))))
             }
+            (DataType::List(_), DataType::Utf8) => {
+                return plan_err!("a list cannot be cast to text; use array_to_string");
+            }
+            (_, DataType::Binary) if from.is_numeric() => {
+                return plan_err!("a number cannot be cast to bytes; use decode(to_hex(n), 'hex')");
+            }
+            (DataType::Utf8, DataType::List(_)) => {
+                return plan_err!(
+                    "a text cannot be cast to a list; write array[...], or use string_to_array"
+                );
+            }
             (DataType::Utf8, DataType::Binary) => by_row(|row| bytes(row.text(0))),
             (DataType::List(item), DataType::List(into)) => list(item, into, zone)?,
             (DataType::Struct(members), DataType::Struct(into)) => by_name(members, into, zone)?,

@@ -114,8 +114,16 @@ pub fn stored(computed: &DataType) -> DataType {
     match computed {
         DataType::Timestamp(..) => instant(),
         DataType::Interval(_) => DataType::Utf8,
+        DataType::List(item) => DataType::List(Arc::new(with_stored_type(item))),
+        DataType::Struct(members) => {
+            DataType::Struct(members.iter().map(|member| with_stored_type(member)).collect())
+        }
         other => settled(other),
     }
+}
+
+fn with_stored_type(field: &Field) -> Field {
+    field.clone().with_data_type(stored(field.data_type()))
 }
 
 pub(crate) fn is_quotient(data_type: &DataType) -> bool {

@@ -1,0 +1,48 @@
+//! Groups intervals by their length, so that 1 day and 24 hours are one value.
+//!
+//! ```text
+//! before  Aggregate by wait        after  Aggregate by key(wait), first_value(wait) AS wait
+//! ```
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::Transformed;
+use datafusion::functions_aggregate::first_last::first_value;
+use datafusion::logical_expr::{Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan};
+
+use crate::Result;
+use crate::plans::{all_columns, project, renamed};
+use crate::typed::{Operand, Typing, types};
+
+pub(super) fn by_length(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan> {
+    let grouped = plan.transform_up_with_subqueries(|node| {
+        let (input, mut keys, mut aggregates) = match &node {
+            LogicalPlan::Aggregate(own) => {
+                (&own.input, own.group_expr.clone(), own.aggr_expr.clone())
+            }
+            LogicalPlan::Distinct(Distinct::All(input)) => (input, all_columns(input), Vec::new()),
+            _ => return Ok(Transformed::no(node)),
+        };
+        // For each column of the result, where it is found in the new one.
+        let mut sources: Vec<usize> = (0..keys.len() + aggregates.len()).collect();
+        let width = sources.len();
+        for (at, key) in keys.iter_mut().enumerate() {
+            if key.get_type(input.schema())? == types::INTERVAL {
+                sources[at] = width + sources.iter().filter(|source| **source >= width).count();
+                aggregates
+                    .push(first_value(key.clone(), Vec::new()).alias(format!("interval {at}")));
+                *key = typing.key(&Operand::new(key.clone(), types::INTERVAL));
+            }
+        }
+        if sources.iter().all(|source| *source < width) {
+            return Ok(Transformed::no(node));
+        }
+        let by_keys =
+            LogicalPlan::Aggregate(Aggregate::try_new(Arc::clone(input), keys, aggregates)?);
+        let columns = all_columns(&by_keys);
+        let columns: Vec<Expr> =
+            sources.into_iter().map(|source| columns[source].clone()).collect();
+        project(&by_keys, renamed(columns, node.schema())).map(Transformed::yes)
+    });
+    Ok(grouped?.data)
+}
