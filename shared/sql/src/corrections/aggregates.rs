@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, plan_err};
+use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::sum_udaf;
@@ -17,6 +18,7 @@ use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit
 use super::time_arithmetic::divide_interval;
 use super::{frames, moving};
 use crate::Result;
+use crate::postgres::float;
 use crate::typed::call::{self, Call, Shown, Simplified};
 use crate::typed::keys::{from_key, needs_key};
 use crate::typed::row::{Row, Value};
@@ -84,6 +86,9 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
             "min" | "max" | "first_value" | "last_value" | "lag" | "lead" | "nth_value",
             [value, ..],
         ) => aggregate.of(None, [vec![value.expr.clone()], arguments[1..].to_vec()].concat()),
+        ("percentile_cont", [value, fraction]) if matches!(expr, Expr::AggregateFunction(_)) => {
+            aggregate.percentile(value, fraction, typing)?
+        }
         _ if is_statistical(name) => {
             let moving = moving::function(name).filter(|_| is_moving(expr));
             let doubles = operands.iter().zip(arguments).map(|(operand, written)| match written {
@@ -229,6 +234,31 @@ impl Aggregate<'_> {
         }
         let has_row = self.of(None, vec![lit(true), offset.clone()]).is_not_null();
         when(has_row, self.of(None, vec![value, offset.clone()])).otherwise(default)
+    }
+
+    /// DataFusion's own interpolates in steps of a millionth.
+    fn percentile(&self, value: &Operand, fraction: &Operand, typing: &Typing) -> Result<Expr> {
+        if value.has_type() && !value.kind.is_number() {
+            return plan_err!(
+                "percentile_cont takes numbers; for intervals, order by extract(epoch from ...)"
+            );
+        }
+        let value = typing.convert(value, &DataType::Float64)?;
+        let fraction = typing.convert(fraction, &DataType::Float64)?;
+        let for_lineage = self.of(None, vec![value.clone(), fraction.clone()]);
+        let is_descending = matches!(self.written, Expr::AggregateFunction(call) if call.params.order_by.iter().any(|sort| !sort.asc));
+        let call = Call::by_row(self.shown(), DataType::Float64, move |row| {
+            let mut values = row.floats(0);
+            values
+                .sort_by_key(|value| float::sort_key(*value) * if is_descending { -1 } else { 1 });
+            Ok(if values.is_empty() {
+                Value::Null
+            } else {
+                Value::Float(float::percentile(&values, row.float(1)))
+            })
+        });
+        let values = self.of(Some(array_agg_udaf()), vec![value]);
+        Ok(call.simplified(Simplified::WithoutLast).of(typing, vec![values, fraction, for_lineage]))
     }
 
     fn average(&self, value: &Operand, typing: &Typing) -> Result<Expr> {

@@ -186,6 +186,15 @@ fn choice(call: &ScalarFunction, typing: &Typing) -> Result<Option<Expr>> {
             let is_equal = compare(&call.args[0], Operator::Eq, &call.args[1], typing)?;
             when(is_equal.is_not_true(), value).end()?
         }
+        // Of 1 day and 24 hours, the first is given.
+        "greatest" | "least" if common == types::INTERVAL => {
+            let stays = if name == "greatest" { Operator::GtEq } else { Operator::LtEq };
+            let better = |best: Expr, next: Expr| {
+                let keeps = compare(&best, stays, &next, typing)?.or(next.clone().is_null());
+                when(keeps, best).otherwise(next)
+            };
+            exprs().skip(1).try_fold(operands[0].expr.clone(), better)?
+        }
         "greatest" | "least" if needs_key(&common) => {
             let key = call
                 .func

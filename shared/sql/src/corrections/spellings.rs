@@ -32,7 +32,11 @@ pub(super) fn respell(expr: Expr, site: &Site) -> Result<Expr> {
             _ => expr,
         },
         Expr::UnaryOp { op: UnaryOperator::Minus, expr } if !matches!(*expr, Expr::Value(_)) => {
-            call(super::arithmetic::NEGATE, vec![*expr])
+            match unmarked(&expr) {
+                // A literal is negated as it is read, whatever its size.
+                Expr::UnaryOp { op: UnaryOperator::Minus, expr: number } => *number.clone(),
+                _ => call(super::arithmetic::NEGATE, vec![*expr]),
+            }
         }
         // As a literal, its items could not read an outer query's columns.
         Expr::Array(array) if !array.elem.is_empty() => call(ARRAY, array.elem),

@@ -1,9 +1,10 @@
 //! Floats: their text, and the results that PostgreSQL takes for errors.
 
-use std::fmt::{Display, LowerExp};
+use std::fmt::LowerExp;
 use std::str::FromStr;
 
 use super::Computed;
+use super::numeric::Numeric;
 
 pub(crate) const DOUBLE_DIGITS: usize = 15;
 pub(crate) const REAL_DIGITS: usize = 6;
@@ -15,18 +16,38 @@ pub(crate) const UNDERFLOW: &str =
 /// The shortest spelling. It has an exponent below 0.0001, and past the type's `sure_digits`.
 pub(crate) fn text<F>(value: F, sure_digits: usize) -> String
 where
-    F: Display + LowerExp + Into<f64> + Copy,
+    F: LowerExp + FromStr + PartialEq + Into<f64> + Copy,
 {
-    let scientific = format!("{value:e}");
-    let Some((mantissa, exponent)) = scientific.split_once('e') else {
-        return scientific.replace("inf", "Infinity");
+    let shortest = format!("{value:e}");
+    let Some((mantissa, _)) = shortest.split_once('e') else {
+        return shortest.replace("inf", "Infinity");
     };
+    // Rust's own breaks a tie upward, and may lie just halfway to the next float. PostgreSQL's does neither.
+    let fewest_places = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len());
+    let mut candidates =
+        (fewest_places..=DOUBLE_DIGITS + 1).map(|places| format!("{value:.places$e}"));
+    let scientific =
+        candidates.find(|text| text.parse().ok() == Some(value) && !is_halfway::<F>(text));
+    let scientific = scientific.unwrap_or(shortest);
+    let (mantissa, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
     match exponent.parse::<i32>() {
         Ok(exponent) if exponent < -4 || exponent >= sure_digits as i32 => {
             format!("{mantissa}e{exponent:+03}")
         }
-        _ => value.to_string(),
+        _ if value.into() == 0.0 => mantissa.to_owned(),
+        _ => Numeric::parse(&scientific).map_or(scientific, |number| number.to_string()),
     }
+}
+
+/// Whether the least bit more, and the least bit less, are two floats. Only a whole number can be.
+fn is_halfway<F: FromStr + PartialEq>(text: &str) -> bool {
+    let Some(whole) =
+        Numeric::parse(text).ok().filter(|number| number.scale == 0 && number.precision() > 7)
+    else {
+        return false;
+    };
+    let nudged = |step| whole.plus(Numeric::new(step, 3)).ok()?.to_string().parse::<F>().ok();
+    nudged(1) != nudged(-1)
 }
 
 pub(crate) fn parse<F: FromStr + Into<f64>>(text: &str) -> Computed<f64> {
@@ -59,6 +80,13 @@ pub(crate) fn power(base: f64, exponent: f64) -> Computed<f64> {
         return Err("a negative number has no fractional power".into());
     }
     finite(base.powf(exponent), &[base, exponent])
+}
+
+/// The value that lies `fraction` of the way through `sorted`, which is not empty.
+pub(crate) fn percentile(sorted: &[f64], fraction: f64) -> f64 {
+    let place = fraction * (sorted.len() - 1) as f64;
+    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+    if place.fract() == 0.0 { below } else { below + place.fract() * (above - below) }
 }
 
 pub(crate) fn logarithm(value: f64, function: fn(f64) -> f64) -> Computed<f64> {

@@ -71,6 +71,8 @@ fn is_lossless(from: &DataType, to: &DataType) -> bool {
     match (Kind::of(from), Kind::of(to)) {
         _ if from == to => true,
         (Kind::Null, _) => true,
+        // Arrow panics there on whatever lies under a null.
+        _ if matches!((from, to), (DataType::Decimal256(..), DataType::Decimal128(..))) => false,
         (Kind::Integer, Kind::Integer | Kind::Numeric) | (Kind::Numeric, Kind::Numeric) => {
             from_whole <= to_whole && from_places <= to_places
         }

@@ -103,6 +103,12 @@ impl<'a> Row<'a> {
         }
     }
 
+    /// Of a list of doubles, without its nulls.
+    pub fn floats(&self, argument: usize) -> Vec<f64> {
+        let (column, at) = self.cell(argument);
+        column.as_list::<i32>().value(at).as_primitive::<Float64Type>().iter().flatten().collect()
+    }
+
     /// Of a date, a timestamp or a time of day, in microseconds.
     pub fn time(&self, argument: usize) -> i64 {
         match self.columns[argument].data_type() {
