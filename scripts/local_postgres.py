@@ -33,14 +33,17 @@ class Server:
 
 @contextmanager
 def server(
-    rules: Sequence[str] = (PASSWORDS,), files: Mapping[str, bytes] | None = None
+    rules: Sequence[str] = (PASSWORDS,), files: Mapping[str, bytes] | None = None, oldest: int = 0
 ) -> Iterator[Server]:
-    """`rules` are lines of pg_hba.conf. `files` go into the data folder."""
+    """`rules` are lines of pg_hba.conf. `files` go into the data folder.
+
+    `oldest` is the least major version that will do.
+    """
     with tempfile.TemporaryDirectory(prefix="ticklake-postgres-") as temporary:
         folder, port = Path(temporary), free_port()
         data, log = folder / "data", folder / "log"
         user = _unprivileged(folder)
-        programs = tools.find("postgres").resolve().parent
+        programs = tools.find("postgres", oldest).resolve().parent
         options: dict[str, Any] = {"cwd": folder, "env": {"PATH": os.defpath}, **user}
         init = ["-D", str(data), "-U", "postgres", "-E", "UTF8", "--no-locale", "--no-sync"]
         done = subprocess.run(

@@ -9,6 +9,7 @@ module needs nothing but the standard library.
 
 import fcntl
 import os
+import re
 import shutil
 import subprocess
 import sys
@@ -41,14 +42,19 @@ class ToolError(Exception):
     """A tool is missing or failed to install; the message says what to do."""
 
 
-def find(tool: str) -> Path:
-    """The path of a program, which is installed first if PATH has no working one."""
+def find(tool: str, oldest: int = 0) -> Path:
+    """The path of a program, which is installed first if PATH has no working one.
+
+    One whose major version is below `oldest` does not count.
+    """
     if tool not in FROM_PYPI and tool not in FROM_CONDA:
         known = ", ".join([*FROM_PYPI, *FROM_CONDA, "python"])
         raise ToolError(f"unknown tool {tool!r}: choose from {known}")
     asks_version = ["version"] if tool == "openssl" else ["--version"]
     is_for_others = tool == "postgres" and os.geteuid() == 0
     on_path = _working(tool, FROM_PYPI.get(tool, asks_version))
+    if on_path and oldest and _major_version(on_path) < oldest:
+        on_path = None
     if on_path and (not is_for_others or _is_open(on_path)):
         return on_path
     if tool in FROM_PYPI:
@@ -56,11 +62,17 @@ def find(tool: str) -> Path:
     home = OPEN_TOOLS if is_for_others and not _is_open(TOOLS / tool) else TOOLS
     prefix = _conda(FROM_CONDA[tool], home)
     if prefix is None:
+        wanted = f"{tool} {oldest} or later" if oldest else tool
         raise ToolError(
-            f"{tool} is not on PATH, and neither is micromamba, which would install it: install "
-            f"{tool}, or micromamba (https://mamba.readthedocs.io), and run this again"
+            f"{wanted} is not on PATH, and neither is micromamba, which would install it: install "
+            f"{wanted}, or micromamba (https://mamba.readthedocs.io), and run this again"
         )
     return prefix / "bin" / tool
+
+
+def _major_version(program: Path) -> int:
+    banner = subprocess.run([program, "--version"], capture_output=True, text=True, check=True)
+    return int(re.findall(r"\d+", banner.stdout)[0])
 
 
 def python(*packages: str) -> Path:

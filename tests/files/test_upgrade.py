@@ -12,7 +12,7 @@ from local_lake import contract
 
 RELEASED = Path(__file__).parent / "lakes" / "format-1.tar.gz"
 TYPES = {"id": "long", "price": "double", "sold": "timestamp"}
-ROWS = {"id": [1], "price": [19.99], "sold": [datetime(2024, 3, 31, 22, 30)]}  # noqa: DTZ001
+ROWS = {"id": [1], "price": [19.99], "sold": [datetime(2024, 3, 31, 22, 30)]}
 SOURCE = {"timezone": "America/Sao_Paulo"}
 CENTS = {"columns": {"cents": "cast(price * 100 as bigint)"}}
 DAYS = "select id, cast(sold as date) as day, id * 0.5 as half from silver.plain"

@@ -2,10 +2,10 @@
 
 import pytest
 
-import oracle_server
+from oracle import new_server
 
 
 @pytest.fixture(scope="session")
 def port():
-    with oracle_server.server() as server:
+    with new_server() as server:
         yield server.port

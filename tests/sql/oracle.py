@@ -3,12 +3,13 @@
 import re
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import Any
 
 import psycopg
 from psycopg.pq.abc import PGresult
 
+import local_postgres
 from answers import Answer, Column, Error, Kind, Rows, Stage, Value, parse
 from generator import DataSet
 from local_aws import LOOPBACK
@@ -30,6 +31,11 @@ _KINDS = {
     "interval": Kind.INTERVAL,
 }
 _ARRAY_ITEM = re.compile(r'"((?:[^"\\]|\\.)*)"|([^,]+)')
+
+
+def new_server() -> AbstractContextManager[local_postgres.Server]:
+    """Answers differ between versions, and LOCALE came with 18."""
+    return local_postgres.server(oldest=18)
 
 
 class Oracle:

@@ -15,12 +15,12 @@ from pathlib import Path
 # Run as a program, this has only its own folder to import from.
 sys.path.append(str(Path(__file__).resolve().parents[2] / "scripts"))
 
-import oracle_server
+
 import slt_format
 from answers import Answer, Error, Kind, Rows, Stage, spell_row
 from comparison import PLAN_DUMP
 from lakes import Lake
-from oracle import new_database
+from oracle import new_database, new_server
 from slt_format import ENGINES, Record
 from slt_sessions import PostgresSession, TicklakeSession
 from sql_driver import Driver
@@ -115,7 +115,7 @@ def main() -> int:
     parser.add_argument("--engine", choices=ENGINES, help="run on this one only")
     options = parser.parse_args()
     reports = []
-    with oracle_server.server() as server:
+    with new_server() as server:
         for path in options.files:
             if options.complete:
                 complete(path, server.port)

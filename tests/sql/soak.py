@@ -17,9 +17,10 @@ from pathlib import Path
 # Run as a program, this has only its own folder to import from.
 sys.path.append(str(Path(__file__).resolve().parents[2] / "scripts"))
 
-import oracle_server
+
 import trials
 from comparison import Outcome
+from oracle import new_server
 from trials import Run, Trial
 
 MAX_DECLINED_SHARE = 0.02
@@ -136,7 +137,7 @@ def main(arguments: list[str]) -> int:
     numbers = range(options.queries)
     if options.only is not None:
         numbers = range(options.only, options.only + 1)
-    with oracle_server.server() as server:
+    with new_server() as server:
         soak = Soak(Run(server.port, options.seed, options.without), options)
         soak.run_all(numbers)
     for name in options.show:
