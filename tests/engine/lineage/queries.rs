@@ -63,7 +63,7 @@ async fn assert_inputs(column: &str, expected: &[&str]) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn values_are_followed_through_stars_unions_unnests_and_recursion() {
-    assert_inputs("series.v", &["a join", "a.x transformation", "a.x join"]).await;
+    assert_inputs("series.v", &["a join", "a.x join", "a.x transformation"]).await;
     assert_inputs("star.x", &["a.x identity"]).await;
     assert_inputs("star._metadata_tick_id", &["a._metadata_tick_id identity"]).await;
     assert_eq!(

@@ -67,12 +67,16 @@ fn condition(expr: &Expr, typing: &Typing) -> Result<Expr> {
 }
 
 /// What stands for each of `operands` in a comparison.
-fn keys(operands: &[Operand], purpose: Purpose, typing: &Typing) -> Result<Vec<Expr>> {
+fn keys(operands: &[Operand], typing: &Typing) -> Result<Vec<Expr>> {
     // Arrow compares these itself, even where their members' names differ.
     if operands.iter().all(|operand| operand.data_type.is_nested()) {
         return Ok(operands.iter().map(|operand| operand.expr.clone()).collect());
     }
-    Ok(typing.unify(operands, purpose)?.iter().map(|operand| typing.key(operand)).collect())
+    Ok(typing
+        .unify(operands, Purpose::Operator)?
+        .iter()
+        .map(|operand| typing.key(operand))
+        .collect())
 }
 
 fn compare(left: &Expr, operator: Operator, right: &Expr, typing: &Typing) -> Result<Expr> {
@@ -81,7 +85,7 @@ fn compare(left: &Expr, operator: Operator, right: &Expr, typing: &Typing) -> Re
     }
     let (left, right) = (typing.operand(left)?, typing.operand(right)?);
     let operands = [as_date(&left, &right, typing)?, as_date(&right, &left, typing)?];
-    let mut keys = keys(&operands, Purpose::Operator, typing)?;
+    let mut keys = keys(&operands, typing)?;
     let right = keys.swap_remove(1);
     Ok(binary_expr(keys.swap_remove(0), operator, right))
 }
@@ -110,15 +114,34 @@ fn between(above: Expr, below: Expr, negated: bool) -> Expr {
     }
 }
 
+/// PostgreSQL makes an array of two or more constants, and compares with each other item alone.
 fn in_list(InList { expr, list, negated }: &InList, typing: &Typing) -> Result<Expr> {
-    let operands = typing.operands(std::iter::once(expr.as_ref()).chain(list))?;
-    // PostgreSQL makes an array of two or more constants, and otherwise compares with each.
-    let constants = list.iter().filter(|item| !item.any_column_refs()).count();
-    let has_text = operands.iter().any(|operand| operand.has_type() && operand.kind == Kind::Text);
-    let purpose =
-        if constants > 1 && !has_text { Purpose::Alternatives } else { Purpose::Operator };
-    let mut keys = keys(&operands, purpose, typing)?;
-    Ok(in_lists::fenced(keys.remove(0).in_list(keys, *negated), typing))
+    let (constants, mut alone): (Vec<_>, Vec<_>) =
+        list.iter().partition(|item| !item.any_column_refs());
+    let mut tests = Vec::new();
+    if constants.len() > 1 {
+        let mut operands = typing.operands(std::iter::once(expr.as_ref()).chain(constants))?;
+        let has_text =
+            operands.iter().any(|operand| operand.has_type() && operand.kind == Kind::Text);
+        // Beside a real, the array is of reals. The value has a say in that, but keeps its own type.
+        if !has_text && operands.iter().any(|operand| operand.data_type == DataType::Float32) {
+            let items = typing.unify(&operands, Purpose::Alternatives)?.split_off(1);
+            operands.splice(1.., items);
+        }
+        let mut keys = keys(&operands, typing)?;
+        tests.push(keys.remove(0).in_list(keys, *negated));
+    } else {
+        alone.extend(constants);
+    }
+    let (operator, joined_by) =
+        if *negated { (Operator::NotEq, Operator::And) } else { (Operator::Eq, Operator::Or) };
+    for item in alone {
+        tests.push(compare(expr, operator, item, typing)?);
+    }
+    let all = tests
+        .into_iter()
+        .reduce(|all, next| binary_expr(all, joined_by, in_lists::fenced(next, typing)));
+    Ok(in_lists::fenced(all.unwrap_or(lit(*negated)), typing))
 }
 
 /// A value and a subquery's column, in one type.
@@ -126,7 +149,7 @@ fn against(value: &Expr, subquery: &Subquery, typing: &Typing) -> Result<(Expr, 
     let plan = subquery.subquery.as_ref();
     let column = Expr::Column(plan.schema().qualified_field(0).into());
     let operands = [typing.operand(value)?, typing.over(plan.schema()).operand(&column)?];
-    let mut keys = keys(&operands, Purpose::Operator, typing)?;
+    let mut keys = keys(&operands, typing)?;
     let key = keys.swap_remove(1);
     if key == column {
         return Ok((keys.swap_remove(0), subquery.clone()));

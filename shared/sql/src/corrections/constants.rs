@@ -17,7 +17,7 @@ use arrow::datatypes::DataType;
 use datafusion::common::ScalarValue;
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{
-    Aggregate, ColumnarValue, JoinType, LogicalPlan, Volatility, create_udf,
+    Aggregate, ColumnarValue, JoinType, LogicalPlan, Volatility, create_udf, lit,
 };
 
 use crate::Result;
@@ -34,8 +34,9 @@ pub(super) fn forget(plan: LogicalPlan) -> Result<LogicalPlan> {
         let mut columns = all_columns(&node);
         for at in nulled {
             let call = Call::fence(node.schema().field(at).data_type().clone());
-            columns[at] =
-                call.at(Site::default(), vec![columns[at].clone(), unknown.call(Vec::new())]);
+            // With its position, no two are taken for equal either.
+            let arguments = vec![columns[at].clone(), unknown.call(Vec::new()), lit(at as u64)];
+            columns[at] = call.at(Site::default(), arguments);
         }
         project(&node, renamed(columns, node.schema())).map(Transformed::yes)
     });

@@ -129,6 +129,7 @@ pub(crate) static CORRECTIONS: &[Correction] = &[
     correction("places", Step::Plan(places::check)),
     correction("order", Step::Plan(order::by_keys)),
     correction("groups", Step::Plan(groups::by_length)),
+    correction("totals", Step::Plan(totals::sum_once)),
     correction("subqueries", Step::Plan(subqueries::to_joins)),
     correction("join_keys", Step::Plan(join_keys::pack_nulls)),
     correction("guards", Step::Plan(guards::in_aggregates)),

@@ -56,11 +56,14 @@ pub(super) fn by_keys(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan>
 }
 
 /// DataFusion panics where an aggregate, or the one that `DISTINCT ON` becomes, is ordered by one
-/// thing twice.
+/// thing twice. Nor may a group's own key order it, since the two zeros differ there.
 pub(super) fn without_repeats(plan: LogicalPlan) -> Result<LogicalPlan> {
-    let once_each = |mut part: Expr| {
+    let once_each = |mut part: Expr, keys: &[Expr]| {
         let Expr::AggregateFunction(call) = &mut part else { return Ok(Transformed::no(part)) };
-        let mut seen = Vec::new();
+        if call.params.distinct || call.func.supports_within_group_clause() {
+            return Ok(Transformed::no(part));
+        }
+        let mut seen = keys.to_vec();
         call.params.order_by.retain(|sort| {
             let key = sort.expr.clone().unalias_nested().data;
             let is_new = !seen.contains(&key);
@@ -70,13 +73,15 @@ pub(super) fn without_repeats(plan: LogicalPlan) -> Result<LogicalPlan> {
         Ok(Transformed::yes(part))
     };
     let cleaned = plan.transform_up_with_subqueries(|node| {
-        if !matches!(node, LogicalPlan::Aggregate(_)) {
-            return Ok(Transformed::no(node));
-        }
+        let LogicalPlan::Aggregate(aggregate) = &node else { return Ok(Transformed::no(node)) };
+        let keys: Vec<_> =
+            aggregate.group_expr.iter().map(|key| key.clone().unalias_nested().data).collect();
         let names = NamePreserver::new(&node);
         node.map_expressions(|expr| {
             let name = names.save(&expr);
-            Ok(expr.transform_up(once_each)?.update_data(|expr| name.restore(expr)))
+            Ok(expr
+                .transform_up(|part| once_each(part, &keys))?
+                .update_data(|expr| name.restore(expr)))
         })
     });
     Ok(cleaned?.data)

@@ -31,7 +31,15 @@ impl VisitorMut for Positions {
         let SetExpr::Select(select) = query.body.as_mut() else { return ControlFlow::Continue(()) };
         let items = &select.projection;
         if let GroupByExpr::Expressions(keys, _) = &mut select.group_by {
+            let is_sets =
+                |key: &Expr| matches!(key, Expr::Rollup(_) | Expr::Cube(_) | Expr::GroupingSets(_));
+            let has_sets = keys.iter().any(is_sets);
             for key in keys {
+                // To a plain key DataFusion adds the columns that depend on it, which the sets
+                // could then not leave out.
+                if has_sets && !is_sets(key) {
+                    *key = Expr::GroupingSets(vec![vec![key.clone()]]);
+                }
                 if let Expr::Rollup(sets) | Expr::Cube(sets) | Expr::GroupingSets(sets) = key {
                     sets.iter_mut().flatten().for_each(|key| spell_out(key, items));
                 }

@@ -26,8 +26,8 @@ where
     let fewest_places = mantissa.split_once('.').map_or(0, |(_, fraction)| fraction.len());
     let mut candidates =
         (fewest_places..=DOUBLE_DIGITS + 1).map(|places| format!("{value:.places$e}"));
-    let scientific =
-        candidates.find(|text| text.parse().ok() == Some(value) && !is_halfway::<F>(text));
+    let scientific = candidates
+        .find(|text| text.parse().ok() == Some(value) && !is_halfway::<F>(text, value.into()));
     let scientific = scientific.unwrap_or(shortest);
     let (mantissa, exponent) = scientific.split_once('e').unwrap_or((&scientific, "0"));
     match exponent.parse::<i32>() {
@@ -40,10 +40,10 @@ where
 }
 
 /// Whether the least bit more, and the least bit less, are two floats. Only a whole number can be.
-fn is_halfway<F: FromStr + PartialEq>(text: &str) -> bool {
-    let Some(whole) =
-        Numeric::parse(text).ok().filter(|number| number.scale == 0 && number.precision() > 7)
-    else {
+fn is_halfway<F: FromStr + PartialEq>(text: &str, value: f64) -> bool {
+    let is_another_whole_number =
+        |number: &Numeric| number.scale == 0 && number.to_string() != format!("{:.0}", value + 0.0);
+    let Some(whole) = Numeric::parse(text).ok().filter(is_another_whole_number) else {
         return false;
     };
     let nudged = |step| whole.plus(Numeric::new(step, 3)).ok()?.to_string().parse::<F>().ok();
