@@ -19,7 +19,7 @@ use super::time_arithmetic::divide_interval;
 use super::{frames, moving};
 use crate::Result;
 use crate::postgres::float;
-use crate::typed::call::{self, Call, Shown, Simplified};
+use crate::typed::call::{self, Call, Shown, Simplified, cast_kernel};
 use crate::typed::keys::{from_key, needs_key};
 use crate::typed::row::{Row, Value};
 use crate::typed::types::{self, Kind, Purpose};
@@ -73,6 +73,16 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
         ("min" | "max", [value]) if needs_key(&value.data_type) => {
             let key = aggregate.of(None, vec![typing.reversible_key(value)]);
             from_key(aggregate.shown(), value.data_type.clone()).of(typing, vec![key])
+        }
+        // DataFusion takes a literal with a zone and one without for the same, and their aggregates too.
+        ("min" | "max", [value])
+            if value.kind == Kind::Timestamp && call::constant(&value.expr)?.is_some() =>
+        {
+            let micros = Call::new(Shown::Key, DataType::Int64, cast_kernel(DataType::Int64))
+                .of(typing, vec![value.expr.clone()]);
+            let call =
+                Call::new(aggregate.shown(), types::TIMESTAMP, cast_kernel(types::TIMESTAMP));
+            call.of(typing, vec![aggregate.of(None, vec![micros])])
         }
         ("lag" | "lead" | "nth_value", [_, offset, ..]) if offset.expr.any_column_refs() => {
             return plan_err!(
