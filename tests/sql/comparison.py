@@ -33,6 +33,7 @@ DOUBLE_TOLERANCE = 1e-9
 FLOAT4_TOLERANCE = 1e-5
 NESTED_QUOTIENT_TOLERANCE = Decimal("1e-15")
 CRASH = "a panic or a hang"
+ANOTHER_ORDER = "another order"
 FAILURE = "a failure on the rows"
 STATED_LIMITS = ("38 digits", "out of range for ticklake")
 # The last choice finds a struct as Rust prints it for debugging: `Column { name: ...`.
@@ -132,7 +133,7 @@ def _difference(
         if place is None:
             return "other rows"
         del unmatched[place]
-    return "another order" if is_sorted else None
+    return ANOTHER_ORDER if is_sorted else None
 
 
 def _same_kind(expected: Column, found: Column, precision: Precision) -> bool:

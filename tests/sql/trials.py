@@ -12,7 +12,7 @@ from pathlib import Path
 
 import slt_format
 from answers import Answer, Error, Kind, Rows, spell_row
-from comparison import Outcome, Verdict, allowing_for_order, judge
+from comparison import ANOTHER_ORDER, Outcome, Verdict, allowing_for_order, judge
 from generator import DataSet, Precision, Query, random_data_set, random_query
 from generator.shrink import only_named, shrink_data, shrink_query
 from lakes import lake_of
@@ -21,6 +21,7 @@ from slt_format import Record
 from sql_driver import Driver
 
 QUERIES_PER_DATA_SET = 500
+_ORDER_BY_NAMES = re.compile(r" order by (c\d+( desc| asc| nulls first| nulls last)*(, )?)+$")
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,11 @@ class _Engines:
         expected = self.oracle.answer(sql)
         found = self.driver.answer(self.lake, sql)
         verdict = judge(expected, found, query.precisions(), query.is_sorted)
+        if verdict.reason == ANOTHER_ORDER and (order := _ORDER_BY_NAMES.search(sql)):
+            # Above grouping sets, PostgreSQL drops a sort key that it can simplify to an earlier
+            # one. It does not where the rows come from a subquery.
+            expected = self.oracle.answer(f"select * from ({sql} offset 0) unsorted{order[0]}")
+            verdict = judge(expected, found, query.precisions(), query.is_sorted)
         verdict = allowing_for_order(verdict, found, sql)
         return Trial(number, self.data, query, expected, found, verdict)
 
