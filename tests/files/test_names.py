@@ -97,7 +97,8 @@ def test_any_text_is_a_key_an_origem_and_a_mapping_value(lake):
 
 def test_any_path_is_a_lake_and_a_file_in_a_tick(tmp_path):
     lake = Lake(tmp_path, 'l\'ago "São" 100% %41 #1?[a]*.b')
-    gold = {"table_name": "g", "sources": [{"origem": "all", "sql": "select *, _metadata_source_file from silver.t"}]}
+    sql = "select *, _metadata_source_file from silver.t"
+    gold = {"table_name": "g", "sources": [{"origem": "all", "sql": sql}]}
     lake.deploy(contract("t") | {"gold/g.yml": gold})
     paths = ["t/dt=2024-01-01 00%3A00/x.snappy.parquet", 't/d\'água "1".parquet', "t__#?*é.parquet"]
     files = {path: parquet({"id": [row]}) for row, path in enumerate(paths)}
