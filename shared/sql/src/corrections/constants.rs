@@ -7,8 +7,9 @@
 //!             Projection id, true AS paid
 //! ```
 //!
-//! The same goes for a key of `ROLLUP` that a filter has fixed. DataFusion knows nothing of a
-//! function's value where one of its arguments is unknown.
+//! The same goes for a key of `ROLLUP` that a filter has fixed, and for a running `max`, which is
+//! taken for sorted although it starts with nulls. DataFusion knows nothing of a function's value
+//! where one of its arguments is unknown.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -53,6 +54,7 @@ fn nulled_columns(node: &LogicalPlan) -> Option<Range<usize>> {
             (JoinType::Full, _) => Some(0..width),
             _ => None,
         },
+        LogicalPlan::Window(window) => Some(window.input.schema().fields().len()..width),
         // The keys come before the number of the grouping set.
         LogicalPlan::Aggregate(_) => {
             Some(0..node.schema().index_of_column_by_name(None, Aggregate::INTERNAL_GROUPING_ID)?)
