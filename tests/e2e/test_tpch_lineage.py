@@ -2,7 +2,6 @@
 
 import json
 import subprocess
-from pathlib import Path
 
 import pytest
 import sqlglot
@@ -12,14 +11,9 @@ from sqlglot.optimizer.qualify import qualify
 from sqlglot.optimizer.scope import traverse_scope
 
 import tools
+import tpch
 
-FOLDER = Path(__file__).parent / "tpch"
-TYPES = {"BIGINT": "long", "INT": "integer", "VARCHAR": "string"}
-QUERIES = [text.strip() for text in (FOLDER / "queries.sql").read_text().split(";")[:22]]
-SCHEMA = {
-    table.this.this.name: {column.name: column.kind.sql() for column in table.this.expressions}
-    for table in sqlglot.parse((FOLDER / "schema.sql").read_text())
-}
+TYPES = {"BIGINT": "long", "INTEGER": "integer", "VARCHAR": "string"}
 
 # sqlglot has one kind of edge, so it lists a column that only a CASE's condition reads. Here that
 # column picks a value and is not one: its edge is indirect, with the role `conditional`.
@@ -41,7 +35,12 @@ COUNTS = {
 
 
 @pytest.fixture(scope="module")
-def ticklake(tmp_path_factory):
+def suite():
+    return tpch.load()
+
+
+@pytest.fixture(scope="module")
+def ticklake(suite, tmp_path_factory):
     """Runs commands on a lake in which each query has been built as a gold table."""
     folder = tmp_path_factory.mktemp("tpch")
 
@@ -53,13 +52,13 @@ def ticklake(tmp_path_factory):
         (folder / "definition" / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / "definition" / path).write_text(json.dumps(content))
 
-    for table, columns in SCHEMA.items():
+    for table, columns in suite.tables.items():
         schema = [{"name": n, "type": TYPES.get(kind, kind.lower())} for n, kind in columns.items()]
         write(f"contracts/{table}.yml", {"table_name": table, "schema": schema})
-    for number, text in enumerate(QUERIES, 1):
+    for number, text in suite.queries.items():
         query = sqlglot.parse_one(text)
         for table in query.find_all(exp.Table):
-            if table.name in SCHEMA:
+            if table.name in suite.tables:
                 table.set("db", exp.to_identifier("silver"))
         for select in query.selects:
             if not select.output_name:
@@ -82,10 +81,11 @@ def sources(edges, number, keep):
 
 
 @pytest.mark.parametrize("number", range(1, 23))
-def test_each_column_has_the_sources_that_sqlglot_finds(edges, number):
-    query = qualify(sqlglot.parse_one(QUERIES[number - 1]), schema=SCHEMA)
+def test_each_column_has_the_sources_that_sqlglot_finds(suite, edges, number):
+    query = qualify(sqlglot.parse_one(suite.queries[number]), schema=suite.tables)
     for name in query.named_selects:
-        leaves = (n for n in lineage(name, query, SCHEMA).walk() if isinstance(n.source, exp.Table))
+        nodes = lineage(name, query, suite.tables).walk()
+        leaves = (node for node in nodes if isinstance(node.source, exp.Table))
         theirs = {f"{leaf.source.name}.{exp.to_column(leaf.name).name}" for leaf in leaves}
         column = "unnamed" if name.startswith("_col_") else name
         own = [edge for edge in edges if edge["to_column"] == column]
@@ -99,11 +99,14 @@ def test_each_column_has_the_sources_that_sqlglot_finds(edges, number):
 
 
 @pytest.mark.parametrize("number", range(1, 23))
-def test_the_edges_of_both_kinds_name_exactly_the_columns_that_the_query_reads(edges, number):
-    query = qualify(sqlglot.parse_one(QUERIES[number - 1]), schema=SCHEMA, expand_stars=False)
+def test_the_edges_of_both_kinds_name_exactly_the_columns_that_the_query_reads(
+    suite, edges, number
+):
+    parsed = sqlglot.parse_one(suite.queries[number])
+    query = qualify(parsed, schema=suite.tables, expand_stars=False)
     columns = (column.name for scope in traverse_scope(query) for column in scope.columns)
     # Each TPC-H column's name is in one table only.
-    owners = {column: table for table, columns in SCHEMA.items() for column in columns}
+    owners = {column: table for table, columns in suite.tables.items() for column in columns}
     read = {f"{owners[column]}.{column}" for column in columns if column in owners}
 
     assert sources(edges, number, lambda edge: edge["from_column"]) == read
