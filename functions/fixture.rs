@@ -77,7 +77,8 @@ impl World {
     pub fn with_prefix(prefix: &str) -> Self {
         let prefix = object_store::path::Path::parse(prefix).unwrap();
         let lake = Lake::with_prefix(Arc::new(InMemory::new()), prefix);
-        let (remote, metric_lines) = (Arc::new(Remote::default()), Arc::new(Mailbox::default()));
+        let remote = Arc::new(Remote::default());
+        let metric_lines = Arc::new(Mailbox::default());
         Self {
             services: Services { lake, queue: remote.clone(), clock: Arc::new(SystemClock) },
             remote,

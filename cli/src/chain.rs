@@ -39,17 +39,18 @@ impl Chain {
         let env = Env::of_process();
         let settings = Settings { external_silver: env.external_silver()?, ..settings };
         let names = [sqs::BRONZE_COMPLETED_URL, sqs::SILVER_COMPLETED_URL];
-        let outside: Option<Arc<dyn Queue>> =
-            match names.iter().any(|name| env.text(name).is_some()) {
-                true => Some(Arc::new(SqsQueue::new(&env)?)),
-                false => None,
-            };
+        let outside: Option<Arc<dyn Queue>> = if names.iter().any(|name| env.text(name).is_some()) {
+            Some(Arc::new(SqsQueue::new(&env)?))
+        } else {
+            None
+        };
         Self::publishing(lake, settings, outside)
     }
 
     /// With `outside`, messages go there instead, and each stage is simply run in turn.
     fn publishing(lake: Lake, settings: Settings, outside: Option<Arc<dyn Queue>>) -> Result<Self> {
-        let (queue, presence) = (Arc::new(Mailbox::default()), Presence::new()?);
+        let queue = Arc::new(Mailbox::default());
+        let presence = Presence::new()?;
         let services = Services {
             lake,
             queue: outside.unwrap_or(queue.clone()),
@@ -103,7 +104,9 @@ impl Chain {
         fn delivery<T>(message: T) -> Delivery<T> {
             Delivery { id: uuid::Uuid::new_v4().to_string(), attempt: 1, message }
         }
-        let (mut bronze, mut silver, mut gold) = (Vec::new(), Vec::new(), Vec::new());
+        let mut bronze = Vec::new();
+        let mut silver = Vec::new();
+        let mut gold = Vec::new();
         for message in self.queue.take() {
             match message {
                 Message::BronzeIngest(message) => bronze.push(delivery(message)),
@@ -111,7 +114,8 @@ impl Chain {
                 Message::SilverCompleted(message) => gold.push(delivery(message)),
             }
         }
-        let (services, launcher) = (&self.services, &Mailbox::<Task>::default());
+        let services = &self.services;
+        let launcher = &Mailbox::<Task>::default();
         let handled = [
             trigger::bronze(services, launcher, u64::MAX, &bronze).await,
             trigger::silver(services, launcher, &silver).await,

@@ -39,7 +39,9 @@ impl Check {
             Chain::new(options.read_lake()?, Settings { external_silver, ..Settings::default() })?;
         let scopes =
             if self.all { chain.services.lake.scopes().await? } else { vec![options.scope()] };
-        let (mut all, mut problems, mut first_error) = (Vec::new(), 0, None);
+        let mut all = Vec::new();
+        let mut problems = 0;
+        let mut first_error = None;
         for scope in scopes {
             // One scope's damage must not keep the others from being checked.
             match self.check(&chain.engine, &scope).await {
@@ -84,8 +86,8 @@ impl Check {
 
 impl Checked {
     fn print(&self) -> Result<()> {
-        let (scope, Coverage { columns, commits, untraced_columns, foreign_commits }) =
-            (&self.scope, &self.coverage);
+        let scope = &self.scope;
+        let Coverage { columns, commits, untraced_columns, foreign_commits } = &self.coverage;
         for column in untraced_columns {
             let column = column.escape_debug();
             output::line(format_args!(
@@ -99,7 +101,8 @@ impl Checked {
                 "{scope}: {table} has a commit that ticklake did not make: version {version}{said}"
             ))?;
         }
-        let (columns, commits) = (output::count(*columns), output::count(*commits));
+        let columns = output::count(*columns);
+        let commits = output::count(*commits);
         output::line(format_args!("{scope}: checked {columns} gold columns and {commits} commits"))
     }
 }

@@ -29,9 +29,10 @@ pub struct Summary {
 impl Check {
     pub async fn run(self, options: &Options) -> Result<()> {
         let (_, summary) = validate(&self.dir, options).await?;
-        match options.json {
-            true => output::json(&summary),
-            false => summary.print(&format!("{} is valid", self.dir.display())),
+        if options.json {
+            output::json(&summary)
+        } else {
+            summary.print(&format!("{} is valid", self.dir.display()))
         }
     }
 }
@@ -71,7 +72,8 @@ async fn consumer_warnings(bundle: &Bundle, options: &Options) -> Result<Vec<Str
 /// Checks the definition, and each org's variant of it.
 pub async fn validate(dir: &Path, options: &Options) -> Result<(Bundle, Summary)> {
     let bundle = Bundle::read_dir(dir).map_err(Failure::refused)?;
-    let (mut summary, mut problems) = (Summary::default(), Vec::<String>::new());
+    let mut summary = Summary::default();
+    let mut problems = Vec::<String>::new();
     for (org, definition) in bundle.variants().map_err(Failure::refused)? {
         let checked = ticklake_layers::check(&definition).await?;
         let new = checked.problems.into_iter().filter(|problem| !problems.contains(problem));
@@ -88,8 +90,9 @@ pub async fn validate(dir: &Path, options: &Options) -> Result<(Bundle, Summary)
             summary.notes.extend(own);
             continue;
         }
-        (summary.contracts, summary.gold_tables, summary.mappings) =
-            (definition.contracts.len(), definition.gold.len(), definition.mappings.len());
+        summary.contracts = definition.contracts.len();
+        summary.gold_tables = definition.gold.len();
+        summary.mappings = definition.mappings.len();
         summary.notes = checked.notes;
     }
     if problems.is_empty() {

@@ -108,9 +108,10 @@ impl Deploy {
                 )
             }));
         }
-        match self.dry_run {
-            true => dry_run::run(options, lake, &change, self.ticks, summary).await,
-            false => self.apply(options, lake, &change, summary).await,
+        if self.dry_run {
+            dry_run::run(options, lake, &change, self.ticks, summary).await
+        } else {
+            self.apply(options, lake, &change, summary).await
         }
     }
 
@@ -121,8 +122,8 @@ impl Deploy {
         change: &Change,
         summary: Summary,
     ) -> Result<()> {
-        let (pipeline, waited) =
-            (&options.pipeline, self.wait || !(self.no_wait || lake.is_remote()));
+        let pipeline = &options.pipeline;
+        let waited = self.wait || !(self.no_wait || lake.is_remote());
         let chain = Chain::joined(lake.clone(), options::settings()?)?;
         let engine = &chain.engine;
         let applied =
@@ -182,7 +183,8 @@ async fn follow(
     let runs =
         woken.iter().map(|scope| async move { (scope, engine.follow_definition(scope).await) });
     let mut runs = futures::stream::iter(runs).buffer_unordered(ORGS_AT_ONCE);
-    let (mut errors, bar) = (Vec::new(), indicatif::ProgressBar::new(woken.len() as u64));
+    let mut errors = Vec::new();
+    let bar = indicatif::ProgressBar::new(woken.len() as u64);
     while let Some((scope, followed)) = runs.next().await {
         bar.inc(1);
         match followed {

@@ -29,7 +29,8 @@ pub async fn post(engine: &Engine, scope: &Scope, patience: Patience) -> bool {
 
 /// `ticklake lineage --resend-events`.
 pub async fn resend(options: &Options) -> Result<()> {
-    let (settings, scope) = (options::settings()?, options.scope());
+    let settings = options::settings()?;
+    let scope = options.scope();
     if settings.collector.is_none() {
         return Err(Failure::Usage("set OPENLINEAGE_URL to the collector's address".into()));
     }
@@ -37,9 +38,10 @@ pub async fn resend(options: &Options) -> Result<()> {
     outbox::mark_all(&chain.services.lake, &scope).await?;
     let patience = Patience { total: Duration::from_secs(24 * 3600), ..Patience::AMPLE };
     let delivered = chain.engine.post_events(Waiting::Scope(&scope), patience).await;
-    match options.json {
-        true => output::json(&delivered)?,
-        false => output::line(format_args!("posted {} events", output::count(delivered.posted)))?,
+    if options.json {
+        output::json(&delivered)?
+    } else {
+        output::line(format_args!("posted {} events", output::count(delivered.posted)))?
     }
     note_refused(&delivered);
     delivered.stopped.map_or(Ok(()), |reason| {

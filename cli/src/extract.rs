@@ -100,8 +100,9 @@ impl Extract {
     }
 
     async fn load(&self, address: &Address, options: &Options, report: &mut Report) -> Result<()> {
-        let (scope, progress, lake) =
-            (options.scope(), Arc::new(Progress::new()), options.read_lake()?);
+        let scope = options.scope();
+        let progress = Arc::new(Progress::new());
+        let lake = options.read_lake()?;
         let remedy = "run `ticklake deploy DIR` first";
         let (definition, _) = sources::deployed(&lake, &scope, remedy).await?;
         offboarding::refuse(&lake, &scope.org).await?;
@@ -145,7 +146,8 @@ impl Extract {
             system: self.system.clone(),
             max_zip_bytes: self.max_zip_bytes,
         };
-        let (database, progress) = (Database::connect(address).await?, Progress::new());
+        let database = Database::connect(address).await?;
+        let progress = Progress::new();
         let on_rows = |table: &TableName, rows| {
             progress.expect(&format!("extract {table}"), 0);
             progress.advance(rows);
@@ -171,7 +173,8 @@ fn note_broken(tables: &[TableName]) {
 impl Report {
     fn conclude(&self) -> Result<()> {
         let is_bad = |tick: &&Handed| tick.status.is_some_and(sources::ended_badly);
-        let (bad, mut tables) = (self.ticks.iter().filter(is_bad).count(), self.tables.iter());
+        let bad = self.ticks.iter().filter(is_bad).count();
+        let mut tables = self.tables.iter();
         if bad > 0
             && self.ticks.first().filter(is_bad).is_none()
             && tables.any(|read| read.mode == Mode::Full)

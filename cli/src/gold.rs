@@ -34,7 +34,8 @@ pub struct Gold {
 
 impl Gold {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let (scope, progress) = (options.scope(), Arc::new(Progress::new()));
+        let scope = options.scope();
+        let progress = Arc::new(Progress::new());
         let lake = options.read_lake()?;
         // A scheduler would otherwise take a mistyped name for success.
         if let Err(unknown) = operator::require(&lake, &scope).await {

@@ -22,7 +22,8 @@ pub fn decline_while_brief() {
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
 fn set_declined(declined: bool) {
-    let (flag, unused): (libc::c_ulong, libc::c_ulong) = (declined.into(), 0);
+    let flag: libc::c_ulong = declined.into();
+    let unused: libc::c_ulong = 0;
     // SAFETY: this option takes only integers, and changes the contents of no memory.
     unsafe { libc::prctl(libc::PR_SET_THP_DISABLE, flag, unused, unused, unused) };
 }

@@ -95,7 +95,8 @@ fn init(args: &Init) -> Result<Drafted, String> {
             "{folder} is a file: name the definition's folder first, then the samples"
         ));
     }
-    let (mut profiles, mut warnings) = (Profiles::new(), Vec::new());
+    let mut profiles = Profiles::new();
+    let mut warnings = Vec::new();
     let is_tick =
         |path: &PathBuf| path.extension().is_some_and(|end| end.eq_ignore_ascii_case("zip"));
     let (ticks, loose): (Vec<_>, Vec<_>) = args.samples.iter().cloned().partition(is_tick);
@@ -180,10 +181,12 @@ impl fmt::Display for Drafted {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         for outcome in &self.contracts {
             let guess = |name: &Option<String>| name.clone().unwrap_or_else(|| "none".into());
-            let (key, watermark) = (guess(&outcome.primary_key), guess(&outcome.watermark_column));
-            match outcome.written {
-                true => writeln!(f, "wrote {} (key: {key}, watermark: {watermark})", outcome.path)?,
-                false => writeln!(f, "kept  {}", outcome.path)?,
+            let key = guess(&outcome.primary_key);
+            let watermark = guess(&outcome.watermark_column);
+            if outcome.written {
+                writeln!(f, "wrote {} (key: {key}, watermark: {watermark})", outcome.path)?
+            } else {
+                writeln!(f, "kept  {}", outcome.path)?
             }
         }
         write!(f, "Read each draft's comments, then run `ticklake check` on the folder.")

@@ -42,8 +42,9 @@ struct Row {
 
 impl Land {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let (scope, progress, lake) =
-            (options.scope(), Arc::new(Progress::new()), options.read_lake()?);
+        let scope = options.scope();
+        let progress = Arc::new(Progress::new());
+        let lake = options.read_lake()?;
         let (definition, version) =
             sources::deployed(&lake, &scope, "run `ticklake deploy DIR` first").await?;
         let mut landings =
@@ -54,7 +55,8 @@ impl Land {
         let chain =
             Chain::joined(lake, Settings { observer: progress.clone(), ..options::settings()? })?;
         let admit = async {
-            let (scratch, current) = (Scratch::new()?, (&definition, version));
+            let scratch = Scratch::new()?;
+            let current = (&definition, version);
             Ok(landing::land(&chain.services, &scope, current, &scratch, ticklake_aws::open_lake)
                 .await?)
         };

@@ -55,12 +55,11 @@ impl Maintain {
                 offboarding::sweep(&lake, &org).await?;
             }
         }
-        let scopes = match self.all_pipelines {
-            true => {
-                let all = lake.scopes().await?.into_iter();
-                all.filter(|scope| self.fleet.all_orgs || scope.org == options.org).collect()
-            }
-            false => self.fleet.scopes(options, &lake).await?,
+        let scopes = if self.all_pipelines {
+            let all = lake.scopes().await?.into_iter();
+            all.filter(|scope| self.fleet.all_orgs || scope.org == options.org).collect()
+        } else {
+            self.fleet.scopes(options, &lake).await?
         };
         let result =
             operator::each(options, &lake, scopes, async |site| self.tidy(site).await).await;
@@ -71,11 +70,13 @@ impl Maintain {
     }
 
     async fn tidy(&self, site: &Site) -> Result<Tidied> {
-        let (engine, scope) = (&site.chain.engine, &site.scope);
+        let engine = &site.chain.engine;
+        let scope = &site.scope;
         let erasures = if self.yes { engine.complete_erasures(scope).await? } else { None };
         let upkeep = Upkeep { keep: TimeDelta::days(self.keep_days.into()), delete: self.yes };
         let maintained = engine.maintain(scope, upkeep).await?;
-        let (definition, now) = (site.definition().await?, site.chain.services.clock.now());
+        let definition = site.definition().await?;
+        let now = site.chain.services.clock.now();
         let expired =
             landing::expired(site.lake(), scope, &definition, now, ticklake_aws::open_lake).await?;
         let landing_files = Amount {

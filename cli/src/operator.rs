@@ -67,11 +67,12 @@ struct Row<T> {
 /// Refuses a scope that the lake lacks, so that a mistyped org leaves nothing behind.
 pub async fn require(lake: &Lake, scope: &Scope) -> Result<()> {
     let pipelines = lake.folders(&scope.org.as_str().into()).await?;
-    match pipelines.iter().any(|name| name == scope.pipeline.as_str()) {
-        true => Ok(()),
-        false => Err(Failure::Refused(format!(
+    if pipelines.iter().any(|name| name == scope.pipeline.as_str()) {
+        Ok(())
+    } else {
+        Err(Failure::Refused(format!(
             "the lake has nothing of {scope}: check --lake, --org and --pipeline"
-        ))),
+        )))
     }
 }
 
@@ -82,7 +83,8 @@ pub async fn each<T: Account>(
     scopes: Vec<Scope>,
     work: impl AsyncFn(&Site) -> Result<T>,
 ) -> Result<()> {
-    let (all, work) = (scopes.len(), &work);
+    let all = scopes.len();
+    let work = &work;
     let visits = futures::stream::iter(scopes).map(|scope| async move {
         let visit = async {
             require(lake, &scope).await?;
@@ -90,8 +92,9 @@ pub async fn each<T: Account>(
         };
         (Box::pin(visit).await, scope)
     });
-    let (mut visits, mut rows, mut failures) =
-        (visits.buffered(ORGS_AT_ONCE), Vec::new(), Vec::new());
+    let mut visits = visits.buffered(ORGS_AT_ONCE);
+    let mut rows = Vec::new();
+    let mut failures = Vec::new();
     while let Some((result, scope)) = visits.next().await {
         let mut row = Row {
             org_id: scope.org.clone(),

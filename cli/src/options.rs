@@ -61,7 +61,8 @@ pub fn engine(lake: Lake, settings: Settings) -> Engine {
 
 /// The engine's settings as the environment gives them.
 pub fn settings() -> Result<Settings> {
-    let (env, defaults) = (Env::of_process(), Settings::default());
+    let env = Env::of_process();
+    let defaults = Settings::default();
     Ok(Settings {
         memory_bytes: env.memory_bytes()?.unwrap_or(defaults.memory_bytes),
         collector: ticklake_aws::collector(&env)?,

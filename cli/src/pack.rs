@@ -163,7 +163,8 @@ fn add(
         .large_file(about.len() >= u32::MAX.into())
         .last_modified_time(modified.and_then(|time| time.try_into().ok()).unwrap_or_default());
     zip.start_file(&input.entry, options).map_err(|error| unwritable(output, error.into()))?;
-    let (mut digest, mut buffer) = (Sha256::new(), vec![0; 256 << 10]);
+    let mut digest = Sha256::new();
+    let mut buffer = vec![0; 256 << 10];
     while let length @ 1.. = file.read(&mut buffer).map_err(unreadable)? {
         digest.update(&buffer[..length]);
         zip.write_all(&buffer[..length]).map_err(|error| unwritable(output, error))?;

@@ -36,7 +36,8 @@ impl Query {
     }
 
     async fn print_table(&self, mut answer: Answer) -> Result<()> {
-        let (mut rows, mut numeric) = (Vec::new(), Vec::new());
+        let mut rows = Vec::new();
+        let mut numeric = Vec::new();
         while rows.len() <= self.max_rows
             && let Some(batch) = answer.batches.try_next().await?
         {
@@ -69,8 +70,9 @@ impl Query {
 
 /// Streams the rows, so that a result of any size takes little memory.
 async fn print_json(mut answer: Answer) -> Result<()> {
-    let (keys, mut out, mut opening) =
-        (distinct(&answer.columns), BufWriter::new(io::stdout()), "[");
+    let keys = distinct(&answer.columns);
+    let mut out = BufWriter::new(io::stdout());
+    let mut opening = "[";
     while let Some(batch) = answer.batches.try_next().await? {
         for row in 0..batch.num_rows() {
             let object: serde_json::Value = keys

@@ -36,7 +36,8 @@ pub struct Report {
 impl Report {
     pub async fn run(self, options: &Options) -> Result<()> {
         let chain = Chain::new(options.read_lake()?, options::settings()?)?;
-        let (engine, scope) = (&chain.engine, &options.scope());
+        let engine = &chain.engine;
+        let scope = &options.scope();
         let (graph, overview, ticks, quality) = tokio::try_join!(
             engine.lineage(scope, None),
             engine.overview(scope),
@@ -52,13 +53,15 @@ impl Report {
             "ticks": ticks,
             "quality": quality,
         });
-        let (page, path) = (page(&data), self.output.display());
+        let page = page(&data);
+        let path = self.output.display();
         replace(&self.output, &page).map_err(|error| {
             Failure::Refused(format!("{path} could not be written ({error}): choose another -o"))
         })?;
-        match options.json {
-            true => output::json(&json!({"file": path.to_string(), "bytes": page.len()})),
-            false => output::line(format_args!("wrote {path}")),
+        if options.json {
+            output::json(&json!({"file": path.to_string(), "bytes": page.len()}))
+        } else {
+            output::line(format_args!("wrote {path}"))
         }
     }
 }
@@ -78,8 +81,8 @@ fn drawing(graph: &Graph) -> Value {
             .extend(columns.iter().zip(0..).map(|(c, n)| (Node::column(table, c), (at, Some(n)))));
     }
     let edges = graph.edges().filter_map(|edge| {
-        let (from, to): (&(usize, Option<usize>), _) =
-            (places.get(&edge.from)?, places.get(&edge.to)?);
+        let from: &(usize, Option<usize>) = places.get(&edge.from)?;
+        let to: _ = places.get(&edge.to)?;
         Some(json!({
             "from": from, "to": to, "kind": edge.kind, "role": edge.role,
             "expression": edge.expression, "step": edge.step,

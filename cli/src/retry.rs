@@ -110,12 +110,14 @@ impl Retry {
             }
             None => None,
         };
-        let (request, mut retried) = (Request { force: self.force, corrected }, Retried::default());
+        let request = Request { force: self.force, corrected };
+        let mut retried = Retried::default();
         let ticks = if self.ticks.is_empty() { due(site).await? } else { self.ticks.clone() };
         // A full tick alone would leave its tables with only the first part of their rows.
         let mut parts = setbacks::parts_of(site.lake(), &site.scope, &self.ticks).await?;
         parts.retain(|part| !ticks.contains(part));
-        let (plain, mut asked) = (Request::default(), Vec::new());
+        let plain = Request::default();
+        let mut asked = Vec::new();
         let requests = ticks.into_iter().map(|tick| (tick, &request));
         for (tick, request) in requests.chain(parts.into_iter().map(|part| (part, &plain))) {
             match retry::request(&site.chain.services, &site.scope, &tick, request).await {
@@ -133,7 +135,8 @@ impl Retry {
 }
 
 async fn due(site: &Site) -> Result<Vec<TickId>> {
-    let (lake, scope) = (site.lake(), &site.scope);
+    let lake = site.lake();
+    let scope = &site.scope;
     let (mut ticks, dismissed) =
         tokio::try_join!(tick::all(lake, scope), setbacks::dismissed(lake, scope))?;
     ticks.retain(|tick| !dismissed.contains(tick));

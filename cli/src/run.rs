@@ -46,12 +46,15 @@ struct Row<'a> {
 
 impl Run {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let (scope, progress) = (options.scope(), Arc::new(Progress::new()));
+        let scope = options.scope();
+        let progress = Arc::new(Progress::new());
         let chain = Chain::joined(
             options.open_lake()?,
             Settings { observer: progress.clone(), ..options::settings()? },
         )?;
-        let (mut ticks, mut replays, mut refused) = (BTreeSet::new(), BTreeSet::new(), 0);
+        let mut ticks = BTreeSet::new();
+        let mut replays = BTreeSet::new();
+        let mut refused = 0;
         for zip in &self.zips {
             match admit(&chain, &scope, zip).await {
                 Ok(Admitted { record, replay }) => {

@@ -74,7 +74,9 @@ impl Send {
     pub async fn run(self, options: &Options) -> Result<()> {
         let scope = options.scope();
         let client = self.client(&scope)?;
-        let (mut rows, mut refused, mut gave_up) = (Vec::new(), 0, false);
+        let mut rows = Vec::new();
+        let mut refused = 0;
+        let mut gave_up = false;
         for zip in &self.zips {
             let file = zip.display().to_string();
             if gave_up {
@@ -127,7 +129,8 @@ impl Send {
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))
             .with_message(parcel.tick.to_string())
             .with_finish(ProgressFinish::AndClear);
-        let (shown, tick) = (bar.clone(), parcel.tick.clone());
+        let shown = bar.clone();
+        let tick = parcel.tick.clone();
         let observer: Observer = Arc::new(move |event| match event {
             Event::Sent { bytes } => shown.set_position(bytes),
             Event::Retrying { reason, pause } => shown.suspend(|| {

@@ -51,7 +51,8 @@ pub struct Serve {
 impl Serve {
     pub async fn run(self, options: &Options) -> Result<()> {
         telemetry::init();
-        let (env, stop) = (Env::of_process(), CancellationToken::new());
+        let env = Env::of_process();
+        let stop = CancellationToken::new();
         // The first poll installs the handlers, before anyone is told that the server is up.
         let mut signal = Box::pin(chain::stop_requested());
         if let std::task::Poll::Ready(early) = futures::poll!(&mut signal) {

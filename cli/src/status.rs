@@ -38,7 +38,8 @@ pub struct Status {
 
 impl Status {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let (scope, lake) = (options.scope(), options.read_lake()?);
+        let scope = options.scope();
+        let lake = options.read_lake()?;
         if self.fleet.all_orgs {
             return orgs::print_all(options, lake).await;
         }
@@ -64,9 +65,10 @@ impl Status {
         let engine = options::engine(lake.clone(), options::settings()?);
         for health in engine.health(&options.pipeline, &[options.scope()]).await? {
             let health = health?;
-            match options.json {
-                true => output::json(&health)?,
-                false => print_tables(&health.overview).and(orgs::print_summary(&health))?,
+            if options.json {
+                output::json(&health)?
+            } else {
+                print_tables(&health.overview).and(orgs::print_summary(&health))?
             }
         }
         Ok(())

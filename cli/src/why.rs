@@ -61,7 +61,8 @@ impl Text {
             say(format!("\nThese rows cannot be traced exactly: {reason}."))?;
             say("Their column lineage is")?;
             let links = why.lineage.iter().map(|link| {
-                let (hop, kind) = (link.hop.to_string(), link.kind.as_str().to_owned());
+                let hop = link.hop.to_string();
+                let kind = link.kind.as_str().to_owned();
                 vec![hop, link.to.clone(), link.from.clone(), kind, link.expression.clone()]
             });
             let all = Self { max_rows: usize::MAX };
@@ -114,7 +115,8 @@ impl Text {
             shown.extend(firsts.take(self.max_rows));
         }
         let line = |row: &&SourceRow| {
-            let (tick, file) = (row.tick_id.clone(), row.source_file.clone());
+            let tick = row.tick_id.clone();
+            let file = row.source_file.clone();
             vec![row.table.clone(), pairs(&row.key), tick, file, row.source_row.to_string()]
         };
         self.table(&["table", "key", "tick", "file", "row"], &[4], shown.iter().map(line))?;
@@ -139,7 +141,8 @@ impl Text {
 
     /// Shows the columns in which the versions differ, or only `column`.
     fn history(&self, history: &KeyHistory, column: Option<&String>) -> Result<()> {
-        let (versions, first) = (&history.versions, &history.versions[0].values);
+        let versions = &history.versions;
+        let first = &history.versions[0].values;
         let key = if history.key.is_empty() { "A row".into() } else { pairs(&history.key) };
         let absent = if history.present { "" } else { "; it is not in silver" };
         say(format!("\n{key} was delivered {}{absent}", counted(versions.len(), "time")))?;
@@ -155,7 +158,8 @@ impl Text {
             .enumerate()
             .filter(|(at, version)| *at >= from || version.stored || version.outcome.is_winner());
         let lines = shown.map(|(_, version)| {
-            let (tick, file) = (version.tick_id.clone(), version.source_file.clone());
+            let tick = version.tick_id.clone();
+            let file = version.source_file.clone();
             let mut cells = vec![tick, file, version.source_row.to_string()];
             cells.extend(names.iter().map(|name| plain(&version.values[*name])));
             let cited = version.stored && !version.outcome.is_winner();

@@ -38,7 +38,9 @@ pub struct Worker {
 impl Worker {
     pub async fn run(self, options: &Options) -> Result<()> {
         telemetry::init();
-        let (env, scope, stage) = (Env::of_process(), options.scope(), self.stage);
+        let env = Env::of_process();
+        let scope = options.scope();
+        let stage = self.stage;
         let name =
             env.worker().map_or_else(|| uuid::Uuid::new_v4().simple().to_string(), str::to_owned);
         // At the highest level, so that errors carry it whatever LOG_LEVEL is.
@@ -48,7 +50,9 @@ impl Worker {
             work(services, settings, &scope, stage).await
         };
         let result = result.instrument(span.clone()).await;
-        let (org, pipeline, _entered) = (scope.org.as_str(), scope.pipeline.as_str(), span.enter());
+        let org = scope.org.as_str();
+        let pipeline = scope.pipeline.as_str();
+        let _entered = span.enter();
         let Report { ticks, rejected, failed, .. } = result
             .inspect_err(|error| tracing::error!(org, pipeline, %error, "stage unfinished"))?;
         for tick in &ticks {
@@ -97,8 +101,9 @@ async fn work(
     stage: Stage,
 ) -> Result<Report> {
     let stopped = stop_signal()?;
-    let (lake, worker, now) =
-        (services.lake.clone(), settings.worker.clone(), services.clock.now());
+    let lake = services.lake.clone();
+    let worker = settings.worker.clone();
+    let now = services.clock.now();
     let engine = Engine::new(services, settings);
     let run = async {
         pending::check_in(&lake, scope, stage, &worker, now).await?;
@@ -126,8 +131,8 @@ async fn work(
 #[cfg(unix)]
 fn stop_signal() -> std::io::Result<impl Future<Output = ()>> {
     use tokio::signal::unix::{SignalKind, signal};
-    let (mut terminate, mut interrupt) =
-        (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! {
             _ = terminate.recv() => {}

@@ -91,7 +91,8 @@ async fn a_damaged_file_rejects_its_tick_and_never_the_worker() {
             Arc::new(InMemory::new()),
             Sizes { copy_rows: 1 + 30 * (seed as usize % 2), ..Sizes::default() },
         );
-        let (mut loaded, mut rejected) = (0, 0);
+        let mut loaded = 0;
+        let mut rejected = 0;
         for number in 0..25 {
             let mut bytes = sound.clone();
             for _ in 0..rng.random_range(1..4) {
@@ -238,8 +239,8 @@ async fn the_requests_of_a_tick_and_the_number_of_files_do_not_grow_with_history
         process.view(&world).load(ids(number, number as i64 * 2..number as i64 * 2 + 3)).await;
         requests.push(process.calls.load(SeqCst));
     }
-    let (early, late): (usize, usize) =
-        (requests[10..30].iter().sum(), requests[80..].iter().sum());
+    let early: usize = requests[10..30].iter().sum();
+    let late: usize = requests[80..].iter().sum();
     assert!(late * 10 <= early * 12, "{requests:?}");
     assert!(world.files("bronze.t").await.len() < 30 && world.files("silver.t").await.len() < 12);
     assert_eq!(world.rows("silver.t", "id").await, rows(0..201));

@@ -76,7 +76,8 @@ async fn a_tick_that_kills_its_worker_ends_failed_and_others_pass_it() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn racing_workers_and_failed_calls_are_no_deaths() {
-    let (world, tick) = (World::new(), Tick::delta(1).with("t", [("id", longs([1]))]));
+    let world = World::new();
+    let tick = Tick::delta(1).with("t", [("id", longs([1]))]);
     world.admit(&tick).await.unwrap();
     for racer in 0..10 {
         let attempt = Attempt {

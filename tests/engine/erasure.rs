@@ -222,7 +222,8 @@ async fn an_offboarded_org_is_gone_stays_out_and_takes_no_other_with_it() {
     world.admit(&tick(2, &[(7, NAME, 31)])).await.unwrap();
     world.run(&[Stage::Bronze]).await;
     let process = Process::new(Some((14, Fault::Stall)), None);
-    let (view, mut stalls) = (process.view(&world), process.stalled.subscribe());
+    let view = process.view(&world);
+    let mut stalls = process.stalled.subscribe();
     let worker = tokio::spawn(async move { view.engine().run(&view.scope, Stage::Silver).await });
     stalls.wait_for(|stalled| *stalled).await.unwrap();
 
@@ -265,7 +266,8 @@ async fn names_that_the_contract_lists_no_more_hide_no_row_and_let_none_back() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_erasure_does_not_reach_a_table_that_once_had_the_name() {
-    let (world, other) = (World::new(), ("contracts/p.yml", "table_name: people"));
+    let world = World::new();
+    let other = ("contracts/p.yml", "table_name: people");
     let sent = |number, table| Tick::delta(number).with(table, [("id", longs([7]))]);
     world.load(sent(1, "people")).await;
     world.deploy(&[("contracts/b.yml", "table_name: b\nprevious_names: [people]")]).await.unwrap();

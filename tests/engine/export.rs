@@ -66,7 +66,8 @@ async fn worker_that_stalls_at_any_call_never_puts_an_older_export_back() {
         for call in calls(store).await {
             let world = exporting().await;
             let process = Process::new(Some((call, Fault::Stall)), None);
-            let (slow, other) = (store(process.view(&world)), store(world.clone()));
+            let slow = store(process.view(&world));
+            let other = store(world.clone());
             let overtake = async {
                 process.stalled.subscribe().wait_for(|stalled| *stalled).await.unwrap();
                 other.run(&[Stage::Bronze]).await;
@@ -110,7 +111,8 @@ async fn function_leaves_the_tick_to_a_task() {
 async fn watchdog_gives_silver_the_exports_key() {
     let mut world = exporting().await;
     world.run(&[Stage::Bronze]).await;
-    let (clock, tasks) = (Arc::new(SkippingClock::default()), Mailbox::<Task>::default());
+    let clock = Arc::new(SkippingClock::default());
+    let tasks = Mailbox::<Task>::default();
     clock.skip(chrono::TimeDelta::hours(1));
     world.services.clock = clock;
     let _ = watchdog::sweep(&world.services, &tasks, &Policy::default()).await.unwrap();

@@ -53,7 +53,9 @@ async fn health(world: &World) -> Health {
 
 /// One sweep, and each task that follows from it, with no time passing. Returns how many ran.
 async fn watch(world: &World) -> usize {
-    let (launcher, policy, mut ran) = (Mailbox::<Task>::default(), Policy::default(), 0);
+    let launcher = Mailbox::<Task>::default();
+    let policy = Policy::default();
+    let mut ran = 0;
     assert!(watchdog::sweep(&world.services, &launcher, &policy).await.unwrap().errors.is_empty());
     while let Some(task) = launcher.take().pop() {
         world.run(&[task.stage]).await;
@@ -69,8 +71,8 @@ async fn watch(world: &World) -> usize {
 async fn wherever_a_deploy_dies_the_next_sweep_gives_a_quiet_org_the_current_gold() {
     let mut saved_by_the_watchdog = 0;
     for call in 0.. {
-        let (world, process) =
-            (quiet_org(&[1]).await, Process::new(Some((call, Fault::Die)), None));
+        let world = quiet_org(&[1]).await;
+        let process = Process::new(Some((call, Fault::Die)), None);
         let lived = change(&process.view(&world), &times(2)).await.is_ok();
         let version = current_version(world.lake(), &world.scope.pipeline).await.unwrap();
         assert_eq!(health(&world).await.definition_pending, version == 2, "call {call}");
@@ -88,7 +90,8 @@ async fn wherever_a_deploy_dies_the_next_sweep_gives_a_quiet_org_the_current_gol
 #[tokio::test]
 async fn a_rollback_that_dies_and_is_run_again_goes_back_once() {
     for call in 0.. {
-        let (world, process) = (World::new(), Process::new(Some((call, Fault::Die)), None));
+        let world = World::new();
+        let process = Process::new(Some((call, Fault::Die)), None);
         for factor in [1, 2, 3] {
             let _ = change(&world, &times(factor)).await.unwrap();
         }
@@ -167,7 +170,8 @@ async fn a_rejected_tick_is_a_trouble_until_a_retry_loads_it() {
 
 #[tokio::test]
 async fn status_makes_no_more_requests_for_a_longer_history() {
-    let (world, mut requests) = (World::defined(&[CONTRACT]).await, Vec::new());
+    let world = World::defined(&[CONTRACT]).await;
+    let mut requests = Vec::new();
     for number in 1..5 {
         world.load(tick(number, &[1])).await;
         let process = Process::new(None, None);
@@ -179,7 +183,8 @@ async fn status_makes_no_more_requests_for_a_longer_history() {
 
 #[tokio::test]
 async fn a_table_is_stale_once_its_limit_passes_without_a_loaded_tick_even_if_it_never_came() {
-    let (mut world, clock) = (World::new(), Arc::new(SkippingClock::default()));
+    let mut world = World::new();
+    let clock = Arc::new(SkippingClock::default());
     world.services.clock = clock.clone();
     let files = [
         ("contracts/t.yml", "{table_name: t, primary_key: id, freshness: {max_age_minutes: 60}}"),

@@ -20,7 +20,8 @@ const GOLD: (&str, &str) = (
 );
 
 async fn with_clock(files: &[(&str, &str)]) -> (World, Arc<SkippingClock>) {
-    let (mut world, clock) = (World::defined(files).await, Arc::new(SkippingClock::default()));
+    let mut world = World::defined(files).await;
+    let clock = Arc::new(SkippingClock::default());
     world.services.clock = clock.clone();
     (world, clock)
 }
@@ -56,7 +57,8 @@ async fn old_versions_go_once_they_are_older_than_is_kept_and_the_tables_work_on
     Table::new(world.lake().store(), world.folder("silver.t")).snapshot(1).await.unwrap();
 
     clock.skip(TimeDelta::days(8));
-    let (before, shown) = (stored(&world, "silver.t").await, maintain(&world, 7, false).await);
+    let before = stored(&world, "silver.t").await;
+    let shown = maintain(&world, 7, false).await;
     assert_eq!(stored(&world, "silver.t").await, before);
     let done = maintain(&world, 7, true).await;
     assert!(done.log_files.files > 0 && done.data_files == shown.data_files, "{done:?}");
@@ -117,7 +119,8 @@ async fn only_done_zips_expire_after_the_longest_retention_of_their_tables() {
     let kept = |table, days| {
         format!("table_name: {table}\nprimary_key: [id]\nlanding: {{retention_days: {days}}}")
     };
-    let (a, b) = (kept("a", 2), kept("b", 5));
+    let a = kept("a", 2);
+    let b = kept("b", 5);
     let (world, clock) = with_clock(&[("contracts/a.yml", &a), ("contracts/b.yml", &b)]).await;
     let of = |number, tables: &[&str]| {
         tables
@@ -168,7 +171,8 @@ async fn a_reload_that_a_tick_has_overtaken_keeps_its_files() {
     world.load(tick(1, 1, "1")).await;
     for at in 10.. {
         let process = Process::new(Some((at, Fault::Stall)), None);
-        let (view, mut stalls) = (process.view(&world), process.stalled.subscribe());
+        let view = process.view(&world);
+        let mut stalls = process.stalled.subscribe();
         let before = stored(&world, "bronze.t").await;
         let reload = tokio::spawn(async move { view.engine().reload(&view.scope).await });
         stalls.wait_for(|stalled| *stalled).await.unwrap();

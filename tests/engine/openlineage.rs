@@ -158,7 +158,8 @@ async fn rejected_tick_failed_table_and_failed_request_each_end_in_a_fail_with_t
 async fn worker_that_died_after_its_commits_is_followed_by_one_that_writes_the_same_events() {
     let world = World::defined(&FILES).await;
     world.load(tick(1, [1, 2, 3])).await;
-    let (lake, before) = (world.lake(), kept(&world).await);
+    let lake = world.lake();
+    let before = kept(&world).await;
     let files = lake.list(&layout::event_files(&world.scope)).await.unwrap();
     lake.delete(&files[1].location).await.unwrap();
     for stage in Stage::ALL {

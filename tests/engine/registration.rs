@@ -59,7 +59,8 @@ impl Metastore for Memory {
 }
 
 async fn registered() -> (World, Arc<Memory>) {
-    let (mut world, glue) = (World::new(), Arc::new(Memory::default()));
+    let mut world = World::new();
+    let glue = Arc::new(Memory::default());
     world.services.lake = world.lake().clone().located("s3://bucket".into(), String::new());
     world.settings.metastore = Some(glue.clone());
     world.load(Tick::delta(1).with("t", [("id", longs([1]))])).await;

@@ -116,7 +116,8 @@ async fn a_wrong_time_zone_is_put_right_from_the_zips() {
     world.load(at_noon(Tick::delta(1), 1)).await;
     world.load(at_noon(Tick::delta(2), 2)).await;
     world.deploy(&[("contracts/t.yml", &zoned("America/Sao_Paulo")), GOLD]).await.unwrap();
-    let (commits, messages) = (world.commits("bronze.t").await.len(), world.queue.take());
+    let commits = world.commits("bronze.t").await.len();
+    let messages = world.queue.take();
     assert_eq!(
         world.engine().reload(&world.scope).await.unwrap(),
         Reloaded { ticks: 2, ticks_kept: 0 }
@@ -180,7 +181,8 @@ async fn a_tick_that_is_loaded_during_a_rebuild_from_zips_is_part_of_it() {
         let world = World::defined(&[("contracts/t.yml", &zoned("UTC"))]).await;
         world.load(at_noon(Tick::delta(1), 1)).await;
         let process = Process::new(Some((at, Fault::Stall)), None);
-        let (view, mut stalls) = (process.view(&world), process.stalled.subscribe());
+        let view = process.view(&world);
+        let mut stalls = process.stalled.subscribe();
         let mut reload = tokio::spawn(async move { view.engine().reload(&view.scope).await });
         tokio::select! {
             _ = &mut reload => return assert!(at > 10),

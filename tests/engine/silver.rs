@@ -187,7 +187,8 @@ async fn an_update_rewrites_only_the_file_that_has_its_key() {
 #[tokio::test(flavor = "multi_thread")]
 async fn rows_that_exceed_the_memory_limit_are_sorted_on_disk() {
     let mut world = keyed("").await;
-    (world.settings.memory_bytes, world.settings.sizes.file_rows) = (10 << 20, 20_000);
+    world.settings.memory_bytes = 10 << 20;
+    world.settings.sizes.file_rows = 20_000;
     let count = 150_000;
     world
         .load(Tick::full(1).with(
@@ -239,7 +240,8 @@ async fn a_commit_by_another_program_doubles_and_loses_nothing() {
     let world = keyed("").await;
     world.load(values(Tick::delta(1), [1, 2], ["a", "b"])).await;
     for table in ["bronze.t", "silver.t"] {
-        let (folder, old) = (world.folder(table), world.snapshot(table).await.unwrap().files);
+        let folder = world.folder(table);
+        let old = world.snapshot(table).await.unwrap().files;
         let new = ticklake_tables::DataFile { path: "optimized.parquet".into(), ..old[0].clone() };
         object_store::ObjectStoreExt::copy(
             world.lake().store(),

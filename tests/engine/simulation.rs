@@ -60,7 +60,8 @@ pub struct Simulation {
 
 impl Simulation {
     pub async fn new(seed: u64, sabotage: Option<Sabotage>) -> Self {
-        let (mut rng, clock) = (StdRng::seed_from_u64(seed), Arc::new(SkippingClock::default()));
+        let mut rng = StdRng::seed_from_u64(seed);
+        let clock = Arc::new(SkippingClock::default());
         let mut world = World::over(Arc::new(InMemory::new()), model::sizes(&mut rng));
         world.services.clock = clock.clone();
         model::deploy(&world, rng.random_range(0..model::VARIANTS)).await.unwrap();
@@ -195,10 +196,13 @@ impl Simulation {
     }
 
     async fn deliver(&mut self, messages: Vec<Message>, fault: Option<(usize, Fault)>) {
-        let (mut bronze, mut silver, mut gold) = (Vec::new(), Vec::new(), Vec::new());
+        let mut bronze = Vec::new();
+        let mut silver = Vec::new();
+        let mut gold = Vec::new();
         for message in messages {
             self.deliveries += 1;
-            let (id, attempt) = (self.deliveries.to_string(), self.rng.random_range(1..3));
+            let id = self.deliveries.to_string();
+            let attempt = self.rng.random_range(1..3);
             match message {
                 Message::BronzeIngest(message) => bronze.push(Delivery { id, attempt, message }),
                 Message::BronzeCompleted(message) => silver.push(Delivery { id, attempt, message }),
@@ -254,7 +258,8 @@ impl Simulation {
 
     /// The ticks as the corrections and erasures that took effect have left them.
     async fn expected(&self) -> Vec<Sample> {
-        let (world, mut samples) = (&self.world, self.samples.clone());
+        let world = &self.world;
+        let mut samples = self.samples.clone();
         let erasures = world.engine().erasures(&world.scope).await.unwrap();
         for sample in &mut samples {
             if world.status(&sample.tick.id).await.zip_key.contains("corrected") {
@@ -372,7 +377,8 @@ impl Simulation {
     }
 
     pub async fn assert_guarantees(&self) {
-        let (world, samples) = (&self.world, self.expected().await);
+        let world = &self.world;
+        let samples = self.expected().await;
         for Sample { tick, damaged, .. } in &samples {
             let status = world.status(&tick.id).await;
             assert_eq!(
@@ -431,7 +437,8 @@ async fn schedule(seed: u64, sabotage: Option<Sabotage>) {
     simulation.settle().await;
     if simulation.rng.random_bool(0.25) {
         // What the scheduled housekeeping would do next must leave the tables as they should be.
-        let (engine, scope) = (simulation.world.engine(), &simulation.world.scope);
+        let engine = simulation.world.engine();
+        let scope = &simulation.world.scope;
         let erased = engine.complete_erasures(scope).await.unwrap();
         assert!(erased.is_none_or(|erased| erased.blocked.is_empty()));
         engine.maintain(scope, CLEAN_UP).await.unwrap();

@@ -54,10 +54,11 @@ pub async fn run(
             .notes
             .push("the current version is damaged, so every table shows as new".into());
     }
-    let (engine, none, mut errors) =
-        (options::engine(lake, options::settings()?), Release::default(), Vec::new());
-    let (releases, recent) =
-        ([plan.before().unwrap_or(&none), plan.after()], ticks.unwrap_or(RECENT_TICKS));
+    let engine = options::engine(lake, options::settings()?);
+    let none = Release::default();
+    let mut errors = Vec::new();
+    let releases = [plan.before().unwrap_or(&none), plan.after()];
+    let recent = ticks.unwrap_or(RECENT_TICKS);
     let mut stopped = Box::pin(crate::chain::stop_requested());
     for scope in affected {
         let scratch = Scratch::new()?;
@@ -104,9 +105,10 @@ pub async fn run(
 /// In a lake without orgs, `--org` stands in, so that declared columns are still compared.
 async fn scopes(options: &Options, lake: &Lake, change: &Change) -> Result<Vec<Scope>> {
     let (Change::Deploy { orgs, .. } | Change::Rollback(Rollback { orgs, .. })) = change;
-    let scopes = match orgs.is_empty() {
-        true => Fleet { all_orgs: true }.scopes(options, lake).await?,
-        false => orgs.iter().map(|org| Scope { org: org.clone(), ..options.scope() }).collect(),
+    let scopes = if orgs.is_empty() {
+        Fleet { all_orgs: true }.scopes(options, lake).await?
+    } else {
+        orgs.iter().map(|org| Scope { org: org.clone(), ..options.scope() }).collect()
     };
     Ok(if scopes.is_empty() { vec![options.scope()] } else { scopes })
 }
@@ -151,15 +153,16 @@ fn print(trial: &Trial) -> Result<()> {
 }
 
 fn differences(changes: &TableChanges) -> Vec<String> {
-    let (table, RowChanges { before, after, added, removed, changed }) =
-        (&changes.table, changes.rows);
+    let table = &changes.table;
+    let RowChanges { before, after, added, removed, changed } = changes.rows;
     let [before, after, added, removed, changed] =
         [before, after, added, removed, changed].map(count);
-    let mut lines = vec![match changes.is_new {
-        true => format!("{table}: a new table, with {after} rows"),
-        false => format!(
+    let mut lines = vec![if changes.is_new {
+        format!("{table}: a new table, with {after} rows")
+    } else {
+        format!(
             "{table}: {before} -> {after} rows ({added} added, {removed} removed, {changed} changed)"
-        ),
+        )
     }];
     if !changes.new_columns.is_empty() {
         lines.push(format!("{table}: new columns {}", changes.new_columns.join(", ")));

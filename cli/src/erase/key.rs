@@ -25,12 +25,14 @@ struct Report<'a> {
 }
 
 pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Result<()> {
-    let (lake, scope) = (options.read_lake()?, options.scope());
+    let lake = options.read_lake()?;
+    let scope = options.scope();
     operator::require(&lake, &scope).await?;
     let site = Site::new(&lake, scope)?;
-    let (mut found, search) = match yes {
-        true => site.chain.engine.erase(&site.scope, request).await?,
-        false => site.chain.engine.plan_erasure(&site.scope, request).await?,
+    let (mut found, search) = if yes {
+        site.chain.engine.erase(&site.scope, request).await?
+    } else {
+        site.chain.engine.plan_erasure(&site.scope, request).await?
     };
     let landing_files = &search_landing(&site, &search, &mut found.unread).await?;
     let report = Report { erased: yes, found: &found, landing_files };
@@ -82,7 +84,8 @@ async fn search_landing(
     search: &KeySearch,
     unread: &mut Vec<String>,
 ) -> Result<Vec<String>> {
-    let (definition, mut holding) = (site.definition().await?, Vec::new());
+    let definition = site.definition().await?;
+    let mut holding = Vec::new();
     let Some(contract) = definition.contracts.get(&search.table) else { return Ok(holding) };
     let listed = landing::list(site.lake(), &site.scope, contract, ticklake_aws::open_lake).await;
     let files = listed.unwrap_or_else(|error| {

@@ -11,7 +11,8 @@ use crate::options::{self, Options};
 use crate::output::{self, counted};
 
 pub async fn offboard(options: &Options, audit: &Audit, yes: bool) -> Result<()> {
-    let (lake, org) = (options.read_lake()?, &options.org);
+    let lake = options.read_lake()?;
+    let org = &options.org;
     let held = Amount::of(&offboarding::objects(&lake, org).await?);
     if held.files == 0 && offboarding::read(&lake, org).await?.is_none() {
         return Err(Failure::Refused(format!(
@@ -28,18 +29,19 @@ pub async fn offboard(options: &Options, audit: &Audit, yes: bool) -> Result<()>
         }
         offboarding::offboard(&lake, org, audit).await?;
     }
-    match options.json {
-        true => output::json(&json!({
+    if options.json {
+        output::json(&json!({
             "org_id": org, "erased": yes, "pipelines": pipelines, "files": held.files, "bytes": held.bytes
-        }))?,
-        false => output::line(format_args!(
+        }))?
+    } else {
+        output::line(format_args!(
             "{} {} ({}) of org {org}, in the pipelines [{}], and {} its ticks from now on",
             if yes { "deleted" } else { "would delete" },
             counted(held.files, "file"),
             HumanBytes(held.bytes),
             pipelines.join(", "),
             if yes { "will refuse" } else { "refuse" },
-        ))?,
+        ))?
     }
     if yes { Ok(()) } else { Err(super::unconfirmed()) }
 }

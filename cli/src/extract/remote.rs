@@ -46,7 +46,8 @@ impl Extract {
         options: &Options,
         report: &mut Report,
     ) -> Result<()> {
-        let (scope, sending) = (options.scope(), &self.sending);
+        let scope = options.scope();
+        let sending = &self.sending;
         let retrying = client::Options { retries: sending.retries, ..Default::default() };
         let client = send::client(url, &scope, sending.api_secret.as_ref(), retrying)?;
         let definition = self.definition(options).await?;
@@ -142,7 +143,8 @@ impl Sending {
 
 /// Where the server does not say, the spool's receipt tells whether a tick was accepted.
 async fn fates(client: &Client, ledger: &Ledger, spool: &Spool) -> BTreeMap<TickId, Fate> {
-    let (mut fates, mut answers) = (BTreeMap::new(), true);
+    let mut fates = BTreeMap::new();
+    let mut answers = true;
     for tick in ledger.ticks() {
         let told = if answers { client.status(&tick).await } else { Told::Nothing };
         answers = !matches!(told, Told::Nothing);

@@ -13,7 +13,8 @@ const LOOKBACK_MINUTES: u32 = 60;
 
 pub async fn drafts(address: &Address, warnings: &mut Vec<String>) -> Result<Vec<Draft>> {
     let database = Database::connect(address).await?;
-    let (mut drafts, mut taken) = (Vec::new(), BTreeSet::new());
+    let mut drafts = Vec::new();
+    let mut taken = BTreeSet::new();
     for relation in database.relations().await? {
         let mut columns = database.columns(&relation).await?;
         // Part of a key would merge rows that differ.
@@ -44,8 +45,8 @@ fn table_name(relation: &Relation, taken: &mut BTreeSet<TableName>) -> TableName
             names::normalize(name).replace(|c: char| !c.is_ascii_alphanumeric() && c != '-', "_");
         name.trim_start_matches(['_', '-']).chars().take(64).collect::<String>()
     };
-    let (own, qualified) =
-        (plain(&relation.name), plain(&format!("{}_{}", relation.schema, relation.name)));
+    let own = plain(&relation.name);
+    let qualified = plain(&format!("{}_{}", relation.schema, relation.name));
     let numbered =
         (2..).map(|number| format!("{:.56}_{number}", if own.is_empty() { "table" } else { &own }));
     let mut candidates = [own.clone(), qualified].into_iter().chain(numbered);
@@ -59,13 +60,13 @@ fn table_name(relation: &Relation, taken: &mut BTreeSet<TableName>) -> TableName
 }
 
 fn column_line(column: &Column) -> String {
-    let (name, kind) = (scalar(&column.name), scalar(&column.kind.column_type().to_string()));
+    let name = scalar(&column.name);
+    let kind = scalar(&column.kind.column_type().to_string());
     let nullable = if column.not_null { ", nullable: false" } else { "" };
-    let note = match column.kind == Kind::Text && column.declared.starts_with("numeric") {
-        true => {
-            "  # a numeric that may not fit 38 digits: declare a decimal(p,s) that holds its values"
-        }
-        false => "",
+    let note = if column.kind == Kind::Text && column.declared.starts_with("numeric") {
+        "  # a numeric that may not fit 38 digits: declare a decimal(p,s) that holds its values"
+    } else {
+        ""
     };
     format!("  - {{name: {name}, type: {kind}{nullable}}}{note}")
 }
@@ -85,19 +86,22 @@ fn draft(table: TableName, relation: &Relation, columns: &[Column]) -> Draft {
     };
     let watermark =
         columns.iter().filter(is_watermark).min_by_key(doubt).filter(|_| !key.is_empty());
-    let zone = match columns.iter().any(|column| column.kind == Kind::Timestamp) {
-        true => {
-            "\n  # Timestamps without a zone are read as UTC. If they are local times, say so before the first extract:\n  # timezone: America/Sao_Paulo"
-        }
-        false => "",
+    let zone = if columns.iter().any(|column| column.kind == Kind::Timestamp) {
+        "\n  # Timestamps without a zone are read as UTC. If they are local times, say so before the first extract:\n  # timezone: America/Sao_Paulo"
+    } else {
+        ""
     };
     let key_names: Vec<_> = key.iter().map(|column| scalar(&column.name)).collect();
     let parts = [
-        format!("# Drafted from the database's catalogue. docs/definitions.md explains every key.\ntable_name: {}", scalar(table.as_str())),
+        format!(
+            "# Drafted from the database's catalogue. docs/definitions.md explains every key.\ntable_name: {}",
+            scalar(table.as_str())
+        ),
         format!("source:\n  system: postgresql\n  table: {}{zone}", scalar(&relation.spelled)),
-        match key.is_empty() {
-            true => "# The catalogue shows no key. Without one, every extract reads the whole table.\n# primary_key: [column, ...]".into(),
-            false => format!("primary_key: [{}]", key_names.join(", ")),
+        if key.is_empty() {
+            "# The catalogue shows no key. Without one, every extract reads the whole table.\n# primary_key: [column, ...]".into()
+        } else {
+            format!("primary_key: [{}]", key_names.join(", "))
         },
         match watermark {
             Some(column) => format!(
@@ -113,7 +117,7 @@ fn draft(table: TableName, relation: &Relation, columns: &[Column]) -> Draft {
         format!("schema:\n{}\n", columns.iter().map(column_line).collect::<Vec<_>>().join("\n")),
     ];
     let key = key.iter().map(|column| column.name.as_str()).collect::<Vec<_>>().join(",");
-    let (key, watermark) =
-        (Some(key).filter(|key| !key.is_empty()), watermark.map(|column| column.name.clone()));
+    let key = Some(key).filter(|key| !key.is_empty());
+    let watermark = watermark.map(|column| column.name.clone());
     Draft { table, key, watermark, text: parts.join("\n\n") }
 }

@@ -88,9 +88,10 @@ fn watermark(profile: &Profile) -> Option<&Column> {
 pub fn scalar(text: &str) -> String {
     let plain = text.starts_with(char::is_alphabetic)
         && text.chars().all(|c| c.is_alphanumeric() || c == '_');
-    match plain && !text.eq_ignore_ascii_case("null") {
-        true => text.to_owned(),
-        false => serde_json::Value::from(text).to_string(),
+    if plain && !text.eq_ignore_ascii_case("null") {
+        text.to_owned()
+    } else {
+        serde_json::Value::from(text).to_string()
     }
 }
 

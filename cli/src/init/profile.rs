@@ -158,9 +158,10 @@ impl Column {
                 text_at(array, row).hash(&mut hasher);
                 hasher.finish()
             };
-            match (0..array.len()).all(|row| seen.insert(hash(row))) {
-                true => self.proof = self.proof.max(seen.len()),
-                false => self.distinct = None,
+            if (0..array.len()).all(|row| seen.insert(hash(row))) {
+                self.proof = self.proof.max(seen.len())
+            } else {
+                self.distinct = None
             }
         }
         Ok(())
@@ -219,7 +220,8 @@ fn unite(a: ColumnType, b: ColumnType) -> ColumnType {
             ) => T::Double,
             (T::Date, T::Timestamp) | (T::Timestamp, T::Date) => T::Timestamp,
             _ => {
-                let (a, b) = (arrow_type(&a), arrow_type(&b));
+                let a = arrow_type(&a);
+                let b = arrow_type(&b);
                 let wide = widen(&a, &b);
                 nearest(&wide).ok().filter(|_| widen(&b, &wide) == wide).unwrap_or(T::String)
             }

@@ -44,9 +44,12 @@ pub(super) fn lines(start: &Node, hops: &[Hop]) -> Vec<String> {
 
 /// Mermaid reads HTML, Markdown and its own directives inside quotes, so their signs are entities.
 fn quoted(text: &str) -> String {
-    let escape = |c: char| match c.is_control() || "\"#&<>`|%$\\".contains(c) {
-        true => format!("#{};", u32::from(c)),
-        false => c.to_string(),
+    let escape = |c: char| {
+        if c.is_control() || "\"#&<>`|%$\\".contains(c) {
+            format!("#{};", u32::from(c))
+        } else {
+            c.to_string()
+        }
     };
     format!("\"{}\"", text.chars().map(escape).collect::<String>())
 }

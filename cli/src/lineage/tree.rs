@@ -40,7 +40,8 @@ pub(super) fn lines(
         let placed = |(at, line)| (line, indent.to_owned(), at == 0);
         lines.into_iter().rev().enumerate().map(placed).collect()
     };
-    let (mut lines, mut shown) = (vec![start.to_string()], HashSet::from([start]));
+    let mut lines = vec![start.to_string()];
+    let mut shown = HashSet::from([start]);
     let mut stack = below(start, "");
     while let Some((line, indent, is_last)) = stack.pop() {
         let (fork, inner) = if is_last { ("└─", "   ") } else { ("├─", "│  ") };
@@ -65,7 +66,8 @@ pub(super) fn lines(
 fn branches(direction: Direction, hops: &[Hop]) -> HashMap<&Node, Vec<Branch<'_>>> {
     let mut sorted = BTreeMap::new();
     for Hop { hop, edge } in hops {
-        let ((near, node), kind) = (direction.ends(edge), edge.kind);
+        let (near, node) = direction.ends(edge);
+        let kind = edge.kind;
         let branch = Branch { node, kind, hop: *hop, edges: Vec::new() };
         sorted.entry((near, kind, node)).or_insert(branch).edges.push(edge);
     }

@@ -39,7 +39,9 @@ type Tables = BTreeMap<(String, String), Vec<(String, String)>>;
 
 /// Puts `TABLE=PATH` arguments in the place of each database.
 pub async fn open_all(args: &mut Pack) -> Result<Opened, String> {
-    let (mut opened, mut paths, mut seen) = (Opened::default(), Vec::new(), Vec::new());
+    let mut opened = Opened::default();
+    let mut paths = Vec::new();
+    let mut seen = Vec::new();
     for path in &args.paths {
         let Some(kind) = Kind::of(path) else {
             paths.push(path.clone());
@@ -119,7 +121,8 @@ async fn open(
          AND database_name = 'source' ORDER BY column_index) TO 'columns.csv' (HEADER);\n")
     .await?;
     let tables = read_columns(&folder.join("columns.csv")).map_err(|error| error.to_string())?;
-    let (mut sql, mut arguments) = (String::new(), Vec::new());
+    let mut sql = String::new();
+    let mut arguments = Vec::new();
     for (name, (schema, table), fields) in choose(tables, warnings)? {
         let from = format!("source.{}.{}", quoted(&schema, '"'), quoted(&table, '"'));
         let is_added = |name: &str| columns::is_added(&name.to_lowercase());

@@ -20,9 +20,10 @@ pub struct Input {
 impl Input {
     /// The file as Parquet, and its footer.
     pub fn open(&self) -> Result<(File, ArrowReaderMetadata), String> {
-        let file = match is_delimited(&self.path.to_string_lossy()) {
-            true => delimited::to_parquet(&self.path)?,
-            false => File::open(&self.path).map_err(|error| unreadable(&self.path, error))?,
+        let file = if is_delimited(&self.path.to_string_lossy()) {
+            delimited::to_parquet(&self.path)?
+        } else {
+            File::open(&self.path).map_err(|error| unreadable(&self.path, error))?
         };
         let footer = ticklake_layers::read_metadata(&file).map_err(|error| {
             // Bronze words this for a tick that was sent, and this one has not been.
@@ -44,7 +45,9 @@ fn is_delimited(name: &str) -> bool {
 
 /// In the order given, and in name order within a folder.
 pub fn collect(arguments: &[PathBuf], warnings: &mut Vec<String>) -> Result<Vec<Input>, String> {
-    let (mut inputs, mut files, mut entries) = (Vec::new(), HashSet::new(), HashSet::new());
+    let mut inputs = Vec::new();
+    let mut files = HashSet::new();
+    let mut entries = HashSet::new();
     for argument in arguments {
         let (table, root) = split(argument)?;
         for (path, relative) in expand(root, warnings)? {

@@ -94,9 +94,10 @@ pub fn print_summary(health: &Health) -> Result<()> {
         .stalls
         .iter()
         .try_for_each(|(stage, reason)| output::line(format_args!("{stage} stalled: {reason}")))?;
-    match health.healthy {
-        true => Ok(()),
-        false => output::line(format_args!("! {}", troubles(health).join("; "))),
+    if health.healthy {
+        Ok(())
+    } else {
+        output::line(format_args!("! {}", troubles(health).join("; ")))
     }
 }
 

@@ -33,7 +33,8 @@ impl Collector {
     }
 
     fn answer(&self, stream: TcpStream) {
-        let (mut stream, mut head) = (BufReader::new(stream), String::new());
+        let mut stream = BufReader::new(stream);
+        let mut head = String::new();
         while stream.read_line(&mut head).unwrap() > 2 {}
         let length = head.lines().find_map(|line| line.strip_prefix("content-length: "));
         let mut body = vec![0; length.unwrap().parse().unwrap()];
@@ -67,7 +68,8 @@ fn with_collector(desk: &Desk, url: &str, args: &[&str]) -> Output {
 
 #[test]
 fn tick_is_done_whatever_the_collector_does_and_a_run_without_ticks_posts_its_events() {
-    let (desk, (collector, url)) = (packed(), Collector::start(SILENCE));
+    let desk = packed();
+    let (collector, url) = Collector::start(SILENCE);
     for status in [SILENCE, 503, 302] {
         collector.status.store(status, Ordering::SeqCst);
         let done = with_collector(&desk, &url, &["run", "tick.zip"]);

@@ -63,9 +63,12 @@ impl Desk {
 
 fn contents(folder: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
     let entries = std::fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());
-    let read = |path: PathBuf| match path.is_dir() {
-        true => contents(&path),
-        false => [(path.clone(), std::fs::read(path).unwrap())].into(),
+    let read = |path: PathBuf| {
+        if path.is_dir() {
+            contents(&path)
+        } else {
+            [(path.clone(), std::fs::read(path).unwrap())].into()
+        }
     };
     entries.flat_map(read).collect()
 }
@@ -91,7 +94,8 @@ fn one_customer_differs_and_the_others_are_not_touched() {
 #[test]
 fn a_wrong_contract_is_tried_on_one_org_goes_out_and_is_rolled_back() {
     let desk = Desk::with_orgs(&["acme", "beta"]);
-    let (right, wrong) = ("north 30, south 300", "north 30");
+    let right = "north 30, south 300";
+    let wrong = "north 30";
     desk.write(
         "d/contracts/sales.yml",
         format!("{SALES}quality: [{{name: small, check: amount < 99}}]"),
@@ -101,10 +105,8 @@ fn a_wrong_contract_is_tried_on_one_org_goes_out_and_is_rolled_back() {
     let report = desk.ok(&["deploy", "d", "--dry-run"]);
     assert!(contents(&desk.path("lake")) == untouched);
     assert_eq!((report["orgs"].as_array().unwrap().len(), &report["breaking"]), (2, &json!(false)));
-    let (trial, lost) = (
-        &report["orgs"][0],
-        |before| json!({"before": before, "after": before - 1, "added": 0, "removed": 1, "changed": 0}),
-    );
+    let trial = &report["orgs"][0];
+    let lost = |before| json!({"before": before, "after": before - 1, "added": 0, "removed": 1, "changed": 0});
     assert_eq!(
         trial["quarantine"],
         json!({"sales": {"before": 0, "after": 1, "rules": {"small": 1}}})
@@ -172,8 +174,8 @@ quality: [{name: small, check: amount < 99, on_fail: reject}]",
 
 #[test]
 fn a_dry_run_shows_what_a_new_type_does_to_rows_that_bronze_has_already() {
-    let (desk, typed) =
-        (Desk::new(), |kind| format!("table_name: t\nschema: [{{name: v, type: '{kind}'}}]\n"));
+    let desk = Desk::new();
+    let typed = |kind| format!("table_name: t\nschema: [{{name: v, type: '{kind}'}}]\n");
     desk.write("d/contracts/t.yml", typed("decimal(9,0)"));
     desk.ok(&["deploy", "d"]);
     let halves = std::sync::Arc::new(arrow::array::Float64Array::from(vec![1.25, 2.25]));

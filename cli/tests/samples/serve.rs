@@ -119,8 +119,8 @@ fn send_exits_1_for_a_refusal_after_sending_the_rest() {
 
 #[test]
 fn send_exits_75_when_the_server_keeps_hanging_up() {
-    let (desk, listener) =
-        (Desk::with_ticks(), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    let desk = Desk::with_ticks();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
     let url = format!("http://{}", listener.local_addr().unwrap());
     std::thread::spawn(move || listener.incoming().for_each(drop));
     let (code, rows) = desk.send(&url, "acme", &[FIRST, SECOND, "--retries", "1"]);

@@ -83,7 +83,8 @@ impl Chain {
     pub fn new(seed: u64, bookings: u32, now: Time) -> Self {
         let opened = now - TimeDelta::days(365);
         let room = |at: usize| {
-            let (hotel, door) = (at / ROOMS_PER_HOTEL, at % ROOMS_PER_HOTEL);
+            let hotel = at / ROOMS_PER_HOTEL;
+            let door = at % ROOMS_PER_HOTEL;
             let (kind, share) = ROOM_TYPES[door % ROOM_TYPES.len()];
             Room { hotel, door, kind, rate: HOTELS[hotel].rate * share / 100, updated: opened }
         };
@@ -156,13 +157,14 @@ impl Chain {
         let guest = if !self.guests.is_empty() && self.rng.random_ratio(3, 10) {
             self.rng.random_range(0..self.guests.len())
         } else {
-            let (state, email_is_valid) =
-                (self.pick(&GUEST_STATES), self.rng.random_ratio(99, 100));
+            let state = self.pick(&GUEST_STATES);
+            let email_is_valid = self.rng.random_ratio(99, 100);
             self.guests.push(Guest { state, email_is_valid, updated });
             self.guests.len() - 1
         };
         let (room, checkin, nights, total) = self.stay(updated);
-        let (status, op) = ("confirmada", "I");
+        let status = "confirmada";
+        let op = "I";
         self.bookings.push(Booking { room, guest, checkin, nights, status, total, op, updated });
         self.bookings.len() - 1
     }
@@ -182,7 +184,8 @@ impl Chain {
 
     fn change(&mut self, booking: usize, at: Time, op: &'static str) -> &mut Booking {
         let booking = &mut self.bookings[booking];
-        (booking.op, booking.updated) = (op, at.max(booking.updated));
+        booking.op = op;
+        booking.updated = at.max(booking.updated);
         booking
     }
 
@@ -190,12 +193,13 @@ impl Chain {
         self.change(booking, updated, "U").status = "concluida";
         let mut total = self.bookings[booking].total;
         for _ in 0..self.rng.random_range(0..4) {
-            let (item, quantity) =
-                (self.rng.random_range(0..ITEMS.len()), self.rng.random_range(1..4));
+            let item = self.rng.random_range(0..ITEMS.len());
+            let quantity = self.rng.random_range(1..4);
             total += ITEMS[item].1 * i64::from(quantity);
             self.charges.push(Charge { booking, item, quantity, op: "I", updated });
         }
-        let (payment, paid) = (self.pick(&PAYMENTS), self.rng.random_ratio(9, 10));
+        let payment = self.pick(&PAYMENTS);
+        let paid = self.rng.random_ratio(9, 10);
         self.invoices.push(Invoice {
             booking,
             issued: updated.date_naive(),
@@ -231,16 +235,19 @@ impl Chain {
 
     fn settle(&mut self, at: Time) {
         if let Some(due) = find(&mut self.rng, &self.invoices, |invoice| !invoice.paid) {
-            (self.invoices[due].paid, self.invoices[due].updated) = (true, at);
+            self.invoices[due].paid = true;
+            self.invoices[due].updated = at;
         }
         let disputed =
             |charge: &Charge| charge.op != "D" && charge.quantity > 0 && charge.updated < at;
         if let Some(charge) = find(&mut self.rng, &self.charges, disputed) {
-            (self.charges[charge].op, self.charges[charge].updated) = ("D", at);
+            self.charges[charge].op = "D";
+            self.charges[charge].updated = at;
         }
         let open = |b: &AgencyBooking| !b.cancelled && b.gross.is_some() && b.updated < at;
         if let Some(open) = find(&mut self.rng, &self.agency_bookings, open) {
-            (self.agency_bookings[open].cancelled, self.agency_bookings[open].updated) = (true, at);
+            self.agency_bookings[open].cancelled = true;
+            self.agency_bookings[open].updated = at;
         }
     }
 

@@ -65,7 +65,8 @@ impl Tick {
             .last_modified_time(self.id.time().naive_utc().try_into()?);
         let mut files = Vec::new();
         for (table, batch) in &self.tables {
-            let (path, bytes) = (format!("{table}.parquet"), parquet(batch)?);
+            let path = format!("{table}.parquet");
+            let bytes = parquet(batch)?;
             zip.start_file(&path, options)?;
             zip.write_all(&bytes)?;
             files.push(ListedFile {

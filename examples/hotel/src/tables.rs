@@ -63,9 +63,12 @@ fn rooms(chain: &Chain, since: Time) -> Columns {
 
 fn guests(chain: &Chain, since: Time) -> Columns {
     let rows = Rows::new(&chain.guests, |guest| guest.updated > since);
-    let email = |at: usize, is_valid| match is_valid {
-        true => format!("Hospede{:06}@example.com", at + 1),
-        false => "não informado".to_owned(),
+    let email = |at: usize, is_valid| {
+        if is_valid {
+            format!("Hospede{:06}@example.com", at + 1)
+        } else {
+            "não informado".to_owned()
+        }
     };
     vec![
         ("hospede_id", rows.id(|at, _| at)),

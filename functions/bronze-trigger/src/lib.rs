@@ -27,7 +27,8 @@ impl Function {
 
     pub async fn handle(&self, event: SqsEvent) -> Result<SqsBatchResponse, Error> {
         let batch = Batch::read(event, message::parse)?;
-        let (launcher, limit) = (&*self.launcher, self.max_zip_bytes);
+        let launcher = &*self.launcher;
+        let limit = self.max_zip_bytes;
         let handled = trigger::bronze(&self.services, launcher, limit, &batch.deliveries).await;
         Ok(batch.respond(handled, &self.metrics))
     }

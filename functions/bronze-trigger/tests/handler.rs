@@ -120,7 +120,8 @@ async fn tick_that_contradicts_its_message_is_rejected_and_not_retried() {
 #[tokio::test]
 async fn each_org_gets_its_own_task() {
     let world = with_zips_in_place().await;
-    let (rival, marker) = (Scope::new("rival", "hotel").unwrap(), SNAPSHOT.parse().unwrap());
+    let rival = Scope::new("rival", "hotel").unwrap();
+    let marker = SNAPSHOT.parse().unwrap();
     pending::mark(&world.services.lake, &rival, Stage::Bronze, &Marker::Tick(marker))
         .await
         .unwrap();

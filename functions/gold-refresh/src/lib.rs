@@ -98,7 +98,8 @@ impl Function {
         time_left: Option<Duration>,
     ) -> Result<SqsBatchResponse, Error> {
         let batch = Batch::read(event, express_message)?;
-        let (mut ingest, mut completed) = (Vec::new(), Vec::new());
+        let mut ingest = Vec::new();
+        let mut completed = Vec::new();
         for Delivery { id, attempt, message } in batch.deliveries.iter().cloned() {
             match message {
                 Express::Ingest(message) => ingest.push(Delivery { id, attempt, message }),
@@ -135,8 +136,8 @@ impl Function {
         let deadline = Instant::now() + Patience::BRIEF.total;
         for (scope, stage) in &stages {
             let total = deadline.saturating_duration_since(Instant::now());
-            let (waiting, patience) =
-                (Waiting::Stage(scope, *stage), Patience { total, ..Patience::BRIEF });
+            let waiting = Waiting::Stage(scope, *stage);
+            let patience = Patience { total, ..Patience::BRIEF };
             if outbox::deliver(&self.services.lake, collector, waiting, patience)
                 .await
                 .stopped

@@ -49,7 +49,8 @@ fn launched(world: &World) -> Vec<Stage> {
 async fn with_hotel_zips() -> World {
     let world = World::new();
     let folder = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../examples/hotel/definition");
-    let (lake, bundle) = (&world.services.lake, Bundle::read_dir(&folder).unwrap());
+    let lake = &world.services.lake;
+    let bundle = Bundle::read_dir(&folder).unwrap();
     ticklake_definition::deploy(lake, &world.scope.pipeline, &bundle, Utc::now()).await.unwrap();
     for tick in hotel_ticks::ticks(1, 40).take(2).map(Result::unwrap) {
         world.upload(tick.id.as_str(), tick.to_zip().unwrap()).await;

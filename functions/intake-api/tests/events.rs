@@ -68,7 +68,8 @@ async fn the_sample_events_are_accepted_replayed_and_refused() {
 
 #[tokio::test]
 async fn a_bad_setting_fails_the_cold_start_by_name() {
-    let (lake, unused) = (tempfile::tempdir().unwrap(), TcpListener::bind("127.0.0.1:0").await);
+    let lake = tempfile::tempdir().unwrap();
+    let unused = TcpListener::bind("127.0.0.1:0").await;
     let unused = unused.unwrap();
     let mut command = function(lake.path(), &unused.local_addr().unwrap().to_string());
     let output = command.env("MAX_ZIP_BYTES", "lots").output().await.unwrap();

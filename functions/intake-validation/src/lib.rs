@@ -105,7 +105,9 @@ impl Function {
             }
             Ok(found)
         };
-        let (org, pipeline, tick) = (scope.org.as_str(), scope.pipeline.as_str(), tick.as_str());
+        let org = scope.org.as_str();
+        let pipeline = scope.pipeline.as_str();
+        let tick = tick.as_str();
         match admit.await {
             Ok(Examined::Admitted(admitted)) => {
                 info!(org, pipeline, tick, replay = admitted.replay, "tick admitted");

@@ -11,7 +11,8 @@ const GOOD: &str = "intake-validation/good";
 const DIRECT: &str = "intake-validation/duplicate";
 
 async fn try_send(world: &World, event: Value) -> Result<Value, lambda_runtime::Error> {
-    let (services, metrics) = (world.services.clone(), world.metrics.clone());
+    let services = world.services.clone();
+    let metrics = world.metrics.clone();
     let response = Function { services, metrics, max_zip_bytes: 1000 }.handle(event).await?;
     Ok(serde_json::to_value(response).unwrap())
 }

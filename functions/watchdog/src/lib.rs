@@ -28,7 +28,8 @@ pub struct Function {
 
 impl Function {
     pub fn new(env: &Env) -> Result<Self, ConfigError> {
-        let (default, positive) = (Policy::default(), "a whole number, 1 or more");
+        let default = Policy::default();
+        let positive = "a whole number, 1 or more";
         let idle: Option<NonZeroU32> = env.parsed("WATCHDOG_IDLE_SECONDS", positive)?;
         let max_wakes = env.parsed("WATCHDOG_MAX_WAKES", positive)?;
         let policy = Policy {
@@ -124,7 +125,8 @@ impl Function {
                 self.metrics.ticks_failed(scope, 1);
             }
         }
-        let (launcher, policy) = (&*self.launcher, &self.policy);
+        let launcher = &*self.launcher;
+        let policy = &self.policy;
         Ok(watchdog::task_stopped(&self.services, launcher, policy, task, ending).await?)
     }
 }

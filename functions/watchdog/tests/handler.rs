@@ -18,7 +18,8 @@ use watchdog::Function;
 const KILLED: &str = "watchdog/good";
 
 fn function(world: &World, policy: Policy) -> Function {
-    let (services, metrics) = (world.services.clone(), world.metrics.clone());
+    let services = world.services.clone();
+    let metrics = world.metrics.clone();
     Function { services, launcher: world.remote.clone(), metrics, policy, collector: None }
 }
 
@@ -156,9 +157,11 @@ impl Clock for NextSweep {
 
 #[tokio::test]
 async fn sweep_posts_the_events_that_a_collector_missed_though_no_tick_follows() {
-    let (mut world, collector) = (World::new(), Arc::new(Collecting::default()));
+    let mut world = World::new();
+    let collector = Arc::new(Collecting::default());
     world.services.clock = Arc::new(NextSweep);
-    let (name, events) = ((Utc::now(), Stage::Gold, "1"), [json!(1), json!(2)]);
+    let name = (Utc::now(), Stage::Gold, "1");
+    let events = [json!(1), json!(2)];
     outbox::keep(&world.services.lake, &world.scope, name, &events, true).await.unwrap();
     let function =
         Function { collector: Some(collector.clone()), ..function(&world, Policy::default()) };
@@ -174,7 +177,8 @@ async fn silent_table_is_counted_at_every_sweep_and_a_damaged_org_does_not_hide_
     use ticklake_core::journal::Done;
     use ticklake_core::{Scope, freshness, layout};
 
-    let (world, mut done) = (World::new(), Done::default());
+    let world = World::new();
+    let mut done = Done::default();
     let lake = &world.services.lake;
     done.progress.arrivals.since = Some(Utc::now() - TimeDelta::minutes(90));
     let limits = [("reservas", 60), ("hoteis", 120)];

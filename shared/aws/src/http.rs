@@ -51,7 +51,8 @@ impl Connector {
         let mut request = reqwest::Request::try_from(request.try_into_http1x()?.map(|_| body))?;
         *request.timeout_mut() = self.timeout;
         let answer = client.execute(request).await?;
-        let (status, headers) = (answer.status(), answer.headers().clone());
+        let status = answer.status();
+        let headers = answer.headers().clone();
         let mut response = HttpResponse::new(status.into(), answer.bytes().await?.into());
         *response.headers_mut() = headers.try_into()?;
         Ok(response)

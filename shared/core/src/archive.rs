@@ -64,7 +64,8 @@ impl Archive {
         let (manifest, provenance) = read_manifest(&mut zip, &found)?;
         let mut spellings = BTreeMap::new();
         let mut listed = listing(&manifest, &wrapper, &members, &mut spellings)?;
-        let (mut entries, mut ignored) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut ignored = Vec::new();
         for (path, Member { index, size, crc32, modified }) in members {
             let listed = listed.remove(&path);
             if !is_parquet(&path) && listed.as_ref().is_none_or(|file| file.table.is_none()) {
@@ -80,7 +81,8 @@ impl Archive {
                 "the ZIP has {other:?} but no Parquet file: name each one *.parquet"
             )));
         }
-        let (missing, comment) = (listed.into_keys().collect(), zip.comment().to_vec());
+        let missing = listed.into_keys().collect();
+        let comment = zip.comment().to_vec();
         Ok((
             Self {
                 manifest,
@@ -206,7 +208,8 @@ fn members<R: Read + Seek>(zip: &ZipArchive<R>) -> Result<BTreeMap<String, Membe
     if zip.has_duplicate_names() {
         return Err(refuse("the ZIP repeats an entry's name: give each file its own name".into()));
     }
-    let (mut members, mut unpacked) = (BTreeMap::new(), 0u64);
+    let mut members = BTreeMap::new();
+    let mut unpacked = 0u64;
     for index in 0..zip.len() {
         let unreadable = |error| zip_error("the ZIP's directory is damaged", error);
         let entry = zip.by_index_data(index).map_err(unreadable)?;

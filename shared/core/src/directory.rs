@@ -41,9 +41,10 @@ fn is_partial(name: &str) -> bool {
 }
 
 fn remove_if_idle(entry: &std::fs::DirEntry, age: Duration) -> io::Result<()> {
-    match entry.metadata()?.modified()?.elapsed().is_ok_and(|idle| idle >= age) {
-        true => std::fs::remove_file(entry.path()),
-        false => Ok(()),
+    if entry.metadata()?.modified()?.elapsed().is_ok_and(|idle| idle >= age) {
+        std::fs::remove_file(entry.path())
+    } else {
+        Ok(())
     }
 }
 

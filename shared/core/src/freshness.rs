@@ -54,7 +54,8 @@ impl Arrivals {
     pub fn freshness(&self, now: DateTime<Utc>) -> BTreeMap<TableName, Freshness> {
         let Some(since) = self.since else { return BTreeMap::new() };
         let judge = |table: &TableName| {
-            let (loaded_at, limit) = (self.tables.get(table), self.limits.get(table).copied());
+            let loaded_at = self.tables.get(table);
+            let limit = self.limits.get(table).copied();
             let age = now - *loaded_at.unwrap_or(&since);
             let freshness = Freshness {
                 loaded_at: loaded_at.copied(),

@@ -118,9 +118,10 @@ fn check_spellings(keys: &Map<String, Value>, name: &str) -> Result<(), String> 
     let differs = |(key, value): (&String, &Value)| {
         key.eq_ignore_ascii_case(name) && Some(value) != find(keys, name)
     };
-    match keys.iter().any(differs) {
-        true => Err(format!("the key {name:?} has two values; keep one")),
-        false => Ok(()),
+    if keys.iter().any(differs) {
+        Err(format!("the key {name:?} has two values; keep one"))
+    } else {
+        Ok(())
     }
 }
 

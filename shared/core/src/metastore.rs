@@ -47,7 +47,8 @@ pub trait Metastore: Debug + Send + Sync {
 /// `<prefix>__<org>__<pipeline>`. Athena wants lower case and no hyphen, so a scope whose names
 /// have to change for that gets a fourth part, a digest of them as they were.
 pub fn database_name(prefix: &str, scope: &Scope) -> String {
-    let (org, pipeline) = (plain(scope.org.as_str()), plain(scope.pipeline.as_str()));
+    let org = plain(scope.org.as_str());
+    let pipeline = plain(scope.pipeline.as_str());
     let name = format!("{}__{org}__{pipeline}", plain(prefix));
     if org == scope.org.as_str() && pipeline == scope.pipeline.as_str() {
         return name;

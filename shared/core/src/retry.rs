@@ -47,10 +47,7 @@ pub async fn request(
                 "tick {tick} is not rejected or failed in bronze, so its ZIP cannot be replaced: send the corrected rows under a new id"
             )));
         }
-        match standing.is_waiting() {
-            true => break standing.record,
-            false => return Ok(None),
-        }
+        if standing.is_waiting() { break standing.record } else { return Ok(None) }
     };
     pending::mark(lake, scope, Stage::Bronze, &waiting.marker()).await?;
     admission::announce(services, scope, &waiting).await?;
@@ -90,7 +87,8 @@ async fn next_try(
         Ok::<_, Refusal>(Arrival::Admitted(envelope))
     };
     if let Some(zip) = &request.corrected {
-        (next.arrival, next.zip_bytes) = (examine(zip, &next, &Headers::default())?, zip.bytes);
+        next.arrival = examine(zip, &next, &Headers::default())?;
+        next.zip_bytes = zip.bytes;
         next.zip_name = layout::corrected_zip_name(&next.tick, uuid::Uuid::new_v4());
         next.retry.corrected = true;
         let _ = admission::store_zip(lake, scope, &next.zip_key(scope), zip).await?;

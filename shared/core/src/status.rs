@@ -129,8 +129,9 @@ impl<'a> Board<'a> {
     }
 
     fn follow(&self, status: &mut TickStatus, batch: u64, loaded: Loaded) {
-        (status.status, status.tables, status.ignored_files) =
-            (Status::Bronze, loaded.tables, loaded.ignored_files);
+        status.status = Status::Bronze;
+        status.tables = loaded.tables;
+        status.ignored_files = loaded.ignored_files;
         for (stage, progress, reached) in
             [(Stage::Silver, &self.silver, Status::Silver), (Stage::Gold, &self.gold, Status::Done)]
         {
@@ -161,10 +162,13 @@ impl TickStatus {
     }
 
     fn reject(&mut self, reason: String) {
-        (self.status, self.reason) = (Status::Rejected, Some(reason));
+        self.status = Status::Rejected;
+        self.reason = Some(reason);
     }
 
     fn fail(&mut self, stage: Stage, reason: String) {
-        (self.status, self.stage, self.reason) = (Status::Failed, Some(stage), Some(reason));
+        self.status = Status::Failed;
+        self.stage = Some(stage);
+        self.reason = Some(reason);
     }
 }

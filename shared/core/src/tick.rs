@@ -43,9 +43,10 @@ impl Retry {
 
 impl TickRecord {
     pub fn zip_key(&self, scope: &Scope) -> Path {
-        match self.retry.corrected {
-            true => layout::corrected_zip(scope, &self.zip_name),
-            false => layout::incoming(scope, &self.zip_name),
+        if self.retry.corrected {
+            layout::corrected_zip(scope, &self.zip_name)
+        } else {
+            layout::incoming(scope, &self.zip_name)
         }
     }
 

@@ -187,7 +187,8 @@ async fn bronze_scope(
     scope: &Scope,
     group: Vec<&Delivery<BronzeIngest>>,
 ) -> Handled {
-    let (lake, mut handled) = (&services.lake, Handled::default());
+    let lake = &services.lake;
+    let mut handled = Handled::default();
     let marked = match work(lake, scope, Stage::Bronze).await {
         Ok(marked) => marked,
         Err(error) => {
@@ -198,7 +199,8 @@ async fn bronze_scope(
     let admissions: Vec<_> =
         group.iter().map(|one| admit(services, max_zip_bytes, &marked, &one.message)).collect();
     let admissions = join_all(admissions).await;
-    let (mut serves, mut admitted_any) = (Vec::new(), false);
+    let mut serves = Vec::new();
+    let mut admitted_any = false;
     for (delivery, admission) in group.into_iter().zip(admissions) {
         match admission {
             Ok(None) => serves.push(delivery),
@@ -230,7 +232,8 @@ async fn admit(
     marked: &[String],
     message: &BronzeIngest,
 ) -> Result<Option<Examined>> {
-    let (lake, Subject { scope, tick, project_id }) = (&services.lake, &message.subject);
+    let lake = &services.lake;
+    let Subject { scope, tick, project_id } = &message.subject;
     let own = |key: &Path| layout::parse_incoming(key) == Some((scope.clone(), tick.clone()));
     let key = lake.relative_key(&message.zip_key).filter(own).ok_or_else(|| {
         let expected = lake.full_key(&layout::incoming(scope, &layout::zip_name(tick)));
@@ -261,7 +264,8 @@ async fn silver_scope(
     scope: &Scope,
     group: Vec<&Delivery<BronzeCompleted>>,
 ) -> Handled {
-    let (mut handled, mut serves) = (Handled::default(), Vec::new());
+    let mut handled = Handled::default();
+    let mut serves = Vec::new();
     for delivery in group {
         let db_file = &delivery.message.db_file;
         if lake.relative_key(db_file).is_some_and(|key| layout::owns(scope, &key)) {

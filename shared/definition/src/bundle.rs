@@ -96,7 +96,8 @@ impl Bundle {
         let mut definition = Definition { consumers, duckdb_export, ..Definition::default() };
 
         let mut aliases = Unique::new("bronze.full_name", str::to_lowercase);
-        let (mut histories, mut stated_zones) = (Vec::new(), Vec::new());
+        let mut histories = Vec::new();
+        let mut stated_zones = Vec::new();
         for node in view.tables(Kind::Contract, overlay::merge, &mut problems) {
             let Some(contract) = contract::read(&node, &mut problems) else { continue };
             if let (Some(alias), Some(bronze)) = (&contract.bronze_alias, node.get("bronze")) {
@@ -126,7 +127,8 @@ impl Bundle {
 
     /// The definition without an overlay, then each org's. A problem that they share is given once.
     pub fn variants(&self) -> Result<Vec<(Option<OrgId>, Definition)>, Problems> {
-        let (mut variants, mut problems) = (Vec::new(), Problems::default());
+        let mut variants = Vec::new();
+        let mut problems = Problems::default();
         for org in std::iter::once(None).chain(self.orgs().into_iter().map(Some)) {
             match (self.definition(org.as_ref()), org) {
                 (Ok(definition), org) => variants.push((org, definition)),
@@ -194,7 +196,8 @@ impl<'a> View<'a> {
         let paths: Vec<_> = tables.iter().map(path).collect();
         let mut changed = BTreeSet::new();
         for change in changes {
-            let (its_name, its_path) = (name(&change), path(&change));
+            let its_name = name(&change);
+            let its_path = path(&change);
             let by_name =
                 tables.iter().position(|table| its_name.is_some() && name(table) == its_name);
             let found = by_name.or_else(|| paths.iter().position(|path| *path == its_path));

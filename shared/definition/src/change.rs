@@ -112,9 +112,10 @@ impl Versions<'_> {
 
     pub async fn plan(&self, current: u64, change: &Change) -> Result<Plan> {
         let (Change::Deploy { orgs, .. } | Change::Rollback(Rollback { orgs, .. })) = change;
-        let before = match orgs.is_empty() {
-            true => self.unless_damaged(current).await?,
-            false => Some(self.read(current).await?),
+        let before = if orgs.is_empty() {
+            self.unless_damaged(current).await?
+        } else {
+            Some(self.read(current).await?)
         };
         let now = before.clone().unwrap_or_default();
         let mut after = match change {
@@ -171,7 +172,8 @@ impl Versions<'_> {
             if found.release.differs(undone, Some(&org)) {
                 continue;
             }
-            let (mut own, mut earlier) = (version, found.clone());
+            let mut own = version;
+            let mut earlier = found.clone();
             while earlier.release.canary_orgs().contains(&org)
                 && !earlier.put_back.contains_key(&org)
             {

@@ -150,7 +150,8 @@ fn columns(top: Fields, problems: &mut Problems) -> Vec<Column> {
 }
 
 fn derived(silver: Fields, columns: &[Column], problems: &mut Problems) -> Vec<(String, Sql)> {
-    let (mut taken, declared) = (Unique::columns(), Known::new(columns, &[]));
+    let mut taken = Unique::columns();
+    let declared = Known::new(columns, &[]);
     let entries = silver.pairs("columns", problems);
     let read = |entry| {
         let sql = Field::of(entry).sql(problems);
@@ -205,7 +206,8 @@ impl Known {
         if !self.closed {
             return Unique::columns().column(name, field.place(), problems);
         }
-        let (key, remedy) = (field.key, suggest(name, &self.names));
+        let key = field.key;
+        let remedy = suggest(name, &self.names);
         let cause =
             format!("`{key}` names {}, which is not in `schema` or `silver.columns`", quoted(name));
         problems.at(field.place(), format!("{cause}: declare it there, or {remedy}"));

@@ -76,7 +76,8 @@ pub async fn apply(
     change: &Change,
     now: DateTime<Utc>,
 ) -> Result<Applied> {
-    let (versions, mut lost) = (Versions { lake, pipeline }, None);
+    let versions = Versions { lake, pipeline };
+    let mut lost = None;
     let applied = loop {
         let current = current_version(lake, pipeline).await?;
         if let Change::Rollback(request) = change
@@ -88,7 +89,8 @@ pub async fn apply(
         if let Some(before) = plan.before.as_ref().filter(|_| !plan.changes_files()) {
             break Applied::of(before, current, false);
         }
-        let (version, mut record) = (current + 1, plan.after);
+        let version = current + 1;
+        let mut record = plan.after;
         record.deployed_at = now;
         lake.verify().await?;
         if limits_freshness(change) {

@@ -32,11 +32,10 @@ impl<'a> Fields<'a> {
     pub fn require(self, key: &str, problems: &mut Problems) -> Option<Field<'a>> {
         let found = self.get(key);
         if found.is_none() {
-            let message = match self.entries.iter().any(|entry| entry.key == key) {
-                true => {
-                    format!("`{key}` is null: give it a value, in quotes if it is the word null")
-                }
-                false => format!("`{key}` is missing: add it"),
+            let message = if self.entries.iter().any(|entry| entry.key == key) {
+                format!("`{key}` is null: give it a value, in quotes if it is the word null")
+            } else {
+                format!("`{key}` is missing: add it")
             };
             problems.at(self.place, message);
         }
@@ -98,9 +97,10 @@ impl<'a> Field<'a> {
         };
         for entry in entries.iter().filter(|entry| !known.contains(&entry.key.as_str())) {
             // `{type: decimal(18,2)}` and `{check: a in (1, 2)}` read as a value and more keys.
-            let remedy = match entry.node.is_null() && entry.key.contains([')', '>', '\'']) {
-                true => "inside { }, put quotes around a value that has a comma".into(),
-                false => suggest(&entry.key, known),
+            let remedy = if entry.node.is_null() && entry.key.contains([')', '>', '\'']) {
+                "inside { }, put quotes around a value that has a comma".into()
+            } else {
+                suggest(&entry.key, known)
             };
             problems.at(&entry.place, format!("unknown key {}: {remedy}", quoted(&entry.key)));
         }
@@ -192,7 +192,8 @@ impl Unique {
             return true;
         };
         let spelled = if first == name { String::new() } else { format!(", as {}", quoted(first)) };
-        let (what, name) = (self.what, quoted(name));
+        let what = self.what;
+        let name = quoted(name);
         problems
             .at(place, format!("the {what} {name} is also at {at}{spelled}: remove or rename one"));
         false

@@ -147,7 +147,8 @@ impl<'a> Walk<'a> {
         self.bytes += about.len();
         self.full = self.bytes > limits::TOTAL_BYTES || self.files.len() >= limits::FILES;
         if self.full {
-            let (files, mib) = (limits::FILES, limits::TOTAL_BYTES >> 20);
+            let files = limits::FILES;
+            let mib = limits::TOTAL_BYTES >> 20;
             return Err(format!(
                 "the definition passes the limit of {files} files or {mib} MiB: split the pipeline"
             ));

@@ -64,7 +64,8 @@ pub(crate) fn read(
 }
 
 fn schema(top: Fields, problems: &mut Problems) -> (Vec<(String, ColumnType)>, Vec<Renamed>) {
-    let (mut taken, mut renamed) = (Unique::columns(), Vec::new());
+    let mut taken = Unique::columns();
+    let mut renamed = Vec::new();
     let keys = ["name", "type", "previous_names", "description"];
     let entries = top.sections("schema", &keys, problems);
     let read = |entry: Fields| {

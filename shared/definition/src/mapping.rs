@@ -112,14 +112,16 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         .flexible(true)
         .from_reader(text.as_bytes());
     let mut record = csv::StringRecord::new();
-    let (mut start, mut line) = (0, 1);
+    let mut start = 0;
+    let mut line = 1;
     let next = move || {
         // Valid UTF-8 in memory, split at ASCII, with any number of cells: no error is possible.
         reader.read_record(&mut record).ok().filter(|more| *more)?;
         let end = reader.position().byte() as usize;
         let raw = text.get(start..end)?;
         let first = line + raw.bytes().take_while(|byte| *byte == b'\n').count() as u64;
-        (start, line) = (end, line + raw.matches('\n').count() as u64);
+        start = end;
+        line = line + raw.matches('\n').count() as u64;
         let misquoted = raw.contains('"') && !record.iter().all(|cell| is_spelled_in(cell, raw));
         Some(Row {
             line: first,
@@ -189,7 +191,8 @@ fn by_shape(samples: &[(u8, Vec<Row>)]) -> Result<Layout, u64> {
 }
 
 fn fault(row: &Row, header: &Row, separator: u8) -> Option<String> {
-    let (columns, separator) = (header.width(), char::from(separator));
+    let columns = header.width();
+    let separator = char::from(separator);
     if row.misquoted {
         let remedy = "put quotes around the whole value, and double any quote inside it";
         return Some(format!(

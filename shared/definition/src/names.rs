@@ -23,7 +23,8 @@ pub fn without_accents(text: &str) -> String {
     if text.is_ascii() {
         return text.trim().to_ascii_uppercase();
     }
-    let (mut bare, mut base) = (String::new(), ' ');
+    let mut bare = String::new();
+    let mut base = ' ';
     for letter in text.nfd() {
         if !is_combining_mark(letter) {
             base = letter.to_uppercase().next().unwrap_or(letter);

@@ -32,7 +32,8 @@ impl Problems {
     }
 
     pub(crate) fn at(&mut self, place: &Place, message: impl ToString) {
-        let (file, message) = (place.file.to_string(), message.to_string());
+        let file = place.file.to_string();
+        let message = message.to_string();
         self.0.push(Problem { file, line: Some(place.line), message });
     }
 

@@ -75,7 +75,8 @@ impl Release {
     }
 
     pub(crate) fn differs(&self, other: &Self, org: Option<&OrgId>) -> bool {
-        let (ours, theirs) = (self.bundle(org), other.bundle(org));
+        let ours = self.bundle(org);
+        let theirs = other.bundle(org);
         if ours.seen_by(org).eq(theirs.seen_by(org)) {
             return false;
         }

@@ -121,7 +121,8 @@ impl<'a> Cursor<'a> {
     fn fields(&mut self, depth: usize) -> Result<ColumnType, String> {
         let form = "struct<name:type,...>";
         self.expect('<', form)?;
-        let (mut fields, mut taken) = (Vec::new(), HashSet::new());
+        let mut fields = Vec::new();
+        let mut taken = HashSet::new();
         loop {
             let name = self.field_name().ok_or_else(|| format!("write {form}"))?;
             self.expect(':', form)?;
@@ -178,12 +179,12 @@ impl fmt::Display for ColumnType {
             Self::Array(element) => write!(f, "array<{element}>"),
             Self::Map(key, value) => write!(f, "map<{key},{value}>"),
             Self::Struct(fields) => {
-                let field = |(name, kind): &(String, Self)| match name
-                    .chars()
-                    .all(|c| c.is_alphanumeric() || c == '_')
-                {
-                    true => format!("{name}:{kind}"),
-                    false => format!("`{}`:{kind}", name.replace('`', "``")),
+                let field = |(name, kind): &(String, Self)| {
+                    if name.chars().all(|c| c.is_alphanumeric() || c == '_') {
+                        format!("{name}:{kind}")
+                    } else {
+                        format!("`{}`:{kind}", name.replace('`', "``"))
+                    }
                 };
                 write!(f, "struct<{}>", fields.iter().map(field).collect::<Vec<_>>().join(","))
             }

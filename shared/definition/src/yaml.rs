@@ -151,8 +151,8 @@ impl<'a> Reader<'a> {
                 format!("YAML reads {} as a tag: quote the value", quoted(&tag.original()));
             return Err((place, message));
         }
-        let (anchor, tagged) =
-            (event.anchor_id(), event.tag().is_some_and(|t| t.suffix() == "str"));
+        let anchor = event.anchor_id();
+        let tagged = event.tag().is_some_and(|t| t.suffix() == "str");
         let value = match event {
             Event::Alias { anchor_id, .. } => return self.alias(anchor_id, place, depth),
             Event::Scalar { value, style, .. } => {
@@ -188,7 +188,8 @@ impl<'a> Reader<'a> {
     }
 
     fn entries(&mut self, depth: usize) -> Result<Vec<Entry>, Failure> {
-        let (mut entries, mut inherited) = (Vec::new(), Vec::new());
+        let mut entries = Vec::new();
+        let mut inherited = Vec::new();
         let mut lines = HashMap::new();
         while let Some((event, place)) = self.next()? {
             let Node { place, value } = self.node(event, place, depth)?;

@@ -92,7 +92,8 @@ impl Metastore for Glue {
     }
 
     async fn put_table(&self, database: &str, name: &str, table: &Listing) -> Result<(), NotTaken> {
-        let (client, input) = (self.client().await?, table::input(name, table).map_err(unbuilt)?);
+        let client = self.client().await?;
+        let input = table::input(name, table).map_err(unbuilt)?;
         let create = client.create_table().database_name(database).table_input(input.clone());
         if unless(EXISTS, create.send().await)?.is_none() {
             // Archived versions count against a quota of the account.

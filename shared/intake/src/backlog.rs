@@ -82,8 +82,10 @@ impl Backlog {
     where
         F: Future<Output = Result<(), String>> + Send + 'static,
     {
-        let (mut line, mut failures) = (Line::default(), Failures::default());
-        let (mut runs, mut running) = (JoinSet::new(), HashMap::<_, Scope>::new());
+        let mut line = Line::default();
+        let mut failures = Failures::default();
+        let mut runs = JoinSet::new();
+        let mut running = HashMap::<_, Scope>::new();
         loop {
             let woken = self.woken.take().into_iter().filter(|scope| !failures.is_resting(scope));
             woken.for_each(|scope| line.join(scope));

@@ -55,7 +55,8 @@ impl Drop for Inflow {
         else {
             return;
         };
-        let (expects, stall) = (self.expects, self.stall);
+        let expects = self.expects;
+        let stall = self.stall;
         runtime.spawn(timeout(LONGEST_DRAIN, async move {
             if expects {
                 sleep(ANSWER_HEAD_START).await;

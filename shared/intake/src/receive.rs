@@ -106,12 +106,14 @@ impl<'a> Receiver<'a> {
     }
 
     async fn frame(&mut self) -> Result<Option<Bytes>, Problem> {
-        let (shared, limits) = (self.shared, &self.shared.limits);
+        let shared = self.shared;
+        let limits = &self.shared.limits;
         let frame = wait(shared, self.body.next()).await?.ok_or_else(|| stalled(limits.stall))?;
         let Some(frame) = frame.transpose().map_err(|_| cut_short())? else { return Ok(None) };
         self.received += frame.len() as u64;
         if self.received > limits.max_zip_bytes {
-            let (bytes, limit) = (self.received, limits.max_zip_bytes);
+            let bytes = self.received;
+            let limit = limits.max_zip_bytes;
             return Err(Refusal::TooLarge { bytes, limit }.into());
         }
         Ok(Some(frame))

@@ -139,10 +139,12 @@ async fn supervise(State(shared): SharedState, request: Request, next: Next) -> 
     let request = inflow::drain_when_dropped(request, shared.limits.stall);
     let running = shared.running.clone().read_owned().await;
     let run = async move {
-        let (_running, started) = (running, Instant::now());
+        let _running = running;
+        let started = Instant::now();
         let is_api = request.uri().path().starts_with("/v1/");
         let response = next.run(request).await;
-        let (status, ms) = (response.status().as_u16(), started.elapsed().as_millis() as u64);
+        let status = response.status().as_u16();
+        let ms = started.elapsed().as_millis() as u64;
         match response.extensions().get::<ErrorBody>() {
             Some(body) => tracing::info!(status, ms, code = body.error, "refused"),
             None if is_api => tracing::info!(status, ms, "answered"),

@@ -119,7 +119,8 @@ async fn grant(
 /// Does what the ZIP's S3 event will do, so that the sender need not wait for that.
 async fn admit_in_place(shared: &Shared, sent: &TickRequest, key: &Path) -> Result<Admitted> {
     // The ZIP may not be this request's, so only the headers that it was stored with bind it.
-    let (services, limit) = (&shared.services, shared.limits.max_zip_bytes);
+    let services = &shared.services;
+    let limit = shared.limits.max_zip_bytes;
     match admission::admit_in_place(services, key, &Headers::default(), limit).await {
         Ok(admitted) => {
             admission::announce(services, &sent.scope, &admitted.record).await?;
@@ -127,7 +128,8 @@ async fn admit_in_place(shared: &Shared, sent: &TickRequest, key: &Path) -> Resu
         }
         // The refusal is on record now. Answer as if the event had come first.
         Err(Error::Refused(refusal)) if !matches!(refusal, Refusal::AlreadyRejected { .. }) => {
-            let (tick, reason) = (sent.tick.clone(), refusal.to_string());
+            let tick = sent.tick.clone();
+            let reason = refusal.to_string();
             Err(Refusal::AlreadyRejected { tick, reason }.into())
         }
         Err(error) => Err(error),

@@ -87,7 +87,8 @@ impl Engine {
         let mut results = Vec::new();
         for (name, contract) in cx.definition(silver.done.progress.definition).await?.contracts {
             let Some(state) = silver.body().tables.get(&name) else { continue };
-            let (id, mut counts) = (Layer::Quarantine.table(&name), state.warnings.clone());
+            let id = Layer::Quarantine.table(&name);
+            let mut counts = state.warnings.clone();
             if let Some(version) = silver.done.versions.get(&id).filter(|_| state.quarantined > 0) {
                 count_failures(cx, &id, *version, &mut counts).await?;
             }
@@ -146,9 +147,10 @@ impl Journal<'_> {
         };
         while low < high {
             let middle = low + (high - low) / 2;
-            match self.claim(middle).await?.progress.through >= batch {
-                true => high = middle,
-                false => low = middle + 1,
+            if self.claim(middle).await?.progress.through >= batch {
+                high = middle
+            } else {
+                low = middle + 1
             }
         }
         for number in low..=self.newest {

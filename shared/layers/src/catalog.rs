@@ -121,7 +121,8 @@ impl<'a> Catalog<'a> {
         this: Option<&Relation>,
         supposed: Option<&str>,
     ) -> Result<Option<Relation>> {
-        let (mut tables, mut unshaped) = (BTreeMap::new(), BTreeMap::new());
+        let mut tables = BTreeMap::new();
+        let mut unshaped = BTreeMap::new();
         tables.extend(this.map(|this| (THIS.to_owned(), this.clone())));
         for name in query.tables().into_iter().filter(|name| name.contains('.')) {
             match self.find(&name).await? {
@@ -170,7 +171,8 @@ impl<'a> Catalog<'a> {
         // Lineage reads a table's name off the plan, and knows it by the current one.
         let name = &self.definition.current(&id).to_string();
         if let Some(snapshot) = self.snapshot(&id).await? {
-            let (schema, folder) = (snapshot.schema.0.clone(), self.cx.folder(&id));
+            let schema = snapshot.schema.0.clone();
+            let folder = self.cx.folder(&id);
             let relation = Relation::of_files(name, schema, &folder, &snapshot.files)?;
             return Ok(Found::Known(match id.layer {
                 Layer::Bronze => {

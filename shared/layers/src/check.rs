@@ -38,7 +38,8 @@ pub async fn check(definition: &Definition) -> Result<Checked> {
     };
     let scope = Scope::new("check", "check").map_err(ticklake_core::Error::from)?;
     let cx = Engine::new(services, Settings::default()).context(&scope);
-    let (mut checked, mut failed) = (Checked::default(), BTreeSet::new());
+    let mut checked = Checked::default();
+    let mut failed = BTreeSet::new();
     for contract in definition.contracts.values() {
         if let Err(error) = check_contract(&cx, contract, &mut checked.notes) {
             checked.problems.push(error.to_string());
@@ -127,7 +128,8 @@ async fn check_gold(
 
 /// The table's schema, where all of its inputs' are known.
 async fn plan_table(catalog: &Catalog<'_>, table: &GoldTable) -> Result<Option<DeltaSchema>> {
-    let (zone, mut sources) = (&catalog.definition.session_zone, Vec::new());
+    let zone = &catalog.definition.session_zone;
+    let mut sources = Vec::new();
     for source in &table.sources {
         let result = plan_sql(catalog, &source.sql, None).await?;
         sources.push(

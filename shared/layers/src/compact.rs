@@ -47,13 +47,16 @@ pub(crate) fn due(small: &[DataFile], sizes: Sizes, zeal: Zeal) -> Vec<Vec<DataF
     for tier in
         tiers.into_values().filter(|tier| zeal == Zeal::All || tier.len() >= sizes.merge_files)
     {
-        let (mut rows, mut bytes) = (u64::MAX, 0);
+        let mut rows = u64::MAX;
+        let mut bytes = 0;
         for file in tier {
             if rows >= sizes.file_rows as u64 || bytes >= 8 * SMALL_BYTES {
                 groups.push(Vec::new());
-                (rows, bytes) = (0, 0);
+                rows = 0;
+                bytes = 0;
             }
-            (rows, bytes) = (rows + file.rows, bytes + file.bytes);
+            rows = rows + file.rows;
+            bytes = bytes + file.bytes;
             groups.last_mut().into_iter().for_each(|group| group.push(file.clone()));
         }
     }
@@ -70,7 +73,8 @@ pub(crate) async fn plan(
     zeal: Zeal,
 ) -> Result<Commit> {
     let groups = due(small, staging.cx.settings.sizes, zeal);
-    let (remove, job) = (groups.concat(), staging.clone());
+    let remove = groups.concat();
+    let job = staging.clone();
     let add =
         pool::map(&staging.cx, groups, move |group| concatenate(&job, &folder, &fields, &group))
             .await?;
@@ -139,11 +143,12 @@ pub(crate) fn read_as(
         return Ok(new_null_array(field.data_type(), count));
     };
     let converted = convert(&stored, field.data_type(), Reading::EXACT)?;
-    match converted.lost.is_empty() {
-        true => Ok(converted.array),
-        false => Err(Error::Data(format!(
+    if converted.lost.is_empty() {
+        Ok(converted.array)
+    } else {
+        Err(Error::Data(format!(
             "a stored file's column {} does not have its table's type",
             field.name()
-        ))),
+        )))
     }
 }

@@ -38,11 +38,10 @@ pub(crate) async fn check(catalog: &Catalog<'_>, mut failed: BTreeSet<TableId>, 
     for consumer in &definition.consumers {
         for read in &consumer.reads {
             let table = definition.current(&read.table);
-            match failed.contains(&table) {
-                true => {
-                    to.problems.push(breaks(consumer, read, &format!("{table} cannot be built")))
-                }
-                false => judge(catalog, consumer, read, &table, to).await,
+            if failed.contains(&table) {
+                to.problems.push(breaks(consumer, read, &format!("{table} cannot be built")))
+            } else {
+                judge(catalog, consumer, read, &table, to).await
             }
         }
     }
@@ -55,7 +54,9 @@ async fn judge(
     table: &TableId,
     to: &mut Checked,
 ) {
-    let (origin, who, what) = (&read.origin, who(consumer), named(read));
+    let origin = &read.origin;
+    let who = who(consumer);
+    let what = named(read);
     let gone = |what| format!("there would be no {what}; keep it, or take it out of `reads`");
     let mut fields = match offer(catalog, table).await {
         Offer::Columns(fields) => fields,
@@ -73,7 +74,8 @@ async fn judge(
         let Some(at) = columns::position(&fields, column) else {
             return to.problems.push(breaks(consumer, read, &gone("such column")));
         };
-        (fields, now) = (vec![fields[at].clone()], format!("{table}.{column}"));
+        fields = vec![fields[at].clone()];
+        now = format!("{table}.{column}");
     }
     if folded(&now) != folded(&what) {
         to.notes.push(format!(

@@ -40,7 +40,8 @@ struct Accepted {
 impl Engine {
     /// Reads every commit that the tables' logs still have. It is safe beside running workers.
     pub async fn coverage(&self, scope: &Scope) -> Result<Coverage> {
-        let (cx, mut coverage) = (self.context(scope), Coverage::default());
+        let cx = self.context(scope);
+        let mut coverage = Coverage::default();
         // Gold first, so that the graph is no older than the columns that are looked for in it.
         let gold = Position::<GoldBody>::newest(&cx).await?;
         let definition = cx.definition(gold.done.progress.definition).await?;
@@ -86,9 +87,10 @@ async fn accepted(cx: &Context) -> Result<Accepted> {
 
 /// From the folders and not from the journals, which do not know of a table that another made.
 async fn tables(cx: &Context) -> Result<Vec<TableId>> {
-    let layers: &[Layer] = match cx.settings.external_silver {
-        true => &[Layer::Bronze],
-        false => &[Layer::Bronze, Layer::Silver, Layer::Quarantine, Layer::Gold],
+    let layers: &[Layer] = if cx.settings.external_silver {
+        &[Layer::Bronze]
+    } else {
+        &[Layer::Bronze, Layer::Silver, Layer::Quarantine, Layer::Gold]
     };
     let mut tables = vec![TableId::processed_files()];
     for layer in layers {
@@ -108,7 +110,8 @@ async fn foreign(
     let stage = table.layer.stage();
     // Read after the commits, since an entry is claimed before any of its own.
     let head = journal::head(cx.lake(), &cx.scope, stage).await?.number as i64;
-    let (mut last, mut found) = (0, Vec::new());
+    let mut last = 0;
+    let mut found = Vec::new();
     for Authorship { version, transactions, operation, engine } in commits {
         match transactions.get(stage.as_str()).filter(|number| (last + 1..=head).contains(number)) {
             Some(number) => last = *number,

@@ -95,9 +95,10 @@ impl<B: Body> Position<B> {
     ) -> Result<Option<Self>> {
         let cx = &staging.cx;
         commits.retain(|_, commit| !commit.is_empty());
-        progress.reshaped = match commits.values().any(|commit| commit.schema.is_some()) {
-            true => self.done.number + 1,
-            false => self.done.progress.reshaped,
+        progress.reshaped = if commits.values().any(|commit| commit.schema.is_some()) {
+            self.done.number + 1
+        } else {
+            self.done.progress.reshaped
         };
         let entry = Entry {
             number: self.done.number + 1,

@@ -70,7 +70,8 @@ impl Engine {
         };
         for (name, state) in bronze.entry.body.tables {
             let table = overview.tables.entry(name).or_default();
-            (table.bronze, table.last_tick) = (Some(state.rows), state.newest_tick);
+            table.bronze = Some(state.rows);
+            table.last_tick = state.newest_tick;
         }
         for (name, state) in
             silver.entry.body.tables.into_iter().filter(|(name, _)| is_current(Layer::Silver, name))
@@ -78,14 +79,16 @@ impl Engine {
             let table = overview.tables.entry(name).or_default();
             table.stale_keys = state.stale.keys;
             let quarantined = state.history_of.is_none().then_some(state.quarantined);
-            (table.silver, table.quarantine, table.warnings) =
-                (Some(state.rows), quarantined, state.warnings);
+            table.silver = Some(state.rows);
+            table.quarantine = quarantined;
+            table.warnings = state.warnings;
         }
         for (name, state) in
             gold.entry.body.tables.into_iter().filter(|(name, _)| is_current(Layer::Gold, name))
         {
             let table = overview.tables.entry(name).or_default();
-            (table.gold, table.unmatched) = (Some(state.rows()), state.unmatched);
+            table.gold = Some(state.rows());
+            table.unmatched = state.unmatched;
         }
         Ok(overview)
     }

@@ -46,8 +46,8 @@ pub(crate) async fn spawn<T: Send + 'static>(
     cx: &Context,
     job: impl FnOnce() -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let (runtime, (result, answer)) =
-        (tokio::runtime::Handle::current(), tokio::sync::oneshot::channel());
+    let runtime = tokio::runtime::Handle::current();
+    let (result, answer) = tokio::sync::oneshot::channel();
     cx.pool.threads()?.spawn_fifo(move || {
         let _entered = runtime.enter();
         if !result.is_closed() {
@@ -69,9 +69,11 @@ pub(crate) fn stream<I: Send + 'static, T: Send + 'static>(
     items: impl Stream<Item = Result<I>> + Send + 'static,
     job: impl Fn(I) -> Result<T> + Send + Sync + 'static,
 ) -> BoxStream<'static, Result<T>> {
-    let (job, shared) = (std::sync::Arc::new(job), cx.clone());
+    let job = std::sync::Arc::new(job);
+    let shared = cx.clone();
     let started = items.map_ok(move |item| {
-        let (job, cx) = (job.clone(), shared.clone());
+        let job = job.clone();
+        let cx = shared.clone();
         async move { spawn(&cx, move || job(item)).await }
     });
     started.try_buffer_unordered(cx.pool.size).boxed()
@@ -85,7 +87,8 @@ pub(crate) async fn map<I: Send + 'static, T: Send + 'static>(
     job: impl Fn(I) -> Result<T> + Send + Sync + 'static,
 ) -> Result<Vec<T>> {
     let failed = std::sync::Arc::new(std::sync::atomic::AtomicBool::new(false));
-    let (order, seen) = (std::sync::atomic::Ordering::Relaxed, failed.clone());
+    let order = std::sync::atomic::Ordering::Relaxed;
+    let seen = failed.clone();
     let items = futures::stream::iter(
         items.into_iter().enumerate().take_while(move |_| !seen.load(order)).map(Ok),
     );

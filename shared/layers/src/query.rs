@@ -21,7 +21,8 @@ pub struct Answer {
 impl Engine {
     /// Each layer is read as its newest finished journal entry left it, never in between.
     pub async fn query(&self, scope: &Scope, sql: &str) -> Result<Answer> {
-        let (cx, query) = (self.context(scope), Query::parse(sql)?);
+        let cx = self.context(scope);
+        let query = Query::parse(sql)?;
         let versions =
             async |stage| Ok::<_, Error>(newest_done(cx.lake(), scope, stage).await?.versions);
         let definition = async { cx.definition(cx.current_definition().await?).await };

@@ -15,7 +15,8 @@ impl Engine {
             bronze::adopt_definition(cx).await?;
             loop {
                 let position = Position::<BronzeBody>::settle(cx).await?;
-                let (staging, body) = (position.staging(cx), position.body().without_ticks());
+                let staging = position.staging(cx);
+                let body = position.body().without_ticks();
                 if bronze::claim_rebuild(&staging, &position, Commits::new(), body).await? {
                     return Ok(());
                 }

@@ -122,7 +122,9 @@ impl<'a> Target<'a> {
         mut noted: Option<Note>,
         changed: &mut Registered,
     ) -> Result<()> {
-        let (lake, scope, stage) = (self.cx.lake(), &self.cx.scope, layer.stage());
+        let lake = self.cx.lake();
+        let scope = &self.cx.scope;
+        let stage = layer.stage();
         loop {
             let done = self.current(layer).await?;
             let note = Note {
@@ -180,7 +182,8 @@ impl<'a> Target<'a> {
         wanted: &BTreeMap<String, Listing>,
         changed: &mut Registered,
     ) -> Result<()> {
-        let (database, present) = (&self.database, self.open().await?);
+        let database = &self.database;
+        let present = self.open().await?;
         let mut refused = Vec::new();
         for (name, listing) in wanted {
             match present.tables.get(name) {
@@ -201,11 +204,10 @@ impl<'a> Target<'a> {
                 changed.dropped.push(name.clone());
             }
         }
-        match refused.is_empty() {
-            true => Ok(()),
-            false => {
-                Err(Error::Data(format!("in the Glue database {database}, {}", refused.join("; "))))
-            }
+        if refused.is_empty() {
+            Ok(())
+        } else {
+            Err(Error::Data(format!("in the Glue database {database}, {}", refused.join("; "))))
         }
     }
 

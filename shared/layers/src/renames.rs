@@ -44,7 +44,8 @@ pub(crate) fn offer(
         else {
             continue;
         };
-        let (mut columns, shared) = (relation.columns(), others.iter().any(|n| query.mentions(n)));
+        let mut columns = relation.columns();
+        let shared = others.iter().any(|n| query.mentions(n));
         match columns.iter_mut().find(|(name, _)| folded(name) == folded(held)) {
             Some((name, _)) if !shared => name.clone_from(missed),
             _ => columns.push((missed.to_string(), value)),
@@ -71,7 +72,8 @@ pub(crate) fn across_names(bronze: Relation, renames: &[Renamed]) -> Result<Rela
     if groups.is_empty() {
         return Ok(bronze);
     }
-    let (stored, mut shown) = (bronze.columns(), bronze.columns());
+    let stored = bronze.columns();
+    let mut shown = bronze.columns();
     for group in groups.values() {
         for own in group {
             let order = std::iter::once(own).chain(group.iter().filter(|at| *at != own));

@@ -61,7 +61,8 @@ impl TableLineage {
     /// The lineage after `step`, which keeps every row. A column that it leaves alone keeps its
     /// edges and is an input in its own right; one that it replaces or drops gives way to its inputs.
     pub fn then(&self, step: &Self) -> Self {
-        let (earlier, later) = (by_column(self), by_column(step));
+        let earlier = by_column(self);
+        let later = by_column(step);
         let is_kept = |name: &&String| {
             let edges = later.get(&folded(name)).into_iter().flatten();
             let direct: Vec<_> = edges.filter(|edge| edge.kind == Kind::Direct).collect();
@@ -81,11 +82,13 @@ impl TableLineage {
         let mut next = Self::new(&self.table);
         for name in &step.columns {
             let column = folded(name);
-            let (edges, constants) = match before.kept.contains_key(&column) {
-                true => (before.edges.get(&column), before.constants.get(&column).copied()),
-                false => (later.get(&column), step.constants.get(name)),
+            let (edges, constants) = if before.kept.contains_key(&column) {
+                (before.edges.get(&column), before.constants.get(&column).copied())
+            } else {
+                (later.get(&column), step.constants.get(name))
             };
-            let (mut found, mut constants) = (Vec::new(), constants.cloned().unwrap_or_default());
+            let mut found = Vec::new();
+            let mut constants = constants.cloned().unwrap_or_default();
             for edge in edges.into_iter().flatten() {
                 let edge = Edge { to: Node::column(&self.table, name), ..(*edge).clone() };
                 before.resolve(edge, &mut found, &mut constants);

@@ -109,10 +109,7 @@ impl TableLineage {
                 edges.iter().filter_map(|edge| edge.from.column.as_deref()).collect();
             let columns = columns.into_iter().filter(|name| !name.starts_with("_metadata_"));
             let columns: Vec<_> = columns.collect();
-            let read = match columns.is_empty() {
-                true => "*".to_owned(),
-                false => columns.join(", "),
-            };
+            let read = if columns.is_empty() { "*".to_owned() } else { columns.join(", ") };
             Some(Edge::new(Node::table(table), Node::table(&self.table), role, read))
         };
         inputs.into_iter().filter_map(summary).collect()

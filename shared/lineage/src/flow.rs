@@ -79,7 +79,8 @@ pub fn columns_read(expr: &Expr) -> BTreeSet<(String, Role)> {
 
 /// The columns and subqueries in an expression.
 pub(crate) fn leaves(expr: &Expr) -> Vec<(&Expr, Role)> {
-    let (mut found, mut waiting) = (Vec::new(), vec![(expr, Role::Identity)]);
+    let mut found = Vec::new();
+    let mut waiting = vec![(expr, Role::Identity)];
     while let Some((expr, role)) = waiting.pop() {
         if matches!(expr, Expr::Column(_) | Expr::OuterReferenceColumn(..))
             || subquery(expr).is_some()

@@ -77,7 +77,8 @@ impl Graph {
         let nodes = self.nodes();
         let known: HashMap<_, _> = nodes.iter().map(|n| (folded(&n.to_string()), n)).collect();
         // A table's old name and a column's may be used together, so aliases apply in turn.
-        let (mut tried, mut names) = (HashSet::new(), VecDeque::from([folded(name)]));
+        let mut tried = HashSet::new();
+        let mut names = VecDeque::from([folded(name)]);
         while let Some(name) = names.pop_front() {
             if let Some(node) = known.get(&name) {
                 return Ok((*node).clone());
@@ -108,7 +109,8 @@ impl Graph {
         for edge in edges.into_iter().filter(|e| !walk.direct_only || e.kind == Kind::Direct) {
             leaving.entry(walk.direction.ends(edge).0).or_default().push(edge);
         }
-        let (mut hops, mut seen) = (Vec::new(), HashSet::from([start]));
+        let mut hops = Vec::new();
+        let mut seen = HashSet::from([start]);
         let mut waiting = VecDeque::from([(start, 1)]);
         while let Some((node, hop)) = waiting.pop_front()
             && walk.depth.is_none_or(|depth| hop <= depth)

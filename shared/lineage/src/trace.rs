@@ -208,7 +208,8 @@ impl Tracer<'_> {
                 for at in lists.clone().chain(&unnest.struct_type_columns).collect::<BTreeSet<_>>()
                 {
                     let flow = &mut input.columns[*at];
-                    (flow.text, flow.compound) = (format!("unnest({})", flow.text), false);
+                    flow.text = format!("unnest({})", flow.text);
+                    flow.compound = false;
                     flow.inputs = influence(flow, Role::Transformation, &flow.text);
                 }
                 // A list's length decides how often its row is repeated.

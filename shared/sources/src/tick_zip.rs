@@ -47,7 +47,8 @@ impl<'a> TickZip<'a> {
             .large_file(file.metadata()?.len() >= u32::MAX.into());
         self.zip.start_file(path, options)?;
         file.rewind()?;
-        let (mut file, mut digest) = (BufReader::with_capacity(256 << 10, file), Sha256::new());
+        let mut file = BufReader::with_capacity(256 << 10, file);
+        let mut digest = Sha256::new();
         while let block @ [_, ..] = file.fill_buf()? {
             let length = block.len();
             digest.update(block);

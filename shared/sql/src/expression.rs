@@ -178,7 +178,8 @@ impl Expression {
     pub fn evaluate(&self, inputs: Vec<ArrayRef>, rows: usize) -> Result<Evaluated> {
         let options = RecordBatchOptions::new().with_row_count(Some(rows));
         let batch = RecordBatch::try_new_with_options(self.input_schema.clone(), inputs, &options)?;
-        let (mut pieces, mut thrown) = (Vec::new(), Vec::new());
+        let mut pieces = Vec::new();
+        let mut thrown = Vec::new();
         // A kernel fails for its whole batch, so a failing batch is halved down to the rows at fault.
         let mut spans = vec![(0, rows)];
         while let Some((start, length)) = spans.pop() {

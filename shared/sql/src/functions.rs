@@ -30,7 +30,8 @@ pub fn lookup(
     keys: Vec<Expr>,
     value: impl Fn(Option<&MappingRow>) -> Option<String> + Send + Sync + 'static,
 ) -> Expr {
-    let (mapping, index) = (lookup.mapping.clone(), lookup.index.clone());
+    let mapping = lookup.mapping.clone();
+    let index = lookup.index.clone();
     let signature = Signature::any(keys.len(), Volatility::Immutable);
     let function = text_function(name, signature, move |columns| {
         let texts = columns.iter().map(|column| cast(column, &DataType::Utf8));
@@ -43,7 +44,8 @@ pub fn lookup(
         let mut keys: Vec<_> =
             texts.iter().map(|column| column.as_string::<i32>().iter()).collect();
         let mut seen: HashMap<Vec<Option<&str>>, Option<String>> = HashMap::new();
-        let (mut key, mut values) = (Vec::new(), StringBuilder::new());
+        let mut key = Vec::new();
+        let mut values = StringBuilder::new();
         for _ in 0..columns[0].len() {
             key.clear();
             key.extend(keys.iter_mut().map(|column| column.next().flatten()));

@@ -61,7 +61,8 @@ impl MemoryPool for Shares {
 
     /// The whole may pass `total` by half, since a query of many joins has more than four operators.
     fn try_grow(&self, reservation: &MemoryReservation, additional: usize) -> Result<()> {
-        let (mut held, consumer) = (self.held(), reservation.consumer());
+        let mut held = self.held();
+        let consumer = reservation.consumer();
         let all: usize = held.values().sum();
         let own = held.entry(consumer.id()).or_default();
         let spills = consumer.can_spill() || consumer.name().starts_with("ExternalSorterMerge");

@@ -68,7 +68,9 @@ impl Query {
 
     /// How to spell a result column: as an alias has it, else as its table does, else as written.
     pub(crate) fn spellings(&self, columns: &Fields) -> Result<HashMap<String, String>> {
-        let (mut written, mut aliases, mut after_as) = (Vec::new(), Vec::new(), false);
+        let mut written = Vec::new();
+        let mut aliases = Vec::new();
+        let mut after_as = false;
         for TokenWithSpan { token, .. } in tokens(&self.text)? {
             match token {
                 Token::Whitespace(_) => {}
@@ -114,7 +116,8 @@ fn parser(text: &str, columns: &Fields) -> Result<Parser<'static>, ParserError> 
         if let Token::Word(word) = token {
             word.value = folded(&word.value);
             if let Some(member) = members.get(&word.value).filter(|_| after_period) {
-                (word.value, word.quote_style) = (member.clone(), Some('"'));
+                word.value = member.clone();
+                word.quote_style = Some('"');
             }
         }
         after_period = *token == Token::Period;

@@ -27,7 +27,9 @@ impl Level {
 }
 
 pub(crate) fn check(tokens: &[TokenWithSpan]) -> Result<(), ParserError> {
-    let (mut outer, mut level, mut selects) = (Vec::new(), Level::default(), 0);
+    let mut outer = Vec::new();
+    let mut level = Level::default();
+    let mut selects = 0;
     for TokenWithSpan { token, .. } in tokens {
         let keyword = if let Token::Word(word) = token { Some(word.keyword) } else { None };
         match (token, keyword) {

@@ -112,8 +112,8 @@ impl Chunk {
     }
 
     pub(crate) fn flat(field: &FieldRef, pages: Vec<Bytes>, metadata: ColumnChunkMetaData) -> Self {
-        let (rows, parquet_type) =
-            (metadata.num_values() as u64, metadata.column_descr().self_type_ptr());
+        let rows = metadata.num_values() as u64;
+        let parquet_type = metadata.column_descr().self_type_ptr();
         Self { field: field.clone(), parquet_type, rows, leaves: vec![Leaf { pages, metadata }] }
     }
 

@@ -81,7 +81,8 @@ impl Encoder {
             Output::Writers(writers) => writers,
         };
         // The pages can be had only by writing them out, here as a file with no other column.
-        let (root, mut written) = (parquet_root(&self.field)?, Vec::new());
+        let root = parquet_root(&self.field)?;
+        let mut written = Vec::new();
         written.reserve(writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum());
         let mut file = SerializedFileWriter::new(&mut written, root.clone(), properties(false))?;
         let mut group = file.next_row_group()?;

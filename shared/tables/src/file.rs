@@ -91,17 +91,18 @@ impl EncodedFile {
         let root = Type::group_type_builder("schema")
             .with_fields(chunks.iter().map(|chunk| chunk.parquet_type.clone()).collect());
         let schema = Arc::new(SchemaDescriptor::new(Arc::new(root.build()?)));
-        let (mut parts, mut columns, mut offset) =
-            (vec![Bytes::from_static(MAGIC)], Vec::new(), MAGIC.len() as i64);
+        let mut parts = vec![Bytes::from_static(MAGIC)];
+        let mut columns = Vec::new();
+        let mut offset = MAGIC.len() as i64;
         for chunk in chunks {
             if let Some(statistics) = chunk.statistics() {
                 stats.add(&chunk.field, statistics);
             }
             for Leaf { pages, metadata } in chunk.leaves {
-                let (dictionary, data) =
-                    (metadata.dictionary_page_offset(), metadata.data_page_offset());
-                let (moved_by, length) =
-                    (offset - dictionary.unwrap_or(data), metadata.compressed_size());
+                let dictionary = metadata.dictionary_page_offset();
+                let data = metadata.data_page_offset();
+                let moved_by = offset - dictionary.unwrap_or(data);
+                let length = metadata.compressed_size();
                 let placed = metadata
                     .into_builder()
                     .set_data_page_offset(data + moved_by)

@@ -234,7 +234,8 @@ fn actions(commit: &Commit, txn: Txn<'_>, metadata: Option<Metadata>) -> DeltaRe
             None => new_metadata(&schema, [""; 0], properties)?,
         }));
     }
-    let (time, data_change) = (txn.at.timestamp_millis(), !commit.compacts);
+    let time = txn.at.timestamp_millis();
+    let data_change = !commit.compacts;
     actions.extend(commit.remove.iter().map(|file| {
         Action::Remove(Remove {
             path: file.path.clone(),

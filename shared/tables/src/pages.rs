@@ -100,7 +100,8 @@ impl Chunk {
                 .extend(value.as_primitive::<TimestampMicrosecondType>().value(0).to_le_bytes()),
             _ => return repeat(),
         }
-        let (mut pages, mut data) = (Pages::default(), Vec::new());
+        let mut pages = Pages::default();
+        let mut data = Vec::new();
         push_sized(&mut data, &run(rows, value.is_valid(0).into()));
         if value.is_null(0) {
             pages.add_data(data, rows, Encoding::PLAIN)?;
@@ -128,7 +129,8 @@ fn push_sized(out: &mut Vec<u8>, bytes: &[u8]) {
 
 /// One run of Parquet's RLE encoding: twice the count as a varint, then the value.
 fn run(count: usize, value: u8) -> Vec<u8> {
-    let (mut bytes, mut header) = (Vec::new(), count << 1);
+    let mut bytes = Vec::new();
+    let mut header = count << 1;
     while header >= 0x80 {
         bytes.push(header as u8 | 0x80);
         header >>= 7;

@@ -149,7 +149,8 @@ fn bounds(column: &dyn Array) -> Bounds {
 fn text<'a>(values: impl Iterator<Item = &'a str>) -> Bounds {
     let mut values = values.map(str::as_bytes);
     let Some(first) = values.next() else { return Bounds::Empty };
-    let (mut low, mut high) = (first, first);
+    let mut low = first;
+    let mut high = first;
     for value in values {
         // The first byte settles most comparisons without a call to memcmp.
         if value.first() <= low.first() && value < low {

@@ -53,11 +53,10 @@ pub fn convert(source: &ArrayRef, to: &DataType, how: Reading) -> Result<Convert
     }
     let source = &without_nan(source, to);
     let array = flat(source, to, how)?;
-    let lost = match array.null_count() == source.null_count() {
-        true => Vec::new(),
-        false => {
-            (0..array.len()).filter(|row| array.is_null(*row) && source.is_valid(*row)).collect()
-        }
+    let lost = if array.null_count() == source.null_count() {
+        Vec::new()
+    } else {
+        (0..array.len()).filter(|row| array.is_null(*row) && source.is_valid(*row)).collect()
     };
     Ok(Converted { array, lost })
 }

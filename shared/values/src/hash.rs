@@ -152,13 +152,15 @@ fn add(sums: &mut [u128], name: &str, column: &dyn Array) -> Result<(), ArrowErr
             );
         }
         DataType::Utf8 => {
-            let (texts, seed) = (column.as_string::<i32>(), seed("string"));
+            let texts = column.as_string::<i32>();
+            let seed = seed("string");
             spans(sums, column, texts.value_offsets(), |span| {
                 xxh3_128_with_seed(&texts.value_data()[span], seed)
             });
         }
         DataType::Binary => {
-            let (bytes, seed) = (column.as_binary::<i32>(), seed("binary"));
+            let bytes = column.as_binary::<i32>();
+            let seed = seed("binary");
             spans(sums, column, bytes.value_offsets(), |span| {
                 xxh3_128_with_seed(&bytes.value_data()[span], seed)
             });
@@ -174,20 +176,24 @@ fn add(sums: &mut [u128], name: &str, column: &dyn Array) -> Result<(), ArrowErr
             );
         }
         DataType::List(_) => {
-            let (list, seed) = (column.as_list::<i32>(), seed("array"));
+            let list = column.as_list::<i32>();
+            let seed = seed("array");
             let items = each(name, list.values())?;
             spans(sums, column, list.value_offsets(), |span| of_hashes(&items[span], seed));
         }
         DataType::Map(..) => {
-            let (map, seed) = (column.as_map(), seed("map"));
-            let (keys, values) = (each(name, map.keys())?, each(name, map.values())?);
+            let map = column.as_map();
+            let seed = seed("map");
+            let keys = each(name, map.keys())?;
+            let values = each(name, map.values())?;
             let entries = |span: std::ops::Range<usize>| {
                 span.map(|at| of_hashes(&[keys[at], values[at]], seed)).fold(0, u128::wrapping_add)
             };
             spans(sums, column, map.value_offsets(), |span| of_hashes(&[entries(span)], seed));
         }
         DataType::Struct(fields) => {
-            let (mut inner, seed) = (vec![0; column.len()], seed("struct"));
+            let mut inner = vec![0; column.len()];
+            let seed = seed("struct");
             for (field, member) in fields.iter().zip(column.as_struct().columns()) {
                 add(&mut inner, &names::folded(field.name()), member)?;
             }

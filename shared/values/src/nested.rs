@@ -48,7 +48,8 @@ fn attempt(
             (array.map(|array| Arc::new(array) as _), parents(list.offsets(), &items.lost))
         }
         (DataType::Map(..), DataType::Map(entry, _)) => {
-            let (map, pair) = (source.as_map(), members(entry.data_type()));
+            let map = source.as_map();
+            let pair = members(entry.data_type());
             let keys = crate::convert(map.keys(), pair[0].data_type(), how)?;
             let values = crate::convert(map.values(), pair[1].data_type(), how)?;
             let lost = parents(map.offsets(), &[keys.lost, values.lost].concat());
@@ -78,8 +79,10 @@ fn attempt(
 /// or gives one key two values.
 fn exact_json(text: &str) -> Option<Value> {
     ticklake_core::json::parse(text).ok()?;
-    let (mut quoted, mut in_text, mut escaped, mut in_number) =
-        (String::new(), false, false, false);
+    let mut quoted = String::new();
+    let mut in_text = false;
+    let mut escaped = false;
+    let mut in_number = false;
     for c in text.chars().chain([' ']) {
         let continues = in_number && matches!(c, '+' | '.' | 'e' | 'E');
         let is_number = !in_text && (continues || matches!(c, '-' | '0'..='9'));

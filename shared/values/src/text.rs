@@ -121,9 +121,11 @@ fn instant(value: i64, unit: TimeUnit, zoned: bool) -> String {
 
 /// Unlike a clock type, this also spells 24:00:00, which PostgreSQL allows.
 fn time_of_day(value: i64, unit: TimeUnit) -> String {
-    let (sign, value, per_second) =
-        (if value < 0 { "-" } else { "" }, value.unsigned_abs(), per_second(unit) as u64);
-    let (seconds, nanos) = (value / per_second, value % per_second * (1_000_000_000 / per_second));
+    let sign = if value < 0 { "-" } else { "" };
+    let value = value.unsigned_abs();
+    let per_second = per_second(unit) as u64;
+    let seconds = value / per_second;
+    let nanos = value % per_second * (1_000_000_000 / per_second);
     let fraction = match nanos {
         0 => String::new(),
         _ if nanos % 1000 == 0 => format!(".{:06}", nanos / 1000),

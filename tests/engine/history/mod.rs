@@ -30,7 +30,8 @@ fn at(mode: Mode, second: i64, number: usize) -> Tick {
 /// Rows of `t`: id, watermark and value.
 fn tick(mode: Mode, second: i64, rows: &[(i64, i64, &'static str)]) -> Tick {
     let times = TimestampSecondArray::from_iter_values(rows.iter().map(|row| START + row.1));
-    let (ids, values) = (longs(rows.iter().map(|row| row.0)), texts(rows.iter().map(|row| row.2)));
+    let ids = longs(rows.iter().map(|row| row.0));
+    let values = texts(rows.iter().map(|row| row.2));
     at(mode, second, 0).with("t", [("id", ids), ("w", Arc::new(times) as ArrayRef), ("v", values)])
 }
 
@@ -72,7 +73,8 @@ async fn history_and_stale_keys_equal_a_recomputation_in_any_order_and_batching(
     for_each_seed(6, |seed| async move {
         let mut rng = StdRng::seed_from_u64(seed);
         let world = World::over(Arc::new(InMemory::new()), support::model::sizes(&mut rng));
-        let (mut samples, turned_on) = (model::samples(&mut rng, 12), [0, 0, 0, 7][seed as usize % 4]);
+        let mut samples = model::samples(&mut rng, 12);
+let turned_on = [0, 0, 0, 7][seed as usize % 4];
         samples.chunks_mut([1, 3, 12][seed as usize % 3]).for_each(|few| few.shuffle(&mut rng));
         for (at, sample) in samples.iter().enumerate() {
             deploy_model(&world, at >= turned_on).await;

@@ -47,7 +47,8 @@ pub struct Sample {
 /// In id order. Some share a second, and some repeat an earlier one's rows.
 pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
     let keys = *[2, 6, 40].choose(rng).unwrap();
-    let (mut samples, mut second) = (Vec::<Sample>::new(), 10);
+    let mut samples = Vec::<Sample>::new();
+    let mut second = 10;
     for number in 0..count {
         second += *[0, 3, 3].choose(rng).unwrap();
         let length = *[0, 2, 6, 30].choose(rng).unwrap();
@@ -62,8 +63,8 @@ pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
         let repeated = samples.choose(rng).filter(|_| rng.random_bool(0.35));
         let rows = repeated.map_or(fresh, |sample| sample.rows.clone());
         let mode = if rng.random_bool(0.25) { Mode::Full } else { Mode::Delta };
-        let (mut tick, split) =
-            (at(mode, second, number), mode == Mode::Full && rng.random_bool(0.5));
+        let mut tick = at(mode, second, number);
+        let split = mode == Mode::Full && rng.random_bool(0.5);
         if split {
             tick.total_rows = serde_json::json!({"timed": 1000});
         }
@@ -136,7 +137,8 @@ impl Key<'_> {
     fn steps(&self) -> Vec<Step> {
         let mut steps: Vec<Step> = Vec::new();
         for tick in 0..self.ticks.len() {
-            let (last, winner) = (steps.last().copied(), self.winner(tick, is_valid));
+            let last = steps.last().copied();
+            let winner = self.winner(tick, is_valid);
             if last.and_then(|last| last.row) != winner.and_then(|winner| winner.row) {
                 let absence = last.map(|last| Step { row: None, tick, ..last });
                 steps.extend(winner.or(absence.filter(|_| !self.is_on_its_way(tick))));
@@ -155,7 +157,8 @@ impl Key<'_> {
     }
 
     fn history(&self) -> Vec<String> {
-        let (steps, mut fixed) = (self.steps(), Vec::<Option<i64>>::new());
+        let steps = self.steps();
+        let mut fixed = Vec::<Option<i64>>::new();
         let second = |step: &Step| self.ticks[step.tick].second;
         for step in &steps {
             let floor = fixed.iter().copied().max().flatten();
@@ -173,7 +176,8 @@ impl Key<'_> {
         let line = |(at, step): (usize, &Step)| {
             let Row { w, v, .. } = step.row.filter(|row| row.v != "gone")?;
             let [w, from, to] = [w, from(at), from(at + 1)].map(text);
-            let (tick, row) = (&self.ticks[step.tick].tick.id, step.at);
+            let tick = &self.ticks[step.tick].tick.id;
+            let row = step.at;
             Some(format!("{}|{w}|{v}|{from}|{to}|{}|{tick}|{row}", self.id, to == "-"))
         };
         steps.iter().enumerate().filter_map(line).collect()

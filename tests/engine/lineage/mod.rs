@@ -33,7 +33,8 @@ silver:
 );
 
 fn sale(number: usize, amount: i64) -> Tick {
-    let (id, at) = (longs([1]), longs([number as i64]));
+    let id = longs([1]);
+    let at = longs([number as i64]);
     Tick::delta(number).with(
         "sales",
         [("id", id), ("State", texts(["sp"])), ("amount", longs([amount])), ("at", at)],

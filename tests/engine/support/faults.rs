@@ -173,16 +173,20 @@ impl ObjectStore for Faulty<Arc<dyn ObjectStore>> {
         &self,
         keys: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
-        let (process, inner) = (self.process.clone(), self.inner.clone());
+        let process = self.process.clone();
+        let inner = self.inner.clone();
         let delete = move |key: Path| {
-            let (process, inner) = (process.clone(), inner.clone());
+            let process = process.clone();
+            let inner = inner.clone();
             async move { process.call(inner.delete(&key)).await.map(|()| key) }
         };
         keys.and_then(delete).boxed()
     }
 
     fn list(&self, prefix: Option<&Path>) -> BoxStream<'static, Result<ObjectMeta>> {
-        let (process, inner, prefix) = (self.process.clone(), self.inner.clone(), prefix.cloned());
+        let process = self.process.clone();
+        let inner = self.inner.clone();
+        let prefix = prefix.cloned();
         let listing = async move {
             let objects = process
                 .call(async { inner.list(prefix.as_ref()).try_collect::<Vec<_>>().await })

@@ -171,9 +171,11 @@ fn file(rows: &[Row], group_rows: usize) -> Vec<u8> {
 }
 
 fn random_rows(rng: &mut StdRng, keys: i64) -> Vec<Row> {
-    let (count, start) = (*[0, 1, 3, 8, 30].choose(rng).unwrap(), rng.random_range(0..keys));
+    let count = *[0, 1, 3, 8, 30].choose(rng).unwrap();
+    let start = rng.random_range(0..keys);
     // An extract in key order, with no bad row, is what silver copies whole.
-    let (ordered, clean) = (rng.random_bool(0.5), rng.random_bool(0.5));
+    let ordered = rng.random_bool(0.5);
+    let clean = rng.random_bool(0.5);
     let row = |at| Row {
         id: (clean || rng.random_bool(0.95))
             .then(|| if ordered { start + at } else { rng.random_range(0..keys) }),
@@ -236,7 +238,8 @@ pub async fn assert_tables(world: &World, admitted: &[Sample], variant: usize) {
 
         let newest_full =
             files().filter(|(tick, _)| tick.mode == Mode::Full).map(|(tick, _)| &tick.id).max();
-        let (mut winners, mut quarantine) = (BTreeMap::new(), Vec::new());
+        let mut winners = BTreeMap::new();
+        let mut quarantine = Vec::new();
         for (number, delivered) in
             bronze.iter().enumerate().filter(|(_, delivered)| Some(delivered.tick) >= newest_full)
         {

@@ -70,7 +70,8 @@ impl Command {
     }
 
     async fn try_run(self, world: &World) -> Result<()> {
-        let (engine, scope) = (world.engine(), &world.scope);
+        let engine = world.engine();
+        let scope = &world.scope;
         match self {
             Self::Deploy(variant) => drop(model::deploy(world, variant).await?),
             Self::Canary(variant, org) => {
@@ -109,7 +110,8 @@ impl Command {
 }
 
 async fn change(world: &World, change: Change) -> Result<()> {
-    let (lake, pipeline) = (world.lake(), &world.scope.pipeline);
+    let lake = world.lake();
+    let pipeline = &world.scope.pipeline;
     let applied =
         ticklake_definition::apply(lake, pipeline, &change, world.services.clock.now()).await?;
     Ok(applied.conclude(lake, pipeline).await?)

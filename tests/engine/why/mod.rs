@@ -15,7 +15,8 @@ async fn ask(
     condition: &str,
     column: Option<&str>,
 ) -> ticklake_layers::Result<Why> {
-    let (table, condition) = (table.to_owned(), condition.to_owned());
+    let table = table.to_owned();
+    let condition = condition.to_owned();
     let question = Question { table, condition, column: column.map(Into::into) };
     world.engine().why(&world.scope, &question).await
 }

@@ -20,8 +20,8 @@ fn orders(tick: Tick, rows: &[[i64; 3]]) -> Tick {
 fn story(why: &Why) -> Vec<String> {
     let versions = why.keys.iter().flat_map(|key| &key.versions);
     let line = |version: &ticklake_layers::why::Delivery| {
-        let (tick, cited) =
-            (version.tick_id.chars().last().unwrap(), if version.stored { "*" } else { "" });
+        let tick = version.tick_id.chars().last().unwrap();
+        let cited = if version.stored { "*" } else { "" };
         format!(
             "{tick}:{}{cited} {}: {}",
             version.source_row,

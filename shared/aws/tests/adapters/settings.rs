@@ -60,7 +60,8 @@ fn debug_output_shows_no_secret() {
 
 #[test]
 fn metric_line_holds_the_fields_that_it_declares_and_zero_is_left_out() {
-    let (lines, scope) = (Arc::new(Mailbox::default()), Scope::new("acme", "hotel").unwrap());
+    let lines = Arc::new(Mailbox::default());
+    let scope = Scope::new("acme", "hotel").unwrap();
     let env = Env::from_iter([("TICKLAKE_DEPLOYMENT", "prod")]);
     let metrics = Metrics::new(&env).captured_in(lines.clone());
     metrics.ticks_rejected(&scope, 0);

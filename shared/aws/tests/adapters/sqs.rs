@@ -58,7 +58,8 @@ async fn one_refused_entry_fails_the_publication() {
 #[tokio::test]
 async fn fifo_queue_gets_a_group_that_fits_the_longest_scope() {
     let (_, requests) = publish((SILVER_COMPLETED_URL, "queue.fifo"), 2, 0).await;
-    let (first, second) = (&requests[0]["Entries"][0], &requests[0]["Entries"][1]);
+    let first = &requests[0]["Entries"][0];
+    let second = &requests[0]["Entries"][1];
     assert!(first["MessageGroupId"].as_str().unwrap().len() <= 128);
     assert_eq!(first["MessageGroupId"], second["MessageGroupId"]);
     assert_ne!(first["MessageDeduplicationId"], second["MessageDeduplicationId"]);

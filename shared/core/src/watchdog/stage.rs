@@ -110,7 +110,8 @@ impl Watch<'_> {
 
     /// Wakes the stage for work that `task`, of the stage before, passed on without a message.
     pub async fn take_over_from(&self, task: &Task) -> Result<Report> {
-        let (lake, nothing) = (self.lake(), Ok(Report::default()));
+        let lake = self.lake();
+        let nothing = Ok(Report::default());
         let markers = pending::list(lake, self.scope, self.stage).await?;
         if !self.is_watched() || work(&markers).next().is_none() {
             return nothing;
@@ -213,7 +214,8 @@ impl Watch<'_> {
 
     /// The attempts at what still waits. One whose ticks are all settled is cleared.
     async fn attempts(&self, markers: &[Pending]) -> Result<Vec<Attempt>> {
-        let (waiting, mut attempts) = (waiting_ticks(markers), Vec::new());
+        let waiting = waiting_ticks(markers);
+        let mut attempts = Vec::new();
         for Pending { marker, .. } in markers {
             let Marker::Attempt(_) = marker else { continue };
             let attempt = self.lake().get::<Attempt>(&marker.key(self.scope, self.stage)).await?;
@@ -230,7 +232,8 @@ impl Watch<'_> {
     /// `None` where there is nothing to wake: no work, or only what was given up on, with no
     /// progress since.
     async fn history(&self, markers: &[Pending]) -> Result<Option<History>> {
-        let (lake, stall_key) = (self.lake(), layout::stall(self.scope, self.stage));
+        let lake = self.lake();
+        let stall_key = layout::stall(self.scope, self.stage);
         let (done, mut gave_up) = tokio::try_join!(
             journal::newest_done(lake, self.scope, self.stage),
             lake.get::<GaveUp>(&stall_key)
@@ -245,7 +248,8 @@ impl Watch<'_> {
         }
         let stalled_at = gave_up.as_ref().map(|old| old.stall.at);
         let round = Round { done: done.number, stalled_at };
-        let (mut wakes, mut outdated) = (BTreeMap::new(), Vec::new());
+        let mut wakes = BTreeMap::new();
+        let mut outdated = Vec::new();
         for Pending { marker, .. } in markers {
             let Marker::Wake(id) = marker else { continue };
             match lake.get::<Wake>(&marker.key(self.scope, self.stage)).await? {
@@ -296,7 +300,9 @@ impl Watch<'_> {
     }
 
     async fn give_up(&self, markers: &[Pending], history: History, why: &str) -> Result<Report> {
-        let (scope, stage, names) = (self.scope, self.stage, work_names(markers));
+        let scope = self.scope;
+        let stage = self.stage;
+        let names = work_names(markers);
         let failed = names.difference(&history.given_up).count() as u64;
         let reason = format!(
             "the watchdog tried {} times to start a {stage} worker and {why}: read the worker's and the watchdog's logs, remove the cause, then send a tick or use `ticklake run`",
@@ -327,7 +333,8 @@ fn waiting_ticks(markers: &[Pending]) -> BTreeSet<&TickId> {
 /// so no bound, however low, stalls a stage before its poison tick is out of the way.
 fn charged_deaths(markers: &[Pending]) -> usize {
     let waiting = waiting_ticks(markers);
-    let (mut among_several, mut alone) = (false, BTreeMap::<&TickId, usize>::new());
+    let mut among_several = false;
+    let mut alone = BTreeMap::<&TickId, usize>::new();
     for Pending { marker, .. } in markers {
         match marker {
             Marker::Suspect(tick) if waiting.contains(tick) => among_several = true,

@@ -177,7 +177,8 @@ async fn work_is_woken_once_for_each_idle_period() {
 #[tokio::test]
 async fn wakes_end_in_one_stall_that_fails_the_ticks() {
     let world = World::new(3);
-    let (tick, _) = (world.admit("a").await, world.admit("b").await);
+    let tick = world.admit("a").await;
+    let _ = world.admit("b").await;
     assert_eq!(world.sweep_to_stall().await, (3, 2));
     assert_eq!(world.status(&tick).await, Status::Failed);
     let swept = world.sweep_later().await;
@@ -242,7 +243,8 @@ async fn lowest_bound_still_leaves_room_for_the_poison_rule() {
 #[tokio::test]
 async fn repeated_event_charges_one_death_and_names_one_task() {
     let world = World::new(8);
-    let (tick, task) = (world.admit("a").await, world.task("w"));
+    let tick = world.admit("a").await;
+    let task = world.task("w");
     world.begin(&task, &[tick]).await;
     let first = world.stop(&task, &killed()).await.woken;
     assert_eq!(first.len(), 1);
@@ -253,7 +255,8 @@ async fn repeated_event_charges_one_death_and_names_one_task() {
 #[tokio::test]
 async fn interruption_is_woken_and_charged_to_no_tick() {
     let world = World::new(8);
-    let (tick, task) = (world.admit("a").await, world.task("w"));
+    let tick = world.admit("a").await;
+    let task = world.task("w");
     world.begin(&task, &[tick]).await;
     assert_eq!(world.stop(&task, &interrupted()).await.woken.len(), 1);
     assert_eq!((world.count("death").await, world.count("attempt").await), (0, 0));
@@ -295,7 +298,8 @@ async fn running_worker_is_left_alone_until_it_is_far_too_old() {
 #[tokio::test]
 async fn attempt_at_settled_ticks_does_not_hold_back_a_wake() {
     let world = World::new(8);
-    let (settled, _) = (world.admit("a").await, world.admit("b").await);
+    let settled = world.admit("a").await;
+    let _ = world.admit("b").await;
     world.begin(&world.task("gone"), std::slice::from_ref(&settled)).await;
     world.settle(&settled, 1).await;
     assert_eq!(world.sweep_later().await.woken.len(), 1);

@@ -86,9 +86,12 @@ async fn a_repeat_completes_an_admission_that_failed_at_any_call() {
             if direct {
                 put_in_place(&world, tick_zip("a")).await;
             }
-            let attempt = async || match direct {
-                true => in_place(&world, DEFAULT_MAX_ZIP_BYTES).await,
-                false => world.send(tick_zip("a")).await,
+            let attempt = async || {
+                if direct {
+                    in_place(&world, DEFAULT_MAX_ZIP_BYTES).await
+                } else {
+                    world.send(tick_zip("a")).await
+                }
             };
             world.store.arm(Fault { after, lands });
             let first = attempt().await;
@@ -193,9 +196,10 @@ async fn a_manifest_that_contradicts_the_sender_leaves_the_id_free() {
 
 #[tokio::test]
 async fn a_large_file_is_named_by_its_path_and_leaves_no_upload_behind() {
-    let (world, folder) = (World::new(), tempfile::tempdir().unwrap());
-    let (path, large) =
-        (folder.path().join(format!("bronze_{TICK}.zip")), tick_zip(vec![7; 17 << 20]));
+    let world = World::new();
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join(format!("bronze_{TICK}.zip"));
+    let large = tick_zip(vec![7; 17 << 20]);
     std::fs::write(&path, &large).unwrap();
     for replay in [false, true] {
         let admitted = world.admit(Upload::File(path.clone()), &Headers::default()).await.unwrap();
@@ -206,7 +210,8 @@ async fn a_large_file_is_named_by_its_path_and_leaves_no_upload_behind() {
 
 #[tokio::test]
 async fn a_zip_in_place_is_admitted_without_reading_its_data() {
-    let (world, large) = (World::new(), tick_zip(vec![7; 8 << 20]));
+    let world = World::new();
+    let large = tick_zip(vec![7; 8 << 20]);
     put_in_place(&world, large.clone()).await;
     in_place(&world, large.len() as u64).await.unwrap();
     assert!(world.store.bytes_read.load(SeqCst) < 1 << 20);
@@ -223,7 +228,8 @@ async fn a_bad_zip_in_place_is_kept_and_shows_as_rejected() {
         (tick_zip([0; 999]), "limit is 999"),
     ];
     for (zip, cause) in cases {
-        let (world, scope) = (World::new(), scope());
+        let world = World::new();
+        let scope = scope();
         put_in_place(&world, zip).await;
         assert_says(in_place(&world, 999).await, &[cause]);
         let status =

@@ -94,9 +94,11 @@ impl ObjectStore for FaultyStore {
         &self,
         keys: BoxStream<'static, Result<Path>>,
     ) -> BoxStream<'static, Result<Path>> {
-        let (inner, fault) = (self.inner.clone(), self.fault.clone());
+        let inner = self.inner.clone();
+        let fault = self.fault.clone();
         let delete = move |key: Result<Path>| {
-            let (inner, fault) = (inner.clone(), fault.clone());
+            let inner = inner.clone();
+            let fault = fault.clone();
             async move {
                 let key = key?;
                 call(&fault, inner.delete(&key)).await.map(|()| key)

@@ -30,7 +30,8 @@ async fn a_lake_is_verified_once() {
 
 #[tokio::test]
 async fn a_record_is_created_once_and_a_writer_knows_its_own() {
-    let (world, key) = (World::new(), Path::from("k"));
+    let world = World::new();
+    let key = Path::from("k");
     let create = async |n: u8| world.lake().create(&key, &json!({"n": n})).await.unwrap();
     assert_eq!((create(1).await, create(1).await), (Put::Created, Put::Created));
     assert_eq!(create(2).await, Put::Existing(json!({"format": 1, "n": 1})));
@@ -38,7 +39,8 @@ async fn a_record_is_created_once_and_a_writer_knows_its_own() {
 
 #[tokio::test]
 async fn a_newer_or_damaged_record_is_an_error_that_no_retry_helps() {
-    let (world, key) = (World::new(), Path::from("k"));
+    let world = World::new();
+    let key = Path::from("k");
     for (content, remedy) in [(r#"{"format": 2}"#, "upgrade"), ("{", "restore"), ("{}", "restore")]
     {
         world.lake().store().put(&key, content.into()).await.unwrap();

@@ -58,8 +58,8 @@ struct World {
 
 impl World {
     fn new() -> Self {
-        let (store, queue) =
-            (Arc::new(FaultyStore::default()), Arc::new(Mailbox::<Message>::default()));
+        let store = Arc::new(FaultyStore::default());
+        let queue = Arc::new(Mailbox::<Message>::default());
         let lake = Lake::with_prefix(store.clone(), Path::from("data"));
         Self {
             services: Services { lake, queue: queue.clone(), clock: Arc::new(Stopped) },

@@ -16,7 +16,8 @@ use crate::raw_zip::{File, file, zip};
 fn for_mutations_of(valid: &[u8], check: impl Fn(&[u8]) -> bool) {
     const SEEDS: u64 = 5_000;
     let accepted = (0..SEEDS).filter(|seed| {
-        let (rng, mut bytes) = (&mut StdRng::seed_from_u64(*seed), valid.to_vec());
+        let rng = &mut StdRng::seed_from_u64(*seed);
+        let mut bytes = valid.to_vec();
         for _ in 0..rng.random_range(1..4) {
             let at = rng.random_range(0..bytes.len());
             let byte = if rng.random() {

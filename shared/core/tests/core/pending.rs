@@ -16,7 +16,8 @@ async fn bury(world: &World) -> ticklake_core::Result<usize> {
 
 #[tokio::test]
 async fn every_marker_is_listed_for_its_own_scope_until_cleared() {
-    let (world, id) = (World::new(), Uuid::from_u128(7));
+    let world = World::new();
+    let id = Uuid::from_u128(7);
     let neighbour = Scope::new("01", "p2p2").unwrap();
     pending::mark(world.lake(), &neighbour, Stage::Bronze, &Marker::Batch(1)).await.unwrap();
     let about_ticks = [Marker::Tick(tick()), Marker::Suspect(tick()), Marker::Death(tick(), id)];
@@ -33,7 +34,8 @@ async fn every_marker_is_listed_for_its_own_scope_until_cleared() {
 
 #[tokio::test]
 async fn a_death_among_several_ticks_only_makes_them_suspects_and_spares_the_living() {
-    let (world, other) = (World::new(), TickId::at(now(), "b").unwrap());
+    let world = World::new();
+    let other = TickId::at(now(), "b").unwrap();
     attempt(&world, "dead", &[tick(), other.clone()]).await;
     let alive = attempt(&world, "alive", &[tick()]).await;
     assert_eq!(bury(&world).await.unwrap(), 1);

@@ -33,9 +33,12 @@ fn put(out: &mut Vec<u8>, fields: &[(u64, usize)]) {
 }
 
 pub fn zip(files: &[File]) -> Vec<u8> {
-    let (mut out, mut directory) = (Vec::new(), Vec::new());
+    let mut out = Vec::new();
+    let mut directory = Vec::new();
     files.iter().for_each(|file| append(file, &mut out, &mut directory));
-    let (count, start, length) = (files.len() as u64, out.len() as u64, directory.len() as u64);
+    let count = files.len() as u64;
+    let start = out.len() as u64;
+    let length = directory.len() as u64;
     out.extend(directory);
     let mut end = [(count, 2), (count, 2), (length, 4), (start, 4)];
     if files.iter().any(|file| file.zip64) {
@@ -65,7 +68,8 @@ fn append(file: &File, out: &mut Vec<u8>, directory: &mut Vec<u8>) {
     let mut extra = Vec::new();
     if file.zip64 {
         put(&mut extra, &[(1, 2), (16, 2), (size, 8), (packed.len() as u64, 8)]);
-        (sizes[1].0, sizes[2].0) = (u64::MAX, u64::MAX);
+        sizes[1].0 = u64::MAX;
+        sizes[2].0 = u64::MAX;
     }
     let flags = u64::from(file.encrypted) | u64::from(file.streamed) << 3;
     let common = [(45, 2), (flags, 2), (file.method.into(), 2), (0, 2), (0x5ca8, 2)];

@@ -118,7 +118,8 @@ async fn a_stall_fails_the_ticks_that_were_waiting_for_that_stage() {
 
 #[tokio::test]
 async fn recent_ticks_are_the_newest_in_order_and_an_unknown_one_has_no_status() {
-    let (world, scope) = (World::new(), scope());
+    let world = World::new();
+    let scope = scope();
     let id = |suffix| TickId::at(now(), suffix).unwrap();
     for suffix in ["a-1", "0", "a"] {
         let headers = Headers { tick: Some(id(suffix)), ..Headers::default() };

@@ -171,9 +171,11 @@ async fn a_damaged_version_can_be_rolled_back() {
 
 #[tokio::test]
 async fn a_deploy_reaches_only_the_orgs_whose_definition_it_changes() {
-    let (fleet, contract) = (Fleet::new(), ("contracts/t.yml", "table_name: t"));
+    let fleet = Fleet::new();
+    let contract = ("contracts/t.yml", "table_name: t");
     let own = ("orgs/a/mappings/m.csv", "k|v\n1|own");
-    let (one, two) = (("mappings/m.csv", "k|v\n1|one"), ("mappings/m.csv", "k|v\n1|two"));
+    let one = ("mappings/m.csv", "k|v\n1|one");
+    let two = ("mappings/m.csv", "k|v\n1|two");
     let key = ("orgs/b/contracts/t.yml", "primary_key: id");
     fleet.apply(files(&[contract, own, one], "")).await;
     assert_eq!(fleet.apply(files(&[contract, own, two], "")).await, "bc");

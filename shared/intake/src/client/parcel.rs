@@ -38,8 +38,9 @@ impl Parcel {
             other => refuse(other),
         })?;
         archive.check_complete().map_err(refuse)?;
-        let (entries_digest, stated, name) =
-            (archive.digest(), archive.manifest, manifest::FILE_NAME);
+        let entries_digest = archive.digest();
+        let stated = archive.manifest;
+        let name = manifest::FILE_NAME;
         if let Some(stated) = stated.org_id.filter(|org| org != scope.org.as_str()) {
             return Err(refuse(Refusal::OtherOrg { stated, sender: scope.org.to_string() }));
         }

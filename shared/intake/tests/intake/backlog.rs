@@ -36,8 +36,8 @@ fn pace(orgs_at_once: usize, pause: Duration) -> Pace {
 
 impl Bench {
     fn start(lake: Lake, pace: Pace) -> Self {
-        let (backlog, (starts, started)) =
-            (Arc::new(Backlog::default()), mpsc::unbounded_channel());
+        let backlog = Arc::new(Backlog::default());
+        let (starts, started) = mpsc::unbounded_channel();
         let finish = move |scope| {
             let (end, ended) = oneshot::channel();
             starts.send((scope, end)).unwrap();
@@ -76,7 +76,8 @@ impl Bench {
 #[tokio::test]
 async fn work_left_in_the_lake_is_picked_up_at_the_start() {
     let lake = empty_lake();
-    let (work, other) = (Marker::Batch(3), Marker::Attempt(uuid::Uuid::nil()));
+    let work = Marker::Batch(3);
+    let other = Marker::Attempt(uuid::Uuid::nil());
     pending::mark(&lake, &scope("a/idle"), Stage::Bronze, &other).await.unwrap();
     pending::mark(&lake, &scope("b/left"), Stage::Gold, &work).await.unwrap();
     Bench::start(lake, pace(1, Duration::ZERO)).finish(&["b/left"]).await;

@@ -59,7 +59,8 @@ impl Rig {
             }
         };
         let url = listen(world.intake.router().layer(middleware::from_fn(interfere))).await;
-        let (first_pause, longest_pause) = (Duration::from_millis(2), Duration::from_millis(10));
+        let first_pause = Duration::from_millis(2);
+        let longest_pause = Duration::from_millis(10);
         let options = Options { retries: 4, first_pause, longest_pause, ..Options::default() };
         Self { world, url, paths, pauses: Arc::default(), options }
     }
@@ -74,7 +75,8 @@ impl Rig {
                 pauses.lock().unwrap().push(pause);
             }
         });
-        let (url, secret) = (self.url.parse().unwrap(), Secret::new("acme-secret"));
+        let url = self.url.parse().unwrap();
+        let secret = Secret::new("acme-secret");
         let client = Client::new(url, scope(), &secret, self.options.clone())?;
         assert!(!format!("{client:?}").contains("acme-secret"));
         client.send(&Parcel::open(&path, &scope(), None)?, &observer).await
@@ -183,7 +185,8 @@ async fn a_dropped_connection_is_retried() {
 #[tokio::test]
 async fn a_silent_server_is_given_up_on() {
     let mut rig = Rig::new(&[Fault::Silence]).await;
-    (rig.options.stall, rig.options.retries) = (Duration::from_millis(100), 0);
+    rig.options.stall = Duration::from_millis(100);
+    rig.options.retries = 0;
     let Err(SendError::GaveUp { reason, .. }) = rig.send(&small()).await else { panic!() };
     assert!(reason.contains("nothing was sent or answered"));
 }

@@ -49,7 +49,8 @@ fn token() -> Arc<dyn Source> {
 }
 
 async fn cached() -> (Arc<MockHub>, Arc<TestClock>, Arc<Credentials>) {
-    let ((hub, source), clock) = (MockHub::start(token()).await, TestClock::new());
+    let (hub, source) = MockHub::start(token()).await;
+    let clock = TestClock::new();
     (hub, clock.clone(), Arc::new(Credentials::new(Some(source), FRESHNESS, clock)))
 }
 
@@ -86,7 +87,8 @@ async fn a_slow_refresh_holds_up_only_the_request_that_began_it() {
     let (hub, clock, credentials) = cached().await;
     acme(&credentials).await.unwrap();
     clock.advance(300);
-    let (shut, first) = (hub.gate.lock().await, credentials.clone());
+    let shut = hub.gate.lock().await;
+    let first = credentials.clone();
     let first = tokio::spawn(async move { acme(&first).await });
     eventually("a second fetch", || hub.calls.load(SeqCst) == 2).await;
     assert_eq!(acme(&credentials).await, Ok(()));

@@ -12,7 +12,8 @@ use crate::support::*;
 
 #[tokio::test]
 async fn a_202_comes_with_the_zip_the_record_the_marker_and_the_message() {
-    let (world, zip) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let zip = tick(DELTA, b"rows");
     let (status, body) = world.ingest(&zip).send().await;
     let zip_key = format!("lake/acme/hotel/incoming/{TICK}.zip");
     let receipt = json!({
@@ -37,7 +38,8 @@ async fn a_small_tick_costs_at_most_five_storage_requests() {
 
 #[tokio::test]
 async fn a_missing_or_invalid_header_is_named_in_a_400() {
-    let (world, zip) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let zip = tick(DELTA, b"rows");
     for (name, bad) in [
         ("X-Tick-Id", "20261301T000000__a"),
         ("X-Project-Id", "project-1"),
@@ -70,7 +72,8 @@ async fn headers_may_be_spelled_as_agents_spell_them() {
 
 #[tokio::test]
 async fn missing_or_wrong_credentials_get_401_before_anything_else_is_judged() {
-    let (world, zip) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let zip = tick(DELTA, b"rows");
     for call in [world.ingest(&zip).without("X-Mode"), world.upload(&zip), world.status()] {
         for name in ["X-Api-Key", "X-Api-Secret"] {
             assert!(call.clone().without(name).refused(401, "unauthorized").await.contains(name));
@@ -96,7 +99,8 @@ async fn a_manifest_of_another_org_gets_403_and_writes_nothing() {
 #[tokio::test]
 async fn one_org_can_neither_read_nor_take_the_ticks_of_another() {
     let world = World::start().await;
-    let (own, other) = (tick(DELTA, b"acme's rows"), tick(DELTA, b"rival's rows"));
+    let own = tick(DELTA, b"acme's rows");
+    let other = tick(DELTA, b"rival's rows");
     assert_eq!(world.ingest(&own).code().await, 202);
     assert_eq!(world.status().send().await.1["status"], "queued");
 
@@ -122,7 +126,8 @@ async fn decide(world: &World, verdict: Verdict) {
 
 #[tokio::test]
 async fn a_replay_gets_409_with_the_current_status() {
-    let (world, first) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let first = tick(DELTA, b"rows");
     assert_eq!(world.ingest(&first).code().await, 202);
     world.clock.advance(60);
     let rebuilt = zip(&[("reservas.parquet", b"rows"), ("_manifest.json", DELTA.as_bytes())]);
@@ -140,7 +145,8 @@ async fn a_replay_gets_409_with_the_current_status() {
 
 #[tokio::test]
 async fn other_content_or_a_rejected_tick_gets_422() {
-    let (world, first) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let first = tick(DELTA, b"rows");
     assert_eq!(world.ingest(&first).code().await, 202);
     world.ingest(&tick(DELTA, b"ROWS")).refused(422, "id_taken").await;
     assert_eq!(world.stored_zip("acme").await, first);
@@ -203,7 +209,8 @@ async fn a_storage_failure_at_any_step_gets_503_and_a_retry_completes_the_tick()
 
 #[tokio::test]
 async fn a_queue_failure_gets_503_and_the_retry_sends_the_message() {
-    let (world, zip) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let zip = tick(DELTA, b"rows");
     world.queue.down.store(true, SeqCst);
     world.ingest(&zip).refused(503, "unavailable").await;
     world.ingest(&zip).refused(503, "unavailable").await;

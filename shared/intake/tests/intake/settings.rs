@@ -27,7 +27,8 @@ async fn admits_acme(world: &World, intake: &Intake) -> bool {
 
 #[tokio::test]
 async fn a_file_given_outright_comes_before_the_hub_and_the_hub_before_a_named_file() {
-    let (world, file) = (World::start().await, tempfile::NamedTempFile::new().unwrap());
+    let world = World::start().await;
+    let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, LIST).unwrap();
     let empty_hub = listen(axum::Router::new().fallback(async || "[]")).await;
     let env = [
@@ -43,7 +44,8 @@ async fn a_file_given_outright_comes_before_the_hub_and_the_hub_before_a_named_f
 
 #[tokio::test]
 async fn an_edit_of_the_file_counts_within_two_seconds() {
-    let (world, file) = (World::start().await, tempfile::NamedTempFile::new().unwrap());
+    let world = World::start().await;
+    let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, "[]").unwrap();
     let intake = build(&world, &[], Some(file.path())).unwrap();
     assert!(!admits_acme(&world, &intake).await);

@@ -55,10 +55,12 @@ async fn a_body_of_any_size_is_stored_whole_and_only_a_large_one_in_parts() {
     let overhead = tick(DELTA, b"").len();
     for size in [CHUNK - 1, CHUNK, CHUNK + 1, 2 * CHUNK, 20 * CHUNK + 7] {
         for declares_length in [true, false] {
-            let (world, zip) = (World::start().await, tick(DELTA, &filler(size - overhead)));
-            match declares_length {
-                true => assert_eq!(world.ingest(&zip).code().await, 202),
-                false => assert_eq!(status(&mut chunked(&world.ingest(&zip)).await).await, "202"),
+            let world = World::start().await;
+            let zip = tick(DELTA, &filler(size - overhead));
+            if declares_length {
+                assert_eq!(world.ingest(&zip).code().await, 202)
+            } else {
+                assert_eq!(status(&mut chunked(&world.ingest(&zip)).await).await, "202")
             }
             assert!(world.stored_zip("acme").await == zip, "{size} bytes");
             assert_eq!(world.keys().await, admitted_keys());
@@ -71,7 +73,8 @@ async fn a_body_of_any_size_is_stored_whole_and_only_a_large_one_in_parts() {
 
 #[tokio::test]
 async fn the_limit_is_exact_whether_declared_or_found_while_streaming() {
-    let (fits, over) = (tick(DELTA, &filler(4 * CHUNK)), tick(DELTA, &filler(4 * CHUNK + 1)));
+    let fits = tick(DELTA, &filler(4 * CHUNK));
+    let over = tick(DELTA, &filler(4 * CHUNK + 1));
     let world = with_limits(|limits| limits.max_zip_bytes = fits.len() as u64).await;
     let message = world.ingest(&over).refused(413, "too_large").await;
     assert!(message.contains(&fits.len().to_string()));
@@ -123,7 +126,8 @@ async fn a_stopping_server_aborts_what_it_is_still_receiving() {
 
 #[tokio::test]
 async fn a_client_that_reads_only_after_sending_everything_still_gets_its_refusal() {
-    let (world, body) = (World::start().await, vec![0; 48 << 20]);
+    let world = World::start().await;
+    let body = vec![0; 48 << 20];
     let call = world.ingest(&[]);
     for (call, expected) in [
         (call.clone().by_org("nobody"), "401"),
@@ -140,7 +144,8 @@ async fn a_client_that_reads_only_after_sending_everything_still_gets_its_refusa
 
 #[tokio::test]
 async fn a_client_that_asks_first_is_refused_before_it_sends() {
-    let (world, zip) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let zip = tick(DELTA, b"rows");
     let framing = format!("Expect: 100-continue\r\nContent-Length: {}", zip.len());
     let refused = world.ingest(&zip).by_org("nobody");
     assert_eq!(status(&mut open(&refused, &framing).await).await, "401");
@@ -150,7 +155,8 @@ async fn a_client_that_asks_first_is_refused_before_it_sends() {
 #[tokio::test]
 async fn an_org_that_holds_its_share_of_memory_waits_and_others_do_not() {
     let world = with_limits(|limits| limits.buffer_bytes = 2 * CHUNK).await;
-    let (slow, zip) = (half_sent(&world).await, tick(DELTA, b"rows"));
+    let slow = half_sent(&world).await;
+    let zip = tick(DELTA, b"rows");
     let waiting = tokio::spawn(world.ingest(&zip).code());
     assert_eq!(world.ingest(&zip).by_org("rival").code().await, 202);
     assert_eq!(world.status().code().await, 404);

@@ -105,7 +105,8 @@ impl World {
     }
 
     pub async fn with(setup: Setup) -> Self {
-        let (store, queue) = (Arc::new(Probed::default()), Arc::new(TestQueue::default()));
+        let store = Arc::new(Probed::default());
+        let queue = Arc::new(TestQueue::default());
         let clock = TestClock::new();
         let lake = Lake::with_prefix(store.clone(), "lake".into());
         lake.verify().await.unwrap();
@@ -114,8 +115,10 @@ impl World {
         let presigner = if setup.presigns { Some(bucket(store.clone()).await) } else { None };
         let intake = Intake::new(services.clone(), credentials, presigner, setup.limits);
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, stop) = (listener.local_addr().unwrap(), CancellationToken::new());
-        let (serving, stopped) = (intake.clone(), stop.clone().cancelled_owned());
+        let address = listener.local_addr().unwrap();
+        let stop = CancellationToken::new();
+        let serving = intake.clone();
+        let stopped = stop.clone().cancelled_owned();
         let server =
             tokio::spawn(async move { serving.serve(listener, stopped, Duration::ZERO).await });
         let probe = store.probe.clone();
@@ -205,7 +208,8 @@ impl Call {
         let request =
             http().request(self.method.clone(), format!("http://{}{}", self.address, self.path));
         let response = request.headers(self.headers).body(self.body).send().await.unwrap();
-        let (status, body) = (response.status().as_u16(), response.json().await.unwrap());
+        let status = response.status().as_u16();
+        let body = response.json().await.unwrap();
         crate::openapi::assert_documented(&self.method, &self.path, status, &body);
         (status, body)
     }

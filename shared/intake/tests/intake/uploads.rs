@@ -35,7 +35,8 @@ async fn s3_event(world: &World) -> ticklake_core::Result<Admitted> {
 
 #[tokio::test]
 async fn a_grant_is_signed_for_one_key_length_checksum_and_creation() {
-    let (world, zip) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let zip = tick(DELTA, b"rows");
     let grant = grant(world.upload(&zip)).await;
     let url = url::Url::parse(&grant.url).unwrap();
     assert_eq!(
@@ -57,7 +58,8 @@ async fn a_grant_is_signed_for_one_key_length_checksum_and_creation() {
 
 #[tokio::test]
 async fn asking_again_after_the_put_admits_the_tick() {
-    let (world, zip) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let zip = tick(DELTA, b"rows");
     grant(world.upload(&zip)).await;
     assert_eq!(put(&grant(world.upload(&zip)).await, &zip).await, 200);
     assert_eq!(world.upload(&zip).code().await, 202);
@@ -70,7 +72,8 @@ async fn asking_again_after_the_put_admits_the_tick() {
 
 #[tokio::test]
 async fn the_s3_event_alone_admits_the_tick_with_the_headers_of_its_grant() {
-    let (world, zip) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let zip = tick(DELTA, b"rows");
     put(&grant(world.upload(&zip)).await, &zip).await;
     let Arrival::Admitted(envelope) = s3_event(&world).await.unwrap().record.arrival else {
         panic!()
@@ -85,7 +88,8 @@ async fn a_manifest_that_contradicts_the_grant_is_rejected_whoever_looks_first()
         [(r#"{"mode": "full"}"#, "mode"), (r#"{"mode": "delta", "org_id": "rival"}"#, "org_id")]
     {
         for event_first in [true, false] {
-            let (world, zip) = (World::start().await, tick(manifest, b"rows"));
+            let world = World::start().await;
+            let zip = tick(manifest, b"rows");
             put(&grant(world.upload(&zip)).await, &zip).await;
             if event_first {
                 s3_event(&world).await.unwrap_err();
@@ -100,7 +104,8 @@ async fn a_manifest_that_contradicts_the_grant_is_rejected_whoever_looks_first()
 #[tokio::test]
 async fn the_loser_of_two_grants_is_told_that_the_id_is_taken() {
     let world = World::start().await;
-    let (first, second) = (tick(DELTA, b"rows"), tick(DELTA, b"ROWS"));
+    let first = tick(DELTA, b"rows");
+    let second = tick(DELTA, b"ROWS");
     let grants = (grant(world.upload(&first)).await, grant(world.upload(&second)).await);
     assert_eq!((put(&grants.0, &first).await, put(&grants.1, &second).await), (200, 412));
     world.upload(&second).refused(422, "id_taken").await;
@@ -109,7 +114,8 @@ async fn the_loser_of_two_grants_is_told_that_the_id_is_taken() {
 
 #[tokio::test]
 async fn a_zip_that_came_another_way_is_compared_by_its_bytes() {
-    let (world, zip) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let zip = tick(DELTA, b"rows");
     world.services.lake.store().put(&incoming(), zip.clone().into()).await.unwrap();
     assert_eq!(world.upload(&zip).code().await, 202);
     world.upload(&tick(DELTA, b"ROWS")).refused(422, "id_taken").await;
@@ -133,7 +139,8 @@ async fn a_rebuilt_zip_is_a_replay_by_the_digest_of_its_entries() {
 
 #[tokio::test]
 async fn a_replay_completes_an_admission_that_was_cut_short() {
-    let (world, zip) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let zip = tick(DELTA, b"rows");
     put(&grant(world.upload(&zip)).await, &zip).await;
     world.probe.fail(Some("_pending"));
     world.upload(&zip).refused(503, "unavailable").await;
@@ -145,7 +152,8 @@ async fn a_replay_completes_an_admission_that_was_cut_short() {
 
 #[tokio::test]
 async fn what_would_be_refused_afterwards_gets_no_grant() {
-    let (world, zip) = (World::start().await, tick(DELTA, b"rows"));
+    let world = World::start().await;
+    let zip = tick(DELTA, b"rows");
     for (name, bad) in [
         ("X-Zip-Size", "-1"),
         ("X-Zip-Size", "0"),

@@ -90,7 +90,8 @@ impl<'a> Batch<'a> {
     }
 
     async fn rename(&mut self, previous: &TableName, contract: &Contract) -> Result<()> {
-        let (name, table) = (&contract.table, Layer::Bronze.table(&contract.table));
+        let name = &contract.table;
+        let table = Layer::Bronze.table(&contract.table);
         let Some(mut moved) = self.body.tables.remove(previous) else { return Ok(()) };
         self.body.small.remove(&Layer::Bronze.table(previous));
         let files = rename::files(self.staging, self.position, previous).await?;
@@ -145,7 +146,8 @@ impl<'a> Batch<'a> {
             Ok(staged)
         }
         .await;
-        let (org, pipeline) = (&self.staging.cx.scope.org, &self.staging.cx.scope.pipeline);
+        let org = &self.staging.cx.scope.org;
+        let pipeline = &self.staging.cx.scope.pipeline;
         match self.staging.settle(part, staged).await {
             Ok(staged) => {
                 let loaded = self.accept(tick, staged).await?;
@@ -170,11 +172,12 @@ impl<'a> Batch<'a> {
                 Standing::read(cx.lake(), &cx.scope, full).await?.is_some_and(|it| it.ended_badly())
             }
         };
-        match is_out {
-            true => Err(Error::Data(format!(
+        if is_out {
+            Err(Error::Data(format!(
                 "it continues the snapshot {full}, which did not reach bronze: retry that tick, or send a new snapshot"
-            ))),
-            false => Ok(()),
+            )))
+        } else {
+            Ok(())
         }
     }
 
@@ -185,7 +188,8 @@ impl<'a> Batch<'a> {
             if current && loaded.mode == Mode::Full {
                 let later = self.rows_after(&name, &state, tick).await?;
                 counts.replaced = state.live_rows.saturating_sub(later);
-                (state.live_rows, state.newest_full) = (later, Some(tick.clone()));
+                state.live_rows = later;
+                state.newest_full = Some(tick.clone());
             }
             state.live_rows += if current { counts.rows } else { 0 };
             state.rows += counts.rows;
@@ -207,7 +211,8 @@ impl<'a> Batch<'a> {
         state: &BronzeTable,
         tick: &TickId,
     ) -> Result<u64> {
-        let (cx, table) = (&self.staging.cx, Layer::Bronze.table(name));
+        let cx = &self.staging.cx;
+        let table = Layer::Bronze.table(name);
         let version = self
             .position
             .done
@@ -224,8 +229,11 @@ impl<'a> Batch<'a> {
         files: Vec<DataFile>,
         tick: &TickId,
     ) -> Result<u64> {
-        let (cx, table) = (&self.staging.cx, Layer::Bronze.table(name));
-        let (staging, folder, tick) = (self.staging.clone(), cx.folder(&table), tick.clone());
+        let cx = &self.staging.cx;
+        let table = Layer::Bronze.table(name);
+        let staging = self.staging.clone();
+        let folder = cx.folder(&table);
+        let tick = tick.clone();
         let counts = pool::map(cx, files, move |file| match tick_range(&file) {
             Some((_, last)) if last <= tick => Ok(0),
             Some((first, _)) if first > tick => Ok(file.rows),
@@ -256,8 +264,9 @@ impl<'a> Batch<'a> {
             }
         }
         if !self.processed.is_empty() {
-            let (table, staging, rows) =
-                (TableId::processed_files(), self.staging.clone(), self.processed);
+            let table = TableId::processed_files();
+            let staging = self.staging.clone();
+            let rows = self.processed;
             let folder = staging.cx.folder(&table);
             let file = pool::spawn(&self.staging.cx, move || {
                 staging.put_batch(&folder, &processed_files::batch(&rows)?)

@@ -88,7 +88,9 @@ fn raw(file: &impl ChunkReader) -> Result<bytes::Bytes> {
 
 /// The footer without its unused column fields, if it is well formed and not nested too deeply.
 fn screened(footer: &[u8]) -> Result<Vec<u8>> {
-    let (mut kept, mut copied, mut children) = (Vec::with_capacity(footer.len()), 0, Vec::new());
+    let mut kept = Vec::with_capacity(footer.len());
+    let mut copied = 0;
+    let mut children = Vec::new();
     let walked = thrift::walk(footer, &mut |path, span, integer| match path {
         _ if path == SCHEMA_NAME => children.push(0),
         _ if path == SCHEMA_CHILDREN => {
@@ -134,8 +136,8 @@ fn is_empty_list(field: &[u8]) -> bool {
 /// Intervals lose their annotation in the file's schema, and keep it in its row groups.
 fn mended(footer: ParquetMetaData, rows: i64) -> Result<ParquetMetaData> {
     let file = footer.file_metadata();
-    let (created_by, extras) =
-        (file.created_by().map(str::to_owned), file.key_value_metadata().cloned());
+    let created_by = file.created_by().map(str::to_owned);
+    let extras = file.key_value_metadata().cloned();
     let file = FileMetaData::new(
         file.version(),
         rows,

@@ -54,8 +54,10 @@ impl Guard<'_> {
         table: &StagedTable,
         mode: Mode,
     ) -> Result<Option<String>> {
-        let (TickLimits { max_shrink, max_quarantined }, state) = (contract.limits, &table.state);
-        let (name, rows) = (&contract.table, table.counts.rows);
+        let TickLimits { max_shrink, max_quarantined } = contract.limits;
+        let state = &table.state;
+        let name = &contract.table;
+        let rows = table.counts.rows;
         let supersedes = mode == Mode::Full && Some(self.tick) > state.newest_full.as_ref();
         // A superseded snapshot still ends the versions of the keys that it lacks.
         let may_shrink = supersedes || (mode == Mode::Full && contract.history);
@@ -81,9 +83,10 @@ impl Guard<'_> {
         }
         let Some(limit) = max_shrink else { return Ok(None) };
         // A late full tick leaves the rows of newer ticks standing.
-        let mut files = match supersedes {
-            true => self.accepted(name, state, Some(self.tick)).await?,
-            false => Vec::new(),
+        let mut files = if supersedes {
+            self.accepted(name, state, Some(self.tick)).await?
+        } else {
+            Vec::new()
         };
         files.extend(table.files.iter().cloned());
         let mut after = 0;
@@ -114,18 +117,21 @@ impl Guard<'_> {
     /// The rows of `files` that quarantine has already. A lookback sends them again, and they may be
     /// all that a quiet table sends.
     async fn quarantined_before(&self, name: &TableName, files: &[DataFile]) -> Result<u64> {
-        let (cx, quarantine) = (&self.staging.cx, Layer::Quarantine.table(name));
+        let cx = &self.staging.cx;
+        let quarantine = Layer::Quarantine.table(name);
         let silver = newest_done(cx.lake(), &cx.scope, Stage::Silver).await?;
         let Some(version) = silver.versions.get(&quarantine) else { return Ok(0) };
         let held = cx.table(&quarantine).snapshot(*version).await?.files;
-        let (staging, files) = (self.staging.clone(), files.to_vec());
+        let staging = self.staging.clone();
+        let files = files.to_vec();
         let folders = [quarantine, Layer::Bronze.table(name)].map(|table| cx.folder(&table));
         let count = move || {
             let hashes = |at: usize, file: &DataFile| {
                 let field = columns::field(columns::ROW_HASH, DataType::Utf8);
                 compact::read_as(&staging.fetch(&folders[at], file)?, &field, None)
             };
-            let (mut known, mut count) = (HashSet::new(), 0);
+            let mut known = HashSet::new();
+            let mut count = 0;
             let number = |hash: Option<&str>| u128::from_str_radix(hash?, 16).ok();
             for file in &held {
                 known.extend(hashes(0, file)?.as_string::<i32>().iter().filter_map(number));
@@ -150,9 +156,10 @@ impl Guard<'_> {
         if state.newest_tick.as_ref() < from {
             return Ok(Vec::new());
         }
-        let mut files = match self.position.body().tables.contains_key(name) {
-            true => rename::files(self.staging, self.position, name).await?,
-            false => Vec::new(),
+        let mut files = if self.position.body().tables.contains_key(name) {
+            rename::files(self.staging, self.position, name).await?
+        } else {
+            Vec::new()
         };
         let staged = self.commits.get(&Layer::Bronze.table(name));
         files.extend(staged.into_iter().flat_map(|commit| commit.add.iter().cloned()));

@@ -63,7 +63,8 @@ pub(super) struct LoadedUnit {
 
 /// A unit for each row group that can be copied, and one for each run of others.
 pub(super) fn units(plan: Arc<FilePlan>, sizes: Sizes) -> Vec<Unit> {
-    let (mut units, mut row): (Vec<Unit>, u64) = (Vec::new(), 0);
+    let mut units: Vec<Unit> = Vec::new();
+    let mut row: u64 = 0;
     for (at, group) in plan.source.groups().iter().enumerate() {
         let copies = (sizes.copy_rows as i64..=MAX_COPY_ROWS).contains(&group.num_rows())
             && group.compressed_size() <= MAX_COPY_BYTES
@@ -88,16 +89,19 @@ impl Unit {
     }
 
     fn try_load(&self, staging: &Staging) -> Result<LoadedUnit> {
-        let (plan, settings) = (&self.plan, &staging.cx.settings);
+        let plan = &self.plan;
+        let settings = &staging.cx.settings;
         let mut loaded =
             LoadedUnit { table: plan.source.entry.table.clone(), files: Vec::new(), rescued: 0 };
         let window = decoding(|| self.window())?;
-        let (mut reader, mut draft) =
-            (decoding(|| self.reader(&window))?, Draft::new(self, self.rows.start));
+        let mut reader = decoding(|| self.reader(&window))?;
+        let mut draft = Draft::new(self, self.rows.start);
         while let Some(batch) = decoding(|| Ok(reader.next().transpose()?))? {
             if self.copies && batch.columns().iter().any(is_overfull) {
                 // Such a value has to be set aside, and nothing of a copy is staged before its end.
-                let (plan, groups, rows) = (plan.clone(), self.groups.clone(), self.rows.clone());
+                let plan = plan.clone();
+                let groups = self.groups.clone();
+                let rows = self.rows.clone();
                 return Self { plan, groups, rows, copies: false }.try_load(staging);
             }
             loaded.rescued += draft.add(&batch)?;
@@ -124,7 +128,8 @@ impl Unit {
 
     /// The chunk that can stand in the bronze file for this feed as it is.
     fn copyable(&self, feed: &Feed) -> Option<&ColumnChunkMetaData> {
-        let (source, kind) = (&self.plan.source, feed.field.data_type());
+        let source = &self.plan.source;
+        let kind = feed.field.data_type();
         let column = feed.source.filter(|_| self.copies)?;
         let group = &source.groups()[self.groups.start];
         let chunk = group.column(source.leaf(column)?);
@@ -135,13 +140,11 @@ impl Unit {
     }
 
     fn window(&self) -> Result<Window> {
-        let (source, ranges) = (
-            &self.plan.source,
-            self.plan.source.groups()[self.groups.start]
-                .columns()
-                .iter()
-                .map(ColumnChunkMetaData::byte_range),
-        );
+        let source = &self.plan.source;
+        let ranges = self.plan.source.groups()[self.groups.start]
+            .columns()
+            .iter()
+            .map(ColumnChunkMetaData::byte_range);
         let start = ranges.clone().map(|(start, _)| start).min().unwrap_or(0);
         let end = ranges.map(|(start, length)| start + length).max().unwrap_or(0);
         if self.copies && end - start <= MAX_COPY_BYTES as u64 {
@@ -241,9 +244,11 @@ impl<'a> Draft<'a> {
 
     /// Returns how many of the batch's rows have a rescued value.
     fn add(&mut self, batch: &RecordBatch) -> Result<u64> {
-        let (plan, rows) = (self.plan, batch.num_rows());
-        let (mut hasher, mut rescued, mut seen) =
-            (RowHasher::new(rows), Rescued::default(), Vec::new());
+        let plan = self.plan;
+        let rows = batch.num_rows();
+        let mut hasher = RowHasher::new(rows);
+        let mut rescued = Rescued::default();
+        let mut seen = Vec::new();
         for (feed, slot) in plan.feeds.iter().zip(&mut self.slots) {
             let column =
                 feed.source.map(|at| spelled(&plan.source, batch, at, feed)).transpose()?;
@@ -306,7 +311,8 @@ impl<'a> Draft<'a> {
     }
 
     fn finish(self, window: &Window) -> Result<EncodedFile> {
-        let (plan, rows) = (self.plan, self.rows());
+        let plan = self.plan;
+        let rows = self.rows();
         let null = |field: &arrow::datatypes::FieldRef| {
             Chunk::constant(field, &new_null_array(field.data_type(), 1), rows)
         };
@@ -348,7 +354,8 @@ fn fit(
     hasher: &mut RowHasher,
     rescued: &mut Rescued,
 ) -> Result<(ArrayRef, ArrayRef)> {
-    let (name, stored_type) = (feed.field.name(), feed.field.data_type());
+    let name = feed.field.name();
+    let stored_type = feed.field.data_type();
     let how = Reading { zone, declared: feed.declared.is_some() };
     let meant = convert(column, feed.declared.as_ref().unwrap_or(stored_type), how)?;
     for (row, text) in meant.lost.iter().filter_map(|row| Some((*row, text_at(column, *row)?))) {

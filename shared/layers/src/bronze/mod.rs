@@ -299,10 +299,8 @@ pub(crate) async fn pass(
     position: &Position<BronzeBody>,
     wakes_silver: bool,
 ) -> Result<()> {
-    let (progress, body) = (
-        position.done.progress.clone(),
-        BronzeBody { wakes_silver, ..position.body().without_ticks() },
-    );
+    let progress = position.done.progress.clone();
+    let body = BronzeBody { wakes_silver, ..position.body().without_ticks() };
     claim(&position.staging(cx), position, progress, Commits::new(), body).await.map(drop)
 }
 
@@ -354,7 +352,8 @@ pub(crate) async fn compact(
     position: &Position<BronzeBody>,
     zeal: Zeal,
 ) -> Result<u64> {
-    let (body, staging) = (position.body(), position.staging(cx));
+    let body = position.body();
+    let staging = position.staging(cx);
     let mut commits = Commits::new();
     for (table, small) in body
         .small

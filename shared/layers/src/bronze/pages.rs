@@ -57,7 +57,8 @@ pub(super) fn check(file: &Window, group: &RowGroupMetaData) -> Result<Expansion
             MAX_OPEN_BYTES >> 30
         )));
     }
-    let (mut expansion, mut least_bytes) = (Expansion::default(), 0i64);
+    let mut expansion = Expansion::default();
+    let mut least_bytes = 0i64;
     for (chunk, survey) in chunks.iter().zip(&surveys) {
         let (items, longest) = decoding(|| look_inside(file, chunk, group.num_rows(), survey))
             .map_err(|error| within(chunk, error))?;
@@ -99,7 +100,8 @@ fn survey(file: &Window, chunk: &ColumnChunkMetaData) -> Result<Survey> {
     if at < 0 || end < at || end as u64 > parquet::file::reader::Length::len(file) {
         return unreadable("its pages lie outside the file");
     }
-    let (mut survey, mut values) = (Survey::default(), 0);
+    let mut survey = Survey::default();
+    let mut values = 0;
     while at < end {
         let Some(page) = header(file, at, end)? else {
             return unreadable("a page header is damaged");
@@ -132,7 +134,8 @@ fn survey(file: &Window, chunk: &ColumnChunkMetaData) -> Result<Survey> {
         if page.encoding == DELTA_BYTE_ARRAY {
             survey.prefixed_bytes = survey.prefixed_bytes.max(page.plain_bytes);
         }
-        (values, at) = (values + page.values, at + page.stored_bytes);
+        values = values + page.values;
+        at = at + page.stored_bytes;
     }
     Ok(survey)
 }
@@ -171,7 +174,8 @@ fn look_inside(
     rows: i64,
     survey: &Survey,
 ) -> Result<(i64, i64)> {
-    let (column, is_text) = (chunk.column_descr(), chunk.column_type() == Physical::BYTE_ARRAY);
+    let column = chunk.column_descr();
+    let is_text = chunk.column_type() == Physical::BYTE_ARRAY;
     let mut entry_bytes = if is_text { survey.dictionary_bytes } else { 0 };
     let reads_all = column.max_rep_level() > 0 || survey.has_lengths;
     let mut lengths = Rows::default();

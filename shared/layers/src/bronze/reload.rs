@@ -116,7 +116,8 @@ impl Reload {
         &mut self,
         mut position: Position<BronzeBody>,
     ) -> Result<Option<(Staging, Position<BronzeBody>, Commits, BronzeBody)>> {
-        let (cx, first) = (self.staging.cx.clone(), position.done.number);
+        let cx = self.staging.cx.clone();
+        let first = position.done.number;
         let basis =
             |at: &Position<BronzeBody>| (at.done.progress.definition, at.body().erasures.clone());
         let began_on = basis(&position);
@@ -135,9 +136,11 @@ impl Reload {
         }
         let moved = position.done.number != first;
         let staging = if moved { position.staging(&cx) } else { self.staging.clone() };
-        let (mut commits, mut body) = (Commits::new(), position.body().without_ticks());
+        let mut commits = Commits::new();
+        let mut body = position.body().without_ticks();
         for (name, before) in &position.body().tables {
-            let (id, mut draft) = (Layer::Bronze.table(name), self.tables.remove(name));
+            let id = Layer::Bronze.table(name);
+            let mut draft = self.tables.remove(name);
             let Some(draft) = &mut draft else { continue };
             if moved {
                 let folder = &cx.folder(&id);
@@ -201,11 +204,14 @@ impl Reload {
         ticks: Vec<Delivered>,
         position: &Position<BronzeBody>,
     ) -> Result<Vec<Delivered>> {
-        let (cx, known) = (&self.staging.cx, &position.body().tables);
+        let cx = &self.staging.cx;
+        let known = &position.body().tables;
         let heads = ticks
             .iter()
             .map(|tick| async { Ok(cx.lake().head(&tick.record.zip_key(&cx.scope)).await?) });
-        let (zips, mut present, mut lacking) = (together(heads).await?, Vec::new(), Vec::new());
+        let zips = together(heads).await?;
+        let mut present = Vec::new();
+        let mut lacking = Vec::new();
         for (tick, zip) in ticks.into_iter().zip(zips) {
             if zip.is_some() {
                 present.push(tick);
@@ -248,7 +254,8 @@ impl Reload {
     }
 
     async fn load(&mut self, Delivered { record, batch, loaded }: Delivered) -> Result<()> {
-        let (staging, tick) = (&self.staging, &record.tick);
+        let staging = &self.staging;
+        let tick = &record.tick;
         let known =
             self.tables.iter().map(|(name, draft)| (name.clone(), draft.state.clone())).collect();
         let staged = async {
@@ -270,10 +277,8 @@ impl Reload {
                 .tables
                 .entry(name.clone())
                 .and_modify(|counts| counts.rescued = table.counts.rescued);
-            let (folder, draft) = (
-                staging.cx.folder(&Layer::Bronze.table(&name)),
-                self.tables.entry(name).or_default(),
-            );
+            let folder = staging.cx.folder(&Layer::Bronze.table(&name));
+            let draft = self.tables.entry(name).or_default();
             draft.state = table.state;
             draft.rows.insert(tick.clone(), table.counts.rows);
             let mut commit = Commit { add: table.files, ..Commit::default() };
@@ -298,7 +303,8 @@ impl Reload {
         old: Vec<DataFile>,
         commit: &mut Commit,
     ) -> Result<u64> {
-        let (job, kept) = (staging.clone(), self.kept.clone());
+        let job = staging.clone();
+        let kept = self.kept.clone();
         let folder = staging.cx.folder(&Layer::Bronze.table(name));
         let fates = pool::map(&staging.cx, old, move |file| {
             let may_have = |(first, last)| kept.range(first..=last).next().is_some();

@@ -53,7 +53,8 @@ pub(super) async fn files(
 /// The state of one table with the rows of both, whose `live_rows` must count from the same tick.
 /// `kept` has files that cannot change, so where the two differ in a type, its type stands.
 pub(super) fn united(kept: &BronzeTable, moved: &BronzeTable) -> BronzeTable {
-    let (mut fields, mut unsettled) = (kept.source_fields(), kept.unsettled.clone());
+    let mut fields = kept.source_fields();
+    let mut unsettled = kept.unsettled.clone();
     for field in moved.source_fields() {
         let settled = !moved.unsettled.contains(field.name());
         let Some(at) = columns::position(&fields, field.name()) else {
@@ -62,9 +63,10 @@ pub(super) fn united(kept: &BronzeTable, moved: &BronzeTable) -> BronzeTable {
             continue;
         };
         if settled {
-            let kind = match unsettled.remove(fields[at].name()) {
-                true => field.data_type().clone(),
-                false => widen(fields[at].data_type(), field.data_type()),
+            let kind = if unsettled.remove(fields[at].name()) {
+                field.data_type().clone()
+            } else {
+                widen(fields[at].data_type(), field.data_type())
             };
             fields[at] = columns::field(fields[at].name(), kind);
         }
@@ -93,11 +95,13 @@ pub(super) async fn carry(
     staging.cx.check_size(files.iter().map(|file| file.bytes).sum())?;
     let [source, target] =
         [previous, &contract.table].map(|name| staging.cx.folder(&Layer::Bronze.table(name)));
-    let (before, after) = (from.stored_fields(), to.stored_fields());
+    let before = from.stored_fields();
+    let after = to.stored_fields();
     if before.iter().all(|field| after.contains(field)) {
         return together(files.iter().map(|file| staging.copy(&source, file, &target))).await;
     }
-    let (job, how) = (staging.clone(), Reading { zone: contract.timezone, declared: false });
+    let job = staging.clone();
+    let how = Reading { zone: contract.timezone, declared: false };
     let rewrite = move |file| {
         job.put_batch(&target, &converted(&job.fetch(&source, &file)?, &before, &after, how)?)
     };

@@ -39,7 +39,8 @@ impl Rows {
             }
             // Some writers leave off the padding of the last group.
             let length = (header >> 1).saturating_mul(width).min(levels.0.len() as u64);
-            let (packed, count) = (levels.take(length)?, left.min(length * 8 / width));
+            let packed = levels.take(length)?;
+            let count = left.min(length * 8 / width);
             let is_clear = |bit: u64| packed[(bit / 8) as usize] >> (bit % 8) & 1 == 0;
             (0..count).for_each(|at| self.add((at * width..(at + 1) * width).all(is_clear), 1));
             left -= count;
@@ -56,9 +57,11 @@ pub(super) fn longest(dictionary: &[u8]) -> i64 {
 
 /// Adds a data page's rows to `rows`; `None` if a count in it cannot be true.
 pub(super) fn check(page: &Page, column: &ColumnDescriptor, rows: &mut Rows) -> Option<()> {
-    let (mut input, count) = (Input(page.buffer()), u64::from(page.num_values()));
+    let mut input = Input(page.buffer());
+    let count = u64::from(page.num_values());
     let bits = |level: i16| u64::from(16 - level.leading_zeros());
-    let (rep_bits, def_bits) = (bits(column.max_rep_level()), bits(column.max_def_level()));
+    let rep_bits = bits(column.max_rep_level());
+    let def_bits = bits(column.max_def_level());
     let repetitions = match page {
         Page::DataPage { rep_level_encoding, def_level_encoding, .. } => {
             let mut levels = |encoding: Encoding, bits: u64| match encoding {
@@ -112,10 +115,12 @@ impl<'a> Input<'a> {
 
     /// Passes over a `DELTA_BINARY_PACKED` list of at most `most` numbers.
     fn skip_deltas(&mut self, most: u64) -> Option<()> {
-        let (block, parts) = (self.varint()?, self.varint()?);
+        let block = self.varint()?;
+        let parts = self.varint()?;
         let part = block.checked_div(parts).filter(|part| *part > 0)?;
         let count = self.varint().filter(|count| *count <= most && parts <= MAX_LENGTHS)?;
-        let (_first, mut left) = (self.varint()?, count.saturating_sub(1));
+        let _first = self.varint()?;
+        let mut left = count.saturating_sub(1);
         while left > 0 {
             let _least = self.varint()?;
             for width in self.take(parts)?.iter().take(left.div_ceil(part) as usize) {

@@ -55,7 +55,8 @@ pub(super) fn evolve(
     contract: Option<&Contract>,
     sources: &[Arc<Source>],
 ) -> Result<BronzeTable> {
-    let (mut fields, mut table) = (table.source_fields(), table.clone());
+    let mut fields = table.source_fields();
+    let mut table = table.clone();
     let mut offer = |name: &str, kind: DataType, settles: bool| {
         let at = columns::position(&fields, name).unwrap_or_else(|| {
             table.unsettled.insert(name.to_owned());

@@ -56,7 +56,8 @@ impl Walker<'_, '_> {
     fn fields(&mut self, depth: usize) -> Option<()> {
         let mut id: i16 = 0;
         loop {
-            let (start, header) = (self.at, self.byte()?);
+            let start = self.at;
+            let header = self.byte()?;
             if header == 0 {
                 return Some(());
             }

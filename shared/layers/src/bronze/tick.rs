@@ -47,13 +47,16 @@ pub(super) async fn stage(
     tick: &TickId,
     zip: Unpacked,
 ) -> Result<StagedTick> {
-    let (cx, now) = (&staging.cx, staging.cx.services.clock.now());
+    let cx = &staging.cx;
+    let now = staging.cx.services.clock.now();
     let mut by_table: BTreeMap<TableName, Vec<Arc<Source>>> = BTreeMap::new();
     for mut source in zip.sources {
         source.entry.table = definition.current(&Layer::Bronze.table(&source.entry.table)).name;
         by_table.entry(source.entry.table.clone()).or_default().push(Arc::new(source));
     }
-    let (mut tables, mut processed, mut units) = (BTreeMap::new(), Vec::new(), Vec::new());
+    let mut tables = BTreeMap::new();
+    let mut processed = Vec::new();
+    let mut units = Vec::new();
     for (name, sources) in by_table {
         let contract = definition.contracts.get(&name).map(Arc::as_ref);
         let mut state =

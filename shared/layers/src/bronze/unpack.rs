@@ -53,7 +53,8 @@ pub(crate) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
             "{key} was replaced by other content after it was admitted: send both again, under new ids"
         )));
     }
-    let (scratch, mut end) = (Window::scratch(0)?, 0);
+    let scratch = Window::scratch(0)?;
+    let mut end = 0;
     let places = archive.entries.into_iter().map(|entry| {
         end += entry.size;
         (Window { start: end - entry.size, length: entry.size, ..scratch.clone() }, entry)
@@ -107,8 +108,9 @@ pub(crate) fn verify(
         zip.by_index(entry.index).map_err(|error| archive::zip_error(&damaged, error))?;
     let in_place = member.data_start().filter(|_| member.compression() == CompressionMethod::STORE);
     let stated = entry.listed.as_ref().and_then(|listed| listed.sha256.as_ref());
-    let (mut sha256, mut buffer, mut size) =
-        (Sha256::new(), vec![0; BUFFER_BYTES.min(entry.size as usize + 1)], 0);
+    let mut sha256 = Sha256::new();
+    let mut buffer = vec![0; BUFFER_BYTES.min(entry.size as usize + 1)];
+    let mut size = 0;
     loop {
         let count =
             member.read(&mut buffer).map_err(|error| archive::read_error(&damaged, error))?;

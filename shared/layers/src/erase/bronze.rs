@@ -44,14 +44,17 @@ impl Search {
         (tables, sought): (&[TableId], &[Sought]),
         write: bool,
     ) -> Result<Removal> {
-        let (cx, mut removal) = (&staging.cx, Removal::default());
+        let cx = &staging.cx;
+        let mut removal = Removal::default();
         for table in tables.iter().filter(|table| table.layer == Layer::Bronze) {
             let Some(version) = position.done.versions.get(table) else { continue };
             let mut files = cx.table(table).snapshot(*version).await?.files;
             files.retain(|file| !self.clean.contains(&file.path));
             let state = position.body().tables.get(&table.name);
             let full = state.and_then(|state| state.newest_full.clone());
-            let (job, folder, sought) = (staging.clone(), cx.folder(table), sought.to_vec());
+            let job = staging.clone();
+            let folder = cx.folder(table);
+            let sought = sought.to_vec();
             let hits = pool::map(cx, files.clone(), move |file| {
                 let stored = job.fetch(&folder, &file)?;
                 let erased = find(&stored, &sought)?;
@@ -86,8 +89,8 @@ impl Search {
 
 fn find(file: &StoredFile, sought: &[Sought]) -> Result<Vec<bool>> {
     let rescued = compact::read_as(file, &columns::added(columns::RESCUED), None)?;
-    let (rescued, mut hits) =
-        (Rescued::from_column(rescued.as_string())?, vec![false; file.rows()]);
+    let rescued = Rescued::from_column(rescued.as_string())?;
+    let mut hits = vec![false; file.rows()];
     let read = |name: &str| {
         let fields = file.schema().fields();
         let mut found = Vec::new();

@@ -37,7 +37,8 @@ pub(super) async fn purge(
     bronze: &Position<BronzeBody>,
     names: &BTreeSet<TableName>,
 ) -> Result<Purged> {
-    let (mut purged, tables) = (Purged::default(), made_from(names));
+    let mut purged = Purged::default();
+    let tables = made_from(names);
     let is_affected = |table: &TableId| table.layer == Layer::Gold || tables.contains(table);
     let mut floor = bronze.done.number;
     if !cx.settings.external_silver {
@@ -137,12 +138,13 @@ async fn behind(
     gold: &Position<GoldBody>,
     tables: &BTreeSet<TableId>,
 ) -> Result<(Vec<String>, BTreeSet<TableId>)> {
-    let (definition, progress) =
-        (cx.definition(gold.done.progress.definition).await?, &gold.done.progress);
-    let (mut failing, mut left) = (Vec::new(), BTreeSet::new());
+    let definition = cx.definition(gold.done.progress.definition).await?;
+    let progress = &gold.done.progress;
+    let mut failing = Vec::new();
+    let mut left = BTreeSet::new();
     for (name, state) in &gold.body().tables {
-        let (is_defined, failure) =
-            (definition.gold.contains_key(name), progress.failures.get(name));
+        let is_defined = definition.gold.contains_key(name);
+        let failure = progress.failures.get(name);
         if (is_defined && failure.is_none()) || !is_made_from(cx, state, tables).await? {
             continue;
         }

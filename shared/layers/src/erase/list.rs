@@ -186,7 +186,8 @@ impl Sought {
     ) -> Result<()> {
         let mut parts = Vec::new();
         for (names, kind) in &self.columns {
-            let (mut texts, mut tried) = (vec![None; hits.len()], BTreeSet::new());
+            let mut texts = vec![None; hits.len()];
+            let mut tried = BTreeSet::new();
             for name in names.iter().filter(|name| tried.insert(*name)) {
                 for column in read(name)? {
                     fill(&mut texts, &column, kind, self.zone)?;

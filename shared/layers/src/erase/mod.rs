@@ -74,7 +74,8 @@ pub struct KeySearch {
 
 impl KeySearch {
     pub async fn rows_in(&self, parquet: std::fs::File) -> Result<u64> {
-        let (sought, table) = (self.sought.clone(), self.table.clone());
+        let sought = self.sought.clone();
+        let table = self.table.clone();
         let entry = Entry {
             index: 0,
             path: String::new(),
@@ -102,7 +103,8 @@ impl Engine {
         let mut list = Erasures::unstored();
         list.all.push(request.resolve(&definition, position.body(), &list)?);
         let (tables, sought) = targets(&definition, &list);
-        let (mut search, staging) = (bronze::Search::default(), position.staging(cx));
+        let mut search = bronze::Search::default();
+        let staging = position.staging(cx);
         let removal = search.run(&staging, &position, (&tables, &sought), false).await?;
         let mut plan = scrub_zips(cx, &definition, &Arc::new(list), false).await?;
         plan.bronze_rows = removal.rows;
@@ -134,7 +136,8 @@ impl Engine {
     pub async fn erasures(&self, scope: &Scope) -> Result<Vec<Audited>> {
         let cx = &self.context(scope);
         let list = Erasures::load(cx, Position::<BronzeBody>::newest(cx).await?.body()).await?;
-        let (mut trail, mut completed_at) = (Vec::new(), None);
+        let mut trail = Vec::new();
+        let mut completed_at = None;
         for erasure in list.all.iter().rev().cloned() {
             completed_at = completion(cx, &erasure).await?.or(completed_at);
             trail.push(Audited { erasure, completed_at });
@@ -152,12 +155,15 @@ fn targets(definition: &Definition, list: &Erasures) -> (Vec<TableId>, Vec<Sough
 
 /// Claims the batch, and returns how many rows it took out of bronze.
 async fn enlist(cx: &Context, request: &EraseRequest) -> Result<(u64, KeySearch)> {
-    let (mut search, mut searched_for) = (bronze::Search::default(), None);
+    let mut search = bronze::Search::default();
+    let mut searched_for = None;
     loop {
         crate::bronze::adopt_definition(cx).await?;
         let position = Position::<BronzeBody>::settle(cx).await?;
-        let (version, batch) = (position.done.progress.definition, position.done.number + 1);
-        let (definition, staging) = (cx.definition(version).await?, position.staging(cx));
+        let version = position.done.progress.definition;
+        let batch = position.done.number + 1;
+        let definition = cx.definition(version).await?;
+        let staging = position.staging(cx);
         request.resolve(&definition, position.body(), &Erasures::unstored())?;
         let mut own = Erasures::under_secret(cx).await?;
         own.all.push(request.resolve(&definition, position.body(), &own)?);
@@ -169,7 +175,8 @@ async fn enlist(cx: &Context, request: &EraseRequest) -> Result<(u64, KeySearch)
         let mut all = Erasures::load(cx, position.body()).await?.all.clone();
         all.push(Erasure { batch, bronze_rows: removal.rows, ..own.all.remove(0) });
         let mut body = position.body().without_ticks();
-        (body.erasures, body.wakes_silver) = (Some(Erasures::store(cx, all).await?), true);
+        body.erasures = Some(Erasures::store(cx, all).await?);
+        body.wakes_silver = true;
         if let Some(state) = body.tables.get_mut(&tables[0].name) {
             state.rows = state.rows.saturating_sub(removal.rows);
             state.live_rows = state.live_rows.saturating_sub(removal.live_rows);
@@ -213,7 +220,8 @@ async fn complete(cx: &Context) -> Result<Option<Erased>> {
     let mut erased = scrub_zips(cx, &definition, &list, true).await?;
     erased.emptied = downstream::abandoned(cx, &names).await?;
     let purged = downstream::purge(cx, &position, &names).await?;
-    (erased.old_files, erased.blocked) = (purged.files, purged.blocked);
+    erased.old_files = purged.files;
+    erased.blocked = purged.blocked;
     if erased.blocked.is_empty() {
         let completion = Completion { at: cx.services.clock.now() };
         cx.lake().put(&layout::erasure_completion(&cx.scope, newest.batch), &completion).await?;
@@ -227,7 +235,8 @@ async fn scrub_zips(
     list: &Arc<Erasures>,
     write: bool,
 ) -> Result<Erased> {
-    let (mut scrubs, mut erased) = (Vec::new(), Erased::default());
+    let mut scrubs = Vec::new();
+    let mut erased = Erased::default();
     for folder in [layout::uploads, layout::corrected_zips, layout::incoming_zips] {
         for object in cx.lake().list(&folder(&cx.scope)).await? {
             scrubs.push(async move {

@@ -46,7 +46,8 @@ pub(super) fn find(source: &Source, sought: &[Sought]) -> Result<Vec<u64>> {
         source.metadata.clone(),
     );
     let rows = source.batch_rows(0..source.groups().len()).min(BATCH_ROWS);
-    let (mut found, mut first) = (Vec::new(), 0);
+    let mut found = Vec::new();
+    let mut first = 0;
     for batch in reader.with_projection(mask).with_batch_size(rows).build()? {
         let batch = batch?;
         let mut hits = vec![false; batch.num_rows()];
@@ -74,7 +75,8 @@ pub(super) fn without(source: &Source, erased: &[u64]) -> Result<Vec<u8>> {
         source.groups().first().map_or(footer.schema_descr(), |group| group.schema_descr());
     let mut file =
         SerializedFileWriter::new(Vec::new(), schema.root_schema_ptr(), properties.build().into())?;
-    let (window, mut first) = (Arc::new(source.window.clone()), 0);
+    let window = Arc::new(source.window.clone());
+    let mut first = 0;
     for group in source.groups() {
         let rows = first..first + group.num_rows() as u64;
         first = rows.end;
@@ -107,7 +109,8 @@ pub(super) fn without(source: &Source, erased: &[u64]) -> Result<Vec<u8>> {
 
 /// The runs of `rows` that are not erased, counted from its start.
 fn kept(rows: Range<u64>, erased: &[u64]) -> Vec<Range<usize>> {
-    let (mut runs, mut start) = (Vec::new(), rows.start);
+    let mut runs = Vec::new();
+    let mut start = rows.start;
     for end in erased.iter().copied().filter(|row| rows.contains(row)).chain([rows.end]) {
         runs.extend(
             (start < end).then(|| (start - rows.start) as usize..(end - rows.start) as usize),
@@ -123,12 +126,15 @@ fn copy<T: DataType>(
     column: &mut SerializedColumnWriter,
     kept: &[Range<usize>],
 ) -> Result<()> {
-    let (leaf, mut at) = (chunk.column_descr_ptr(), 0);
+    let leaf = chunk.column_descr_ptr();
+    let mut at = 0;
     let mut reader = ColumnReaderImpl::<T>::new(leaf.clone(), pages);
     for run in kept {
         while at < run.end {
             let wanted = (if at < run.start { run.start } else { run.end } - at).min(BATCH_ROWS);
-            let (mut defined, mut repeated, mut values) = (Vec::new(), Vec::new(), Vec::new());
+            let mut defined = Vec::new();
+            let mut repeated = Vec::new();
+            let mut values = Vec::new();
             let (rows, ..) = reader.read_records(
                 wanted,
                 Some(&mut defined),

@@ -90,13 +90,15 @@ impl Erasures {
         key: &Path,
         write: bool,
     ) -> Result<Scrubbed> {
-        let (mut list, mut rows) = (self.clone(), 0);
+        let mut list = self.clone();
+        let mut rows = 0;
         loop {
             let Some((whole, object)) = unpack::download(cx, key).await? else {
                 return Ok(Scrubbed::default());
             };
-            let (job, definition, shown) =
-                (list.clone(), definition.clone(), cx.lake().full_key(key));
+            let job = list.clone();
+            let definition = definition.clone();
+            let shown = cx.lake().full_key(key);
             let (mut scrubbed, content) =
                 pool::spawn(cx, move || job.rewrite(&definition, whole, &shown, write)).await?;
             let Some(content) = content.map(PutPayload::from) else {
@@ -119,7 +121,8 @@ impl Erasures {
                 scrubbed.rows += rows;
                 return Ok(scrubbed);
             }
-            (list, rows) = (Self::load(cx, head.body()).await?, rows + scrubbed.rows);
+            list = Self::load(cx, head.body()).await?;
+            rows = rows + scrubbed.rows;
         }
     }
 
@@ -134,7 +137,8 @@ impl Erasures {
         else {
             return Ok((Scrubbed { rows: 0, unread: vec![shown.to_owned()] }, None));
         };
-        let (mut scrubbed, mut replacements) = (Scrubbed::default(), BTreeMap::new());
+        let mut scrubbed = Scrubbed::default();
+        let mut replacements = BTreeMap::new();
         scrubbed.unread.extend(archive.ignored.iter().map(|path| format!("{shown}/{path}")));
         for entry in &archive.entries {
             let sought = self.of(definition, &entry.table);
@@ -181,7 +185,8 @@ fn replace(
     if count == 0 || !write {
         return Ok((count, None));
     }
-    let (content, mut claims) = (source::without(&file, &erased)?, Vec::new());
+    let content = source::without(&file, &erased)?;
+    let mut claims = Vec::new();
     if let Some(listed) = &entry.listed {
         if listed.rows == Some(file.rows) {
             claims.push(("rows", (file.rows - count).into()));

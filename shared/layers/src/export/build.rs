@@ -53,7 +53,8 @@ pub(super) async fn database(
     );
     for (name, state) in &entry.body.tables {
         let copy = Arc::new(Extract::of(cx, name, state, definition.contracts.get(name))?);
-        let (table, from) = (Layer::Bronze.table(name), state.newest_full.as_ref());
+        let table = Layer::Bronze.table(name);
+        let from = state.newest_full.as_ref();
         let mut files = match done.versions.get(&table) {
             Some(version) => cx.table(&table).snapshot(*version).await?.files,
             None => Vec::new(),
@@ -144,12 +145,13 @@ impl Extract {
         if files.is_empty() {
             return Ok(self.writer(&folder, 0)?.close().map(drop)?);
         }
-        let (copy, shared, from) =
-            (self.clone(), cx.clone(), cx.folder(&Layer::Bronze.table(name)));
+        let copy = self.clone();
+        let shared = cx.clone();
+        let from = cx.folder(&Layer::Bronze.table(name));
         let job = move |(number, file): (i64, DataFile)| {
             let stored = pool::wait(StoredFile::fetch(shared.store(), &from, &file))?;
-            let (mut writer, step) =
-                (copy.writer(&folder, number)?, shared.settings.sizes.max_rows());
+            let mut writer = copy.writer(&folder, number)?;
+            let step = shared.settings.sizes.max_rows();
             for start in (0..stored.rows()).step_by(step) {
                 writer.write(&copy.batch(
                     &stored,
@@ -194,7 +196,8 @@ impl Extract {
     fn sql(&self, name: &TableName, from: Option<&TickId>) -> String {
         let extra = self.schema.fields()[self.columns.len()..].iter();
         let extra: Vec<_> = extra.map(|field| format!("\"{}\"", field.name())).collect();
-        let (ordinal, from) = (&extra[0], from.map_or("", TickId::as_str));
+        let ordinal = &extra[0];
+        let from = from.map_or("", TickId::as_str);
         let rows = format!(
             "(SELECT * FROM read_parquet('{name}.rows/*.parquet') WHERE {} >= '{from}')",
             columns::TICK_ID

@@ -104,7 +104,8 @@ pub(super) async fn inspect(cx: &Context, entry: u64) -> Result<Found> {
 
 /// Zips the database beside itself.
 pub(super) fn zip(database: &Path, stamp: Stamp) -> Result<PathBuf> {
-    let (path, mut source) = (database.with_extension("zip"), File::open(database)?);
+    let path = database.with_extension("zip");
+    let mut source = File::open(database)?;
     let options = SimpleFileOptions::default()
         .compression_level(Some(1))
         .large_file(source.metadata()?.len() >= u64::from(u32::MAX / 2));
@@ -144,8 +145,8 @@ async fn put_conditionally(cx: &Context, zip: &Path, stamp: Stamp) -> Result<()>
             "it is over 5 GB: have the transformers read the Delta tables".into(),
         ));
     }
-    let (key, content) =
-        (layout::export(&cx.scope), bytes::Bytes::from(tokio::fs::read(zip).await?));
+    let key = layout::export(&cx.scope);
+    let content = bytes::Bytes::from(tokio::fs::read(zip).await?);
     let mode = match inspect(cx, stamp.entry).await? {
         found if found.makes_needless(stamp) => return Ok(()),
         Found::Export(_, object) => {

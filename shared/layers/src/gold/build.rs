@@ -120,7 +120,8 @@ impl<'a> Builder<'a> {
         let paths = |state: &GoldState| {
             state.all_files().into_iter().map(|file| file.path).collect::<HashSet<_>>()
         };
-        let (old, new) = (paths(&before), paths(&state));
+        let old = paths(&before);
+        let new = paths(&state);
         let commit = Commit {
             schema: (known.is_none() || before.schema != state.schema)
                 .then(|| state.schema.clone()),
@@ -168,7 +169,8 @@ impl<'a> Builder<'a> {
 
     /// Runs a source. Without a fingerprint it is only planned, so that the table has its columns.
     async fn part(&self, source: &Source, fingerprint: Option<String>) -> Result<Part> {
-        let (cx, query) = (&self.staging.cx, plan::parse(&source.sql)?);
+        let cx = &self.staging.cx;
+        let query = plan::parse(&source.sql)?;
         let result = self.catalog.plan(&query, None).await?.ok_or_else(waits_for_columns)?;
         let relation = plan::source(self.table, source, &result, self.zone())?;
         let untyped = relation
@@ -190,8 +192,8 @@ impl<'a> Builder<'a> {
             &format!("gold {}", source.step),
         )
         .await?;
-        (part.fingerprint, part.files) =
-            (fingerprint, files.iter().map(DataFile::without_stats).collect());
+        part.fingerprint = fingerprint;
+        part.files = files.iter().map(DataFile::without_stats).collect();
         part.read = self.read([&source.sql])?;
         Ok(part)
     }
@@ -211,7 +213,8 @@ impl<'a> Builder<'a> {
     /// Fills in the table's schema and files; `false` while no source's columns are known. `before`
     /// is given where its files were mapped as they would be now.
     async fn finish(&mut self, state: &mut GoldState, before: Option<&GoldState>) -> Result<bool> {
-        let (table, cx) = (self.table, &self.staging.cx);
+        let table = self.table;
+        let cx = &self.staging.cx;
         let steps = table.sources.iter().map(|source| &source.step);
         let parts: Vec<_> = steps
             .map(|step| (step, &state.parts[step]))
@@ -241,7 +244,8 @@ impl<'a> Builder<'a> {
         state.schema = DeltaSchema(stored_schema(&finished)?);
         state.lineage =
             lineage::gold::finish(cx, self.catalog, table, &united, &state.schema).await?;
-        let (folder, label) = (cx.folder(&self.id), self.id.to_string());
+        let folder = cx.folder(&self.id);
+        let label = self.id.to_string();
         if !table.enrichments.is_empty() {
             let files = write(self.staging, &folder, &finished, None, &label).await?;
             same_count(files.iter().map(|file| file.rows).sum(), rows)?;
@@ -306,7 +310,8 @@ impl<'a> Builder<'a> {
         keys: Vec<Expr>,
         mut each: impl FnMut(Vec<Option<String>>, u64),
     ) -> Result<u64> {
-        let (width, mut total) = (keys.len(), 0);
+        let width = keys.len();
+        let mut total = 0;
         let mut groups = self.staging.cx.session()?.run(&relation.count_by(keys)?).await?;
         while let Some(batch) = groups.try_next().await? {
             for (row, count) in
@@ -358,10 +363,11 @@ fn waits_for_columns() -> Error {
 }
 
 fn same_count(after: u64, before: u64) -> Result<()> {
-    match after == before {
-        true => Ok(()),
-        false => Err(Error::Data(format!(
+    if after == before {
+        Ok(())
+    } else {
+        Err(Error::Data(format!(
             "the enrichment turns {before} rows into {after}; it must keep every row, once"
-        ))),
+        )))
     }
 }

@@ -103,7 +103,8 @@ pub(crate) struct Read {
 
 /// `reads`, and those of the gold tables that they read, as those were then: their SQL may have changed.
 pub(crate) async fn with_indirect(cx: &Context, mut reads: Vec<Read>) -> Result<Vec<Read>> {
-    let (mut all, mut seen) = (Vec::new(), BTreeSet::new());
+    let mut all = Vec::new();
+    let mut seen = BTreeSet::new();
     while let Some(read) = reads.pop() {
         for input in read.gold.iter().filter(|input| seen.insert((read.entry, (*input).clone()))) {
             let then = journal::read::<GoldBody>(cx, read.entry).await?.body;
@@ -155,10 +156,7 @@ pub(crate) async fn run(cx: &Context) -> Result<Report> {
             if moved || step.progress.failures.keys().ne(before.failures.keys()) {
                 let report =
                     Report { failed: step.progress.failures.len() as u64, ..Report::default() };
-                match step.claim().await? {
-                    true => return Ok(report),
-                    false => continue,
-                }
+                if step.claim().await? { return Ok(report) } else { continue }
             }
         }
         journal::clear_batches(cx, Stage::Gold, before.through).await?;

@@ -160,7 +160,8 @@ pub(crate) fn align(relations: &[Relation], zone: &SessionZone) -> Result<Vec<Re
     let aligned = relations.iter().map(|relation| {
         let own = relation.fields();
         let column = |field: &FieldRef| {
-            let (name, kind) = (field.name(), field.data_type());
+            let name = field.name();
+            let kind = field.data_type();
             let kind = if kind.is_null() { &DataType::Utf8 } else { kind };
             let from =
                 columns::position(&own, name).map_or(&DataType::Null, |at| own[at].data_type());
@@ -197,9 +198,11 @@ pub(crate) fn mapped(lookups: &[Lookup], relation: &Relation) -> Result<Relation
     let mut relation = relation.clone();
     for (at, lookup) in lookups.iter().enumerate() {
         // All of a mapping's columns are added in one step, since one may replace its own key.
-        let (keys, mut columns) = (lookup_keys(lookup, &relation)?, relation.columns());
+        let keys = lookup_keys(lookup, &relation)?;
+        let mut columns = relation.columns();
         for added in lookup.add.iter().cloned() {
-            let (name, function) = (added.name.clone(), format!("mapping_{at}_{}", added.column));
+            let name = added.name.clone();
+            let function = format!("mapping_{at}_{}", added.column);
             let value =
                 ticklake_sql::lookup(&function, lookup, keys.clone(), move |row| match row {
                     Some(row) => row.values[added.column].clone(),

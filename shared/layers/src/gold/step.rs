@@ -62,10 +62,12 @@ impl<'a> Step<'a> {
     pub async fn claim(self) -> Result<bool> {
         let silver_entry =
             if self.partial { self.position.body().silver_entry } else { self.silver.done.number };
-        let (cx, catalog) = (&self.staging.cx, &self.catalog);
+        let cx = &self.staging.cx;
+        let catalog = &self.catalog;
         let lineage = lineage::gold::ledger(cx, self.position, self.silver, catalog, &self.commits);
         let lineage = self.or_discard(lineage.await).await?;
-        let (partial, tables) = (self.partial, self.catalog.gold);
+        let partial = self.partial;
+        let tables = self.catalog.gold;
         let body = GoldBody { silver_entry, partial, tables, lineage };
         Ok(self.position.claim(&self.staging, self.progress, self.commits, body).await?.is_some())
     }
@@ -74,8 +76,8 @@ impl<'a> Step<'a> {
     pub async fn refresh_all(&mut self) -> Result<()> {
         let definition = self.catalog.definition.clone();
         let before = &self.position.done.progress;
-        (self.progress.through, self.progress.failures) =
-            (self.silver.done.progress.through, BTreeMap::new());
+        self.progress.through = self.silver.done.progress.through;
+        self.progress.failures = BTreeMap::new();
         let mut inputs: BTreeMap<&TableName, BTreeSet<TableName>> = BTreeMap::new();
         for table in plan::in_order(&definition)? {
             let mut own = plan::reads(&definition, table, Layer::Silver);
@@ -128,9 +130,10 @@ impl<'a> Step<'a> {
             if let Err(Failed { step, reason }) =
                 self.build(table, asked.then_some(&chosen)).await?
             {
-                let (cx, id) = (&self.staging.cx, Layer::Gold.table(&table.table));
-                let (since, said) =
-                    (self.staging.started_at, format!("{id}, step {step}: {reason}"));
+                let cx = &self.staging.cx;
+                let id = Layer::Gold.table(&table.table);
+                let since = self.staging.started_at;
+                let said = format!("{id}, step {step}: {reason}");
                 crate::openlineage::record_failed_request(
                     cx,
                     &id,
@@ -201,7 +204,8 @@ impl<'a> Step<'a> {
         chosen: Option<&Chosen>,
     ) -> Result<Result<(), Failed>> {
         let part = self.staging.part();
-        let (entry, definition) = (self.position.done.number + 1, self.progress.definition);
+        let entry = self.position.done.number + 1;
+        let definition = self.progress.definition;
         let now = Read {
             entry,
             definition,

@@ -19,7 +19,8 @@ pub(crate) async fn retire(
     position: &Position<GoldBody>,
     tables: &BTreeSet<TableId>,
 ) -> Result<Option<Position<GoldBody>>> {
-    let (mut body, commits) = (position.body().clone(), position.emptying(cx, tables).await?);
+    let mut body = position.body().clone();
+    let commits = position.emptying(cx, tables).await?;
     body.tables.retain(|name, _| !tables.contains(&Layer::Gold.table(name)));
     body.lineage = lineage::carried(&body.lineage);
     body.lineage.retain(|table, _| !tables.contains(table));

@@ -30,7 +30,8 @@ pub(super) async fn write(
     origens: Option<&[String]>,
     label: &str,
 ) -> Result<Vec<DataFile>> {
-    let (session, part) = (staging.cx.session()?, staging.part());
+    let session = staging.cx.session()?;
+    let part = staging.part();
     staging.cx.settings.observer.expect(label, 0);
     let written = attempt(session, &part, folder, relation, origens).await;
     match staging.settle(part, written).await {
@@ -48,8 +49,10 @@ async fn attempt(
     relation: &Relation,
     origens: Option<&[String]>,
 ) -> Result<Vec<DataFile>> {
-    let (file_rows, mut open, mut rows, mut bytes) =
-        (2 * staging.cx.settings.sizes.file_rows, Vec::new(), 0, 0);
+    let file_rows = 2 * staging.cx.settings.sizes.file_rows;
+    let mut open = Vec::new();
+    let mut rows = 0;
+    let mut bytes = 0;
     let with_end = session
         .run(relation)
         .await?
@@ -69,12 +72,15 @@ async fn attempt(
         }
         let full = rows > 0 && (ended || rows >= file_rows || bytes >= Sizes::FILE_BYTES);
         std::future::ready(Ok(full.then(|| {
-            (rows, bytes) = (0, 0);
+            rows = 0;
+            bytes = 0;
             std::mem::take(&mut open)
         })))
     });
-    let (job, folder, schema, origens) =
-        (staging.clone(), folder.clone(), stored_schema(relation)?, origens.map(<[_]>::to_vec));
+    let job = staging.clone();
+    let folder = folder.clone();
+    let schema = stored_schema(relation)?;
+    let origens = origens.map(<[_]>::to_vec);
     pool::stream(&staging.cx, groups, move |batches| {
         let file = encode(&schema, &batches, origens.as_deref())?;
         job.cx.settings.observer.advance(file.rows);

@@ -68,8 +68,10 @@ pub(crate) async fn bronze(
 }
 
 fn of_bronze(name: &TableName, contract: Option<&Contract>, state: &BronzeTable) -> TableLineage {
-    let (source, table) = (source_of(contract, name), Layer::Bronze.table(name));
-    let (fields, mut gates) = (state.source_fields(), Vec::new());
+    let source = source_of(contract, name);
+    let table = Layer::Bronze.table(name);
+    let fields = state.source_fields();
+    let mut gates = Vec::new();
     let rules = contract.iter().flat_map(|contract| &contract.rules);
     for rule in rules.filter(|rule| rule.on_fail == OnFail::Reject) {
         let read = identifiers(&rule.check.text).into_iter();
@@ -79,9 +81,10 @@ fn of_bronze(name: &TableName, contract: Option<&Contract>, state: &BronzeTable)
     let mut lineage = TableLineage::new(&table);
     for name in state.schema.0.fields().iter().map(|field| field.name()) {
         let edge = |from, role, text: &str| Edge::new(from, Node::column(&table, name), role, text);
-        let mut edges = vec![match columns::is_added(name) {
-            true => edge(Node::table(&source), Role::Transformation, "added at load"),
-            false => edge(Node::column(&source, name), Role::Identity, name),
+        let mut edges = vec![if columns::is_added(name) {
+            edge(Node::table(&source), Role::Transformation, "added at load")
+        } else {
+            edge(Node::column(&source, name), Role::Identity, name)
         }];
         let mut declared = contract.iter().flat_map(|contract| &contract.columns);
         let declared = declared.find(|column| column.name == *name);
@@ -135,7 +138,8 @@ pub(crate) async fn silver(
     write: SilverWrite<'_>,
 ) -> Result<Ledger> {
     let SilverWrite { entry, operation, ticks, bronze_version, commits, before } = write;
-    let (cells, mut ledger) = (Cells::new(contract, shape), Ledger::new());
+    let cells = Cells::new(contract, shape);
+    let mut ledger = Ledger::new();
     let layers = [(Layer::Silver, cells.silver()), (Layer::Quarantine, cells.quarantine())];
     for ((layer, lineage), commits) in layers.into_iter().zip(commits) {
         let table = layer.table(&contract.table);
@@ -146,7 +150,8 @@ pub(crate) async fn silver(
                 (Layer::Quarantine, Operation::Upsert) => Operation::Append,
                 _ => operation,
             };
-            let (ticks, sources) = (ticks.clone(), Vec::new());
+            let ticks = ticks.clone();
+            let sources = Vec::new();
             ledger.insert(
                 table,
                 Written { entry, operation, ticks, record, sources, bronze_version },
@@ -257,7 +262,8 @@ impl<'a> Cells<'a> {
 
     /// What decides which rows silver has. `order` says what the watermark does.
     fn choices(&self, order: impl Fn(&str) -> String) -> Vec<Origin> {
-        let (contract, shape) = (self.contract, self.shape);
+        let contract = self.contract;
+        let shape = self.shape;
         let mut rows = self.checks(Role::Filter);
         if let Some((formula, sql)) =
             shape.deleted_when.as_ref().zip(contract.deleted_when.as_ref())

@@ -43,7 +43,8 @@ pub(crate) async fn finish(
     united: &Relation,
     schema: &DeltaSchema,
 ) -> Result<String> {
-    let (mut steps, mut this) = (Vec::new(), united.clone());
+    let mut steps = Vec::new();
+    let mut this = united.clone();
     for lookup in &table.lookups {
         this = plan::mapped(std::slice::from_ref(lookup), &this)?;
         steps.push(of_lookup(&catalog.definition, table, lookup, &this));
@@ -91,7 +92,8 @@ fn of_lookup(
     lookup: &Lookup,
     mapped: &Relation,
 ) -> TableLineage {
-    let (id, mapping) = (Layer::Gold.table(&table.table), &lookup.mapping);
+    let id = Layer::Gold.table(&table.table);
+    let mapping = &lookup.mapping;
     let stem = definition.mappings.iter().find(|(_, known)| known.file == mapping.file);
     let stem = folded(stem.map_or(&mapping.file, |(stem, _)| stem));
     let node = |at: usize| Node::column(format_args!("mappings.{stem}"), &mapping.columns[at]);
@@ -132,7 +134,8 @@ pub(crate) async fn ledger(
     catalog: &Catalog<'_>,
     commits: &Commits,
 ) -> Result<Ledger> {
-    let (entry, mut ledger) = (position.done.number + 1, carried(&position.body().lineage));
+    let entry = position.done.number + 1;
+    let mut ledger = carried(&position.body().lineage);
     let skipped = (position.body().silver_entry + 1..silver.done.number).map(|number| async move {
         Ok((number, journal::read::<SilverBody>(cx, number).await?.body.lineage))
     });
@@ -161,7 +164,8 @@ pub(crate) async fn ledger(
         let inputs = reads.flat_map(|read| {
             read.silver.keys().chain(&read.gold).map(|input| (input, read.entry == entry))
         });
-        let (mut ticks, mut newest) = (BTreeSet::new(), None);
+        let mut ticks = BTreeSet::new();
+        let mut newest = None;
         for (input, ran) in inputs {
             ticks.extend(news.get(input).filter(|_| ran).into_iter().flatten().cloned());
             let written = if ran {

@@ -39,7 +39,8 @@ impl Engine {
             cx.definition(version)
         )?;
         let writes: Vec<_> = bronze.iter().chain(&silver).chain(&gold).collect();
-        let (mut graph, mut library) = (Graph::default(), Library::default());
+        let mut graph = Graph::default();
+        let mut library = Library::default();
         library.fetch(cx, writes.clone()).await?;
         for (table, written) in writes {
             graph.tables.insert(table.to_string(), library.get(written).as_ref().clone());
@@ -67,12 +68,14 @@ async fn batch_of(cx: &Context, tick: &TickId) -> Result<u64> {
 
 /// Of a stage's first entry that reaches `batch`, else of its newest.
 async fn ledger<B: Traced>(cx: &Context, batch: Option<u64>) -> Result<Ledger> {
-    let (mut low, mut high) = (1, newest_done(cx.lake(), &cx.scope, B::STAGE).await?.number);
+    let mut low = 1;
+    let mut high = newest_done(cx.lake(), &cx.scope, B::STAGE).await?.number;
     while let Some(batch) = batch.filter(|_| low < high) {
         let middle = low + (high - low) / 2;
-        match done(cx, B::STAGE, middle).await?.progress.through >= batch {
-            true => high = middle,
-            false => low = middle + 1,
+        if done(cx, B::STAGE, middle).await?.progress.through >= batch {
+            high = middle
+        } else {
+            low = middle + 1
         }
     }
     Ok(journal::read::<B>(cx, high).await?.body.ledger().clone())

@@ -152,7 +152,8 @@ pub(crate) async fn runs(
 }
 
 async fn read<B: Traced>(cx: &Context, numbers: &[u64]) -> Result<Vec<Run>> {
-    let (mut runs, mut library) = (Vec::new(), Library::default());
+    let mut runs = Vec::new();
+    let mut library = Library::default();
     for page in numbers.chunks(PAGE) {
         let mut fetches = Vec::new();
         for number in page.iter().copied() {

@@ -88,7 +88,8 @@ fn rows<'a>(history: &'a [Run], graph: &Graph, by_column: bool) -> Vec<Row<'a>> 
 
 /// A row for each input of each write, and each tick. `span` has writes with the same edges.
 fn table_rows<'a>(span: &[(&'a Run, &'a Write)], is_last: bool) -> Vec<Row<'a>> {
-    let (mut rows, edges) = (Vec::new(), span[0].1.lineage.table_edges());
+    let mut rows = Vec::new();
+    let edges = span[0].1.lineage.table_edges();
     for (at, (run, write)) in span.iter().copied().enumerate() {
         let ticks = write.ticks.iter().map(Some).chain(write.ticks.is_empty().then_some(None));
         for tick in ticks {
@@ -96,7 +97,8 @@ fn table_rows<'a>(span: &[(&'a Run, &'a Write)], is_last: bool) -> Vec<Row<'a>> 
             for edge in &edges {
                 let reads = write.inputs.iter().filter(|input| input.table == edge.from.table);
                 let input = reads.max_by_key(|input| (input.version, input.definition));
-                let (edge, write) = (edge.clone(), Some((run, write)));
+                let edge = edge.clone();
+                let write = Some((run, write));
                 rows.push(Row { edge, is_current, write, input, tick, first_tick: None });
             }
         }
@@ -106,7 +108,8 @@ fn table_rows<'a>(span: &[(&'a Run, &'a Write)], is_last: bool) -> Vec<Row<'a>> 
 
 /// A row for each edge, with the last write of `span`.
 fn column_rows<'a>(span: &[(&'a Run, &'a Write)], is_current: bool) -> Vec<Row<'a>> {
-    let (first, (run, write)) = (span[0].1, span[span.len() - 1]);
+    let first = span[0].1;
+    let (run, write) = span[span.len() - 1];
     let row = |edge: &Edge| Row {
         edge: edge.clone(),
         is_current,

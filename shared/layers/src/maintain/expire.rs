@@ -17,7 +17,8 @@ pub(super) async fn zips(cx: &Context, definition: &Definition) -> Result<Vec<Ob
     if definition.contracts.values().all(|contract| days(contract).is_none()) {
         return Ok(Vec::new());
     }
-    let (lake, now) = (cx.lake(), cx.services.clock.now());
+    let lake = cx.lake();
+    let now = cx.services.clock.now();
     let board = &Board::read(lake, &cx.scope).await?;
     let mut kept = lake.list(&layout::incoming_zips(&cx.scope)).await?;
     kept.extend(lake.list(&layout::corrected_zips(&cx.scope)).await?);

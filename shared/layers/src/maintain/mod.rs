@@ -46,7 +46,8 @@ impl Amount {
 
     fn add<'a>(&mut self, objects: impl IntoIterator<Item = &'a ObjectMeta>) {
         for object in objects {
-            (self.files, self.bytes) = (self.files + 1, self.bytes + object.size);
+            self.files = self.files + 1;
+            self.bytes = self.bytes + object.size;
         }
     }
 }
@@ -179,12 +180,14 @@ async fn standing_at<B: Body>(
     if head.entry.claimed_at <= time {
         return Ok(head.done.number);
     }
-    let (mut low, mut high) = (0, head.done.number);
+    let mut low = 0;
+    let mut high = head.done.number;
     while low + 1 < high {
         let middle = low.midpoint(high);
-        match journal::read::<B>(cx, middle).await?.claimed_at <= time {
-            true => low = middle,
-            false => high = middle,
+        if journal::read::<B>(cx, middle).await?.claimed_at <= time {
+            low = middle
+        } else {
+            high = middle
         }
     }
     Ok(low)
@@ -214,7 +217,8 @@ async fn read_by_failing(
 ) -> Result<BTreeMap<TableId, BTreeSet<u64>>> {
     let mut pins = BTreeMap::new();
     for (name, failure) in silver.done.progress.failures.iter().filter(|(_, it)| it.since > 1) {
-        let (table, last) = (Layer::Bronze.table(name), failure.since - 1);
+        let table = Layer::Bronze.table(name);
+        let last = failure.since - 1;
         let version = lineage::done(cx, Stage::Bronze, last).await?.versions.get(&table).copied();
         pins.extend(version.map(|version| (table, BTreeSet::from([version]))));
     }

@@ -55,7 +55,8 @@ impl Garbage {
             0 => Done::default(),
             number => lineage::done(cx, B::STAGE, number).await?,
         };
-        let (mut unproven, last) = (BTreeMap::<_, Vec<_>>::new(), head.done.number);
+        let mut unproven = BTreeMap::<_, Vec<_>>::new();
+        let last = head.done.number;
         for (table, folder) in folders(cx, B::STAGE, layout::layer).await? {
             if !(keep.only)(&table) {
                 continue;
@@ -109,7 +110,8 @@ impl Garbage {
         self.checkpoints.extend(lacking.map(|at| (table.clone(), at)));
         versions.extend(head.versions.get(table).map(|at| oldest.max(*at)));
         versions.insert(newest);
-        let (delta, mut live) = (cx.table(table), HashSet::new());
+        let delta = cx.table(table);
+        let mut live = HashSet::new();
         for version in versions {
             live.extend(delta.snapshot(version).await?.files.into_iter().map(|file| file.path));
         }
@@ -202,7 +204,8 @@ async fn folders(
 
 /// Every data file that a record names, wherever it does, so that no new kind of state is missed.
 fn names(record: &impl serde::Serialize) -> HashSet<String> {
-    let (mut left, mut names) = (vec![serde_json::json!(record)], HashSet::new());
+    let mut left = vec![serde_json::json!(record)];
+    let mut names = HashSet::new();
     while let Some(value) = left.pop() {
         match value {
             Value::String(text) if staged_for(&text).is_some() => drop(names.insert(text)),
@@ -217,7 +220,8 @@ fn names(record: &impl serde::Serialize) -> HashSet<String> {
 /// The files that an index has in its `*_path` columns.
 async fn listed_in(cx: &Context, folder: &Path, index: &ObjectMeta) -> Result<Vec<String>> {
     let file = DataFile { path: name(index).into(), bytes: index.size, rows: 0, stats: None };
-    let (index, mut listed) = (StoredFile::fetch(cx.store(), folder, &file).await?, Vec::new());
+    let index = StoredFile::fetch(cx.store(), folder, &file).await?;
+    let mut listed = Vec::new();
     for field in index.schema().fields().iter().filter(|field| field.name().ends_with("_path")) {
         let column = index.column(field.name(), None)?;
         let paths = column.iter().filter_map(|column| column.as_string_opt::<i32>());

@@ -43,15 +43,17 @@ fn inputs<'a>(into: &BTreeMap<&'a Node, Vec<&'a Edge>>, target: &Node) -> Inputs
     let edges = |node: &Node| into.get(node).into_iter().flatten().copied();
     let mut waiting: Vec<_> =
         edges(target).map(|edge| (&edge.from, edge.role, edge.expression.as_str())).collect();
-    let (mut inputs, mut seen) = (Inputs::new(), BTreeSet::new());
+    let mut inputs = Inputs::new();
+    let mut seen = BTreeSet::new();
     while let Some((from, role, expression)) = waiting.pop() {
         if from.table != target.table {
             inputs.entry(from).or_default().insert((role, expression));
         } else if seen.insert((from, role, expression)) {
             waiting.extend(edges(from).map(|edge| {
-                match edge.role > role && role.kind() == Kind::Direct {
-                    true => (&edge.from, edge.role, edge.expression.as_str()),
-                    false => (&edge.from, role, expression),
+                if edge.role > role && role.kind() == Kind::Direct {
+                    (&edge.from, edge.role, edge.expression.as_str())
+                } else {
+                    (&edge.from, role, expression)
                 }
             }));
         }

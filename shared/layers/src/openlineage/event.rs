@@ -211,7 +211,8 @@ fn quality(assertions: &[Assertion]) -> Value {
             assertion["column"] = column.as_str().into();
         }
         if let Some(sql) = &one.sql {
-            (assertion["content"], assertion["contentType"]) = (sql.as_str().into(), "sql".into());
+            assertion["content"] = sql.as_str().into();
+            assertion["contentType"] = "sql".into();
         }
         assertion
     };

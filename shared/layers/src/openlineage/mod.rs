@@ -42,7 +42,8 @@ pub(crate) async fn record<B: Body>(cx: &Context, entry: &Entry<B>, done: &Done)
 }
 
 async fn runs_of<B: Body>(cx: &Context, entry: &Entry<B>, done: &Done) -> Result<Vec<Run>> {
-    let (tables, mut library) = (B::worked_on(entry), Library::default());
+    let tables = B::worked_on(entry);
+    let mut library = Library::default();
     let written = entry.body.written().iter().filter(|(table, _)| tables.contains(table));
     let written: Vec<_> = written.collect();
     let definition = cx.definition(entry.progress.definition);
@@ -71,6 +72,7 @@ async fn keep(occasion: &Occasion<'_>, id: &str, runs: &[Run]) -> Result<()> {
         return Ok(());
     }
     let events: Vec<_> = runs.iter().flat_map(|run| occasion.events(run)).collect();
-    let (cx, name) = (occasion.cx, (occasion.ended_at, occasion.stage, id));
+    let cx = occasion.cx;
+    let name = (occasion.ended_at, occasion.stage, id);
     Ok(outbox::keep(cx.lake(), &cx.scope, name, &events, cx.settings.collector.is_some()).await?)
 }

@@ -54,7 +54,8 @@ impl Runs for BronzeBody {
     }
 
     async fn runs(_: &Context, of: &Finished<'_, Self>) -> Result<Vec<Run>> {
-        let (body, mut runs) = (&of.entry.body, Vec::new());
+        let body = &of.entry.body;
+        let mut runs = Vec::new();
         for id in Self::worked_on(of.entry) {
             let Some(state) = body.tables.get(&id.name) else { continue };
             let carrying = body.ticks.iter().filter_map(|tick| match &tick.verdict {
@@ -93,7 +94,8 @@ impl Runs for BronzeBody {
         }
         for BatchTick { tick, verdict, .. } in &body.ticks {
             if let Verdict::Rejected { reason } | Verdict::Failed { reason } = verdict {
-                let (ticks, error) = (vec![tick.clone()], Some(reason.clone()));
+                let ticks = vec![tick.clone()];
+                let error = Some(reason.clone());
                 runs.push(Run { job: Stage::Bronze.to_string(), ticks, error, ..Run::default() });
             }
         }
@@ -120,7 +122,8 @@ impl Runs for SilverBody {
         let bronze: Done = cx.lake().require(&key).await?;
         let mut runs = Vec::new();
         for (name, contract) in &of.definition.contracts {
-            let (id, read) = (Layer::Silver.table(name), Layer::Bronze.table(name));
+            let id = Layer::Silver.table(name);
+            let read = Layer::Bronze.table(name);
             let version = bronze.versions.get(&read).map(u64::to_string);
             let mut input = Input { table: read.to_string(), version, ..Input::default() };
             let mut run = Run { job: id.to_string(), ..Run::default() };
@@ -174,7 +177,8 @@ impl Runs for GoldBody {
                     let mut output = of.output(&id, state.schema.0.fields());
                     output.assertions = matches(table, state);
                     run.ticks = of.ticks(&id).unwrap_or_default();
-                    (run.inputs, run.outputs) = (of.gold_inputs(state, &output), vec![output]);
+                    run.inputs = of.gold_inputs(state, &output);
+                    run.outputs = vec![output];
                 }
                 _ => continue,
             }
@@ -259,7 +263,8 @@ fn inputs_of(output: &Output) -> Vec<Input> {
 }
 
 fn of_rule(rule: &Rule) -> Assertion {
-    let (name, sql) = (rule.name.clone(), Some(rule.check.text.clone()));
+    let name = rule.name.clone();
+    let sql = Some(rule.check.text.clone());
     Assertion { name, sql, warns: rule.on_fail == OnFail::Warn, ..Assertion::default() }
 }
 

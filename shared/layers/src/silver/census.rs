@@ -39,7 +39,8 @@ impl Census {
         }
         self.expect(&files);
         let ranks = Arc::new(Ranks::new(&self.0, "_metadata_deleted")?);
-        let (reader, job) = (self.0.clone(), ranks.clone());
+        let reader = self.0.clone();
+        let job = ranks.clone();
         let read = move |file| {
             let mut batches = Vec::new();
             reader.read(&file, |rows, valid| {
@@ -51,8 +52,8 @@ impl Census {
         let parts = ranks.parts(files, read).await?;
         let counts = pool::stream(&self.0.staging.cx, parts, move |part| {
             let rows = concat_batches(&ranks.schema, &part.incoming)?;
-            let (winners, deleted) =
-                (ranks.winners(&rows)?, rows.column(rows.num_columns() - 1).as_boolean());
+            let winners = ranks.winners(&rows)?;
+            let deleted = rows.column(rows.num_columns() - 1).as_boolean();
             Ok(winners.values().iter().filter(|row| !deleted.value(**row as usize)).count() as u64)
         });
         Ok(counts.try_collect::<Vec<_>>().await?.into_iter().sum())

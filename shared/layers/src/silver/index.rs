@@ -66,10 +66,8 @@ impl Keys {
             .map(|(at, kind)| column(format!("key_{at}"), kind.clone())))?;
         let files = |role: &str| -> Result<Vec<Option<DataFile>>> {
             let paths = column(format!("{role}_path"), DataType::Utf8)?;
-            let (bytes, rows) = (
-                column(format!("{role}_bytes"), DataType::Int64)?,
-                column(format!("{role}_rows"), DataType::Int64)?,
-            );
+            let bytes = column(format!("{role}_bytes"), DataType::Int64)?;
+            let rows = column(format!("{role}_rows"), DataType::Int64)?;
             let number =
                 |column: &ArrayRef, at| column.as_primitive::<Int64Type>().value(at) as u64;
             let file = |at| DataFile {

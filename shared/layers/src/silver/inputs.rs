@@ -98,8 +98,8 @@ impl Reader {
         file: &DataFile,
         mut accept: impl FnMut(&Rows, UInt32Array) -> Result<()>,
     ) -> Result<()> {
-        let (stored, settings) =
-            (self.staging.fetch(&self.folder(Layer::Bronze), file)?, &self.staging.cx.settings);
+        let stored = self.staging.fetch(&self.folder(Layer::Bronze), file)?;
+        let settings = &self.staging.cx.settings;
         let only_tick =
             tick_range(file).filter(|(first, last)| first == last).map(|(tick, _)| tick);
         let by_rows = if stored.rows() > settings.sizes.max_rows() {

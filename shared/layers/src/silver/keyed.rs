@@ -38,7 +38,8 @@ impl Upsert {
         extent: Extent,
         commit: &mut Commit,
     ) -> Result<Option<DataFile>> {
-        let (reader, cx) = (self.reader.clone(), self.reader.staging.cx.clone());
+        let reader = self.reader.clone();
+        let cx = self.reader.staging.cx.clone();
         let merger = Arc::new(Merger {
             untrusted_through: self.untrusted_through,
             ..Merger::new(&reader, &reader.table)?
@@ -50,7 +51,8 @@ impl Upsert {
             merger: merger.clone(),
             segments: Mutex::new(before.clone()),
         });
-        let (job, keys) = (adopter.clone(), merger.shape.keys.clone());
+        let job = adopter.clone();
+        let keys = merger.shape.keys.clone();
         let sorted = sort::sorted(&merger, keys, files, move |file| job.take(&file)).await?;
         let segments = adopter.segments().clone();
         let job = merger.clone();
@@ -82,7 +84,8 @@ pub(super) async fn conclude(
     mut after: Vec<Segment>,
     commit: &mut Commit,
 ) -> Result<Option<DataFile>> {
-    let (cx, job) = (merger.staging.cx.clone(), merger.clone());
+    let cx = merger.staging.cx.clone();
+    let job = merger.clone();
     after.sort_by(|a, b| a.first.cmp(&b.first));
     let after = pool::spawn(&cx, move || join_small(&job, &fields, after)).await?;
     record(commit, before, &after);
@@ -105,7 +108,8 @@ fn record(commit: &mut Commit, before: &[Segment], after: &[Segment]) {
             .map(|file| (file.path.clone(), file))
             .collect()
     };
-    let (before, after) = (files(before), files(after));
+    let before = files(before);
+    let after = files(after);
     commit.remove.extend(before.values().filter(|file| !after.contains_key(&file.path)).cloned());
     commit.add.extend(after.into_values().filter(|file| !before.contains_key(&file.path)));
 }
@@ -209,7 +213,8 @@ impl Adopter {
         if !keys.iter().is_sorted_by(|a, b| a < b) {
             return Ok(false);
         }
-        let (first, last) = (keys.row(0), keys.row(valid.len() - 1));
+        let first = keys.row(0);
+        let last = keys.row(valid.len() - 1);
         {
             let mut segments = self.segments();
             let Some(at) = index::vacancy(&segments, first, last) else { return Ok(false) };
@@ -271,11 +276,14 @@ impl Cutter {
     fn push(&mut self, batch: &RecordBatch) -> Result<Vec<Work>> {
         let key_columns =
             self.keys.iter().map(|at| Ok::<ArrayRef, Error>(batch.column(*at).clone()));
-        let (keys, count) = (self.merger.keys.of(key_columns)?, batch.num_rows());
+        let keys = self.merger.keys.of(key_columns)?;
+        let count = batch.num_rows();
         let row_bytes = batch.get_array_memory_size() / count.max(1);
-        let (mut works, mut start) = (Vec::new(), 0);
+        let mut works = Vec::new();
+        let mut start = 0;
         while start < count {
-            let (key, mut lower) = (keys.row(start), None);
+            let key = keys.row(start);
+            let mut lower = None;
             let owner = index::owner(&self.segments, key);
             let is_full = |open: &Open| {
                 (open.rows >= self.sizes.file_rows || open.bytes >= Sizes::FILE_BYTES)
@@ -304,8 +312,9 @@ impl Cutter {
                 .count();
             open.batches.push(batch.slice(start, length));
             start += length;
-            (open.last, open.rows, open.bytes) =
-                (keys.row(start - 1).owned(), open.rows + length, open.bytes + length * row_bytes);
+            open.last = keys.row(start - 1).owned();
+            open.rows = open.rows + length;
+            open.bytes = open.bytes + length * row_bytes;
         }
         Ok(works)
     }

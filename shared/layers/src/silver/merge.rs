@@ -95,7 +95,8 @@ pub(super) struct Merged {
 impl Merger {
     /// For the rows of `reader` that go into the silver table `table`.
     pub fn new(reader: &Reader, table: &TableName) -> Result<Self> {
-        let (cx, table) = (&reader.staging.cx, Layer::Silver.table(table));
+        let cx = &reader.staging.cx;
+        let table = Layer::Silver.table(table);
         Ok(Self {
             keys: Keys::new(&reader.shape)?,
             folder: cx.folder(&table),
@@ -144,7 +145,8 @@ impl Merger {
         let key = |winner: &Winner| sides[winner.from as usize].keys.row(winner.row);
         let mut held = [within(From::Table), within(From::Tombstones)].concat();
         held.sort_by_key(key);
-        let (mut held, mut winners) = (held.into_iter().peekable(), Vec::new());
+        let mut held = held.into_iter().peekable();
+        let mut winners = Vec::new();
         let arrivals: Vec<_> = (0..incoming.num_rows())
             .map(|row| Winner { from: From::Incoming, row, deleted: deleted.value(row) })
             .collect();

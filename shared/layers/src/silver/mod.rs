@@ -194,11 +194,13 @@ async fn step(
     position: &Position<SilverBody>,
     upstream: &Upstream,
 ) -> Result<(Progress, Commits, SilverBody)> {
-    let (cx, before) = (&staging.cx, &position.done.progress);
+    let cx = &staging.cx;
+    let before = &position.done.progress;
     let mut progress =
         Progress { failures: BTreeMap::new(), ..upstream.bronze.done.progress.clone() };
     let definition = cx.definition(progress.definition).await?;
-    let (mut tables, mut commits) = (position.body().tables.clone(), Commits::new());
+    let mut tables = position.body().tables.clone();
+    let mut commits = Commits::new();
     let mut lineage = lineage::carried(&position.body().lineage);
     // A table without a contract stops following its ticks, so it is rebuilt if it gets one again.
     tables

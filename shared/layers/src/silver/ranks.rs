@@ -26,7 +26,8 @@ pub(super) struct Ranks {
 
 impl Ranks {
     pub fn new(reader: &Reader, flag: &str) -> Result<Self> {
-        let (shape, columns) = (&reader.shape, reader.shape.tombstone());
+        let shape = &reader.shape;
+        let columns = reader.shape.tombstone();
         let fields = columns.iter().map(|at| shape.schema.fields()[*at].clone());
         let fields: Vec<_> = fields.chain([columns::field(flag, DataType::Boolean)]).collect();
         let order = shape.order.iter().filter_map(|at| columns.iter().position(|own| own == at));
@@ -60,7 +61,8 @@ impl Ranks {
 
     /// The row that wins each key, among rows in key order.
     pub fn winners(&self, rows: &RecordBatch) -> Result<UInt32Array> {
-        let (keys, ranks) = (self.keys(rows.columns())?, self.ranks(rows.columns())?);
+        let keys = self.keys(rows.columns())?;
+        let ranks = self.ranks(rows.columns())?;
         let all: Vec<_> = (0..rows.num_rows()).collect();
         let groups = all.chunk_by(|a, b| keys.row(*a) == keys.row(*b));
         let winners = groups.filter_map(|rows| rows.iter().max_by_key(|row| ranks.row(**row)));

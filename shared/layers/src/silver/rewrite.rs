@@ -56,7 +56,8 @@ impl Merger {
     /// Even pieces of at most a file's size. The table's last piece is kept small, since the next
     /// tick will probably rewrite it.
     fn pieces(&self, work: &Work, merged: &Merged) -> Vec<Range<usize>> {
-        let (sizes, all) = (self.staging.cx.settings.sizes, merged.winners.len());
+        let sizes = self.staging.cx.settings.sizes;
+        let all = merged.winners.len();
         let body =
             if work.is_tail && all > 2 * sizes.tail_rows() { all - sizes.tail_rows() } else { all };
         let stored_bytes = merged.sides[From::Table as usize]
@@ -84,9 +85,10 @@ impl Merger {
             picks(merged.winners[piece.clone()].iter().filter(|winner| winner.deleted == deleted))
         };
         let picks: Vec<_> = pieces.iter().map(picks).collect();
-        let (columns, folder) = match deleted {
-            true => (self.shape.tombstone(), &self.state_folder),
-            false => ((0..self.shape.cells.len()).collect(), &self.folder),
+        let (columns, folder) = if deleted {
+            (self.shape.tombstone(), &self.state_folder)
+        } else {
+            ((0..self.shape.cells.len()).collect(), &self.folder)
         };
         let mut files: Vec<Vec<Chunk>> = picks.iter().map(|_| Vec::new()).collect();
         let held = if deleted { From::Tombstones } else { From::Table };

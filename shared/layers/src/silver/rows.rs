@@ -78,12 +78,10 @@ impl<'a> Rows<'a> {
 
     /// Converts the columns that need it, and returns the rows whose values did not fit.
     fn convert(&mut self) -> Result<Vec<(usize, String)>> {
-        let earlier = match self.file.null_count(columns::RESCUED) == Some(self.file.rows() as u64)
-        {
-            true => Rescued::default(),
-            false => {
-                Rescued::from_column(self.stored(&columns::added(columns::RESCUED))?.as_string())?
-            }
+        let earlier = if self.file.null_count(columns::RESCUED) == Some(self.file.rows() as u64) {
+            Rescued::default()
+        } else {
+            Rescued::from_column(self.stored(&columns::added(columns::RESCUED))?.as_string())?
         };
         let mut misfits = Vec::new();
         for (at, origin) in self.shape.origins.iter().enumerate() {
@@ -114,7 +112,8 @@ impl<'a> Rows<'a> {
         earlier: &Rescued,
     ) -> Result<(ArrayRef, BTreeMap<usize, String>)> {
         let kind = origin.field.data_type();
-        let (mut column, mut lost) = (new_null_array(kind, self.count), BTreeMap::new());
+        let mut column = new_null_array(kind, self.count);
+        let mut lost = BTreeMap::new();
         for name in origin.names.iter().rev() {
             let mut layer = new_null_array(kind, self.count);
             let mut misfits = BTreeMap::new();
@@ -166,7 +165,9 @@ impl<'a> Rows<'a> {
     }
 
     fn judge(&mut self, misfits: Vec<(usize, String)>) -> Result<()> {
-        let (shape, mut failed, mut thrown) = (self.shape, Vec::new(), Vec::new());
+        let shape = self.shape;
+        let mut failed = Vec::new();
+        let mut thrown = Vec::new();
         for (at, (formula, kind)) in shape.derived.iter().enumerate() {
             let how = Reading { declared: true, ..shape.origins[0].how };
             let converted = convert(&self.evaluate(formula, &mut thrown)?, kind, how)?;
@@ -237,7 +238,8 @@ impl<'a> Rows<'a> {
     /// The row hashes that the given ascending rows would have if they were loaded now. Bronze's
     /// own cover the columns that the contract had at the time.
     pub fn hashes(&self, rows: &UInt32Array) -> Result<ArrayRef> {
-        let (origins, mut hasher) = (&self.shape.origins, RowHasher::new(rows.len()));
+        let origins = &self.shape.origins;
+        let mut hasher = RowHasher::new(rows.len());
         for (at, origin) in origins[..origins.len() - columns::SILVER.len()].iter().enumerate() {
             hasher.add(origin.field.name(), &self.pick(&self.cell(at)?, rows)?)?;
         }

@@ -153,9 +153,10 @@ impl Shape {
                 .collect::<Result<_>>()?,
             order: watermark.into_iter().chain(fields.len() - 3..fields.len()).collect(),
             // A table without SQL is not built again when SQL's meaning changes.
-            fingerprint: match has_sql {
-                true => fingerprint(&(written, MEANING, contract.session_zone.name())),
-                false => written,
+            fingerprint: if has_sql {
+                fingerprint(&(written, MEANING, contract.session_zone.name()))
+            } else {
+                written
             },
             schema: Arc::new(Schema::new(fields)),
             origins,

@@ -63,7 +63,8 @@ pub(super) async fn sorted(
     files: Vec<DataFile>,
     read: impl Fn(DataFile) -> Result<Vec<RecordBatch>> + Send + Sync + 'static,
 ) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let (cx, sizes) = (merger.staging.cx.clone(), merger.staging.cx.settings.sizes);
+    let cx = merger.staging.cx.clone();
+    let sizes = merger.staging.cx.settings.sizes;
     // A part reads a block of every run, so the more runs there are, the smaller their blocks.
     let runs = files.iter().map(|file| file.rows as usize).sum::<usize>().div_ceil(sizes.file_rows);
     let block_rows = (sizes.file_rows / runs.max(1) / 2).clamp(BLOCK_ROWS.0, BLOCK_ROWS.1);
@@ -81,7 +82,9 @@ pub(super) async fn sorted(
     });
     let runs = Arc::new(Vec::from_iter(runs.await?.into_iter().flatten()));
     let merges = futures::stream::iter(parts(&runs, sizes)).map(move |part| {
-        let (cx, sorter, runs) = (cx.clone(), sorter.clone(), runs.clone());
+        let cx = cx.clone();
+        let sorter = sorter.clone();
+        let runs = runs.clone();
         // Started at once, so that it goes on while the consumer is busy with the part before.
         let merge =
             tokio::spawn(async move { pool::spawn(&cx, move || sorter.merge(&runs, &part)).await });
@@ -94,14 +97,19 @@ pub(super) async fn sorted(
 fn parts(runs: &[Run], sizes: Sizes) -> Vec<Part> {
     let mut blocks = Vec::from_iter(runs.iter().flatten());
     blocks.sort_by(|a, b| a.first.cmp(&b.first));
-    let (mut parts, mut from, mut rows, mut bytes) = (Vec::new(), None, 0, 0);
+    let mut parts = Vec::new();
+    let mut from = None;
+    let mut rows = 0;
+    let mut bytes = 0;
     for block in blocks {
         let is_full = rows >= sizes.file_rows || bytes >= Sizes::FILE_BYTES;
         if is_full && from.as_ref() < Some(&block.first) {
             parts.push((from.replace(block.first.clone()), Some(block.first.clone())));
-            (rows, bytes) = (0, 0);
+            rows = 0;
+            bytes = 0;
         }
-        (rows, bytes) = (rows + block.rows, bytes + block.bytes);
+        rows = rows + block.rows;
+        bytes = bytes + block.bytes;
     }
     parts.push((from, None));
     parts
@@ -120,7 +128,8 @@ impl Sorter {
             let picks = UInt32Array::from_iter_values(rows.iter().map(|(_, row)| *row));
             let block = take_record_batch(batch, &picks)?;
             let bytes = block.get_array_memory_size();
-            let (first, last) = (rows[0].0.owned(), rows[rows.len() - 1].0.owned());
+            let first = rows[0].0.owned();
+            let last = rows[rows.len() - 1].0.owned();
             Ok(Block { first, last, rows: rows.len(), bytes, place: self.keep(block, bytes)? })
         });
         blocks.collect()
@@ -159,7 +168,8 @@ impl Sorter {
     }
 
     fn merge(&self, runs: &[Run], (from, until): &Part) -> Result<Option<RecordBatch>> {
-        let (from, until) = (from.as_ref().map(OwnedRow::row), until.as_ref().map(OwnedRow::row));
+        let from = from.as_ref().map(OwnedRow::row);
+        let until = until.as_ref().map(OwnedRow::row);
         let overlapping = runs.iter().flat_map(|run| {
             let blocks = &run[run.partition_point(|block| Some(block.last.row()) < from)..];
             blocks.iter().take_while(|block| until.is_none_or(|until| block.first.row() < until))

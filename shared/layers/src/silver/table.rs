@@ -42,7 +42,8 @@ pub(super) async fn update(
     position: &Position<SilverBody>,
     upstream: &Upstream,
 ) -> Result<Option<Updated>> {
-    let (cx, name) = (&staging.cx, &contract.table);
+    let cx = &staging.cx;
+    let name = &contract.table;
     let Some(bronze) = upstream.bronze.body().tables.get(name) else { return Ok(None) };
     let known = position.body().tables.get(name);
     let mut ticks = inputs::new_ticks(upstream, name);
@@ -161,7 +162,8 @@ pub(super) async fn update(
 
     let schema = DeltaSchema(shape.schema.clone());
     if known.is_none() || state.schema != schema {
-        (silver.schema, quarantine.schema) = (Some(schema.clone()), Some(DeltaSchema(rejects)));
+        silver.schema = Some(schema.clone());
+        quarantine.schema = Some(DeltaSchema(rejects));
     }
     let state = SilverTable {
         fingerprint: shape.fingerprint.clone(),
@@ -182,9 +184,10 @@ pub(super) async fn update(
             Extent::Snapshot => Operation::Snapshot,
             Extent::Rebuild => Operation::Rebuild,
         },
-        ticks: match ticks.is_empty() {
-            true => Vec::from_iter(bronze.newest_tick.clone()),
-            false => Vec::from_iter(ticks),
+        ticks: if ticks.is_empty() {
+            Vec::from_iter(bronze.newest_tick.clone())
+        } else {
+            Vec::from_iter(ticks)
         },
         bronze_version: upstream.bronze.done.versions.get(&Layer::Bronze.table(name)).copied(),
         commits: [!silver.is_empty(), !quarantine.is_empty()],

@@ -18,7 +18,8 @@ fn unchanged(position: &Position<SilverBody>) -> SilverBody {
 pub(crate) async fn pass(cx: &Context) -> Result<()> {
     let position = Position::<SilverBody>::settle(cx).await?;
     if position.done.number > 0 {
-        let (progress, body) = (position.done.progress.clone(), unchanged(&position));
+        let progress = position.done.progress.clone();
+        let body = unchanged(&position);
         position.claim(&position.staging(cx), progress, Commits::new(), body).await?;
     }
     Ok(())
@@ -27,8 +28,9 @@ pub(crate) async fn pass(cx: &Context) -> Result<()> {
 /// Of quarantines and of tables without a key; returns how many files were merged.
 pub(crate) async fn merge_small(cx: &Context) -> Result<u64> {
     let position = Position::<SilverBody>::settle(cx).await?;
-    let (staging, mut body, mut commits) =
-        (position.staging(cx), unchanged(&position), Commits::new());
+    let staging = position.staging(cx);
+    let mut body = unchanged(&position);
+    let mut commits = Commits::new();
     for (name, table) in &mut body.tables {
         let rejects = quarantine_schema(&table.schema.0);
         for (id, schema, small) in [
@@ -53,7 +55,8 @@ pub(crate) async fn retire(
     position: &Position<SilverBody>,
     tables: &BTreeSet<TableId>,
 ) -> Result<Option<Position<SilverBody>>> {
-    let (mut body, commits) = (unchanged(position), position.emptying(cx, tables).await?);
+    let mut body = unchanged(position);
+    let commits = position.emptying(cx, tables).await?;
     body.tables.retain(|name, _| !tables.contains(&Layer::Silver.table(name)));
     body.lineage.retain(|table, _| !tables.contains(table));
     position.claim(&position.staging(cx), position.done.progress.clone(), commits, body).await

@@ -79,7 +79,8 @@ impl Engine {
         let [before, after] = [before, after].map(|release| {
             Bundle::from_files(release.bundle(Some(&scope.org)).seen_by(Some(&scope.org)))
         });
-        let (sides, lake) = ([side("current")?, side("new")?], &engine.services.lake);
+        let sides = [side("current")?, side("new")?];
+        let lake = &engine.services.lake;
         let kept =
             loads_otherwise(&scope.org, &before, &after).then(|| side("kept")).transpose()?;
         let all = Vec::from_iter(sides.iter().chain(&kept).cloned());
@@ -95,10 +96,8 @@ impl Engine {
                 until_reload = Some(Box::pin(tables::compare(&engine, &current)).await?);
             }
         }
-        let (was, mut is) = (
-            rejections(lake, &sides[0], &ticks).await?,
-            rejections(lake, &sides[1], &ticks).await?,
-        );
+        let was = rejections(lake, &sides[0], &ticks).await?;
+        let mut is = rejections(lake, &sides[1], &ticks).await?;
         let accepted = was.keys().filter(|tick| !is.contains_key(*tick)).cloned().collect();
         let still_rejected = is.extract_if(.., |tick, _| was.contains_key(tick)).collect();
         Ok(Trial {
@@ -116,7 +115,8 @@ impl Engine {
     }
 
     async fn run_under(&self, side: &Scope, bundle: &Bundle, stages: &[Stage]) -> Result<()> {
-        let (lake, now) = (&self.services.lake, self.services.clock.now());
+        let lake = &self.services.lake;
+        let now = self.services.clock.now();
         ticklake_definition::deploy(lake, &side.pipeline, bundle, now).await?;
         for stage in stages {
             let _ = self.run(side, *stage).await?;

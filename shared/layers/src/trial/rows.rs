@@ -42,7 +42,8 @@ pub(super) async fn compare(
     let same = in_both(&before, &after, |row| *row);
     let keyed = columns.iter().any(|column| column.in_key);
     let kept = if keyed { in_both(&before, &after, |row| row.0) } else { same };
-    let (before, after) = (before.len() as u64, after.len() as u64);
+    let before = before.len() as u64;
+    let after = after.len() as u64;
     Ok(RowChanges {
         before,
         after,
@@ -60,7 +61,8 @@ async fn digests(
     side: usize,
 ) -> Result<Vec<(u64, u64)>> {
     let Some(table) = table else { return Ok(Vec::new()) };
-    let (mut all, mut batches) = (Vec::new(), cx.session()?.run(table).await?);
+    let mut all = Vec::new();
+    let mut batches = cx.session()?.run(table).await?;
     while let Some(batch) = batches.try_next().await? {
         let keys = hashes(&batch, columns.iter().filter(|column| column.in_key), side)?;
         all.extend(keys.into_iter().zip(hashes(&batch, columns.iter(), side)?));
@@ -100,9 +102,10 @@ fn comparable(values: &ArrayRef, retyped: bool) -> ArrayRef {
         let text = text_at(&values, row)?;
         let has_fraction =
             values.data_type().is_numeric() && text.contains('.') && !text.contains('e');
-        Some(match has_fraction {
-            true => text.trim_end_matches('0').trim_end_matches('.').to_owned(),
-            false => text,
+        Some(if has_fraction {
+            text.trim_end_matches('0').trim_end_matches('.').to_owned()
+        } else {
+            text
         })
     };
     Arc::new((0..values.len()).map(text).collect::<StringArray>())

@@ -21,7 +21,8 @@ pub(super) async fn copy(
     scratch: &Lake,
     sides: &[Scope],
 ) -> Result<(Vec<TickId>, Vec<TickId>)> {
-    let (mut copied, mut expired) = (Vec::new(), Vec::new());
+    let mut copied = Vec::new();
+    let mut expired = Vec::new();
     for record in choose(cx, recent).await? {
         let Arrival::Admitted(envelope) = &record.arrival else { continue };
         let zip_name = layout::zip_name(&record.tick);

@@ -92,8 +92,10 @@ struct Pair<'a> {
 
 pub(super) async fn compare(engine: &Engine, scopes: &[Scope; 2]) -> Result<Vec<TableChanges>> {
     let contexts = scopes.each_ref().map(|scope| engine.context(scope));
-    let (before, after) = (Side::read(&contexts[0]).await?, Side::read(&contexts[1]).await?);
-    let (mut pairs, mut unmatched) = (Vec::new(), BTreeSet::from_iter(&after.tables));
+    let before = Side::read(&contexts[0]).await?;
+    let after = Side::read(&contexts[1]).await?;
+    let mut pairs = Vec::new();
+    let mut unmatched = BTreeSet::from_iter(&after.tables);
     for old in &before.tables {
         let renamed_back =
             || after.tables.iter().find(|new| before.definition().current(new) == *old);
@@ -122,7 +124,8 @@ impl Pair<'_> {
     /// `None` where nothing differs.
     async fn compare(mut self, cx: &Context) -> Result<Option<TableChanges>> {
         let [before, after] = self.sides;
-        let (old, new) = (before.relation(self.ids[0]).await?, after.relation(self.ids[1]).await?);
+        let old = before.relation(self.ids[0]).await?;
+        let new = after.relation(self.ids[1]).await?;
         match self.ids {
             [_, None] => self.breaks(None, "the table is dropped".into()),
             [_, Some(id)] if after.failing.contains(id) => {
@@ -182,7 +185,8 @@ impl Pair<'_> {
     /// Whether the key stays.
     fn compare_keys(&mut self) -> bool {
         let ([before, after], [Some(was), Some(is)]) = (self.sides, self.ids) else { return false };
-        let (old, new) = (before.key(was), after.key(is));
+        let old = before.key(was);
+        let new = after.key(is);
         let stays =
             old.len() == new.len() && old.iter().all(|a| new.iter().any(|b| self.is_same(a, b)));
         if !stays {
@@ -202,7 +206,8 @@ impl Pair<'_> {
     ) -> Vec<Shared> {
         let before = self.sides[0];
         let key = self.ids[0].filter(|_| keeps_key).map_or(&[][..], |id| before.key(id));
-        let (mut shared, mut matched) = (Vec::new(), BTreeSet::new());
+        let mut shared = Vec::new();
+        let mut matched = BTreeSet::new();
         for (from, field) in old.iter().enumerate() {
             let name = field.name();
             let renamed = || new.iter().position(|other| self.is_same(name, other.name()));
@@ -217,9 +222,11 @@ impl Pair<'_> {
                     format!("the column {name} is renamed to {}", new[to].name()),
                 );
             }
-            let (was, is) = (field.data_type(), new[to].data_type());
+            let was = field.data_type();
+            let is = new[to].data_type();
             if was != is {
-                let (was, is) = (type_name(was), type_name(is));
+                let was = type_name(was);
+                let is = type_name(is);
                 self.breaks(Some(name), format!("the column {name} changes from {was} to {is}"));
             }
             if !columns::is_added(name) {

@@ -26,8 +26,10 @@ pub(super) async fn explain(asked: &Asked<'_>) -> Result<(Why, BTreeSet<String>)
     let tables = Position::<GoldBody>::newest(asked.cx).await?.entry.body.tables;
     let found = asked.names.iter().find_map(|id| Some((id, tables.get(&id.name)?)));
     let (id, state) = found.ok_or_else(|| asked.unknown(tables.keys()))?;
-    let (schema, folder) = (state.schema.0.clone(), asked.cx.folder(id));
-    let (names, column) = (names(schema.fields()), asked.column(schema.fields())?);
+    let schema = state.schema.0.clone();
+    let folder = asked.cx.folder(id);
+    let names = names(schema.fields());
+    let column = asked.column(schema.fields())?;
     let stored = Relation::of_files(&id.to_string(), schema, &folder, &state.all_files())?;
     let stored = asked.matching(&stored).await?;
     let mut why = Why {
@@ -62,14 +64,17 @@ async fn trace(
     column: Option<usize>,
     stored: &[RecordBatch],
 ) -> Result<(Vec<SourceRow>, Vec<MappingUse>, Vec<String>)> {
-    let (table, fields) = (replay.table(id, state).await?, state.schema.0.fields());
+    let table = replay.table(id, state).await?;
+    let fields = state.schema.0.fields();
     let own = table.own_columns.iter().filter_map(|name| columns::position(fields, name));
     let follow: Vec<_> = column.map_or_else(|| own.collect(), |at| vec![at]);
-    let (session, condition) = (asked.cx.session()?, asked.condition(&table.relation)?);
+    let session = asked.cx.session()?;
+    let condition = asked.condition(&table.relation)?;
     let found = session.trace(&table.relation, &replay.leaves, &condition, &follow).await;
     let found = found.map_err(stopped)?;
 
-    let (mut sources, mut mappings) = (Vec::new(), Vec::new());
+    let mut sources = Vec::new();
+    let mut mappings = Vec::new();
     for (name, rows) in &found.leaves {
         match &replay.meanings[name] {
             Leaf::Opaque(reason) => return Err(Error::Data(reason.clone())),

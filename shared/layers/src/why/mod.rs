@@ -204,11 +204,10 @@ struct Asked<'a> {
 impl Asked<'_> {
     fn unknown<'n>(&self, known: impl Iterator<Item = &'n ticklake_core::TableName>) -> Error {
         let known: Vec<_> = known.map(|name| self.names[0].layer.table(name).to_string()).collect();
-        Error::Data(match known.is_empty() {
-            true => format!("{} has not been written yet: run a tick first", self.names[0]),
-            false => {
-                format!("there are no rows in {}: name one of {}", self.names[0], known.join(", "))
-            }
+        Error::Data(if known.is_empty() {
+            format!("{} has not been written yet: run a tick first", self.names[0])
+        } else {
+            format!("there are no rows in {}: name one of {}", self.names[0], known.join(", "))
         })
     }
 
@@ -231,7 +230,8 @@ impl Asked<'_> {
     fn condition(&self, table: &Relation) -> Result<Expr> {
         let renames = self.definition.renamed_columns(&self.names[0]);
         let earlier = renames.iter().map(|renamed| (&renamed.previous, &renamed.current));
-        let (text, zone) = (&self.question.condition, &self.definition.session_zone);
+        let text = &self.question.condition;
+        let zone = &self.definition.session_zone;
         let condition = self.cx.session()?.condition_on(table, text, earlier, zone);
         condition.map_err(|error| Error::from(error).at("--where"))
     }

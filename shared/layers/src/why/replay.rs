@@ -125,7 +125,8 @@ impl<'a> Replay<'a> {
     }
 
     async fn query(&mut self, sql: &Sql, read: &Read, this: Option<&Relation>) -> Result<Relation> {
-        let (query, definition) = (plan::parse(sql)?, self.definition(read.definition).await?);
+        let query = plan::parse(sql)?;
+        let definition = self.definition(read.definition).await?;
         let mut gold = BTreeMap::new();
         if !read.gold.is_empty() {
             gold = journal::read::<GoldBody>(self.cx, read.entry).await?.body.tables;
@@ -178,7 +179,8 @@ impl<'a> Replay<'a> {
         name: &str,
     ) -> Result<Relation> {
         let snapshot = self.cx.table(&table).snapshot(version).await?;
-        let (schema, folder) = (snapshot.schema.0, self.cx.folder(&table));
+        let schema = snapshot.schema.0;
+        let folder = self.cx.folder(&table);
         let contract = definition.contract_of(&definition.current(&table));
         let key = contract.iter().flat_map(|contract| &contract.primary_key);
         let key = key.filter_map(|name| columns::position(schema.fields(), name));

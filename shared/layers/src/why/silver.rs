@@ -93,9 +93,12 @@ struct Made {
 }
 
 pub(super) async fn explain(asked: &Asked<'_>) -> Result<Why> {
-    let (cx, made) = (asked.cx, Made::read(asked).await?);
-    let (schema, name) = (made.shape.schema.clone(), made.id.to_string());
-    let (names, column) = (names(schema.fields()), asked.column(schema.fields())?);
+    let cx = asked.cx;
+    let made = Made::read(asked).await?;
+    let schema = made.shape.schema.clone();
+    let name = made.id.to_string();
+    let names = names(schema.fields());
+    let column = asked.column(schema.fields())?;
     let files = cx.table(&made.id).snapshot(made.version).await?.files;
     let stored = Relation::of_files(&name, schema, &cx.folder(&made.id), &files)?;
     let stored = asked.matching(&stored).await?;
@@ -106,7 +109,8 @@ pub(super) async fn explain(asked: &Asked<'_>) -> Result<Why> {
     }
 
     // A key that silver lacks is found by any of its versions, so bronze is read twice.
-    let (mut wanted, mut files) = (chosen.clone(), made.judged(cx));
+    let mut wanted = chosen.clone();
+    let mut files = made.judged(cx);
     while let Some(Delivered { rows, .. }) = files.try_next().await? {
         for batch in asked.delivered(&name, rows).await? {
             wanted.extend(made.keys(&batch)?.iter().map(|key| key.data().to_vec()));
@@ -134,9 +138,11 @@ pub(super) async fn explain(asked: &Asked<'_>) -> Result<Why> {
 impl Asked<'_> {
     /// The rows that meet the condition. One on which it throws, as a quarantined row may, does not.
     async fn delivered(&self, name: &str, rows: RecordBatch) -> Result<Vec<RecordBatch>> {
-        let (mut found, mut pieces) = (Vec::new(), vec![rows]);
+        let mut found = Vec::new();
+        let mut pieces = vec![rows];
         while let Some(rows) = pieces.pop() {
-            let (count, half) = (rows.num_rows(), rows.num_rows() / 2);
+            let count = rows.num_rows();
+            let half = rows.num_rows() / 2;
             match self.matching(&Relation::of_batch(name, rows.clone())?).await {
                 Ok(batches) => found.extend(batches),
                 Err(Error::Data(_)) if count > 1 => {
@@ -165,7 +171,8 @@ impl Made {
         while entry.body.tables.get(&id.name).is_some_and(|table| table.fingerprint.is_empty()) {
             entry = journal::read(cx, entry.number - 1).await?;
         }
-        let (batch, bronze) = (entry.progress.through, Layer::Bronze.table(&id.name));
+        let batch = entry.progress.through;
+        let bronze = Layer::Bronze.table(&id.name);
         let done = layout::journal_done(&cx.scope, Stage::Bronze, batch);
         let done: ticklake_core::journal::Done = cx.lake().require(&done).await?;
         let state = journal::read::<BronzeBody>(cx, batch).await?.body.tables.remove(&id.name);
@@ -185,7 +192,8 @@ impl Made {
     }
 
     fn judged(&self, cx: &Context) -> BoxStream<'static, Result<Delivered>> {
-        let (job, shape) = (cx.clone(), self.shape.clone());
+        let job = cx.clone();
+        let shape = self.shape.clone();
         let folder = cx.folder(&Layer::Bronze.table(&self.id.name));
         let files = futures::stream::iter(self.bronze_files.clone()).map(Ok);
         pool::stream(cx, files, move |file| {
@@ -217,7 +225,8 @@ impl Made {
     ) -> Result<BTreeMap<Vec<u8>, Vec<Version>>> {
         let fields = self.shape.schema.fields();
         let names = names(&fields[..fields.len() - columns::SILVER.len()]);
-        let (mut found, mut files) = (BTreeMap::<_, Vec<_>>::new(), self.judged(cx));
+        let mut found = BTreeMap::<_, Vec<_>>::new();
+        let mut files = self.judged(cx);
         while !wanted.is_empty()
             && let Some(mut file) = files.try_next().await?
         {
@@ -286,9 +295,10 @@ impl Made {
             }
             None => "it is the only valid version".into(),
         };
-        match winner.deletes {
-            true => (Fate::Deleted, format!("{reason}, and it meets deleted_when")),
-            false => (Fate::Won, reason),
+        if winner.deletes {
+            (Fate::Deleted, format!("{reason}, and it meets deleted_when"))
+        } else {
+            (Fate::Won, reason)
         }
     }
 

@@ -68,7 +68,8 @@ impl Tracer<'_> {
             (_, Some(rows)) => select(leaf, rows),
             _ => leaf.to_string(),
         });
-        let (mut inputs, mut apart) = (BTreeSet::new(), BTreeSet::new());
+        let mut inputs = BTreeSet::new();
+        let mut apart = BTreeSet::new();
         for (leaf, role) in leaves {
             inputs.extend(column(leaf).iter().flat_map(|(_, flow)| influence(flow, role, &text)));
             let Some(rows) = subquery(leaf) else { continue };

@@ -90,7 +90,8 @@ impl Ledger {
 
     /// [`Self::settle`] by the lake's own records. An admission that was cut short is completed.
     pub async fn settle_in_lake(&mut self, services: &Services) -> Result<Vec<TableName>> {
-        let (now, mut fates) = (services.clock.now(), BTreeMap::new());
+        let now = services.clock.now();
+        let mut fates = BTreeMap::new();
         for tick in self.ticks() {
             let fate = match Standing::read(&services.lake, &self.scope, &tick).await? {
                 Some(standing) if standing.is_waiting() => {

@@ -80,7 +80,8 @@ pub async fn extract(
     now: DateTime<Utc>,
     on_rows: impl Fn(&TableName, u64),
 ) -> Result<Extracted> {
-    let (mut reads, mut notes) = (Vec::new(), Vec::new());
+    let mut reads = Vec::new();
+    let mut notes = Vec::new();
     for job in plan::begin(&database, definition, request, ledger, &mut notes).await? {
         let pieces = Pieces::new(scratch, &job.table, request.max_zip_bytes);
         reads.push(read(&database, job, pieces, request.max_zip_bytes, &on_rows).await?);

@@ -44,7 +44,8 @@ impl Load<'_> {
 pub(super) fn divide(reads: &[Read], max_zip_bytes: u64) -> Vec<Load<'_>> {
     let whole = reads.iter().filter(|read| read.job.mode == Mode::Full);
     let files = whole.map(|read| (&read.job.table, &read.empty)).collect();
-    let (mut full, mut deltas) = (Load { mode: Mode::Full, files }, Vec::<Load>::new());
+    let mut full = Load { mode: Mode::Full, files };
+    let mut deltas = Vec::<Load>::new();
     for Read { job, pieces, .. } in reads {
         let mut overflows = job.mode == Mode::Delta;
         for piece in pieces {
@@ -71,16 +72,18 @@ pub(super) fn write(
     ids: &[TickId],
     scratch: &Scratch,
 ) -> Result<(Vec<Packed>, BTreeMap<TableName, Step>)> {
-    let (mut steps, mut reached) = (BTreeMap::new(), BTreeMap::new());
+    let mut steps = BTreeMap::new();
+    let mut reached = BTreeMap::new();
     for Read { job, .. } in reads {
         let carrying = ids.iter().zip(loads).filter(|(_, load)| load.carries(&job.table));
         let ticks: Vec<_> = carrying.map(|(tick, _)| tick.clone()).collect();
         let Some(last_tick) = ticks.last().cloned() else { continue };
         let mark = job.watermark.as_ref();
-        let (column, value) =
-            (mark.map(|mark| mark.column.clone()), mark.and_then(|mark| mark.shown()));
+        let column = mark.map(|mark| mark.column.clone());
+        let value = mark.and_then(|mark| mark.shown());
         reached.insert(job.table.clone(), Reached { column, value, last_tick, ticks: ticks.len() });
-        let (basis, watermark) = (job.basis.clone(), mark.and_then(|mark| mark.value));
+        let basis = job.basis.clone();
+        let watermark = mark.and_then(|mark| mark.value);
         steps.insert(job.table.clone(), Step { mode: job.mode, ticks, basis, watermark });
     }
     let pack = |(tick, load): (&TickId, &Load)| {

@@ -48,7 +48,8 @@ pub(super) struct Pieces<'a> {
 
 impl<'a> Pieces<'a> {
     pub fn new(scratch: &'a Scratch, table: &TableName, max_zip_bytes: u64) -> Self {
-        let (table, full_at) = (table.clone(), max_zip_bytes / 4 * 3);
+        let table = table.clone();
+        let full_at = max_zip_bytes / 4 * 3;
         Self { scratch, table, full_at, opened: 0, open: [None, None], closed: Vec::new() }
     }
 
@@ -85,7 +86,8 @@ impl<'a> Pieces<'a> {
     }
 
     fn create(&mut self, like: &RecordBatch) -> Result<Open> {
-        let (table, number) = (&self.table, self.opened);
+        let table = &self.table;
+        let number = self.opened;
         self.opened += 1;
         let file = self.scratch.file(&format!("{table}.{number}.parquet"));
         let properties = WriterProperties::builder().set_compression(Compression::SNAPPY).build();

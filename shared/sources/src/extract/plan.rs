@@ -105,7 +105,8 @@ async fn locate<'a>(
     request: &Request,
     notes: &mut Vec<String>,
 ) -> Result<Vec<(&'a Contract, Relation)>> {
-    let (mut found, mut missing) = (Vec::new(), Vec::new());
+    let mut found = Vec::new();
+    let mut missing = Vec::new();
     for contract in contracts {
         let name = contract.source_table.as_deref().unwrap_or_default();
         match database.find(name).await? {

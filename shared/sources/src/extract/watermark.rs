@@ -51,7 +51,8 @@ impl Watermark {
             Kind::Instant => (Scale::Instant, now),
             _ => return None,
         };
-        let (column, lookback_minutes) = (column.name.clone(), contract.lookback_minutes);
+        let column = column.name.clone();
+        let lookback_minutes = contract.lookback_minutes;
         Some(Self {
             column,
             position,
@@ -70,7 +71,8 @@ impl Watermark {
 
     /// `None` for every row.
     pub fn condition(&self) -> Option<String> {
-        let (column, from) = (quoted(&self.column), self.lower_bound(self.value?)?);
+        let column = quoted(&self.column);
+        let from = self.lower_bound(self.value?)?;
         Some(format!("{column} >= {from} or {column} is null"))
     }
 
@@ -96,9 +98,10 @@ impl Watermark {
                 Some(postgres::timestamp(text)?.and_utc().timestamp_micros())
             }
         });
-        match value > Some(self.ceiling) {
-            true => self.rows_ahead += 1,
-            false => self.value = self.value.max(value),
+        if value > Some(self.ceiling) {
+            self.rows_ahead += 1
+        } else {
+            self.value = self.value.max(value)
         }
     }
 

@@ -29,7 +29,8 @@ pub async fn expired<E: Display>(
         return Ok(Vec::new());
     }
     let board = Board::read(lake, scope).await?;
-    let (mut expired, mut needed) = (Vec::new(), BTreeSet::new());
+    let mut expired = Vec::new();
+    let mut needed = BTreeSet::new();
     for contract in definition.contracts.values() {
         let Some(folder) = Folder::of(lake, scope, contract, &open_bucket)? else { continue };
         let days = contract.landing.as_ref().and_then(|landing| landing.retention_days);
@@ -45,10 +46,7 @@ pub async fn expired<E: Display>(
             } else {
                 false
             };
-            match has_expired {
-                true => expired.push(file),
-                false => drop(needed.insert(file.path)),
-            }
+            if has_expired { expired.push(file) } else { drop(needed.insert(file.path)) }
         }
     }
     // Inserting also drops a second contract's listing of the same file.

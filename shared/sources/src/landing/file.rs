@@ -73,11 +73,12 @@ pub(super) fn real(path: &str) -> String {
 pub(super) fn unreadable(path: &str, error: &object_store::Error) -> Error {
     use object_store::Error::{NotFound, PermissionDenied, Unauthenticated};
     let text = format!("{path} cannot be read ({error}): check landing.path and the permissions");
-    match is_local(path)
+    if is_local(path)
         || matches!(error, NotFound { .. } | PermissionDenied { .. } | Unauthenticated { .. })
     {
-        true => Error::Refused(text),
-        false => Error::Unavailable(text),
+        Error::Refused(text)
+    } else {
+        Error::Unavailable(text)
     }
 }
 
@@ -101,11 +102,10 @@ impl LandingFile {
             landed: [(self.entry.clone(), landed)].into(),
             ..Provenance::default()
         })?;
-        match self.is_unchanged().await? {
-            true => Ok(()),
-            false => Err(Error::Refused(
-                "it changed while it was read: run `ticklake land` again".into(),
-            )),
+        if self.is_unchanged().await? {
+            Ok(())
+        } else {
+            Err(Error::Refused("it changed while it was read: run `ticklake land` again".into()))
         }
     }
 

@@ -179,7 +179,8 @@ impl Folder {
             .prefix_match(&self.prefix)?
             .map(|part| part.as_ref().to_owned())
             .collect();
-        let (first, within) = (parts.first()?, parts.join("/"));
+        let first = parts.first()?;
+        let within = parts.join("/");
         let path = format!("{}/{within}", self.shown);
         // Writers keep what is unfinished under such names, and a link may lead to another org's files.
         let is_hidden = parts.iter().any(|part| part.starts_with(['.', '_']));
@@ -218,7 +219,8 @@ impl Folder {
     }
 
     pub fn nothing_found(&self, contract: &Contract) -> String {
-        let (table, folder) = (&contract.table, &self.shown);
+        let table = &contract.table;
+        let folder = &self.shown;
         let why = self
             .relative
             .as_ref()

@@ -79,7 +79,9 @@ pub async fn land<E: Display>(
         // Read before the listing, so that an older listing is never taken for a rewrite.
         let mut log = Log::<Files>::read(lake, scope).await?;
         let unloaded = settle(services, scope, &mut log.state).await?;
-        let (mut landing, mut due, mut new) = (Landing::default(), Vec::new(), Vec::new());
+        let mut landing = Landing::default();
+        let mut due = Vec::new();
+        let mut new = Vec::new();
         let mut files = BTreeMap::new();
         for file in find(lake, scope, definition, &open_bucket, &mut landing.notes).await? {
             let known = log.state.version_of(lake, scope, &file).await;

@@ -102,7 +102,8 @@ fn parameters(url: &str) -> Result<BTreeMap<&'static str, String>> {
     let (user, password) = login.split_once(':').unwrap_or((login, ""));
     let (path, query) = rest.split_once('?').unwrap_or((rest, ""));
     let (hosts, ports): (Vec<_>, Vec<_>) = hosts.split(',').map(host_and_port).unzip();
-    let (hosts, ports) = (hosts.join(","), ports.join(","));
+    let hosts = hosts.join(",");
+    let ports = ports.join(",");
     let mut pairs = vec![
         ("user", user),
         ("password", password),

@@ -52,7 +52,8 @@ impl Rows {
     pub fn take(&mut self) -> Result<Batch> {
         let rows = std::mem::take(&mut self.held);
         self.bytes = 0;
-        let (mut arrays, mut misfits) = (Vec::new(), BTreeMap::new());
+        let mut arrays = Vec::new();
+        let mut misfits = BTreeMap::new();
         for (at, (_, kind)) in self.columns.iter().enumerate() {
             let texts = rows.iter().map(|row| cell(row, at)).collect::<Result<Vec<_>>>()?;
             let items: Vec<_> = texts.iter().map(|text| item(kind, *text)).collect();
@@ -141,7 +142,9 @@ fn each<'a, T: ArrowPrimitiveType>(
 }
 
 fn list(inner: &Kind, items: &[&Item]) -> Result<(ArrayRef, Vec<usize>)> {
-    let (mut children, mut parents, mut lengths) = (Vec::new(), Vec::new(), Vec::new());
+    let mut children = Vec::new();
+    let mut parents = Vec::new();
+    let mut lengths = Vec::new();
     for (at, item) in items.iter().enumerate() {
         let own = if let Item::List(own) = item { own.as_slice() } else { &[] };
         children.extend(own);

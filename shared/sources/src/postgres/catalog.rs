@@ -106,8 +106,10 @@ pub(crate) fn quoted(name: &str) -> String {
 
 /// The parts of a dotted name, each as SQL reads it and as it is written.
 fn parts(name: &str) -> Vec<[String; 2]> {
-    let (mut parts, mut part) = (Vec::new(), <[String; 2]>::default());
-    let (mut in_quotes, mut chars) = (false, name.trim().chars().peekable());
+    let mut parts = Vec::new();
+    let mut part = <[String; 2]>::default();
+    let mut in_quotes = false;
+    let mut chars = name.trim().chars().peekable();
     while let Some(c) = chars.next() {
         if c == '"' && !(in_quotes && chars.next_if_eq(&'"').is_some()) {
             in_quotes = !in_quotes;
@@ -127,7 +129,8 @@ impl Database {
     /// else as it is written.
     pub(crate) async fn find(&self, name: &str) -> Result<Option<Relation>> {
         let mut parts = parts(name);
-        let (table, schema) = (parts.pop().unwrap_or_default(), parts.pop().unwrap_or_default());
+        let table = parts.pop().unwrap_or_default();
+        let schema = parts.pop().unwrap_or_default();
         let names: Vec<_> =
             table.iter().chain(&schema).map(|name| (name as _, Type::TEXT)).collect();
         Ok(self.read(&format!("{RELATIONS}{NAMED}"), &names, Relation::of).await?.pop())

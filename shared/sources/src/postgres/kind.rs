@@ -50,7 +50,8 @@ impl Kind {
     /// The modifier is 4 more than the precision in its high half and, in 11 signed bits, the scale.
     fn decimal(modifier: i32) -> Option<Self> {
         let packed = Some(modifier - 4).filter(|packed| *packed >= 0)?;
-        let (precision, scale) = (packed >> 16, ((packed & 0x7ff) ^ 0x400) - 0x400);
+        let precision = packed >> 16;
+        let scale = ((packed & 0x7ff) ^ 0x400) - 0x400;
         let digits = (precision - scale.min(0)).max(scale);
         (digits <= 38).then(|| Self::Decimal { precision: digits as u8, scale: scale.max(0) as u8 })
     }

@@ -33,7 +33,8 @@ fn era(text: &str) -> (&str, bool) {
 
 fn day(text: &str, before_christ: bool) -> Option<NaiveDate> {
     let (year, rest) = text.split_once('-')?;
-    let (year, (month, day)) = (year.parse::<i32>().ok()?, rest.split_once('-')?);
+    let year = year.parse::<i32>().ok()?;
+    let (month, day) = rest.split_once('-')?;
     let year = if before_christ { 1 - year } else { year };
     NaiveDate::from_ymd_opt(year, month.parse().ok()?, day.parse().ok()?)
 }
@@ -89,7 +90,8 @@ fn item<'a>(rest: &mut &'a str) -> Option<Item<'a>> {
         *rest = after;
         return Some(if bare == "NULL" { Item::Null } else { Item::Text(bare.into()) });
     };
-    let (mut value, mut chars) = (String::new(), quoted.chars());
+    let mut value = String::new();
+    let mut chars = quoted.chars();
     loop {
         match chars.next()? {
             '"' => break,

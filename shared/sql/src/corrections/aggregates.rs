@@ -238,7 +238,8 @@ impl Aggregate<'_> {
         typing: &Typing,
     ) -> Result<Expr> {
         let both = typing.unify(&[value.clone(), default.clone()], Purpose::Alternatives)?;
-        let (value, default) = (both[0].expr.clone(), both[1].expr.clone());
+        let value = both[0].expr.clone();
+        let default = both[1].expr.clone();
         if call::constant(&default)?.is_some() {
             return Ok(self.of(None, vec![value, offset.clone(), default]));
         }

@@ -66,7 +66,8 @@ pub(super) fn binary(
 ) -> Result<Option<Expr>> {
     let operands = [left.clone(), right.clone()];
     if operands.iter().any(|operand| operand.has_type() && !operand.kind.is_number()) {
-        let (left, right) = (types::name(&left.data_type), types::name(&right.data_type));
+        let left = types::name(&left.data_type);
+        let right = types::name(&right.data_type);
         return plan_err!(
             "there is no {left} {operator} {right}; cast to a number, or join texts with ||"
         );
@@ -118,7 +119,8 @@ fn integers(operator: Operator, returns: DataType) -> Call {
 
 fn floats(operator: Operator, returns: DataType) -> Call {
     let checked = move |row: &Row| {
-        let (left, right) = (row.float(0), row.float(1));
+        let left = row.float(0);
+        let right = row.float(1);
         let result = match operator {
             Operator::Plus => left + right,
             Operator::Minus => left - right,

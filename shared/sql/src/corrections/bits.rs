@@ -22,7 +22,8 @@ const LINE_BYTES: usize = 57;
 pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
     use Operator::{BitwiseAnd, BitwiseOr, BitwiseShiftLeft, BitwiseShiftRight, BitwiseXor};
     if let Expr::BinaryExpr(BinaryExpr { left, op, right }) = expr {
-        let (left, right) = (typing.operand(left)?, typing.operand(right)?);
+        let left = typing.operand(left)?;
+        let right = typing.operand(right)?;
         return Ok(match op {
             _ if (left.kind, right.kind) != (Kind::Integer, Kind::Integer) => None,
             BitwiseAnd | BitwiseOr | BitwiseXor => Some(binary_expr(left.expr, *op, right.expr)),

@@ -120,7 +120,8 @@ fn modifier(key: &str, value: &str, data_type: DataType) -> Call {
         }
         (PRECISION, _) => {
             Call::by_row(Shown::Function(format!("timestamp_{size}")), data_type, move |row| {
-                let (since, step) = (row.time(0) - ROUNDING_ORIGIN, SECOND / 10_i64.pow(size));
+                let since = row.time(0) - ROUNDING_ORIGIN;
+                let step = SECOND / 10_i64.pow(size);
                 Ok(Value::Time(
                     (since + since.signum() * (step / 2)) / step * step + ROUNDING_ORIGIN,
                 ))

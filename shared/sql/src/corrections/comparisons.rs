@@ -42,8 +42,8 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
             _ => return Ok(None),
         },
         Expr::Between(Between { expr, negated, low, high }) => {
-            let (above, below) =
-                (compare(expr, Op::GtEq, low, typing)?, compare(expr, Op::LtEq, high, typing)?);
+            let above = compare(expr, Op::GtEq, low, typing)?;
+            let below = compare(expr, Op::LtEq, high, typing)?;
             between(above, below, *negated)
         }
         Expr::InList(list) => in_list(list, typing)?,
@@ -83,7 +83,8 @@ fn compare(left: &Expr, operator: Operator, right: &Expr, typing: &Typing) -> Re
     if matches!(operator, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
         [left, right].into_iter().try_for_each(json::refuse_order)?;
     }
-    let (left, right) = (typing.operand(left)?, typing.operand(right)?);
+    let left = typing.operand(left)?;
+    let right = typing.operand(right)?;
     let operands = [as_date(&left, &right, typing)?, as_date(&right, &left, typing)?];
     let mut keys = keys(&operands, typing)?;
     let right = keys.swap_remove(1);

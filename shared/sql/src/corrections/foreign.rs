@@ -37,12 +37,10 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
             names.join(", ")
         );
     }
-    let function = match STRUCTURAL.contains(&call.name()) || call.args.is_empty() {
-        true => call.func.as_ref().clone(),
-        false => ScalarUDF::new_from_impl(Located {
-            inner: call.func.clone(),
-            site: typing.site.clone(),
-        }),
+    let function = if STRUCTURAL.contains(&call.name()) || call.args.is_empty() {
+        call.func.as_ref().clone()
+    } else {
+        ScalarUDF::new_from_impl(Located { inner: call.func.clone(), site: typing.site.clone() })
     };
     let settled = call.args.iter().map(|argument| typing.settle(argument));
     let settled = function.call(settled.collect::<Result<_>>()?);

@@ -30,21 +30,24 @@ pub(super) fn is_json(expr: &Expr) -> bool {
 
 /// As text, 10 would come before 9.
 pub(super) fn refuse_order(expr: &Expr) -> Result<()> {
-    match is_json(expr) {
-        true => plan_err!("JSON has no order; read the value with ->>, and cast it"),
-        false => Ok(()),
+    if is_json(expr) {
+        plan_err!("JSON has no order; read the value with ->>, and cast it")
+    } else {
+        Ok(())
     }
 }
 
 pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
     let Some((name @ (PART | TEXT), [document, key])) = function(expr) else { return Ok(None) };
-    let (document, key) = (typing.operand(document)?, typing.operand(key)?);
+    let document = typing.operand(document)?;
+    let key = typing.operand(key)?;
     if !matches!(document.kind, Kind::Text | Kind::Null) {
         return plan_err!(
             "-> and ->> read text that holds JSON; read a struct's member as column.member"
         );
     }
-    let (is_index, unquotes) = (key.kind == Kind::Integer, name == TEXT);
+    let is_index = key.kind == Kind::Integer;
+    let unquotes = name == TEXT;
     let key = if is_index { key.expr } else { typing.convert(&key, &DataType::Utf8)? };
     let arguments = vec![typing.convert(&document, &DataType::Utf8)?, key];
     Ok(Some(typing.function(name, arguments, DataType::Utf8, move |row| {

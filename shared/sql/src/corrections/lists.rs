@@ -65,7 +65,8 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
         ("array_slice", [from, to, more @ ..])
             if more.iter().all(|stride| stride.expr == lit(1_i32)) =>
         {
-            let (from, to) = (from_the_start(from, typing)?, from_the_start(to, typing)?);
+            let from = from_the_start(from, typing)?;
+            let to = from_the_start(to, typing)?;
             let bounds =
                 [greatest(vec![from.clone(), lit(1_i64)]), greatest(vec![to.clone(), lit(0_i64)])];
             let slice = call.func.call([vec![list.expr.clone()], bounds.to_vec()].concat());

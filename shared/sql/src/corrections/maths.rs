@@ -95,9 +95,12 @@ fn of_doubles(name: &str, arguments: usize) -> Option<fn(f64, f64) -> Computed<f
         ("floor", 1) => |x, _| Ok(x.floor()),
         ("ceil" | "ceiling", 1) => |x, _| Ok(x.ceil()),
         ("sign" | "signum", 1) => |x, _| Ok(f64::from(i8::from(x > 0.0) - i8::from(x < 0.0))),
-        ("sqrt", 1) => |x, _| match x < 0.0 {
-            true => Err("a negative number has no square root; guard it with CASE".into()),
-            false => Ok(x.sqrt()),
+        ("sqrt", 1) => |x, _| {
+            if x < 0.0 {
+                Err("a negative number has no square root; guard it with CASE".into())
+            } else {
+                Ok(x.sqrt())
+            }
         },
         ("exp", 1) => |x, _| float::finite(x.exp(), &[x]),
         ("ln", 1) => |x, _| float::logarithm(x, f64::ln),

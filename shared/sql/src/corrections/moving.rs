@@ -55,7 +55,8 @@ fn mean(values: &VecDeque<f64>) -> Option<f64> {
 
 /// A sample has one degree of freedom `less` than it has values.
 fn variance(values: &VecDeque<f64>, less: usize) -> Option<f64> {
-    let (mean, freedom) = (mean(values)?, values.len() - less);
+    let mean = mean(values)?;
+    let freedom = values.len() - less;
     let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
     (freedom > 0).then(|| squares / freedom as f64)
 }

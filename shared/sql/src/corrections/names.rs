@@ -44,7 +44,8 @@ impl Names<'_> {
         let outer_ctes = self.ctes.len();
         if let Some(with) = &mut query.with {
             for cte in &mut with.cte_tables {
-                let (name, at) = (cte.alias.name.value.clone(), self.ctes.len());
+                let name = cte.alias.name.value.clone();
+                let at = self.ctes.len();
                 if with.recursive {
                     self.ctes.push((name.clone(), renamed(None, Some(&mut cte.alias))));
                 }

@@ -34,15 +34,13 @@ impl PhysicalOptimizerRule for WhereNamesDiffer {
         plan: Arc<dyn ExecutionPlan>,
         options: &ConfigOptions,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        let moved =
-            plan.transform_down(|part| match part.exists(|node| Ok(repeats_a_name(node)))? {
-                true => Ok(Transformed::no(part)),
-                false => Ok(Transformed::new(
-                    self.0.optimize(part, options)?,
-                    true,
-                    TreeNodeRecursion::Jump,
-                )),
-            });
+        let moved = plan.transform_down(|part| {
+            if part.exists(|node| Ok(repeats_a_name(node)))? {
+                Ok(Transformed::no(part))
+            } else {
+                Ok(Transformed::new(self.0.optimize(part, options)?, true, TreeNodeRecursion::Jump))
+            }
+        });
         Ok(moved?.data)
     }
 
@@ -56,9 +54,10 @@ impl PhysicalOptimizerRule for WhereNamesDiffer {
 }
 
 fn repeats_a_name(node: &Arc<dyn ExecutionPlan>) -> bool {
-    let schemas = match node.name().contains("Join") {
-        true => node.children().iter().map(|side| side.schema()).collect(),
-        false => vec![node.schema()],
+    let schemas = if node.name().contains("Join") {
+        node.children().iter().map(|side| side.schema()).collect()
+    } else {
+        vec![node.schema()]
     };
     let mut names = HashSet::new();
     !schemas.iter().flat_map(|schema| schema.fields()).all(|field| names.insert(field.name()))

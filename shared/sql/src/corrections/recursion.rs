@@ -95,10 +95,12 @@ pub(super) fn fit_later_rows(plan: LogicalPlan, typing: &Typing) -> Result<Logic
 /// Every cast that was written has become a call, so one that is left is DataFusion's.
 fn checked(expr: Expr, typing: &Typing) -> Result<Transformed<Expr>> {
     let Expr::Cast(cast) = &expr else { return Ok(Transformed::no(expr)) };
-    let (value, to) = (typing.operand(&cast.expr)?, cast.field.data_type());
+    let value = typing.operand(&cast.expr)?;
+    let to = cast.field.data_type();
     let is_whole = types::is_whole(&value.data_type) && types::is_whole(to);
     if value.has_type() && !is_whole && (value.kind > Kind::of(to) || types::is_whole(to)) {
-        let (first, later) = (types::name(to), types::name(&value.data_type));
+        let first = types::name(to);
+        let later = types::name(&value.data_type);
         return plan_err!(
             "a column of a recursive CTE starts as {first} and goes on as {later}; cast it in the first SELECT"
         );

@@ -109,9 +109,11 @@ impl Scope {
             Some(JoinConstraint::Natural) => Some(self.shared_names(&right)?),
             _ => None,
         };
-        let (mut merged, mut conditions) = (Vec::new(), Vec::new());
+        let mut merged = Vec::new();
+        let mut conditions = Vec::new();
         for key in keys.iter().flatten() {
-            let (ours, theirs) = (self.key(key)?, right.key(key)?);
+            let ours = self.key(key)?;
+            let theirs = right.key(key)?;
             conditions.push(syntax::binary(ours.clone(), BinaryOperator::Eq, theirs.clone()));
             let value = match side {
                 J::Right(_) | J::RightOuter(_) => theirs,

@@ -147,9 +147,10 @@ fn wildcard(items: Vec<Item>, options: &WildcardAdditionalOptions) -> Result<Vec
         }
         let replacement = replacements().find(|known| known.column_name.value == column.name);
         let expr = replacement.map_or(column.value, |replacement| replacement.expr.clone());
-        selected.push(match replacement.is_some() || column.is_merged {
-            true => SelectItem::ExprWithAlias { expr, alias: quoted(&column.name) },
-            false => SelectItem::UnnamedExpr(expr),
+        selected.push(if replacement.is_some() || column.is_merged {
+            SelectItem::ExprWithAlias { expr, alias: quoted(&column.name) }
+        } else {
+            SelectItem::UnnamedExpr(expr)
         });
     }
     Ok(selected)
@@ -157,7 +158,9 @@ fn wildcard(items: Vec<Item>, options: &WildcardAdditionalOptions) -> Result<Vec
 
 /// PostgreSQL lets columns share a name, and DataFusion only where each is another table's.
 fn tell_apart(projection: &mut [SelectItem]) {
-    let (mut aliases, mut columns, mut written) = (HashSet::new(), HashSet::new(), HashSet::new());
+    let mut aliases = HashSet::new();
+    let mut columns = HashSet::new();
+    let mut written = HashSet::new();
     for (at, item) in projection.iter_mut().enumerate() {
         let name = item_name(item).cloned();
         let (expr, clashes) = match (&*item, &name) {

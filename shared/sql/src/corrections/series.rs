@@ -204,7 +204,8 @@ fn numbers(operands: &[Operand], typing: &Typing) -> Result<Expr> {
     }
     let arguments = operands.iter().map(|operand| typing.convert(operand, &common));
     let body = |row: &Row| {
-        let (end, step) = (row.numeric(1), row.numeric(2));
+        let end = row.numeric(1);
+        let step = row.numeric(2);
         let direction = step.digits.cmp(&Default::default());
         let is_past =
             |at: &crate::postgres::numeric::Numeric| at.digits.cmp(&end.digits) == direction;

@@ -88,7 +88,8 @@ fn body(
             _ => context.plan(syntax::derived(syntax::query(set.clone()), None)),
         };
     };
-    let (left, right) = (body(left, context, typing)?, body(right, context, typing)?);
+    let left = body(left, context, typing)?;
+    let right = body(right, context, typing)?;
     let [left, right] = aligned(left, right, is_by_name(*set_quantifier), typing)?;
     let keeps_copies = matches!(set_quantifier, SetQuantifier::All | SetQuantifier::AllByName);
     let combine = match op {
@@ -128,9 +129,11 @@ fn aligned(
     by_name: bool,
     typing: &Typing,
 ) -> Result<[LogicalPlan; 2]> {
-    let (mut ours, theirs) = (left.schema().columns(), right.schema().columns());
+    let mut ours = left.schema().columns();
+    let theirs = right.schema().columns();
     if !by_name && ours.len() != theirs.len() {
-        let (ours, theirs) = (ours.len(), theirs.len());
+        let ours = ours.len();
+        let theirs = theirs.len();
         return plan_err!(
             "one side of a set operation has {ours} columns and the other {theirs}; select as many in each"
         );
@@ -141,7 +144,9 @@ fn aligned(
             |column: &&Column| !left.schema().has_column_with_unqualified_name(&column.name);
         ours.extend(theirs.iter().filter(is_new).cloned());
     }
-    let (mut lefts, mut rights, mut names) = (Vec::new(), Vec::new(), Vec::new());
+    let mut lefts = Vec::new();
+    let mut rights = Vec::new();
+    let mut names = Vec::new();
     for (at, column) in ours.iter().enumerate() {
         let other = if by_name {
             theirs.iter().position(|other| other.name == column.name)

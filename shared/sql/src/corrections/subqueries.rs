@@ -116,7 +116,8 @@ fn in_expressions(node: LogicalPlan, namer: &Namer, typing: &Typing) -> Result<L
         namer,
     });
     let mut inputs: Vec<_> = inputs.collect();
-    let (names, mut columns) = (NamePreserver::new(&node), all_columns(&node));
+    let names = NamePreserver::new(&node);
+    let mut columns = all_columns(&node);
     let node = node.map_expressions(|expr| {
         let name = names.save(&expr);
         Ok(Transformed::yes(name.restore(replace(expr, &kept, &mut inputs, typing)?)))
@@ -205,9 +206,10 @@ impl Outer<'_> {
             values.into_iter().zip(&names).map(|(value, name)| value.alias(name)).collect();
         let rows = domain.carry(subquery)?;
         let keys = domain.bare_keys(&rows)?;
-        let answers = match aggregates {
-            true => LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(rows), keys, values)?),
-            false => project(&rows, [keys, values].concat())?,
+        let answers = if aggregates {
+            LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(rows), keys, values)?)
+        } else {
+            project(&rows, [keys, values].concat())?
         };
         let condition = domain.matches(&answers)?.unwrap_or(lit(true));
         self.rows = LogicalPlanBuilder::from(self.rows.clone())
@@ -249,7 +251,8 @@ impl Outer<'_> {
         let name = self.namer.fresh();
         let subquery = project(subquery, vec![all_columns(subquery).swap_remove(0).alias(&name)])?;
         let item = named(&subquery, &name)?;
-        let (all, known) = (count(lit(1_i64)), count(item.clone()));
+        let all = count(lit(1_i64));
+        let known = count(item.clone());
         let (found, [all, known]) = if operator == Operator::Eq {
             let equal = filter(&subquery, self.as_outer(value)?.eq(item))?;
             (self.exists(&equal)?, self.join(&subquery, [all, known], true)?)
@@ -259,7 +262,8 @@ impl Outer<'_> {
             let holds_for = |end| binary_expr(value.clone(), operator, end);
             (holds_for(least).or(holds_for(greatest)), [all, known])
         };
-        let (all, known) = (or_zero(all), or_zero(known));
+        let all = or_zero(all);
+        let known = or_zero(known);
         let is_unknown = all.clone().gt(known).or(value.clone().is_null().and(all.gt(lit(0_i64))));
         when(found, lit(true))
             .when(is_unknown, lit(ScalarValue::Boolean(None)))

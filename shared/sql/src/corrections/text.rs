@@ -172,7 +172,9 @@ fn translate(row: &Row) -> Computed<String> {
 }
 
 fn split_part(row: &Row) -> Computed<String> {
-    let (text, separator, number) = (row.text(0), row.text(1), row.integer(2));
+    let text = row.text(0);
+    let separator = row.text(1);
+    let number = row.integer(2);
     let parts: Vec<_> =
         if separator.is_empty() { vec![text] } else { text.split(separator).collect() };
     let at = match number {

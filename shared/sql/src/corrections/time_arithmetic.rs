@@ -24,7 +24,8 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
     let is_temporal = |operand: &Operand| (Kind::Date..=Kind::Interval).contains(&operand.kind);
     match expr {
         Expr::BinaryExpr(BinaryExpr { left, op, right }) if is_arithmetic(*op) => {
-            let (left, right) = (typing.operand(left)?, typing.operand(right)?);
+            let left = typing.operand(left)?;
+            let right = typing.operand(right)?;
             if !is_temporal(&left) && !is_temporal(&right) {
                 return Ok(None);
             }
@@ -127,7 +128,8 @@ fn binary(left: Operand, operator: Operator, right: Operand, typing: &Typing) ->
             by_row(types::INTERVAL, divide_interval)
         }
         _ => {
-            let (left, right) = (types::name(&left.data_type), types::name(&right.data_type));
+            let left = types::name(&left.data_type);
+            let right = types::name(&right.data_type);
             return plan_err!(
                 "there is no {left} {operator} {right}; multiply a number by interval '1 day', or take extract(epoch from ...) of an interval"
             );

@@ -123,8 +123,8 @@ fn setting<T: Copy + Send + Sync + 'static>(
 }
 
 fn extract(name: &str, unit: &Operand, time: &Operand, typing: &Typing) -> Result<Expr> {
-    let (fixed, unit_of) =
-        (unit.untyped().and_then(|unit| Unit::parse(unit).ok()), setting(unit, 0, Unit::parse)?);
+    let fixed = unit.untyped().and_then(|unit| Unit::parse(unit).ok());
+    let unit_of = setting(unit, 0, Unit::parse)?;
     let time = match time.kind {
         Kind::Date | Kind::Time | Kind::Interval => time.clone(),
         _ => as_time(time, typing)?,
@@ -189,7 +189,9 @@ fn bin(stride: &Operand, time: &Operand, origin: &Operand, typing: &Typing) -> R
     let origin = typing.convert(origin, &time.data_type)?;
     let arguments = vec![typing.convert(stride, &types::INTERVAL)?, time.expr, origin];
     Ok(typing.function("date_bin", arguments, time.data_type, move |row| {
-        let (stride, time, origin) = (row.interval(0), row.time(1), row.time(2));
+        let stride = row.interval(0);
+        let time = row.time(1);
+        let origin = row.time(2);
         if let (Interval { months: months @ 1.., days: 0, micros: 0 }, Some(zone)) = (stride, zone)
         {
             let passed = calendar::age(zone.wall_clock(time)?, zone.wall_clock(origin)?)?;
@@ -226,7 +228,8 @@ fn at_time_zone(zone: &Operand, time: &Operand, typing: &Typing) -> Result<Expr>
 
 fn age(end: &Operand, start: &Operand, typing: &Typing) -> Result<Expr> {
     let both = typing.unify(&[end.clone(), start.clone()], Purpose::Operator)?;
-    let (end, start) = (as_time(&both[0], typing)?, as_time(&both[1], typing)?);
+    let end = as_time(&both[0], typing)?;
+    let start = as_time(&both[1], typing)?;
     let zone = zone_of(&end, typing)?;
     Ok(typing.function("age", vec![end.expr, start.expr], types::INTERVAL, move |row| {
         calendar::age(zone.wall_clock(row.time(0))?, zone.wall_clock(row.time(1))?)
@@ -245,7 +248,9 @@ fn difference(unit: &Operand, start: &Operand, end: &Operand, typing: &Typing) -
     let mut arguments = vec![typing.convert(unit, &DataType::Utf8)?];
     arguments.extend(both.into_iter().map(|time| time.expr));
     Ok(typing.function("date_diff", arguments, DataType::Int64, move |row| {
-        let (unit, start, end) = (unit_of(row)?, row.time(1), row.time(2));
+        let unit = unit_of(row)?;
+        let start = row.time(1);
+        let end = row.time(2);
         let offset = zone.offset(start)?;
         let end_offset = if unit < Unit::Day { offset } else { zone.offset(end)? };
         calendar::boundaries(unit, start + offset, end + end_offset).map(Value::Integer)

@@ -165,10 +165,12 @@ pub(crate) fn truncate_instant(unit: Unit, instant: i64, zone: Zone) -> Computed
 /// Months and then days are added on the zone's calendar, and the rest as time that passes.
 pub(crate) fn add(mut instant: i64, interval: Interval, zone: Zone) -> Computed<i64> {
     if interval.months != 0 {
-        let (at, months) = (civil(zone.wall_clock(instant)?)?, interval.months);
-        let moved = match months < 0 {
-            true => at.checked_sub_months(Months::new(months.unsigned_abs())),
-            false => at.checked_add_months(Months::new(months.unsigned_abs())),
+        let at = civil(zone.wall_clock(instant)?)?;
+        let months = interval.months;
+        let moved = if months < 0 {
+            at.checked_sub_months(Months::new(months.unsigned_abs()))
+        } else {
+            at.checked_add_months(Months::new(months.unsigned_abs()))
         };
         instant = zone.instant(micros(moved.ok_or(OUT_OF_RANGE)?))?;
     }
@@ -184,7 +186,8 @@ pub(crate) fn age(end: i64, start: i64) -> Computed<Interval> {
     if end < start {
         return age(start, end)?.negated();
     }
-    let (later, earlier) = (civil(end)?, civil(start)?);
+    let later = civil(end)?;
+    let earlier = civil(start)?;
     let mut micros = end.rem_euclid(DAY) - start.rem_euclid(DAY);
     let mut days = later.day() as i32 - earlier.day() as i32;
     let mut months = (later.year() - earlier.year()) * 12;
@@ -202,7 +205,8 @@ pub(crate) fn age(end: i64, start: i64) -> Computed<Interval> {
 
 /// How many starts of a `unit` lie after `start`, up to `end`.
 pub(crate) fn boundaries(unit: Unit, start: i64, end: i64) -> Computed<i64> {
-    let (start, end) = (truncate(unit, start)?, truncate(unit, end)?);
+    let start = truncate(unit, start)?;
+    let end = truncate(unit, end)?;
     match unit.months() {
         Some(length) => Ok((age(end, start)?.months / length).into()),
         None => Ok(end.checked_sub(start).ok_or(OUT_OF_RANGE)? / unit.length().unwrap_or(7 * DAY)),

@@ -66,9 +66,10 @@ pub(crate) fn parse<F: FromStr + Into<f64>>(text: &str) -> Computed<f64> {
 
 /// `result`, unless finite `inputs` made it infinite.
 pub(crate) fn finite(result: f64, inputs: &[f64]) -> Computed<f64> {
-    match result.is_infinite() && inputs.iter().all(|input| input.is_finite()) {
-        true => Err(OVERFLOW.into()),
-        false => Ok(result),
+    if result.is_infinite() && inputs.iter().all(|input| input.is_finite()) {
+        Err(OVERFLOW.into())
+    } else {
+        Ok(result)
     }
 }
 
@@ -85,14 +86,16 @@ pub(crate) fn power(base: f64, exponent: f64) -> Computed<f64> {
 /// The value that lies `fraction` of the way through `sorted`, which is not empty.
 pub(crate) fn percentile(sorted: &[f64], fraction: f64) -> f64 {
     let place = fraction * (sorted.len() - 1) as f64;
-    let (below, above) = (sorted[place.floor() as usize], sorted[place.ceil() as usize]);
+    let below = sorted[place.floor() as usize];
+    let above = sorted[place.ceil() as usize];
     if place.fract() == 0.0 { below } else { below + place.fract() * (above - below) }
 }
 
 pub(crate) fn logarithm(value: f64, function: fn(f64) -> f64) -> Computed<f64> {
-    match value <= 0.0 {
-        true => Err("only a positive number has a logarithm; guard it with CASE".into()),
-        false => Ok(function(value)),
+    if value <= 0.0 {
+        Err("only a positive number has a logarithm; guard it with CASE".into())
+    } else {
+        Ok(function(value))
     }
 }
 

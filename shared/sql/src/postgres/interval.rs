@@ -60,7 +60,8 @@ impl Interval {
     /// Each part multiplied or divided. A fraction of a month becomes days, and of a day, time.
     pub fn scaled(self, scale: impl Fn(f64) -> f64) -> Computed<Self> {
         let to_six_places = |value: f64| (value * 1e6).round_ties_even() / 1e6;
-        let (months, days) = (scale(self.months.into()), scale(self.days.into()));
+        let months = scale(self.months.into());
+        let days = scale(self.days.into());
         let more_days = to_six_places(months.fract() * 30.0);
         let seconds = to_six_places((days.fract() + more_days - more_days.trunc()) * 86_400.0);
         let days = days.trunc() + more_days.trunc() + (seconds / 86_400.0).trunc();
@@ -88,7 +89,8 @@ impl Interval {
 
     /// In microseconds where the unit has places.
     pub fn extract(self, unit: Unit) -> Computed<i128> {
-        let (months, days) = (i128::from(self.months), i128::from(self.days));
+        let months = i128::from(self.months);
+        let days = i128::from(self.days);
         Ok(match unit {
             Unit::Microsecond | Unit::Millisecond | Unit::Second => (self.micros % MINUTE).into(),
             Unit::Minute => (self.micros % HOUR / MINUTE).into(),
@@ -162,7 +164,8 @@ impl Interval {
 impl fmt::Display for Interval {
     /// A part after a negative one shows its plus sign.
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (mut parts, mut plus) = (Vec::new(), "");
+        let mut parts = Vec::new();
+        let mut plus = "";
         let counts = [(self.months / 12, "year"), (self.months % 12, "mon"), (self.days, "day")];
         for (count, unit) in counts.into_iter().filter(|(count, _)| *count != 0) {
             let sign = if count > 0 { plus } else { "" };

@@ -55,13 +55,15 @@ impl Pattern {
         let unsigned = number.trim_start_matches('-');
         let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
         let width = self.whole.replace(',', "").len();
-        let (whole, fraction) = match whole.trim_start_matches('0').len() > width {
-            true => ("#".repeat(width), "#".repeat(fraction.len())),
-            false => (whole.to_owned(), self.shown_fraction(fraction)),
+        let (whole, fraction) = if whole.trim_start_matches('0').len() > width {
+            ("#".repeat(width), "#".repeat(fraction.len()))
+        } else {
+            (whole.to_owned(), self.shown_fraction(fraction))
         };
         // A lone zero before the point is left out, unless nothing else would be shown.
         let whole = if whole == "0" && !fraction.is_empty() { "" } else { &whole };
-        let (mut text, mut has_begun) = (self.before.clone(), false);
+        let mut text = self.before.clone();
+        let mut has_begun = false;
         let sign = match (is_negative, self.padded) {
             (true, _) => "-",
             (false, true) => " ",

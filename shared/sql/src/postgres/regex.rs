@@ -83,7 +83,8 @@ impl Pattern {
 
     /// In `replacement`, `\1` is a group and `\&` the match.
     pub fn replace(&self, text: &str, replacement: &str) -> String {
-        let (mut result, mut copied) = (String::new(), 0);
+        let mut result = String::new();
+        let mut copied = 0;
         for groups in self.matches(text).take(if self.is_global { usize::MAX } else { 1 }) {
             let found = groups[0].clone().unwrap_or(copied..copied);
             result += &text[copied..found.start];
@@ -121,7 +122,9 @@ const CLASSES: [(&str, &str); 7] = [
 
 /// The classes and escapes that the two engines spell differently.
 fn translate(pattern: &str) -> Computed<String> {
-    let (mut source, mut letters, mut in_class) = (String::new(), pattern.chars(), false);
+    let mut source = String::new();
+    let mut letters = pattern.chars();
+    let mut in_class = false;
     while let Some(letter) = letters.next() {
         let rest = letters.as_str();
         if in_class
@@ -167,7 +170,9 @@ fn translate(pattern: &str) -> Computed<String> {
 
 /// The regular expression that a `SIMILAR TO` pattern stands for.
 pub(crate) fn of_similar(pattern: &str, escape: char) -> String {
-    let (mut source, mut letters, mut in_class) = (String::new(), pattern.chars(), false);
+    let mut source = String::new();
+    let mut letters = pattern.chars();
+    let mut in_class = false;
     while let Some(letter) = letters.next() {
         match letter {
             _ if letter == escape => {
@@ -191,7 +196,8 @@ pub(crate) fn of_similar(pattern: &str, escape: char) -> String {
 
 /// A `LIKE` pattern with a backslash in place of its own escape character.
 pub(crate) fn with_backslash_escape(pattern: &str, escape: char) -> String {
-    let (mut result, mut letters) = (String::new(), pattern.chars());
+    let mut result = String::new();
+    let mut letters = pattern.chars();
     while let Some(letter) = letters.next() {
         match letter {
             _ if letter == escape => {

@@ -255,7 +255,8 @@ pub(crate) fn parse(mut text: &str, pattern: &str) -> Computed<Written> {
     if pattern.contains('%') {
         return parse_strftime(text, pattern).ok_or_else(|| MISMATCH.into());
     }
-    let (pieces, mut reading) = (pieces(pattern)?, Reading::default());
+    let pieces = pieces(pattern)?;
+    let mut reading = Reading::default();
     for (at, piece) in pieces.iter().enumerate() {
         if text.is_empty() {
             break;

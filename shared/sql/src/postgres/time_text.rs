@@ -104,7 +104,8 @@ fn dated(time: i64, rest: &str) -> Computed<String> {
 
 /// `04:05:06`, with as much of a fraction as there is. The hours may pass 24.
 pub(crate) fn time_of_day(micros: i64) -> String {
-    let (hours, minutes) = (micros / HOUR, micros % HOUR / MINUTE);
+    let hours = micros / HOUR;
+    let minutes = micros % HOUR / MINUTE;
     let fraction = format!(".{:06}", micros % SECOND);
     let fraction = fraction.trim_end_matches('0').trim_end_matches('.');
     format!("{hours:02}:{minutes:02}:{:02}{fraction}", micros % MINUTE / SECOND)

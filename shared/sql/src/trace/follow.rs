@@ -41,7 +41,8 @@ impl Session {
         tracer: &Tracer<'_>,
         chosen: &Tagged,
     ) -> Traced<(Vec<RecordBatch>, BTreeMap<String, Vec<ArrayRef>>)> {
-        let (mut wanted, mut rows) = (Wanted::new(), Vec::new());
+        let mut wanted = Wanted::new();
+        let mut rows = Vec::new();
         let keep = |batch: &RecordBatch| rows.push(batch.clone());
         self.gather(&chosen.plan, chosen.values(), &chosen.row, &mut wanted, keep).await?;
         let values: Vec<_> = (0..chosen.columns.len()).collect();
@@ -150,10 +151,11 @@ fn runs(values: &BTreeSet<Vec<u8>>) -> Result<Runs> {
 fn within(runs: Runs, key: Expr, position: Expr) -> Expr {
     let test = move |values: &[ColumnarValue]| {
         let columns = ColumnarValue::values_to_arrays(values)?;
-        let (keys, positions) =
-            (columns[0].as_binary::<i32>(), columns[1].as_primitive::<Int64Type>());
+        let keys = columns[0].as_binary::<i32>();
+        let positions = columns[1].as_primitive::<Int64Type>();
         let inside = |row: usize| {
-            let (runs, at) = (runs.get(keys.value(row))?, positions.value(row));
+            let runs = runs.get(keys.value(row))?;
+            let at = positions.value(row);
             let (first, _) = runs.get(runs.partition_point(|(_, last)| *last < at))?;
             Some(*first <= at)
         };

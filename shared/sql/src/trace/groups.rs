@@ -54,7 +54,8 @@ impl Tracer<'_> {
         let mut exprs = renamed(all_columns(&grouped), schema);
         exprs.push(named(&grouped, &size)?);
         let mut groups = Tagged::plain(project(&grouped, exprs)?, schema);
-        let (size, sets) = (named(&groups.plan, &size)?, sets(by, &keys, &groups.values())?);
+        let size = named(&groups.plan, &size)?;
+        let sets = sets(by, &keys, &groups.values())?;
 
         groups.row = self.members(&mut groups, &sets, &size, &input, &input.row)?;
         let first = schema.fields().len() - aggregates.len();

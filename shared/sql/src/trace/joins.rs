@@ -11,7 +11,8 @@ use crate::pack::pack;
 
 impl Tracer<'_> {
     pub(super) fn join(&mut self, join: &Join) -> Traced {
-        let (left, right) = (self.trace(&join.left)?, self.trace(&join.right)?);
+        let left = self.trace(&join.left)?;
+        let right = self.trace(&join.right)?;
         let (kind, mut kept, other, plan) = match join.join_type {
             JoinType::Inner | JoinType::Left | JoinType::Right | JoinType::Full => {
                 return self.paired(join, join.join_type, &left, &right);
@@ -37,7 +38,8 @@ impl Tracer<'_> {
         if kind != JoinType::LeftAnti {
             let own = &kept.carried;
             let follow = pairs.row.iter().filter(|tag| !own.contains(tag)).chain(&other.row);
-            let (key, follow) = (pack(read), follow.copied().collect());
+            let key = pack(read);
+            let follow = follow.copied().collect();
             let value = pack(vec![key.clone(), lit(0_i64), lit(0_i64)]);
             let tag = Tag::Rows { members: Box::new(pairs.plan), key, extent: Extent::All, follow };
             let tag = self.attach(&mut kept, tag, value)?;

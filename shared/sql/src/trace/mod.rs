@@ -77,7 +77,8 @@ impl Session {
         aliases: impl Iterator<Item = (&'a String, &'a String)>,
         zone: &SessionZone,
     ) -> Result<Expr> {
-        let (mut wider, mut meant) = (relation.clone(), BTreeMap::new());
+        let mut wider = relation.clone();
+        let mut meant = BTreeMap::new();
         for (alias, name) in aliases.filter(|(alias, _)| relation.column(alias).is_none()) {
             if let Some(column) = relation.column(name) {
                 wider = wider.with_column(alias, column.clone())?;

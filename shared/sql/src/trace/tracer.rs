@@ -89,7 +89,8 @@ impl<'a> Tracer<'a> {
         input: &mut Tagged,
         exprs: impl IntoIterator<Item = &'e Expr>,
     ) -> Traced<Needs> {
-        let (mut needs, mut parts) = (Needs::default(), Vec::new());
+        let mut needs = Needs::default();
+        let mut parts = Vec::new();
         for expr in exprs {
             expr.apply(|part| {
                 parts.push(part);
@@ -190,7 +191,8 @@ impl<'a> Tracer<'a> {
         let inner = self.trace(subquery)?;
         let value = &inner.columns[0];
         self.settle_ties(&inner, value)?;
-        let (key, follow) = (pack(Vec::new()), &inner.row | &value.tags);
+        let key = pack(Vec::new());
+        let follow = &inner.row | &value.tags;
         let whole = pack(vec![key.clone(), lit(0_i64), lit(0_i64)]);
         let tag = Tag::Rows { members: Box::new(inner.plan), key, extent: Extent::All, follow };
         let tags = Tags::from([self.attach(input, tag, whole)?]);
@@ -202,7 +204,8 @@ impl<'a> Tracer<'a> {
         let columns = columns.collect::<Traced<_>>()?;
         let mut exprs = renamed(projection.expr.clone(), &projection.schema);
         exprs.extend(tag_columns(&input.plan, &input.carried)?);
-        let (plan, schema) = (project(&input.plan, exprs)?, projection.schema.clone());
+        let plan = project(&input.plan, exprs)?;
+        let schema = projection.schema.clone();
         Ok(Tagged { plan, schema, columns, ..input })
     }
 
@@ -277,9 +280,10 @@ impl<'a> Tracer<'a> {
             let values = input.values().into_iter().enumerate();
             let mut exprs: Vec<_> = values.map(|(at, value)| value.alias(at.to_string())).collect();
             for tag in &carried {
-                let own = match input.carried.contains(tag) {
-                    true => named(&input.plan, &tag_name(*tag))?,
-                    false => lit(ScalarValue::try_from(&DataType::Binary)?),
+                let own = if input.carried.contains(tag) {
+                    named(&input.plan, &tag_name(*tag))?
+                } else {
+                    lit(ScalarValue::try_from(&DataType::Binary)?)
                 };
                 exprs.push(own.alias(tag_name(*tag)));
             }
@@ -289,7 +293,8 @@ impl<'a> Tracer<'a> {
         let mut exprs = renamed(all_columns(&united), &union.schema);
         exprs.extend(tag_columns(&united, &carried)?);
         let row = inputs.into_iter().flat_map(|input| input.row).collect();
-        let (plan, schema) = (project(&united, exprs)?, union.schema.clone());
+        let plan = project(&united, exprs)?;
+        let schema = union.schema.clone();
         Ok(Tagged { plan, schema, carried, row, columns })
     }
 
@@ -300,7 +305,8 @@ impl<'a> Tracer<'a> {
         self.decide(&mut input, &needs)?;
         let columns = unnest.dependency_indices.iter().map(|at| input.columns[*at].clone());
         let columns = columns.collect();
-        let (lists, options) = (unnest.exec_columns.clone(), unnest.options.clone());
+        let lists = unnest.exec_columns.clone();
+        let options = unnest.options.clone();
         let plan = unnest_with_options(input.plan, lists, options)?;
         Ok(Tagged { plan, schema: unnest.schema.clone(), columns, ..input })
     }

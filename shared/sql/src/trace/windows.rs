@@ -64,7 +64,8 @@ impl Tracer<'_> {
         order: &[SortExpr],
         fetch: usize,
     ) -> Traced<()> {
-        let (mut rows, fetch) = (rows.clone(), lit(i64::try_from(fetch).unwrap_or(i64::MAX)));
+        let mut rows = rows.clone();
+        let fetch = lit(i64::try_from(fetch).unwrap_or(i64::MAX));
         let (first, last) = self.peers(&mut rows, &Over::new(&[], order))?;
         let split = filter(&rows, first.lt_eq(fetch.clone()).and(last.gt(fetch)))?;
         let reason = "its LIMIT chose among rows that no ORDER BY tells apart; order by a key too";
@@ -109,7 +110,9 @@ impl Tracer<'_> {
         let flag = vec![cast(has_peers.clone(), DataType::Int64)];
         let any_peers = self.add(rows, max_udaf(), flag, &Over::new(over.partition, &[]))?;
         let any_peers = any_peers.gt(lit(0_i64));
-        let (start, end, name) = (lit(1_i64), lit(i64::MAX), call.fun.name());
+        let start = lit(1_i64);
+        let end = lit(i64::MAX);
+        let name = call.fun.name();
         let (first, last, tied) = match name {
             "rank" | "dense_rank" => (start, first_peer - lit(1_i64), None),
             "row_number" => (start, first_peer - lit(1_i64), Some(has_peers)),
@@ -151,11 +154,13 @@ impl Tracer<'_> {
         arguments: Vec<Expr>,
         over: &Over,
     ) -> Traced<Expr> {
-        let (mut call, name) = (WindowFunction::new(function, arguments), self.helper());
+        let mut call = WindowFunction::new(function, arguments);
+        let name = self.helper();
         call.params.partition_by = over.partition.to_vec();
         call.params.order_by = over.order.to_vec();
         call.params.window_frame = over.frame.clone();
-        let (raw, mut columns) = (self.helper(), all_columns(rows));
+        let raw = self.helper();
+        let mut columns = all_columns(rows);
         let window = Window::try_new(vec![Expr::from(call).alias(&raw)], Arc::new(rows.clone()))?;
         let window = LogicalPlan::Window(window);
         // The optimizer takes adjacent windows to be independent, so a projection stands between.

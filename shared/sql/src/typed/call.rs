@@ -300,9 +300,10 @@ impl ScalarUDFImpl for Call {
         let is_constant = call.args.iter().all(|value| matches!(value, ColumnarValue::Scalar(_)));
         let columns = call.args.into_iter().map(|value| value.into_array(1));
         let result = self.run(&columns.collect::<Result<Vec<_>>>()?)?;
-        Ok(match is_constant {
-            true => ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?),
-            false => ColumnarValue::Array(result),
+        Ok(if is_constant {
+            ColumnarValue::Scalar(ScalarValue::try_from_array(&result, 0)?)
+        } else {
+            ColumnarValue::Array(result)
         })
     }
 }

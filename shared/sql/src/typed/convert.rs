@@ -49,7 +49,8 @@ impl Conversion {
     }
 
     pub fn call(self, shown: Shown) -> Call {
-        let (from, to) = (&self.from, &self.to);
+        let from = &self.from;
+        let to = &self.to;
         let is_exact = |kind| matches!(Kind::of(kind), Kind::Integer | Kind::Numeric);
         let is_implicit = shown == Shown::Implicit;
         let mut call = Call::new(shown, to.clone(), self.kernel);
@@ -58,16 +59,13 @@ impl Conversion {
             && Kind::of(to) == Kind::Numeric
             && (*from == DataType::Utf8
                 || is_exact(from) && types::digits(from).1 != types::digits(to).1);
-        match is_lossless(from, to) {
-            true => call.simplified(Simplified::ToCast),
-            false => call.guarded(true),
-        }
+        if is_lossless(from, to) { call.simplified(Simplified::ToCast) } else { call.guarded(true) }
     }
 }
 
 fn is_lossless(from: &DataType, to: &DataType) -> bool {
-    let ((from_whole, from_places), (to_whole, to_places)) =
-        (types::digits(from), types::digits(to));
+    let (from_whole, from_places) = types::digits(from);
+    let (to_whole, to_places) = types::digits(to);
     match (Kind::of(from), Kind::of(to)) {
         _ if from == to => true,
         (Kind::Null, _) => true,
@@ -92,7 +90,8 @@ fn kernel(from: &DataType, to: &DataType, zone: &SessionZone) -> Result<Kernel> 
     Ok(match (Kind::of(from), Kind::of(to)) {
         _ if is_lossless(from, to) => cast_kernel(to.clone()),
         _ if standard != *from => {
-            let (first, second) = (cast_kernel(standard.clone()), kernel(&standard, to, zone)?);
+            let first = cast_kernel(standard.clone());
+            let second = kernel(&standard, to, zone)?;
             Arc::new(move |columns, mode| second(&[first(columns, mode)?], mode))
         }
         (Numeric, Numeric) if types::settled(from) == *to && types::is_quotient(from) => {
@@ -156,7 +155,8 @@ fn kernel(from: &DataType, to: &DataType, zone: &SessionZone) -> Result<Kernel> 
             (DataType::Struct(members), DataType::Struct(into)) => by_name(members, into, zone)?,
             _ if can_cast_types(from, to) => cast_kernel(to.clone()),
             _ => {
-                let (from, to) = (types::name(from), types::name(to));
+                let from = types::name(from);
+                let to = types::name(to);
                 return plan_err!(
                     "there is no cast from {from} to {to}; convert it with a function"
                 );
@@ -167,9 +167,10 @@ fn kernel(from: &DataType, to: &DataType, zone: &SessionZone) -> Result<Kernel> 
 
 fn with_enough_digits(quotient: Numeric) -> Computed<Value> {
     let places = i32::from(types::STORED_PLACES);
-    match quotient.scale > places && quotient.round(places)?.precision() < FEWEST_DIGITS {
-        true => Err("a number is too small to keep its value in 38 digits, of which 20 are places; round it, or cast it to double precision".into()),
-        false => Ok(Value::Numeric(quotient)),
+    if quotient.scale > places && quotient.round(places)?.precision() < FEWEST_DIGITS {
+        Err("a number is too small to keep its value in 38 digits, of which 20 are places; round it, or cast it to double precision".into())
+    } else {
+        Ok(Value::Numeric(quotient))
     }
 }
 
@@ -226,7 +227,8 @@ fn boolean(text: &str) -> Computed<Value> {
 }
 
 fn list(item: &FieldRef, into: &FieldRef, zone: &SessionZone) -> Result<Kernel> {
-    let (convert, into) = (kernel(item.data_type(), into.data_type(), zone)?, into.clone());
+    let convert = kernel(item.data_type(), into.data_type(), zone)?;
+    let into = into.clone();
     Ok(Arc::new(move |columns, on_failure| {
         let (_, offsets, items, nulls) = columns[0].as_list::<i32>().clone().into_parts();
         let converted =

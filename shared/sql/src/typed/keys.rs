@@ -63,7 +63,8 @@ pub(crate) fn from_key(shown: Shown, returns: DataType) -> Call {
     }
     Call::by_row(shown, returns, |row| {
         let (parts, length) = row.numeric(0).digits.to_parts();
-        let (months, days) = ((parts >> 32) as i32, parts as i32);
+        let months = (parts >> 32) as i32;
+        let days = parts as i32;
         let micros = length - (i128::from(months) * 30 + i128::from(days)) * i128::from(DAY);
         Ok(Value::Interval(Interval { months, days, micros: micros as i64 }))
     })

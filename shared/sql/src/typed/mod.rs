@@ -135,7 +135,8 @@ impl Typing<'_> {
         let meet = |known: DataType, next: DataType| match types::common(&known, &next, purpose) {
             Some(common) => Ok(common),
             None => {
-                let (known, next) = (types::name(&known), types::name(&next));
+                let known = types::name(&known);
+                let next = types::name(&next);
                 plan_err!("{known} and {next} have no type in common; cast one of them")
             }
         };

@@ -143,9 +143,12 @@ pub(crate) fn map_rows(
     let rows = columns.iter().map(Array::len).find(|rows| *rows != 1).unwrap_or(1);
     let nulls: Vec<_> = columns.iter().filter_map(Array::logical_nulls).collect();
     let is_null = |nulls: &NullBuffer, at| nulls.is_null(if nulls.len() == 1 { 0 } else { at });
-    let mut values = (0..rows).map(|at| match nulls.iter().any(|nulls| is_null(nulls, at)) {
-        true => Ok(Value::Null),
-        false => body(&Row { columns, at }),
+    let mut values = (0..rows).map(|at| {
+        if nulls.iter().any(|nulls| is_null(nulls, at)) {
+            Ok(Value::Null)
+        } else {
+            body(&Row { columns, at })
+        }
     });
     Column { values: &mut values, on_failure }.build(returns)
 }

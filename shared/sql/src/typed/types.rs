@@ -202,7 +202,8 @@ pub(crate) fn common(a: &DataType, b: &DataType, purpose: Purpose) -> Option<Dat
 }
 
 fn common_exact(a: &DataType, b: &DataType) -> DataType {
-    let ((a_whole, a_places), (b_whole, b_places)) = (digits(a), digits(b));
+    let (a_whole, a_places) = digits(a);
+    let (b_whole, b_places) = digits(b);
     let whole = a_whole.max(b_whole);
     match is_whole(a) && is_whole(b) {
         true => DataType::Decimal256(whole as u8, 0),

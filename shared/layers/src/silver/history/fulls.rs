@@ -24,14 +24,16 @@ pub(super) async fn since(
 ) -> Result<Vec<Full>> {
     let mut search = Search { names: BTreeSet::from([table.clone()]), from, found: Vec::new() };
     search.visit(newest);
-    let (mut end, mut page) = (newest.number, 1);
+    let mut end = newest.number;
+    let mut page = 1;
     while end > 1 && !search.names.is_empty() {
         let start = end.saturating_sub(page).max(1);
         let entries = (start..end).rev().map(|number| journal::read::<BronzeBody>(cx, number));
         for entry in together(entries).await? {
             search.visit(&entry);
         }
-        (end, page) = (start, MAX_PAGE.min(2 * page));
+        end = start;
+        page = MAX_PAGE.min(2 * page);
     }
     search.found.sort();
     search.found.dedup();
@@ -47,7 +49,8 @@ struct Search<'a> {
 
 impl Search<'_> {
     fn visit(&mut self, entry: &Entry<BronzeBody>) {
-        let (tables, from) = (&entry.body.tables, self.from.map(TickId::time));
+        let tables = &entry.body.tables;
+        let from = self.from.map(TickId::time);
         let is_wanted = |tick: &TickId| Some(tick.time()) >= from;
         self.names.retain(|name| {
             tables.get(name).and_then(|table| table.newest_full.as_ref()).is_some_and(is_wanted)

@@ -60,16 +60,20 @@ pub(super) async fn update(
     upstream: &Upstream,
     extent: Extent,
 ) -> Result<Option<Updated>> {
-    let (staging, cx, shape, table) =
-        (&silver.staging, &silver.staging.cx, &silver.shape, &silver.table);
+    let staging = &silver.staging;
+    let cx = &silver.staging.cx;
+    let shape = &silver.shape;
+    let table = &silver.table;
     let Some(name) = contract.history_table() else { return Ok(None) };
     if let Some(clash) = shape.schema.fields().iter().find_map(|field| column_clash(field.name())) {
         return Err(Error::Data(clash).at(&contract.file));
     }
-    let (id, known) = (Layer::Silver.table(&name), position.body().tables.get(&name));
+    let id = Layer::Silver.table(&name);
+    let known = position.body().tables.get(&name);
     let fingerprint = fingerprint(&(table, &shape.fingerprint));
     let kept = known.filter(|known| extent != Extent::Rebuild && known.fingerprint == fingerprint);
-    let (ticks, schema) = (inputs::new_ticks(upstream, table), DeltaSchema(schema(shape)));
+    let ticks = inputs::new_ticks(upstream, table);
+    let schema = DeltaSchema(schema(shape));
     let changed = known.is_none_or(|known| known.schema != schema).then(|| schema.clone());
     let mut commit = Commit { schema: changed, ..Commit::default() };
     let mut index = kept.and_then(|kept| kept.index.clone());
@@ -87,14 +91,16 @@ pub(super) async fn update(
         index = take_in(reader, &name, replay, (index, files), &mut commit).await?;
     }
 
-    let (entry, bronze) = (position.done.number + 1, upstream.bronze.body().tables.get(table));
+    let entry = position.done.number + 1;
+    let bronze = upstream.bronze.body().tables.get(table);
     let newest_tick = bronze.and_then(|bronze| bronze.newest_tick.clone());
     let write = SilverWrite {
         entry,
         operation: if kept.is_some() { Operation::Upsert } else { Operation::Rebuild },
-        ticks: match ticks.is_empty() {
-            true => Vec::from_iter(newest_tick.clone()),
-            false => Vec::from_iter(ticks),
+        ticks: if ticks.is_empty() {
+            Vec::from_iter(newest_tick.clone())
+        } else {
+            Vec::from_iter(ticks)
         },
         bronze_version: upstream.bronze.done.versions.get(&Layer::Bronze.table(table)).copied(),
         commits: [!commit.is_empty(), false],
@@ -140,11 +146,14 @@ async fn take_in(
     (index, files): (Option<DataFile>, Vec<DataFile>),
     commit: &mut Commit,
 ) -> Result<Option<DataFile>> {
-    let (merger, replay) = (Arc::new(Merger::new(&reader, name)?), Arc::new(replay));
-    let (cx, shape, before) =
-        (&merger.staging.cx, &merger.shape, merger.segments(index.as_ref()).await?);
+    let merger = Arc::new(Merger::new(&reader, name)?);
+    let replay = Arc::new(replay);
+    let cx = &merger.staging.cx;
+    let shape = &merger.shape;
+    let before = merger.segments(index.as_ref()).await?;
     let merge = {
-        let (merger, replay) = (merger.clone(), replay.clone());
+        let merger = merger.clone();
+        let replay = replay.clone();
         move |work| segment::merge(&merger, &replay, work)
     };
     let deleted = columns::field("_metadata_deleted", DataType::Boolean);

@@ -156,8 +156,12 @@ impl<'a> Inputs<'a> {
 
     /// The work's keys with their events, and whether any are other than they were.
     fn replay(&self, replay: &'a Replay, work: &Work) -> (Timelines<'a>, bool) {
-        let (mut all, mut changed, mut next) = (Timelines::default(), false, [0; 3]);
-        let (mut before, mut after, mut arrivals) = (Vec::new(), Vec::new(), Vec::new());
+        let mut all = Timelines::default();
+        let mut changed = false;
+        let mut next = [0; 3];
+        let mut before = Vec::new();
+        let mut after = Vec::new();
+        let mut arrivals = Vec::new();
         let key_at = |side: usize, row: usize| {
             let keys: &'a Rows = &self.sides[side].keys;
             (row < keys.num_rows()).then(|| keys.row(row))
@@ -187,8 +191,8 @@ impl<'a> Inputs<'a> {
     }
 
     fn held(&self, versions: Range<usize>, tombstones: Range<usize>, events: &mut Vec<Event<'a>>) {
-        let (table, ends) =
-            (&self.facts[From::Table as usize], &self.facts[From::Tombstones as usize]);
+        let table = &self.facts[From::Table as usize];
+        let ends = &self.facts[From::Tombstones as usize];
         let mut versions = versions.map(|row| table.event(Kind::Version, From::Table, row));
         events.clear();
         for row in tombstones {
@@ -221,7 +225,8 @@ impl Writer<'_> {
     /// Even segments of at most a file's size that divide no key. The table's last is kept small,
     /// since the next tick will probably rewrite it.
     fn write(&self, is_tail: bool) -> Result<Vec<Segment>> {
-        let (sizes, all) = (self.merger.staging.cx.settings.sizes, self.timelines.events.len());
+        let sizes = self.merger.staging.cx.settings.sizes;
+        let all = self.timelines.events.len();
         let body =
             if is_tail && all > 2 * sizes.tail_rows() { all - sizes.tail_rows() } else { all };
         let stored = self.sides[From::Table as usize].file.as_ref();
@@ -246,8 +251,10 @@ impl Writer<'_> {
         &self,
         keys: impl Iterator<Item = &'e [Event<'e>]>,
     ) -> Result<Option<DataFile>> {
-        let (mut picks, mut from, mut to, mut known) =
-            (Vec::new(), Vec::new(), Vec::new(), HashMap::new());
+        let mut picks = Vec::new();
+        let mut from = Vec::new();
+        let mut to = Vec::new();
+        let mut known = HashMap::new();
         let parse =
             |tick: &str| tick.parse().map_or(0, |tick: TickId| tick.time().timestamp_micros());
         for events in keys {
@@ -291,8 +298,8 @@ impl Writer<'_> {
             Arc::new(StringArray::from_iter_values(ends.iter().map(|end| end.tick))),
             Arc::new(Int64Array::from(positions)),
         ];
-        let (shape, picks) =
-            (&self.merger.shape, Vec::from_iter(ends.iter().map(|end| end.source)));
+        let shape = &self.merger.shape;
+        let picks = Vec::from_iter(ends.iter().map(|end| end.source));
         let own = placing(shape).into_iter().map(|at| self.picked(at, &picks));
         let file = encoded(&tombstone_fields(shape), own.chain(added.map(Ok)))?;
         self.merger.staging.put(&self.merger.state_folder, file).map(Some)

@@ -74,9 +74,11 @@ impl Replay {
         let from = self.from.as_ref().map_or("", TickId::as_str);
         events.retain(|event| event.tick < from);
         let before = |tick: &str| self.fulls.partition_point(|full| full.tick.as_str() < tick);
-        let (mut passed, mut timeline) = (before(from), Timeline { events, seen: None });
+        let mut passed = before(from);
+        let mut timeline = Timeline { events, seen: None };
         for rows in rows.chunk_by(|a, b| a.tick == b.tick) {
-            let (tick, reached) = (rows[0].tick, before(rows[0].tick));
+            let tick = rows[0].tick;
+            let reached = before(rows[0].tick);
             timeline.miss(self.fulls[passed..reached].first());
             let is_full = self.fulls.get(reached).is_some_and(|full| full.tick.as_str() == tick);
             passed = reached + usize::from(is_full);
@@ -156,7 +158,8 @@ pub(super) fn times<'a>(events: &[Event<'a>], mut time_of: impl FnMut(&'a str) -
         Some(floor)
     };
     let fixed: Vec<_> = events.iter().map(&mut fixed).collect();
-    let (mut times, mut ceiling) = (vec![0; events.len()], i64::MAX);
+    let mut times = vec![0; events.len()];
+    let mut ceiling = i64::MAX;
     for at in (0..events.len()).rev() {
         ceiling = fixed[at].unwrap_or_else(|| time_of(events[at].tick).min(ceiling));
         times[at] = ceiling;

@@ -61,7 +61,8 @@ pub(super) async fn update(
     if has_none || change.files.is_empty() || reader.shape.keys.is_empty() {
         return Ok(known);
     }
-    let (cx, ranks) = (&reader.staging.cx, Arc::new(Ranks::new(reader, SERVED)?));
+    let cx = &reader.staging.cx;
+    let ranks = Arc::new(Ranks::new(reader, SERVED)?);
     let reader =
         Reader::passive(&reader.staging, &reader.shape, &reader.table, reader.from.as_ref());
     let mut stale = Stale::default();
@@ -78,14 +79,16 @@ pub(super) async fn update(
     };
     if change.quarantined.is_empty() {
         for file in &known.files {
-            let (job, listed) = (ranks.clone(), file.clone());
+            let job = ranks.clone();
+            let listed = file.clone();
             let rows = pool::spawn(cx, move || read(&job, &job.merger.state_folder, &listed));
             review(rows.await?, Some(file)).await?;
         }
         return Ok(stale);
     }
     let listed: HashSet<_> = known.files.iter().map(|file| file.path.clone()).collect();
-    let (job, quarantine) = (ranks.clone(), reader.folder(Layer::Quarantine));
+    let job = ranks.clone();
+    let quarantine = reader.folder(Layer::Quarantine);
     let either = move |file: DataFile| {
         let folder =
             if listed.contains(&file.path) { &job.merger.state_folder } else { &quarantine };

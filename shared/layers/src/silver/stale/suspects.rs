@@ -46,7 +46,8 @@ struct List {
 
 impl Suspects {
     pub fn new(format: &Arc<Ranks>, rows: RecordBatch) -> Result<Self> {
-        let (keys, ranks) = (format.keys(rows.columns())?, format.ranks(rows.columns())?);
+        let keys = format.keys(rows.columns())?;
+        let ranks = format.ranks(rows.columns())?;
         let list = Arc::new(List { format: format.clone(), rows, keys, ranks });
         let standing = |at| match list.flags().is_valid(at).then(|| list.flags().value(at)) {
             _ if list.key_columns().iter().any(|part| part.is_null(at)) => Standing::Outranked,
@@ -92,7 +93,9 @@ impl Suspects {
         reader: &Arc<Reader>,
         files: &[DataFile],
     ) -> Result<BTreeMap<usize, bool>> {
-        let (cx, list, job) = (&reader.staging.cx, self.list.clone(), reader.clone());
+        let cx = &reader.staging.cx;
+        let list = self.list.clone();
+        let job = reader.clone();
         cx.settings.observer.expect("silver", files.iter().map(|file| file.rows).sum());
         let found = pool::map(cx, files.to_vec(), move |file| list.deliveries(&job, &file));
         let mut all = BTreeMap::new();
@@ -104,7 +107,8 @@ impl Suspects {
 
     async fn ask_silver(&mut self, index: Option<&DataFile>) -> Result<()> {
         let merger = &self.list.format.merger;
-        let (segments, mut asked) = (merger.segments(index).await?, BTreeMap::<_, Vec<_>>::new());
+        let segments = merger.segments(index).await?;
+        let mut asked = BTreeMap::<_, Vec<_>>::new();
         for (at, standing) in self.standings.iter_mut().enumerate() {
             if *standing == Standing::Unknown {
                 *standing = Standing::Absent;
@@ -142,9 +146,10 @@ impl Suspects {
 
     /// A file of those that are not outranked, if any.
     pub fn store(self) -> Result<Option<DataFile>> {
-        let (format, flags) = (&self.list.format, Arc::new(self.flags()) as ArrayRef);
-        let (kept, mut columns) =
-            (arrow::compute::is_not_null(&flags)?, self.list.rows.columns().to_vec());
+        let format = &self.list.format;
+        let flags = Arc::new(self.flags()) as ArrayRef;
+        let kept = arrow::compute::is_not_null(&flags)?;
+        let mut columns = self.list.rows.columns().to_vec();
         columns.pop();
         columns.push(flags);
         let rows =
@@ -167,7 +172,8 @@ impl List {
     }
 
     fn deliveries(&self, reader: &Reader, file: &DataFile) -> Result<BTreeMap<usize, bool>> {
-        let (merger, mut found) = (&self.format.merger, BTreeMap::new());
+        let merger = &self.format.merger;
+        let mut found = BTreeMap::new();
         let own: Vec<_> = self.keys.iter().collect();
         reader.read(file, |rows, valid| {
             let keys = merger.shape.keys.iter().map(|at| rows.pick(&rows.column(*at)?, &valid));
@@ -189,8 +195,10 @@ impl List {
 
     /// Of those among the ascending `suspects` whose keys are in a file of silver.
     fn standings(&self, file: &DataFile, suspects: &[usize]) -> Result<Vec<(usize, Standing)>> {
-        let (format, merger) = (&self.format, &self.format.merger);
-        let (file, fields) = (merger.staging.fetch(&merger.folder, file)?, format.schema.fields());
+        let format = &self.format;
+        let merger = &self.format.merger;
+        let file = merger.staging.fetch(&merger.folder, file)?;
+        let fields = format.schema.fields();
         let keys =
             fields[..merger.shape.keys.len()].iter().map(|field| read_as(&file, field, None));
         let keys = merger.keys.of(keys)?;
@@ -204,7 +212,8 @@ impl List {
         }
         let theirs = fields.iter().map(|field| read_as(&file, field, Some(&rows)));
         let theirs = theirs.collect::<Result<Vec<_>>>()?;
-        let (ranks, first) = (format.ranks(&theirs)?, format.order[0]);
+        let ranks = format.ranks(&theirs)?;
+        let first = format.order[0];
         let compare =
             make_comparator(&theirs[first], self.rows.column(first), SortOptions::default())?;
         let standing = |(row, at): (usize, usize)| match ranks.row(row) > self.ranks.row(at) {

@@ -34,7 +34,8 @@ async fn view(catalog: &Catalog<'_>, cx: &Context, name: &str, table: &str) -> R
     let unknown = || {
         Error::Data(format!("there is no table {name}: only a contract with a key has stale keys"))
     };
-    let (silver, id) = (Position::<SilverBody>::newest(cx).await?, catalog.table_id(table));
+    let silver = Position::<SilverBody>::newest(cx).await?;
+    let id = catalog.table_id(table);
     let id = id.ok_or_else(unknown)?;
     let keyed = |definition: &Definition| {
         let contract = definition.contracts.get(&definition.current(&id).name);
