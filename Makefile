@@ -16,6 +16,9 @@ BENCH_PACKAGES := boto3 deltalake duckdb polars pyarrow tpchgen-cli
 
 # Cargo always gets --workspace: another set of packages has other features, and rebuilds them all.
 
+# For recipes that run side by side. Cargo would otherwise take make's --jobs for its own limit.
+CARGO := env -u MAKEFLAGS -u MFLAGS cargo
+
 .PHONY: help build demo test test-rust test-files test-e2e lint lint-rust lint-python lint-terraform \
 	check-examples invoke deploy bench soak target-dir
 
@@ -29,37 +32,70 @@ demo: ## Take hotel ticks from ZIP to gold in a local lake; needs only cargo
 	cargo build --workspace --bin ticklake --bin hotel-ticks
 	@scripts/demo.sh "$(BIN)" build/demo
 
-test: test-rust test-files test-sql test-sources test-e2e ## Run all tests; needs no AWS account and no Docker
+# The end-to-end tests spend much of their time waiting and the others keep the cores busy, so they
+# run side by side. They start in this order, the longest first.
+SUITES := test-e2e test-rust test-sql test-files test-sources
+TIMED_SUITES := $(addprefix timed-,$(SUITES))
+SUITES_AT_ONCE ?= 3
+SUMMARY := build/test-summary.txt
+# Holds a suite's output back until it ends. The make of macOS cannot, and mixes the suites' lines.
+OUTPUT_SYNC := $(if $(filter output-sync,$(.FEATURES)),--output-sync=recurse)
+
+test: ## Run all tests; needs no AWS account and no Docker (SUITES_AT_ONCE=1 for one suite at a time)
+	@$(MAKE) --no-print-directory --jobs=2 build-tests install-test-tools
+	@mkdir -p build && : > $(SUMMARY)
+	@echo "Running $(SUITES). Each prints its output when it ends."
+	@$(MAKE) --no-print-directory --jobs=$(SUITES_AT_ONCE) --keep-going $(OUTPUT_SYNC) $(TIMED_SUITES); \
+		status=$$?; \
+		echo "Each suite's output is above, under '== ' and its name:"; \
+		cat $(SUMMARY); \
+		exit $$status
+
+.PHONY: $(TIMED_SUITES) build-programs build-tests install-test-tools
+
+# One suite of `make test`. Its programs are built by then, and other suites are running them.
+$(TIMED_SUITES): timed-%:
+	@scripts/timed.sh $(SUMMARY) $* $(MAKE) --assume-old=build-programs $*
+
+# What the Python tests run. With --examples, cargo chooses the same features as for `cargo test`,
+# so neither command replaces the other's binaries.
+build-programs:
+	$(CARGO) build --workspace --bins --examples
+
+# The same and the Rust tests, so that `cargo test` finds nothing left to link.
+build-tests:
+	$(CARGO) build --workspace --bins --examples --tests
+
+install-test-tools:
+	@$(TOOL) python $(sort $(TEST_PACKAGES) $(FILE_PACKAGES) $(SOURCE_PACKAGES) $(SQL_PACKAGES)) >/dev/null
+	@$(PYTHON) scripts/install_test_tools.py
 
 test-rust: ## Run the Rust tests
-	cargo test --workspace
+	$(CARGO) test --workspace
 
-test-files: build ## Run the tests on real writers' files, the limits and a full disk
+test-files: build-programs ## Run the tests on real writers' files, the limits and a full disk
 	python=$$($(TOOL) python $(FILE_PACKAGES)) && "$$python" -m pytest tests/files $(PYTEST_ARGS)
 
 .PHONY: test-sql soak-sql
-SQL_BINARIES := --workspace --bin ticklake --example sql-driver
 
-test-sql: ## Compare SQL's answers with a real PostgreSQL's: the .slt cases, and 500 random queries
-	cargo build $(SQL_BINARIES)
+test-sql: build-programs ## Compare SQL's answers with a real PostgreSQL's: the .slt cases, and 500 random queries
 	python=$$($(TOOL) python $(SQL_PACKAGES)) && "$$python" -m pytest tests/sql $(PYTEST_ARGS)
 
 soak-sql: ## Compare 100,000 random queries with PostgreSQL (QUERIES=N SEED=S SOAK_ARGS=--help)
-	cargo build --release $(SQL_BINARIES)
+	cargo build --release --workspace --bin ticklake --example sql-driver
 	python=$$($(TOOL) python $(SQL_PACKAGES)) && \
 		TICKLAKE="$(RELEASE)/ticklake" SQL_DRIVER="$(RELEASE)/examples/sql-driver" "$$python" \
 		tests/sql/soak.py --queries $(or $(QUERIES),100000) --seed $(or $(SEED),1) $(SOAK_ARGS)
 
 .PHONY: test-sources
-test-sources: build ## Run the tests of extract and land, on a real PostgreSQL and MinIO
+test-sources: build-programs ## Run the tests of extract and land, on a real PostgreSQL and MinIO
 	python=$$($(TOOL) python $(SOURCE_PACKAGES)) && "$$python" -m pytest tests/sources $(PYTEST_ARGS)
 
-test-e2e: build ## Run the tests on an AWS emulator and MinIO (pytest options: PYTEST_ARGS=...)
+test-e2e: build-programs ## Run the tests on an AWS emulator and MinIO (pytest options: PYTEST_ARGS=...)
 	python=$$($(TOOL) python $(TEST_PACKAGES)) && "$$python" -m pytest $(PYTEST_ARGS)
 
 .PHONY: test-report
-test-report: ## Drive the HTML report in the chromium on PATH (PICTURE=FILE.png keeps a screenshot)
-	cargo build --workspace --bin ticklake --bin hotel-ticks
+test-report: build-programs ## Drive the HTML report in the chromium on PATH (PICTURE=FILE.png keeps a screenshot)
 	python=$$($(TOOL) python playwright pytest) && "$$python" -m pytest tests/browser
 
 lint: lint-rust lint-python lint-terraform ## Check formatting, lints and types
