@@ -45,6 +45,9 @@ def client(endpoint, service, access_key=ACCESS_KEY):
 def terraform_on(proxy, directory):
     # The provider asks <account>.<endpoint> for a bucket's tags, and that name does not resolve.
     environment = proxy.endpoint.environment(HTTP_PROXY=proxy.endpoint.url, TF_INPUT="0")
+    # Each command loads the provider's schemas anew, which takes seconds. With Go's garbage
+    # collector running less often, that costs some more memory and about a fifth less processor.
+    environment["GOGC"] = "400"
     return Terraform(copy_of_infra(directory / "infra"), environment)
 
 
@@ -166,6 +169,7 @@ class Stack:
     def sweep(self):
         """Fires the schedule at a watchdog to which all waiting work looks overdue."""
         with self.setting("watchdog", WATCHDOG_IDLE_SECONDS="1"):
+            # The work has to grow older than that second. A slow machine only makes it older.
             time.sleep(2)
             scheduled = {"source": "aws.events", "detail-type": "Scheduled Event", "detail": {}}
             self.fire("sweep", scheduled)

@@ -47,8 +47,14 @@ def types(resources):
     return {address.partition(".")[0] for address in resources}
 
 
-def test_by_default_nothing_is_billed_by_the_hour(terraform):
-    resources = planned(terraform)
+@pytest.fixture(scope="module")
+def default_plan(terraform):
+    """Made once, since a plan takes seconds."""
+    return planned(terraform)
+
+
+def test_by_default_nothing_is_billed_by_the_hour(default_plan):
+    resources = default_plan
     assert not types(resources) & BILLED_BY_THE_HOUR
     assert resources["aws_vpc_endpoint.s3[0]"]["vpc_endpoint_type"] == "Gateway"
     functions = [
@@ -99,11 +105,10 @@ def test_every_option_plans_together(terraform):
     assert resources['aws_vpc_security_group_egress_rule.streaming["8443"]']["to_port"] == 8443
 
 
-def test_housekeeping_runs_daily_unless_it_is_turned_off(terraform):
+def test_housekeeping_runs_daily_unless_it_is_turned_off(terraform, default_plan):
     rule = "aws_cloudwatch_event_rule.maintain[0]"
-    resources = planned(terraform)
-    assert resources[rule]["schedule_expression"] == "cron(0 4 * * ? *)"
-    assert not types(resources) & {"aws_athena_workgroup"}
+    assert default_plan[rule]["schedule_expression"] == "cron(0 4 * * ? *)"
+    assert not types(default_plan) & {"aws_athena_workgroup"}
     resources = planned(terraform, maintain_schedule=None)
     assert rule not in resources
     assert 'aws_ecs_task_definition.main["maintain"]' in resources
