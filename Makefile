@@ -73,6 +73,10 @@ install-test-tools:
 test-rust: ## Run the Rust tests
 	$(CARGO) test --workspace
 
+.PHONY: test-crate
+test-crate: ## Run one crate's Rust tests (CRATE=silver, and TEST=NAME for only some)
+	@$(PYTHON) scripts/test_crate.py $(CRATE) $(TEST)
+
 test-files: build-programs ## Run the tests on real writers' files, the limits and a full disk
 	python=$$($(TOOL) python $(FILE_PACKAGES)) && "$$python" -m pytest tests/files $(PYTEST_ARGS)
 

@@ -14,11 +14,12 @@ use object_store::memory::InMemory;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 use ticklake_aws::{Env, Metrics};
-use ticklake_core::message::Message;
-use ticklake_core::pending::{self, Marker};
+use ticklake_core::control::status::{Status, StatusReader};
+use ticklake_core::model::layout;
+use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Launcher, Mailbox, Queue, Services, SystemClock, Task};
-use ticklake_core::status::{Board, Status};
-use ticklake_core::{Error, Lake, Result, Scope, Stage, layout};
+use ticklake_core::store::pending::{self, Marker};
+use ticklake_core::{Error, Lake, Result, Scope, Stage};
 use zip::write::SimpleFileOptions;
 
 pub const SNAPSHOT: &str = "20260508T120000__hotel000";
@@ -103,8 +104,8 @@ impl World {
     }
 
     pub async fn status(&self, tick: &str) -> Option<Status> {
-        let board = Board::read(&self.services.lake, &self.scope).await.unwrap();
-        Some(board.tick(&tick.parse().unwrap()).await.unwrap()?.status)
+        let reader = StatusReader::read(&self.services.lake, &self.scope).await.unwrap();
+        Some(reader.tick(&tick.parse().unwrap()).await.unwrap()?.status)
     }
 
     /// The sum of a metric since the last call.

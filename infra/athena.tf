@@ -5,7 +5,7 @@ locals {
   athena_count     = length(var.glue_layers) == 0 ? 0 : 1
   glue_environment = length(var.glue_layers) == 0 ? {} : { TICKLAKE_GLUE_LAYERS = join(",", var.glue_layers) }
 
-  # As database_name in shared/core/src/metastore.rs. No deployment's name has two hyphens in a row.
+  # As database_name in shared/core/src/ports/metastore.rs. No deployment's name has two hyphens in a row.
   glue_databases = "${replace(var.name, "-", "_")}__*"
   glue_arn       = "arn:${local.partition}:glue:${local.region}:${local.account}"
   glue_parents   = ["${local.glue_arn}:catalog", "${local.glue_arn}:database/${local.glue_databases}"]

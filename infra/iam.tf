@@ -1,5 +1,5 @@
 # A role for each function and task, with only what its jobs call. The keys follow
-# shared/core/src/layout.rs, and tests/e2e holds the calls that are really made against these policies.
+# shared/core/src/model/layout.rs, and tests/e2e holds the calls that are really made against these policies.
 
 locals {
   # <org>/<pipeline>

@@ -2,10 +2,11 @@
 
 use serde::Serialize;
 use ticklake_aws::Env;
+use ticklake_context::Settings;
 use ticklake_core::Scope;
-use ticklake_layers::{Coverage, Engine, ForeignCommit, Settings};
+use ticklake_engine::{Chain, Engine};
+use ticklake_inspect::{Coverage, ForeignCommit};
 
-use crate::chain::Chain;
 use crate::failure::{Failure, Result};
 use crate::options::Options;
 use crate::output;
@@ -35,8 +36,11 @@ struct Checked {
 impl Check {
     pub async fn run(&self, options: &Options) -> Result<()> {
         let external_silver = Env::of_process().external_silver()?;
-        let chain =
-            Chain::new(options.read_lake()?, Settings { external_silver, ..Settings::default() })?;
+        let chain = Chain::new(
+            options.read_lake()?,
+            Settings { external_silver, ..Settings::default() },
+            None,
+        )?;
         let scopes =
             if self.all { chain.services.lake.scopes().await? } else { vec![options.scope()] };
         let mut all = Vec::new();
@@ -73,9 +77,10 @@ impl Check {
     }
 
     async fn check(&self, engine: &Engine, scope: &Scope) -> Result<Coverage> {
-        let mut coverage = engine.coverage(scope).await?;
+        let mut coverage = ticklake_inspect::coverage(&engine.context(scope)).await?;
         if self.accept && !coverage.foreign_commits.is_empty() {
-            engine.accept_commits(scope, &coverage.foreign_commits).await?;
+            ticklake_inspect::accept_commits(&engine.context(scope), &coverage.foreign_commits)
+                .await?;
             for ForeignCommit { table, version, .. } in coverage.foreign_commits.drain(..) {
                 output::note(format_args!("{scope}: accepted version {version} of {table}"));
             }

@@ -65,8 +65,11 @@ async fn consumer_warnings(bundle: &Bundle, options: &Options) -> Result<Vec<Str
     let version = ticklake_definition::current_version(&lake, &options.pipeline).await?;
     let mut before = ticklake_definition::load(&lake, &options.scope(), version).await?;
     before.consumers.clone_from(&after.consumers);
-    let before = ticklake_layers::check(&before).await?.consumed;
-    Ok(ticklake_layers::consumer_changes(&before, &ticklake_layers::check(&after).await?.consumed))
+    let before = ticklake_inspect::check(&before).await?.consumed;
+    Ok(ticklake_inspect::consumer_changes(
+        &before,
+        &ticklake_inspect::check(&after).await?.consumed,
+    ))
 }
 
 /// Checks the definition, and each org's variant of it.
@@ -75,7 +78,7 @@ pub async fn validate(dir: &Path, options: &Options) -> Result<(Bundle, Summary)
     let mut summary = Summary::default();
     let mut problems = Vec::<String>::new();
     for (org, definition) in bundle.variants().map_err(Failure::refused)? {
-        let checked = ticklake_layers::check(&definition).await?;
+        let checked = ticklake_inspect::check(&definition).await?;
         let new = checked.problems.into_iter().filter(|problem| !problems.contains(problem));
         let new: Vec<_> = new
             .map(|problem| {

@@ -8,13 +8,12 @@ use std::path::PathBuf;
 
 use futures::StreamExt;
 use serde::Serialize;
-use ticklake_core::outbox::Patience;
+use ticklake_core::control::outbox::Timeouts;
 use ticklake_core::ports::{Clock, SystemClock};
 use ticklake_core::{Lake, OrgId, Scope};
 use ticklake_definition::{Applied, Change, Deployed, Rollback};
-use ticklake_layers::Engine;
+use ticklake_engine::{Engine, rollout};
 
-use crate::chain::Chain;
 use crate::definition::{self, Summary};
 use crate::failure::{Failure, Result};
 use crate::fleet::{self, Fleet};
@@ -124,11 +123,11 @@ impl Deploy {
     ) -> Result<()> {
         let pipeline = &options.pipeline;
         let waited = self.wait || !(self.no_wait || lake.is_remote());
-        let chain = Chain::joined(lake.clone(), options::settings()?)?;
+        let chain = options::chain(lake.clone(), options::settings()?)?;
         let engine = &chain.engine;
         let applied =
             ticklake_definition::apply(&lake, pipeline, change, SystemClock.now()).await?;
-        let woken = engine.woken(pipeline, &applied.reach).await?;
+        let woken = rollout::woken_scopes(&lake, pipeline, &applied.reach).await?;
         let mut outcome = Outcome {
             summary,
             deployed: applied.deployed,
@@ -137,9 +136,10 @@ impl Deploy {
             waited,
             failures: BTreeMap::new(),
         };
-        let errors = if waited { follow(engine, &woken, &mut outcome).await } else { Vec::new() };
+        let errors =
+            if waited { apply_to_woken(engine, &woken, &mut outcome).await } else { Vec::new() };
         let printed = outcome.print(options, &self.headline(options, &applied));
-        if self.orgs.is_empty() && woken.len() > 1 && crate::is_typed("org") {
+        if self.orgs.is_empty() && woken.len() > 1 && options.is_typed("org") {
             output::note(
                 "note: --org does not narrow a deploy, so this was for every org; --orgs does",
             );
@@ -175,19 +175,20 @@ impl Deploy {
 }
 
 /// An org that cannot be brought up holds back no other, and keeps its marker.
-async fn follow(
+async fn apply_to_woken(
     engine: &Engine,
     woken: &BTreeSet<Scope>,
     outcome: &mut Outcome,
 ) -> Vec<(OrgId, Failure)> {
-    let runs =
-        woken.iter().map(|scope| async move { (scope, engine.follow_definition(scope).await) });
+    let runs = woken
+        .iter()
+        .map(|scope| async move { (scope, rollout::apply_definition(engine, scope).await) });
     let mut runs = futures::stream::iter(runs).buffer_unordered(ORGS_AT_ONCE);
     let mut errors = Vec::new();
     let bar = indicatif::ProgressBar::new(woken.len() as u64);
-    while let Some((scope, followed)) = runs.next().await {
+    while let Some((scope, applied)) = runs.next().await {
         bar.inc(1);
-        match followed {
+        match applied {
             Ok(reasons) if reasons.is_empty() => {}
             Ok(reasons) => drop(outcome.failures.insert(scope.org.clone(), reasons)),
             Err(error) => errors.push((scope.org.clone(), error.into())),
@@ -196,7 +197,7 @@ async fn follow(
     bar.finish_and_clear();
     for scope in woken {
         // A collector that is down would be waited for once for each org.
-        if !events::post(engine, scope, Patience::BRIEF).await {
+        if !events::post(engine, scope, Timeouts::BRIEF).await {
             break;
         }
     }

@@ -4,9 +4,9 @@ mod key;
 mod org;
 
 use ticklake_core::TableName;
-use ticklake_core::offboarding::Audit;
 use ticklake_core::ports::{Clock, SystemClock};
-use ticklake_layers::EraseRequest;
+use ticklake_core::store::offboarding::Audit;
+use ticklake_engine::EraseRequest;
 
 use crate::failure::{Failure, Result};
 use crate::options::Options;
@@ -43,8 +43,7 @@ pub struct Erase {
 }
 
 impl Erase {
-    /// `is_typed` says whether an option stood on the command line, and not in the environment.
-    pub async fn run(self, options: &Options, is_typed: fn(&str) -> bool) -> Result<()> {
+    pub async fn run(self, options: &Options) -> Result<()> {
         let by = ["USER", "LOGNAME"].into_iter().find_map(|name| std::env::var(name).ok());
         let audit = Audit {
             at: SystemClock.now(),
@@ -57,11 +56,11 @@ impl Erase {
                 let key = self.key.iter().map(|pair| split(pair)).collect::<Result<_>>()?;
                 key::erase(options, &EraseRequest { table, key, audit }, self.yes).await
             }
-            None if !is_typed("org") => Err(Failure::Usage(
+            None if !options.is_typed("org") => Err(Failure::Usage(
                 "give --table and --key to erase a key, or --org alone to offboard a customer"
                     .into(),
             )),
-            None if is_typed("pipeline") && has_other_pipeline(options).await? => Err(Failure::Usage(
+            None if options.is_typed("pipeline") && has_other_pipeline(options).await? => Err(Failure::Usage(
                 "an org is offboarded from every pipeline, and this one has others: leave out --pipeline if that is what you want".into(),
             )),
             None if self.readmit => org::readmit(options).await,

@@ -4,10 +4,9 @@ use std::convert::Infallible;
 use std::time::Duration;
 
 use ticklake_core::Scope;
-use ticklake_core::outbox::{self, Delivered, Patience, Waiting};
-use ticklake_layers::Engine;
+use ticklake_core::control::outbox::{self, EventFilter, Posted, Timeouts};
+use ticklake_engine::{Chain, Engine};
 
-use crate::chain::Chain;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::output;
@@ -16,8 +15,8 @@ const SERVER_PAUSE: Duration = Duration::from_secs(2);
 const SERVER_PAUSE_WHILE_DOWN: Duration = Duration::from_secs(15);
 
 /// Says what was not posted, and fails for none of it. `false` if the collector is down.
-pub async fn post(engine: &Engine, scope: &Scope, patience: Patience) -> bool {
-    let delivered = engine.post_events(Waiting::Scope(scope), patience).await;
+pub async fn post(engine: &Engine, scope: &Scope, timeouts: Timeouts) -> bool {
+    let delivered = engine.post_events(EventFilter::Scope(scope), timeouts).await;
     note_refused(&delivered);
     if let Some(reason) = &delivered.stopped {
         output::note(format_args!(
@@ -34,10 +33,10 @@ pub async fn resend(options: &Options) -> Result<()> {
     if settings.collector.is_none() {
         return Err(Failure::Usage("set OPENLINEAGE_URL to the collector's address".into()));
     }
-    let chain = Chain::new(options.read_lake()?, settings)?;
+    let chain = Chain::new(options.read_lake()?, settings, None)?;
     outbox::mark_all(&chain.services.lake, &scope).await?;
-    let patience = Patience { total: Duration::from_secs(24 * 3600), ..Patience::AMPLE };
-    let delivered = chain.engine.post_events(Waiting::Scope(&scope), patience).await;
+    let timeouts = Timeouts { total: Duration::from_secs(24 * 3600), ..Timeouts::AMPLE };
+    let delivered = chain.engine.post_events(EventFilter::Scope(&scope), timeouts).await;
     if options.json {
         output::json(&delivered)?
     } else {
@@ -52,13 +51,13 @@ pub async fn resend(options: &Options) -> Result<()> {
 /// For a server, beside its work: it is to a local lake what the watchdog is on AWS.
 pub async fn post_for_ever(chain: Chain) -> Infallible {
     loop {
-        let waiting = Waiting::Before(chain.services.clock.now());
-        let down = chain.engine.post_events(waiting, Patience::AMPLE).await.stopped.is_some();
+        let waiting = EventFilter::Before(chain.services.clock.now());
+        let down = chain.engine.post_events(waiting, Timeouts::AMPLE).await.stopped.is_some();
         tokio::time::sleep(if down { SERVER_PAUSE_WHILE_DOWN } else { SERVER_PAUSE }).await;
     }
 }
 
-fn note_refused(delivered: &Delivered) {
+fn note_refused(delivered: &Posted) {
     if delivered.refused > 0 {
         output::note(format_args!(
             "note: the collector refused {} OpenLineage events, and its log should say why; `ticklake lineage --resend-events` offers them again",

@@ -6,16 +6,16 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::Serialize;
-use ticklake_core::admission::{self, Headers, Upload};
+use ticklake_context::{Observer, Settings};
+use ticklake_core::control::status::Status;
 use ticklake_core::ports::{Clock, SystemClock};
-use ticklake_core::status::Status;
-use ticklake_core::{Mode, Scratch, TableName, TickId, offboarding};
+use ticklake_core::store::offboarding;
+use ticklake_core::ticks::admission::{self, Headers, Upload};
+use ticklake_core::{Mode, Scratch, TableName, TickId};
 use ticklake_definition::Definition;
-use ticklake_layers::{Observer, Settings};
 use ticklake_sources::extract::{self, Extracted, Ledger, Packed, Request, TableRead};
 use ticklake_sources::postgres::{Address, Database};
 
-use crate::chain::Chain;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::progress::Progress;
@@ -67,11 +67,11 @@ pub struct Extract {
 #[derive(Default, Serialize)]
 struct Report {
     tables: Vec<TableRead>,
-    ticks: Vec<Handed>,
+    ticks: Vec<HandedOver>,
 }
 
 #[derive(Serialize)]
-struct Handed {
+struct HandedOver {
     tick_id: TickId,
     /// `None` for a tick that is still in the spool folder.
     status: Option<Status>,
@@ -107,7 +107,7 @@ impl Extract {
         let (definition, _) = sources::deployed(&lake, &scope, remedy).await?;
         offboarding::refuse(&lake, &scope.org).await?;
         let settings = Settings { observer: progress.clone(), ..options::settings()? };
-        let chain = Chain::joined(lake.clone(), settings)?;
+        let chain = options::chain(lake.clone(), settings)?;
         let admit = async {
             let scratch = Scratch::new()?;
             let mut ledger = Ledger::read(lake.clone(), scope.clone()).await?;
@@ -128,7 +128,11 @@ impl Extract {
         report.tables = tables;
         for (tick_id, found) in statuses? {
             status::note_problems(&found);
-            report.ticks.push(Handed { tick_id, status: Some(found.status), reason: found.reason });
+            report.ticks.push(HandedOver {
+                tick_id,
+                status: Some(found.status),
+                reason: found.reason,
+            });
         }
         report.conclude()
     }
@@ -172,7 +176,7 @@ fn note_broken(tables: &[TableName]) {
 
 impl Report {
     fn conclude(&self) -> Result<()> {
-        let is_bad = |tick: &&Handed| tick.status.is_some_and(sources::ended_badly);
+        let is_bad = |tick: &&HandedOver| tick.status.is_some_and(sources::ended_badly);
         let bad = self.ticks.iter().filter(is_bad).count();
         let mut tables = self.tables.iter();
         if bad > 0
@@ -211,7 +215,7 @@ impl Report {
         if self.ticks.is_empty() {
             return output::line("no row is new");
         }
-        self.ticks.iter().try_for_each(|Handed { tick_id, status, .. }| match status {
+        self.ticks.iter().try_for_each(|HandedOver { tick_id, status, .. }| match status {
             Some(status) => output::line(format_args!("{tick_id} {status}")),
             None => output::line(format_args!("{tick_id} unsent")),
         })

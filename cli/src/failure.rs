@@ -50,8 +50,8 @@ impl From<ticklake_core::Error> for Failure {
     }
 }
 
-impl From<ticklake_layers::Error> for Failure {
-    fn from(error: ticklake_layers::Error) -> Self {
+impl From<ticklake_context::Error> for Failure {
+    fn from(error: ticklake_context::Error) -> Self {
         Self::of(error.retry_helps(), error)
     }
 }

@@ -3,11 +3,11 @@
 use std::sync::Arc;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use ticklake_context::Settings;
 use ticklake_core::Stage;
-use ticklake_core::outbox::Patience;
-use ticklake_layers::{GoldRequest, GoldResult, Movement, Settings};
+use ticklake_core::control::outbox::Timeouts;
+use ticklake_gold::{GoldRequest, GoldResult, Movement};
 
-use crate::chain::Chain;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::progress::Progress;
@@ -43,7 +43,7 @@ impl Gold {
             output::note(format_args!("note: {unknown}"));
         }
         let engine =
-            Chain::joined(lake, Settings { observer: progress.clone(), ..options::settings()? })?
+            options::chain(lake, Settings { observer: progress.clone(), ..options::settings()? })?
                 .engine;
         // Gold's SQL was checked against the contracts that were deployed with it.
         if engine.adopt_definition(&scope).await? {
@@ -55,11 +55,12 @@ impl Gold {
             .await?;
         progress.clear();
         output::json(&result)?;
-        events::post(&engine, &scope, Patience::BRIEF).await;
+        events::post(&engine, &scope, Timeouts::BRIEF).await;
         if let GoldResult::Error { step, reason } = result {
             return Err(Failure::Refused(format!("step {step}: {reason}")));
         }
-        status::unmatched(&engine.overview(&scope).await?).for_each(output::note);
+        status::unmatched(&ticklake_inspect::overview(&engine.context(&scope)).await?)
+            .for_each(output::note);
         Ok(())
     }
 }

@@ -3,12 +3,11 @@
 use std::sync::Arc;
 
 use serde::Serialize;
+use ticklake_context::Settings;
 use ticklake_core::Scratch;
-use ticklake_core::status::Status;
-use ticklake_layers::Settings;
+use ticklake_core::control::status::Status;
 use ticklake_sources::landing::{self, Offered};
 
-use crate::chain::Chain;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::progress::Progress;
@@ -53,7 +52,7 @@ impl Land {
             return Err(Failure::refused("no contract has a landing.path: add one, and deploy"));
         }
         let chain =
-            Chain::joined(lake, Settings { observer: progress.clone(), ..options::settings()? })?;
+            options::chain(lake, Settings { observer: progress.clone(), ..options::settings()? })?;
         let admit = async {
             let scratch = Scratch::new()?;
             let current = (&definition, version);

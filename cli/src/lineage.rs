@@ -69,7 +69,8 @@ impl Lineage {
             None => return self.coverage.run(options).await,
         };
         let engine = options::engine(options.read_lake()?, options::settings()?);
-        let graph = engine.lineage(&options.scope(), self.at.as_ref()).await?;
+        let graph =
+            ticklake_inspect::lineage(&engine.context(&options.scope()), self.at.as_ref()).await?;
         let start = graph.resolve(node).map_err(Failure::Refused)?;
         let direction = if self.downstream { Direction::Downstream } else { Direction::Upstream };
         let depth = self.depth.map(NonZeroUsize::get);

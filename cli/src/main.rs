@@ -1,6 +1,5 @@
 //! The `ticklake` command. Results go to standard output; progress and errors to standard error.
 
-mod chain;
 mod coverage;
 mod definition;
 mod deploy;
@@ -27,6 +26,7 @@ mod retry;
 mod run;
 mod send;
 mod serve;
+mod signals;
 mod sources;
 mod status;
 mod why;
@@ -34,8 +34,7 @@ mod worker;
 
 use std::process::ExitCode;
 
-use clap::parser::ValueSource;
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 use crate::failure::Result;
 use crate::options::Options;
@@ -116,7 +115,7 @@ impl Command {
             Self::Retry(command) => command.run(options).await,
             Self::Rebuild(command) => command.run(options).await,
             Self::Maintain(command) => command.run(options).await,
-            Self::Erase(command) => command.run(options, is_typed).await,
+            Self::Erase(command) => command.run(options).await,
             Self::Worker(command) => command.run(options).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
@@ -127,13 +126,11 @@ impl Command {
     }
 }
 
-/// Whether an option stands on the command line, rather than in the environment or as the default.
-fn is_typed(option: &str) -> bool {
-    Cli::command().get_matches().value_source(option) == Some(ValueSource::CommandLine)
-}
-
 fn main() -> ExitCode {
-    let Cli { options, command } = Cli::parse();
+    let matches = Cli::command().get_matches();
+    let Cli { options, command } =
+        Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+    let options = Options { matches, ..options };
     match command {
         // The allocator asks for huge pages, which round every buffer that a request touches up to 2 MiB
         // and add a quarter to the server's memory. A kernel that refuses costs only that.

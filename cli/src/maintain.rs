@@ -3,14 +3,13 @@
 use chrono::TimeDelta;
 use indicatif::HumanBytes;
 use serde::Serialize;
-use ticklake_core::offboarding;
-use ticklake_layers::{Amount, Erased, Maintained, Upkeep};
-
+use ticklake_core::store::offboarding;
+use ticklake_engine::{Amount, Erased, MaintainOptions, Maintained};
 use ticklake_sources::landing;
 
 use crate::failure::Result;
 use crate::fleet::Fleet;
-use crate::operator::{self, Account, Site};
+use crate::operator::{self, OrgPipeline, OrgReport};
 use crate::options::Options;
 use crate::output::{self, counted};
 
@@ -37,7 +36,7 @@ pub struct Maintain {
 }
 
 #[derive(Serialize)]
-struct Tidied {
+struct MaintainReport {
     deleted: bool,
     #[serde(flatten)]
     maintained: Maintained,
@@ -61,24 +60,24 @@ impl Maintain {
         } else {
             self.fleet.scopes(options, &lake).await?
         };
-        let result =
-            operator::each(options, &lake, scopes, async |site| self.tidy(site).await).await;
+        let result = operator::each(options, &lake, scopes, async |org| self.tidy(org).await).await;
         if !self.yes && result.is_ok() {
             output::note("nothing was deleted: add --yes for that");
         }
         result
     }
 
-    async fn tidy(&self, site: &Site) -> Result<Tidied> {
-        let engine = &site.chain.engine;
-        let scope = &site.scope;
+    async fn tidy(&self, org: &OrgPipeline) -> Result<MaintainReport> {
+        let engine = &org.chain.engine;
+        let scope = &org.scope;
         let erasures = if self.yes { engine.complete_erasures(scope).await? } else { None };
-        let upkeep = Upkeep { keep: TimeDelta::days(self.keep_days.into()), delete: self.yes };
+        let upkeep =
+            MaintainOptions { keep: TimeDelta::days(self.keep_days.into()), delete: self.yes };
         let maintained = engine.maintain(scope, upkeep).await?;
-        let definition = site.definition().await?;
-        let now = site.chain.services.clock.now();
+        let definition = org.definition().await?;
+        let now = org.chain.services.clock.now();
         let expired =
-            landing::expired(site.lake(), scope, &definition, now, ticklake_aws::open_lake).await?;
+            landing::expired(org.lake(), scope, &definition, now, ticklake_aws::open_lake).await?;
         let landing_files = Amount {
             files: expired.len() as u64,
             bytes: expired.iter().map(|file| file.size).sum(),
@@ -86,12 +85,12 @@ impl Maintain {
         if self.yes {
             landing::delete(&expired).await?;
         }
-        engine.sync_glue(scope).await?;
-        Ok(Tidied { deleted: self.yes, maintained, landing_files, erasures })
+        ticklake_engine::sync_glue(&engine.context(scope)).await?;
+        Ok(MaintainReport { deleted: self.yes, maintained, landing_files, erasures })
     }
 }
 
-impl Account for Tidied {
+impl OrgReport for MaintainReport {
     fn lines(&self) -> Vec<String> {
         let Maintained { merged_files, checkpoints, data_files, log_files, zips } = self.maintained;
         let kinds = [

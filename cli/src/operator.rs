@@ -3,12 +3,12 @@
 
 use futures::StreamExt;
 use serde::Serialize;
-use ticklake_core::outbox::Patience;
-use ticklake_core::status::Board;
+use ticklake_core::control::outbox::Timeouts;
+use ticklake_core::control::status::StatusReader;
 use ticklake_core::{Lake, OrgId, PipelineName, Scope, Stage};
 use ticklake_definition::Definition;
+use ticklake_engine::Chain;
 
-use crate::chain::Chain;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::{events, output};
@@ -16,14 +16,14 @@ use crate::{events, output};
 const ORGS_AT_ONCE: usize = 2;
 
 /// One org's pipeline under an operator's hands.
-pub struct Site {
+pub struct OrgPipeline {
     pub scope: Scope,
     pub chain: Chain,
 }
 
-impl Site {
+impl OrgPipeline {
     pub fn new(lake: &Lake, scope: Scope) -> Result<Self> {
-        Ok(Self { scope, chain: Chain::joined(lake.clone(), options::settings()?)? })
+        Ok(Self { scope, chain: options::chain(lake.clone(), options::settings()?)? })
     }
 
     pub fn lake(&self) -> &Lake {
@@ -31,23 +31,19 @@ impl Site {
     }
 
     pub async fn definition(&self) -> Result<Definition> {
-        let version =
-            ticklake_definition::current_version(self.lake(), &self.scope.pipeline).await?;
-        Ok(ticklake_definition::load(self.lake(), &self.scope, version).await?)
+        Ok(self.chain.engine.context(&self.scope).current_definition().await?)
     }
 
     /// Finishes what is pending, and returns the reasons of the tables that still fail.
     pub async fn finish(&self) -> Result<Vec<String>> {
         self.chain.drain(&self.scope, Stage::Gold).await?;
-        events::post(&self.chain.engine, &self.scope, Patience::BRIEF).await;
-        let board = Board::read(self.lake(), &self.scope).await?;
-        let failures = board.silver.failures.values().chain(board.gold.failures.values());
-        Ok(failures.map(|failure| failure.reason.clone()).collect())
+        events::post(&self.chain.engine, &self.scope, Timeouts::BRIEF).await;
+        Ok(StatusReader::read(self.lake(), &self.scope).await?.failure_reasons())
     }
 }
 
 /// What a command did for one org.
-pub trait Account: Serialize {
+pub trait OrgReport: Serialize {
     fn lines(&self) -> Vec<String>;
 
     /// What is still wrong, for which the command exits 1.
@@ -59,7 +55,7 @@ struct Row<T> {
     org_id: OrgId,
     pipeline: PipelineName,
     #[serde(flatten)]
-    account: Option<T>,
+    report: Option<T>,
     #[serde(skip_serializing_if = "Option::is_none")]
     error: Option<String>,
 }
@@ -76,19 +72,19 @@ pub async fn require(lake: &Lake, scope: &Scope) -> Result<()> {
     }
 }
 
-/// Prints each org's account as it comes, or with `--json` an array of them at the end.
-pub async fn each<T: Account>(
+/// Prints each org's report as it comes, or with `--json` an array of them at the end.
+pub async fn each<T: OrgReport>(
     options: &Options,
     lake: &Lake,
     scopes: Vec<Scope>,
-    work: impl AsyncFn(&Site) -> Result<T>,
+    work: impl AsyncFn(&OrgPipeline) -> Result<T>,
 ) -> Result<()> {
     let all = scopes.len();
     let work = &work;
     let visits = futures::stream::iter(scopes).map(|scope| async move {
         let visit = async {
             require(lake, &scope).await?;
-            work(&Site::new(lake, scope.clone())?).await
+            work(&OrgPipeline::new(lake, scope.clone())?).await
         };
         (Box::pin(visit).await, scope)
     });
@@ -99,15 +95,15 @@ pub async fn each<T: Account>(
         let mut row = Row {
             org_id: scope.org.clone(),
             pipeline: scope.pipeline.clone(),
-            account: None,
+            report: None,
             error: None,
         };
         match result {
-            Ok(account) => {
-                for line in account.lines().iter().filter(|_| !options.json) {
+            Ok(report) => {
+                for line in report.lines().iter().filter(|_| !options.json) {
                     output::line(output::printable(&format!("{scope}: {line}")))?;
                 }
-                let problems = account.problems();
+                let problems = report.problems();
                 problems
                     .iter()
                     .for_each(|problem| output::note(format_args!("{scope}: {problem}")));
@@ -115,7 +111,7 @@ pub async fn each<T: Account>(
                     (!problems.is_empty())
                         .then(|| Failure::Refused(format!("{scope} is not in order yet"))),
                 );
-                row.account = Some(account);
+                row.report = Some(report);
             }
             Err(failure) => {
                 if all > 1 {

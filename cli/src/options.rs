@@ -2,11 +2,14 @@
 
 use std::sync::Arc;
 
-use ticklake_aws::Env;
-use ticklake_core::message::Message;
-use ticklake_core::ports::{Mailbox, Services, SystemClock};
+use clap::ArgMatches;
+use clap::parser::ValueSource;
+use ticklake_aws::{Env, SqsQueue, sqs};
+use ticklake_context::{DuckDb, Settings};
+use ticklake_core::model::message::Message;
+use ticklake_core::ports::{Mailbox, Queue, Services, SystemClock};
 use ticklake_core::{Lake, OrgId, PipelineName, Scope};
-use ticklake_layers::{DuckDb, Engine, Settings};
+use ticklake_engine::{Chain, Engine};
 
 use crate::failure::Result;
 use crate::output;
@@ -26,9 +29,17 @@ pub struct Options {
     /// Print the result as JSON
     #[arg(long, global = true, env = "TICKLAKE_JSON", value_parser = clap::builder::FalseyValueParser::new())]
     pub json: bool,
+    /// The command line as it was parsed.
+    #[arg(skip)]
+    pub matches: ArgMatches,
 }
 
 impl Options {
+    /// Whether an option stands on the command line, and not in the environment or as the default.
+    pub fn is_typed(&self, option: &str) -> bool {
+        self.matches.value_source(option) == Some(ValueSource::CommandLine)
+    }
+
     pub fn scope(&self) -> Scope {
         Scope { org: self.org.clone(), pipeline: self.pipeline.clone() }
     }
@@ -57,6 +68,19 @@ impl Options {
 pub fn engine(lake: Lake, settings: Settings) -> Engine {
     let queue = Arc::new(Mailbox::<Message>::default());
     Engine::new(Services { lake, queue, clock: Arc::new(SystemClock) }, settings)
+}
+
+/// For a command that may finish a deployment's ticks, and must then send their messages: to the
+/// queues that the environment names, if it names any.
+pub fn chain(lake: Lake, settings: Settings) -> Result<Chain> {
+    let env = Env::of_process();
+    let settings = Settings { external_silver: env.external_silver()?, ..settings };
+    let queue_urls = [sqs::BRONZE_COMPLETED_URL, sqs::SILVER_COMPLETED_URL];
+    let mut outside: Option<Arc<dyn Queue>> = None;
+    if queue_urls.iter().any(|name| env.text(name).is_some()) {
+        outside = Some(Arc::new(SqsQueue::new(&env)?));
+    }
+    Ok(Chain::new(lake, settings, outside)?)
 }
 
 /// The engine's settings as the environment gives them.

@@ -1,7 +1,7 @@
 //! A progress bar on standard error, drawn only where that is a terminal.
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
-use ticklake_layers::Observer;
+use ticklake_context::Observer;
 
 #[derive(Debug)]
 pub struct Progress(ProgressBar);

@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Write};
 
 use futures::TryStreamExt;
-use ticklake_layers::Answer;
+use ticklake_inspect::Answer;
 use ticklake_values::{json_at, text_at};
 
 use crate::failure::Result;
@@ -31,7 +31,7 @@ pub struct Query {
 impl Query {
     pub async fn run(self, options: &Options) -> Result<()> {
         let engine = options::engine(options.read_lake()?, options::settings()?);
-        let answer = engine.query(&options.scope(), &self.sql).await?;
+        let answer = ticklake_inspect::query(&engine.context(&options.scope()), &self.sql).await?;
         if options.json { print_json(answer).await } else { self.print_table(answer).await }
     }
 

@@ -1,11 +1,11 @@
 //! `ticklake rebuild`.
 
 use serde::Serialize;
-use ticklake_layers::Reloaded;
+use ticklake_bronze::Reloaded;
 
 use crate::failure::Result;
 use crate::fleet::Fleet;
-use crate::operator::{self, Account, Site};
+use crate::operator::{self, OrgPipeline, OrgReport};
 use crate::options::Options;
 use crate::output::counted;
 
@@ -24,9 +24,6 @@ pub struct Rebuild {
     /// Leave silver and gold to the deployment
     #[arg(long)]
     no_wait: bool,
-    /// Taken for the sake of scripts: a rebuild deletes nothing, so it asks for no confirmation
-    #[arg(long, hide = true)]
-    yes: bool,
     #[command(flatten)]
     fleet: Fleet,
 }
@@ -52,27 +49,25 @@ impl Rebuild {
     pub async fn run(self, options: &Options) -> Result<()> {
         let lake = options.read_lake()?;
         let scopes = self.fleet.scopes(options, &lake).await?;
-        operator::each(options, &lake, scopes, async |site| self.rebuild(site).await).await
+        operator::each(options, &lake, scopes, async |org| self.rebuild(org).await).await
     }
 
-    async fn rebuild(&self, site: &Site) -> Result<Rebuilt> {
+    async fn rebuild(&self, org: &OrgPipeline) -> Result<Rebuilt> {
         let reloaded = match self.from {
-            Origin::Bronze => {
-                site.chain.engine.request_rebuild(&site.scope).await.map(|()| None)?
-            }
-            Origin::Zips => Some(site.chain.engine.reload(&site.scope).await?),
+            Origin::Bronze => org.chain.engine.request_rebuild(&org.scope).await.map(|()| None)?,
+            Origin::Zips => Some(org.chain.engine.reload(&org.scope).await?),
         };
-        let failing_tables = if self.no_wait { Vec::new() } else { site.finish().await? };
+        let failing_tables = if self.no_wait { Vec::new() } else { org.finish().await? };
         Ok(Rebuilt {
             reloaded,
             finished: !self.no_wait,
-            makes_silver: site.chain.makes_silver(),
+            makes_silver: org.chain.makes_silver(),
             failing_tables,
         })
     }
 }
 
-impl Account for Rebuilt {
+impl OrgReport for Rebuilt {
     fn lines(&self) -> Vec<String> {
         let mut lines = Vec::new();
         if let Some(Reloaded { ticks, ticks_kept }) = self.reloaded {

@@ -12,7 +12,6 @@ use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use ticklake_lineage::{Graph, Node};
 
-use crate::chain::Chain;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::output;
@@ -35,19 +34,19 @@ pub struct Report {
 
 impl Report {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let chain = Chain::new(options.read_lake()?, options::settings()?)?;
-        let engine = &chain.engine;
+        let engine = options::engine(options.read_lake()?, options::settings()?);
         let scope = &options.scope();
+        let cx = &engine.context(scope);
         let (graph, overview, ticks, quality) = tokio::try_join!(
-            engine.lineage(scope, None),
-            engine.overview(scope),
-            engine.timed_ticks(scope, self.limit),
-            engine.quality(scope)
+            ticklake_inspect::lineage(cx, None),
+            ticklake_inspect::overview(cx),
+            ticklake_inspect::timed_ticks(cx, self.limit),
+            ticklake_inspect::quality(cx)
         )?;
         let data = json!({
             "org": scope.org,
             "pipeline": scope.pipeline,
-            "made_at": chain.services.clock.now(),
+            "made_at": cx.now(),
             "graph": drawing(&graph),
             "overview": overview,
             "ticks": ticks,
@@ -82,7 +81,7 @@ fn drawing(graph: &Graph) -> Value {
     }
     let edges = graph.edges().filter_map(|edge| {
         let from: &(usize, Option<usize>) = places.get(&edge.from)?;
-        let to: _ = places.get(&edge.to)?;
+        let to = places.get(&edge.to)?;
         Some(json!({
             "from": from, "to": to, "kind": edge.kind, "role": edge.role,
             "expression": edge.expression, "step": edge.step,

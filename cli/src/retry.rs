@@ -5,19 +5,21 @@ use std::path::PathBuf;
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use ticklake_aws::{Env, SqsQueue};
-use ticklake_core::retry::{self, Request};
-use ticklake_core::status::{Board, Status, TickStatus};
-use ticklake_core::{Error, TickId, setbacks, tick};
+use ticklake_core::control::status::{Status, StatusReader, TickStatus};
+use ticklake_core::ticks::attempts::all_ticks;
+use ticklake_core::ticks::failed_ticks;
+use ticklake_core::ticks::retry::{self, Request};
+use ticklake_core::{Error, TickId};
 
 use crate::failure::{Failure, Result};
 use crate::fleet::Fleet;
-use crate::operator::{self, Account, Site};
+use crate::operator::{self, OrgPipeline, OrgReport};
 use crate::options::Options;
 use crate::{output, run};
 
 const EXAMPLES: &str = "\
 Examples:
-  ticklake retry --all-orgs                            # after the contract was mended
+  ticklake retry --all-orgs                            # after the contract was corrected
   ticklake retry 20260508T120000__abc12345 --zip corrected.zip
   ticklake retry 20260508T120000__abc12345 --force     # the table really did shrink
   ticklake retry 20260508T120000__abc12345 --dismiss   # it was right to reject it";
@@ -70,11 +72,11 @@ impl Retry {
         let lake = options.read_lake()?;
         let scopes = self.fleet.scopes(options, &lake).await?;
         if self.dismiss {
-            return operator::each(options, &lake, scopes, async |site| self.dismiss(site).await)
+            return operator::each(options, &lake, scopes, async |org| self.dismiss(org).await)
                 .await;
         }
         let retried =
-            operator::each(options, &lake, scopes, async |site| self.retry(site).await).await;
+            operator::each(options, &lake, scopes, async |org| self.retry(org).await).await;
         retried.and(self.redrive().await)
     }
 
@@ -86,22 +88,22 @@ impl Retry {
         Ok(())
     }
 
-    async fn dismiss(&self, site: &Site) -> Result<Dismissed> {
-        let mut account = Dismissed::default();
+    async fn dismiss(&self, org: &OrgPipeline) -> Result<Dismissed> {
+        let mut report = Dismissed::default();
         for tick in &self.ticks {
-            match setbacks::dismiss(site.lake(), &site.scope, tick).await {
-                Ok(()) => account.dismissed.push(tick.clone()),
-                Err(Error::Refused(refusal)) => account.refusals.push(refusal.to_string()),
+            match failed_ticks::dismiss(org.lake(), &org.scope, tick).await {
+                Ok(()) => report.dismissed.push(tick.clone()),
+                Err(Error::Refused(refusal)) => report.refusals.push(refusal.to_string()),
                 Err(error) => return Err(error.into()),
             }
         }
-        Ok(account)
+        Ok(report)
     }
 
-    async fn retry(&self, site: &Site) -> Result<Retried> {
+    async fn retry(&self, org: &OrgPipeline) -> Result<Retried> {
         let corrected = match &self.zip {
             Some(zip) => {
-                Some(run::inspect(site.lake(), zip).await.map_err(|error| match error {
+                Some(run::inspect(org.lake(), zip).await.map_err(|error| match error {
                     Error::Refused(refusal) => {
                         Failure::Refused(format!("{}: {refusal}", zip.display()))
                     }
@@ -112,45 +114,44 @@ impl Retry {
         };
         let request = Request { force: self.force, corrected };
         let mut retried = Retried::default();
-        let ticks = if self.ticks.is_empty() { due(site).await? } else { self.ticks.clone() };
+        let ticks = if self.ticks.is_empty() { due(org).await? } else { self.ticks.clone() };
         // A full tick alone would leave its tables with only the first part of their rows.
-        let mut parts = setbacks::parts_of(site.lake(), &site.scope, &self.ticks).await?;
+        let mut parts = failed_ticks::parts_of(org.lake(), &org.scope, &self.ticks).await?;
         parts.retain(|part| !ticks.contains(part));
         let plain = Request::default();
         let mut asked = Vec::new();
         let requests = ticks.into_iter().map(|tick| (tick, &request));
         for (tick, request) in requests.chain(parts.into_iter().map(|part| (part, &plain))) {
-            match retry::request(&site.chain.services, &site.scope, &tick, request).await {
+            match retry::request(&org.chain.services, &org.scope, &tick, request).await {
                 Ok(_) => asked.push(tick),
                 Err(Error::Refused(refusal)) => retried.refusals.push(format!("{tick}: {refusal}")),
                 Err(error) => return Err(error.into()),
             }
         }
         if !self.no_wait {
-            retried.failing_tables = site.finish().await?;
+            retried.failing_tables = org.finish().await?;
         }
-        retried.ticks = statuses(site, &asked).await?;
+        retried.ticks = statuses(org, &asked).await?;
         Ok(retried)
     }
 }
 
-async fn due(site: &Site) -> Result<Vec<TickId>> {
-    let lake = site.lake();
-    let scope = &site.scope;
+async fn due(org: &OrgPipeline) -> Result<Vec<TickId>> {
+    let lake = org.lake();
+    let scope = &org.scope;
     let (mut ticks, dismissed) =
-        tokio::try_join!(tick::all(lake, scope), setbacks::dismissed(lake, scope))?;
+        tokio::try_join!(all_ticks(lake, scope), failed_ticks::dismissed(lake, scope))?;
     ticks.retain(|tick| !dismissed.contains(tick));
     let is_due = |one: &TickStatus| matches!(one.status, Status::Rejected | Status::Failed);
-    Ok(statuses(site, &ticks).await?.into_iter().filter(is_due).map(|one| one.tick_id).collect())
+    Ok(statuses(org, &ticks).await?.into_iter().filter(is_due).map(|one| one.tick_id).collect())
 }
 
-async fn statuses(site: &Site, ticks: &[TickId]) -> Result<Vec<TickStatus>> {
-    let board = Board::read(site.lake(), &site.scope).await?;
-    let found = futures::stream::iter(ticks).map(|tick| board.tick(tick)).buffered(32);
-    Ok(found.try_collect::<Vec<_>>().await?.into_iter().flatten().collect())
+async fn statuses(org: &OrgPipeline, ticks: &[TickId]) -> Result<Vec<TickStatus>> {
+    let reader = StatusReader::read(org.lake(), &org.scope).await?;
+    Ok(reader.ticks(ticks.to_vec()).await?)
 }
 
-impl Account for Retried {
+impl OrgReport for Retried {
     fn lines(&self) -> Vec<String> {
         if self.ticks.is_empty() && self.refusals.is_empty() {
             return vec!["no tick is rejected or failed".into()];
@@ -168,7 +169,7 @@ impl Account for Retried {
     }
 }
 
-impl Account for Dismissed {
+impl OrgReport for Dismissed {
     fn lines(&self) -> Vec<String> {
         self.dismissed.iter().map(|tick| format!("{tick} dismissed")).collect()
     }

@@ -6,17 +6,17 @@ use std::sync::Arc;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use futures::{StreamExt, TryStreamExt};
-use ticklake_core::admission::{self, Admitted, Headers, Inspected, Upload};
-use ticklake_core::outbox::Patience;
-use ticklake_core::status::{Board, Status, TickStatus};
+use ticklake_context::Settings;
+use ticklake_core::control::outbox::Timeouts;
+use ticklake_core::control::status::{Status, StatusReader, TickStatus};
+use ticklake_core::ticks::admission::{self, Admitted, Headers, Inspected, Upload};
 use ticklake_core::{Error, Lake, Refusal, Scope, Stage};
-use ticklake_layers::Settings;
+use ticklake_engine::Chain;
 
-use crate::chain::{self, Chain};
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::progress::Progress;
-use crate::{events, output, status};
+use crate::{events, output, signals, status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -48,7 +48,7 @@ impl Run {
     pub async fn run(self, options: &Options) -> Result<()> {
         let scope = options.scope();
         let progress = Arc::new(Progress::new());
-        let chain = Chain::joined(
+        let chain = options::chain(
             options.open_lake()?,
             Settings { observer: progress.clone(), ..options::settings()? },
         )?;
@@ -69,22 +69,17 @@ impl Run {
             }
         }
         let drained = tokio::select! {
-            drained = chain.drain(&scope, self.until) => drained,
-            Ok(()) = chain::stop_requested() => {
-                chain.withdraw(&scope).await?;
+            drained = chain.drain(&scope, self.until) => drained.map_err(Failure::from),
+            Ok(()) = signals::stop_requested() => {
+                chain.clear_own_markers(&scope).await?;
                 Err(Failure::Retry("stopped; nothing is lost, and `ticklake run` finishes what is pending".into()))
             }
         };
         progress.clear();
         ticks.extend(drained?);
 
-        let board = Board::read(&chain.services.lake, &scope).await?;
-        let statuses = futures::stream::iter(&ticks)
-            .map(|tick| board.tick(tick))
-            .buffered(32)
-            .try_collect::<Vec<_>>()
-            .await?;
-        let statuses: Vec<_> = statuses.into_iter().flatten().collect();
+        let reader = StatusReader::read(&chain.services.lake, &scope).await?;
+        let statuses = reader.ticks(ticks.into_iter().collect()).await?;
         let is_replay = |status: &TickStatus| replays.contains(&status.tick_id);
         match options.json {
             true => output::json(
@@ -96,14 +91,19 @@ impl Run {
             false if statuses.is_empty() => output::note("no tick was pending"),
             false => status::print_ticks(&statuses, is_replay)?,
         }
-        let patience = if statuses.is_empty() { Patience::AMPLE } else { Patience::BRIEF };
-        events::post(&chain.engine, &scope, patience).await;
-        self.conclude(&board, &statuses, refused)
+        let timeouts = if statuses.is_empty() { Timeouts::AMPLE } else { Timeouts::BRIEF };
+        events::post(&chain.engine, &scope, timeouts).await;
+        self.conclude(&reader, &statuses, refused)
     }
 
-    fn conclude(&self, board: &Board, statuses: &[TickStatus], refused: usize) -> Result<()> {
+    fn conclude(
+        &self,
+        reader: &StatusReader,
+        statuses: &[TickStatus],
+        refused: usize,
+    ) -> Result<()> {
         statuses.iter().for_each(status::note_problems);
-        let stages = [(Stage::Silver, &board.silver), (Stage::Gold, &board.gold)];
+        let stages = [(Stage::Silver, &reader.silver), (Stage::Gold, &reader.gold)];
         let failures = stages
             .into_iter()
             .filter(|(stage, _)| *stage <= self.until)

@@ -6,10 +6,9 @@ use std::sync::Arc;
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
 use ticklake_core::Scope;
-use ticklake_intake::client::{
-    self, Client, Delivery, Event, Observer, Parcel, Route, SendError, http,
-};
+use ticklake_intake::client::{self, Client, Delivery, Event, Observer, Route, SendError, TickZip};
 use ticklake_intake::credentials::Secret;
+use ticklake_intake::http;
 use uuid::Uuid;
 
 use crate::failure::{Failure, Result};
@@ -123,7 +122,7 @@ impl Send {
         scope: &Scope,
         zip: &Path,
     ) -> Result<Delivery, SendError> {
-        let parcel = Parcel::open(zip, scope, self.project_id)?;
+        let parcel = TickZip::open(zip, scope, self.project_id)?;
         let style = ProgressStyle::with_template("{msg} {wide_bar} {bytes}/{total_bytes}");
         let bar = ProgressBar::new(parcel.bytes)
             .with_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()))

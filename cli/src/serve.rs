@@ -10,19 +10,19 @@ use std::time::Duration;
 
 use futures::future::OptionFuture;
 use ticklake_aws::{Env, SqsQueue, sqs, telemetry};
+use ticklake_context::Settings;
 use ticklake_core::ports::{Queue, Services, SystemClock};
 use ticklake_core::{Lake, Scope, Stage};
-use ticklake_intake::backlog::{Backlog, Pace};
+use ticklake_engine::Chain;
+use ticklake_intake::backlog::{Backlog, Schedule};
 use ticklake_intake::{credentials, settings};
-use ticklake_layers::Settings;
 use tokio::net::TcpListener;
 use tokio::sync::RwLock;
 use tokio_util::sync::CancellationToken;
 
-use crate::chain::{self, Chain};
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
-use crate::output;
+use crate::{output, signals};
 
 /// With the clean-up after it, within the 30 seconds that ECS allows between SIGTERM and a kill.
 const GRACE: Duration = Duration::from_secs(20);
@@ -54,7 +54,7 @@ impl Serve {
         let env = Env::of_process();
         let stop = CancellationToken::new();
         // The first poll installs the handlers, before anyone is told that the server is up.
-        let mut signal = Box::pin(chain::stop_requested());
+        let mut signal = Box::pin(signals::stop_requested());
         if let std::task::Poll::Ready(early) = futures::poll!(&mut signal) {
             return Ok(early?);
         }
@@ -78,8 +78,9 @@ impl Serve {
             running: Arc::default(),
         };
         let posts = processes && processor.settings.collector.is_some();
-        let poster =
-            posts.then(|| Chain::new(lake.clone(), processor.settings.clone())).transpose()?;
+        let poster = posts
+            .then(|| Chain::new(lake.clone(), processor.settings.clone(), None))
+            .transpose()?;
         let poster = OptionFuture::from(poster.map(crate::events::post_for_ever));
         announce(options, listener.local_addr()?, location, processes)?;
 
@@ -97,7 +98,8 @@ impl Serve {
             }
             served
         };
-        let process = backlog.work(&lake, Pace::default(), |scope| processor.clone().finish(scope));
+        let process =
+            backlog.work(&lake, Schedule::default(), |scope| processor.clone().finish(scope));
         tokio::select! {
             served = serve => Ok(served?),
             () = process, if processes => Ok(()),
@@ -129,7 +131,7 @@ fn check_credentials(path: &Path) -> Result<()> {
     let bytes = std::fs::read(path)
         .map_err(|error| format!("{error}; give the path of a JSON file, as in --help"));
     let checked =
-        bytes.and_then(|bytes| credentials::validate(&ticklake_core::text::decode(&bytes)));
+        bytes.and_then(|bytes| credentials::validate(&ticklake_core::model::text::decode(&bytes)));
     checked.map_err(|reason| Failure::refused(format_args!("{}: {reason}", path.display())))
 }
 
@@ -152,7 +154,7 @@ impl Processor {
     /// Each run has a chain of its own, so that it hears only its own scope's messages.
     async fn finish(self, scope: Scope) -> Result<(), String> {
         let _running = self.running.read().await;
-        let chain = Chain::joined(self.lake, self.settings).map_err(|error| error.to_string())?;
+        let chain = options::chain(self.lake, self.settings).map_err(|error| error.to_string())?;
         let drained = self.stop.run_until_cancelled(chain.drain(&scope, Stage::Gold)).await;
         if let Some(Ok(mut ticks)) = drained {
             ticks.sort();
@@ -163,7 +165,7 @@ impl Processor {
             return Ok(());
         }
         // Neither a stop nor an outage is the fault of the ticks that were being loaded.
-        let withdrawn = chain.withdraw(&scope).await;
+        let withdrawn = chain.clear_own_markers(&scope).await;
         drained.transpose().and(withdrawn).map_err(|error| error.to_string())
     }
 }

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use futures::{StreamExt, TryStreamExt};
-use ticklake_core::outbox::Patience;
-use ticklake_core::status::{Board, Status, TickStatus};
+use ticklake_core::control::outbox::Timeouts;
+use ticklake_core::control::status::{Status, StatusReader, TickStatus};
 use ticklake_core::{Lake, Scope, Stage, TickId};
 use ticklake_definition::Definition;
+use ticklake_engine::Chain;
 use ticklake_sources::postgres::Address;
 
-use crate::chain::{self, Chain};
-use crate::events;
 use crate::failure::{Failure, Result};
+use crate::{events, signals};
 
 impl From<ticklake_sources::Error> for Failure {
     fn from(error: ticklake_sources::Error) -> Self {
@@ -44,7 +44,7 @@ pub async fn deployed(lake: &Lake, scope: &Scope, remedy: &str) -> Result<(Defin
 pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::select! {
         biased;
-        Ok(()) = chain::stop_requested() => Err(Failure::Retry("stopped; nothing is lost, and the next run completes it".into())),
+        Ok(()) = signals::stop_requested() => Err(Failure::Retry("stopped; nothing is lost, and the next run completes it".into())),
         done = work => done,
     }
 }
@@ -55,14 +55,15 @@ pub async fn finish(
     scope: &Scope,
     ticks: Vec<TickId>,
 ) -> Result<BTreeMap<TickId, TickStatus>> {
-    if let Err(failure) = until_stopped(chain.drain(scope, Stage::Gold)).await {
-        chain.withdraw(scope).await?;
+    let drain = async { Ok(chain.drain(scope, Stage::Gold).await?) };
+    if let Err(failure) = until_stopped(drain).await {
+        chain.clear_own_markers(scope).await?;
         return Err(failure);
     }
-    let board = Board::read(&chain.services.lake, scope).await?;
-    let statuses = futures::stream::iter(&ticks).map(|tick| board.tick(tick)).buffered(32);
+    let reader = StatusReader::read(&chain.services.lake, scope).await?;
+    let statuses = futures::stream::iter(&ticks).map(|tick| reader.tick(tick)).buffered(32);
     let statuses: Vec<_> = statuses.try_collect().await?;
-    events::post(&chain.engine, scope, Patience::BRIEF).await;
+    events::post(&chain.engine, scope, Timeouts::BRIEF).await;
     Ok(statuses.into_iter().flatten().map(|status| (status.tick_id.clone(), status)).collect())
 }
 

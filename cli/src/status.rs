@@ -3,9 +3,10 @@
 mod orgs;
 
 use ticklake_core::TickId;
-use ticklake_core::status::{Board, TickStatus};
-use ticklake_core::tick::TableCounts;
-use ticklake_layers::{Overview, Unmatched};
+use ticklake_core::control::status::{StatusReader, TickStatus};
+use ticklake_core::model::tick::TableCounts;
+use ticklake_inspect::Overview;
+use ticklake_state::Unmatched;
 
 use crate::failure::{Failure, Result};
 use crate::fleet::Fleet;
@@ -43,18 +44,18 @@ impl Status {
         if self.fleet.all_orgs {
             return orgs::print_all(options, lake).await;
         }
-        let board = Board::read(&lake, &scope).await?;
+        let reader = StatusReader::read(&lake, &scope).await?;
         if let Some(tick) = &self.tick {
             let unknown = || {
                 Failure::Refused(format!(
                     "{scope} has no tick {tick}: check --lake, --org and --pipeline"
                 ))
             };
-            let status = board.tick(tick).await?.ok_or_else(unknown)?;
+            let status = reader.tick(tick).await?.ok_or_else(unknown)?;
             return if options.json { output::json(&status) } else { print_tick(&status) };
         }
         if !self.tables {
-            let statuses = board.recent(self.limit).await?;
+            let statuses = reader.recent(self.limit).await?;
             match options.json {
                 true => return output::json(&statuses),
                 false if statuses.is_empty() => output::line(format_args!("{scope} has no ticks"))?,
@@ -63,7 +64,7 @@ impl Status {
             statuses.iter().filter_map(problem).try_for_each(output::line)?;
         }
         let engine = options::engine(lake.clone(), options::settings()?);
-        for health in engine.health(&options.pipeline, &[options.scope()]).await? {
+        for health in ticklake_inspect::health(&[engine.context(&options.scope())]).await? {
             let health = health?;
             if options.json {
                 output::json(&health)?

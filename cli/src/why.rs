@@ -3,8 +3,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
-use ticklake_layers::columns::SILVER;
-use ticklake_layers::why::{KeyHistory, MappingUse, Question, Row, SourceRow, Why as Answer};
+use ticklake_inspect::why::{KeyHistory, MappingUse, Question, Row, SourceRow, Why as Answer};
+use ticklake_state::columns::SILVER;
 
 use crate::failure::Result;
 use crate::options::{self, Options};
@@ -37,7 +37,11 @@ impl Why {
     pub async fn run(self, options: &Options) -> Result<()> {
         let engine = options::engine(options.read_lake()?, options::settings()?);
         let Self { table, condition, column, max_rows } = self;
-        let answer = engine.why(&options.scope(), &Question { table, condition, column }).await?;
+        let answer = ticklake_inspect::why::why(
+            &engine.context(&options.scope()),
+            &Question { table, condition, column },
+        )
+        .await?;
         if options.json { output::json(&answer) } else { Text { max_rows }.answer(&answer) }
     }
 }

@@ -7,11 +7,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ticklake_aws::{ConfigError, Env, Metrics, SqsQueue, telemetry};
-use ticklake_core::outbox::{Patience, Waiting};
-use ticklake_core::pending::{self, Attempt};
+use ticklake_context::{DuckDb, Settings, StageReport};
+use ticklake_core::control::outbox::{EventFilter, Timeouts};
 use ticklake_core::ports::{Services, SystemClock};
+use ticklake_core::store::pending::{self, RunningWorker};
 use ticklake_core::{Scope, Stage};
-use ticklake_layers::{DuckDb, Engine, Outcome, Report, Settings};
+use ticklake_engine::{Engine, Outcome};
 use tracing::Instrument;
 
 use crate::failure::{Failure, Result};
@@ -53,7 +54,7 @@ impl Worker {
         let org = scope.org.as_str();
         let pipeline = scope.pipeline.as_str();
         let _entered = span.enter();
-        let Report { ticks, rejected, failed, .. } = result
+        let StageReport { ticks, rejected, failed, .. } = result
             .inspect_err(|error| tracing::error!(org, pipeline, %error, "stage unfinished"))?;
         for tick in &ticks {
             tracing::info!(org, pipeline, %tick, "tick dealt with");
@@ -99,14 +100,14 @@ async fn work(
     settings: Settings,
     scope: &Scope,
     stage: Stage,
-) -> Result<Report> {
+) -> Result<StageReport> {
     let stopped = stop_signal()?;
     let lake = services.lake.clone();
     let worker = settings.worker.clone();
     let now = services.clock.now();
     let engine = Engine::new(services, settings);
     let run = async {
-        pending::check_in(&lake, scope, stage, &worker, now).await?;
+        pending::note_started_worker(&lake, scope, stage, &worker, now).await?;
         Ok(engine.run(scope, stage).await?)
     };
     let outcome = tokio::select! {
@@ -114,16 +115,18 @@ async fn work(
         () = stopped => Err(Failure::Retry("stopped by a signal: the next worker finishes the work".into())),
     };
     let withdrawal =
-        pending::withdraw(&lake, scope, stage, |attempt: &Attempt| attempt.worker == worker);
+        pending::clear_stopped_workers(&lake, scope, stage, |attempt: &RunningWorker| {
+            attempt.worker == worker
+        });
     if !matches!(tokio::time::timeout(WITHDRAWAL_TIME, withdrawal).await, Ok(Ok(()))) {
         tracing::warn!("this worker's attempt markers are left for the watchdog to clear");
     }
     match outcome? {
         Outcome::Finished(report) => {
-            engine.post_events(Waiting::Stage(scope, stage), Patience::BRIEF).await;
+            engine.post_events(EventFilter::Stage(scope, stage), Timeouts::BRIEF).await;
             Ok(report)
         }
-        Outcome::TooLarge => Err(ticklake_layers::Error::TooLarge.into()),
+        Outcome::TooLarge => Err(ticklake_context::Error::TooLarge.into()),
     }
 }
 

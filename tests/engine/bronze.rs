@@ -9,10 +9,11 @@ use object_store::ObjectStoreExt;
 use object_store::memory::InMemory;
 use rand::rngs::StdRng;
 use rand::{Rng, SeedableRng};
+use ticklake_context::FileSizes;
 use ticklake_core::Stage;
-use ticklake_core::message::Message;
-use ticklake_core::status::Status;
-use ticklake_layers::{Outcome, Sizes};
+use ticklake_core::control::status::Status;
+use ticklake_core::model::message::Message;
+use ticklake_engine::Outcome;
 use ticklake_tables::StoredFile;
 
 use crate::support::faults::Process;
@@ -54,7 +55,7 @@ async fn copied_and_encoded_chunks_give_the_same_rows_hashes_and_statistics() {
         let tick = Tick::delta(1).with_file("t.parquet", parquet(&random_columns(&mut rng, count), 1000));
         let mut results = Vec::new();
         for copy_rows in [1, usize::MAX >> 1] {
-            let world = World::over(Arc::new(InMemory::new()), Sizes { copy_rows, ..Sizes::default() });
+            let world = World::over(Arc::new(InMemory::new()), FileSizes { copy_rows, ..FileSizes::default() });
             world.load(tick.clone()).await;
             let stats = world.snapshot("bronze.t").await.unwrap().files[0].stats.clone().unwrap();
             let mut stats: serde_json::Value = serde_json::from_str(&stats).unwrap();
@@ -89,7 +90,7 @@ async fn a_damaged_file_rejects_its_tick_and_never_the_worker() {
         let sound = parquet(&random_columns(&mut rng, 40), 25);
         let world = World::over(
             Arc::new(InMemory::new()),
-            Sizes { copy_rows: 1 + 30 * (seed as usize % 2), ..Sizes::default() },
+            FileSizes { copy_rows: 1 + 30 * (seed as usize % 2), ..FileSizes::default() },
         );
         let mut loaded = 0;
         let mut rejected = 0;
@@ -230,7 +231,7 @@ async fn a_backlog_takes_one_commit_a_table_and_one_to_merge_its_files() {
 async fn the_requests_of_a_tick_and_the_number_of_files_do_not_grow_with_history() {
     let world = World::over(
         Arc::new(InMemory::new()),
-        Sizes { file_rows: 64, merge_files: 4, ..Sizes::default() },
+        FileSizes { file_rows: 64, merge_files: 4, ..FileSizes::default() },
     );
     world.deploy(&[("contracts/t.yml", "table_name: t\nprimary_key: [id]")]).await.unwrap();
     let mut requests = Vec::new();

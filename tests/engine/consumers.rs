@@ -1,7 +1,7 @@
 //! `check` names the consumers that a definition would break.
 
 use ticklake_definition::Bundle;
-use ticklake_layers::{Checked, check, consumer_changes};
+use ticklake_inspect::{Checked, check, consumer_changes};
 
 const TYPED: &str = "{table_name: t, schema: [{name: a, type: long}, {name: b, type: long}]}";
 

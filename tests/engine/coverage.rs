@@ -1,7 +1,7 @@
 //! What `ticklake lineage --check` finds.
 
 use object_store::ObjectStoreExt;
-use ticklake_layers::Coverage;
+use ticklake_inspect::Coverage;
 
 use crate::support::{Tick, World, longs};
 
@@ -16,7 +16,7 @@ async fn loaded(sql: &str) -> World {
 }
 
 async fn check(world: &World) -> Coverage {
-    world.engine().coverage(&world.scope).await.unwrap()
+    ticklake_inspect::coverage(&world.engine().context(&world.scope)).await.unwrap()
 }
 
 async fn commit(world: &World, table: &str, text: &str) {
@@ -58,7 +58,9 @@ async fn anothers_commit_is_found_under_later_ones_until_it_is_accepted() {
     let found = check(&world).await;
     assert_eq!(foreign(&found), ["bronze.t 2", "silver.t 1", "gold.stranger 0"]);
     assert_eq!(found.foreign_commits[1].operation.as_deref(), Some("DELETE"));
-    world.engine().accept_commits(&world.scope, &found.foreign_commits).await.unwrap();
+    ticklake_inspect::accept_commits(&world.engine().context(&world.scope), &found.foreign_commits)
+        .await
+        .unwrap();
     commit(&world, "silver.t", "{}").await;
     assert_eq!(foreign(&check(&world).await), ["silver.t 3"]);
 }

@@ -1,7 +1,7 @@
 //! Deaths: at every call in turn, and again and again on one tick.
 
-use ticklake_core::pending::{self, Attempt};
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
+use ticklake_core::store::pending::{self, RunningWorker};
 use ticklake_core::{Stage, TickId};
 
 use crate::simulation::Simulation;
@@ -19,7 +19,7 @@ async fn crash_at_every_call(earlier: usize) {
         let survived = simulation.crash(at).await;
         println!("after a death at call {at}");
         simulation.settle().await;
-        simulation.assert_guarantees().await;
+        simulation.check_guarantees().await.unwrap();
         if survived {
             assert!(at > 40, "the chain made only {at} calls");
             return;
@@ -42,7 +42,7 @@ async fn run_worker(world: &World, poison: &TickId) -> bool {
     let process = Process::dying_on(format!("incoming/{poison}"));
     let view = process.view(world);
     let _ = view.engine().run(&world.scope, Stage::Bronze).await;
-    pending::bury(world.lake(), &world.scope, |_| true).await.unwrap() > 0
+    pending::record_worker_crashes(world.lake(), &world.scope, |_| true).await.unwrap() > 0
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -80,12 +80,12 @@ async fn racing_workers_and_failed_calls_are_no_deaths() {
     let tick = Tick::delta(1).with("t", [("id", longs([1]))]);
     world.admit(&tick).await.unwrap();
     for racer in 0..10 {
-        let attempt = Attempt {
+        let attempt = RunningWorker {
             worker: racer.to_string(),
             ticks: vec![id(1)],
             started_at: chrono::Utc::now(),
         };
-        pending::begin_attempt(world.lake(), &world.scope, &attempt).await.unwrap();
+        pending::note_loading_worker(world.lake(), &world.scope, &attempt).await.unwrap();
         let view = Process::new(Some((racer + 4, Fault::FailBefore)), None).view(&world);
         assert!(view.engine().run(&world.scope, Stage::Bronze).await.unwrap_err().retry_helps());
     }

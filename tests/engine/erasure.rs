@@ -1,10 +1,10 @@
 //! `erase`.
 
-use ticklake_core::offboarding::{self, Audit};
-use ticklake_core::retry::Request;
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
+use ticklake_core::store::offboarding::{self, Audit};
+use ticklake_core::ticks::retry::Request;
 use ticklake_core::{Error, Refusal, Scope, Stage};
-use ticklake_layers::{EraseRequest, Erased};
+use ticklake_engine::{EraseRequest, Erased};
 
 use crate::support::faults::{Fault, Process};
 use crate::support::{Tick, World, id, longs, rows, texts, traces};
@@ -70,11 +70,12 @@ async fn an_erased_person_leaves_no_trace_and_does_not_come_back() {
         assert!(before.iter().any(|key| key.contains(place)), "{place} never had the name");
     }
 
-    let (plan, _) = world
-        .engine()
-        .plan_erasure(&world.scope, &request("people", &[("ID", "007")]))
-        .await
-        .unwrap();
+    let (plan, _) = ticklake_engine::plan_erasure(
+        &world.engine().context(&world.scope),
+        &request("people", &[("ID", "007")]),
+    )
+    .await
+    .unwrap();
     assert_eq!((plan.bronze_rows, plan.zip_rows, plan.zips.len()), (11, 13, 13));
     assert_eq!(traces(world.lake(), NAME).await, before);
     let erased = erase(&world, &[("ID", "007")]).await;
@@ -89,7 +90,7 @@ async fn an_erased_person_leaves_no_trace_and_does_not_come_back() {
     assert_no_trace(&world).await;
     assert_eq!(world.rows("gold.g", "name").await, ["ANN", "BO", "CY", "DI"]);
     assert_eq!(world.rows("bronze.people", "id").await.len(), 14);
-    let trail = world.engine().erasures(&world.scope).await.unwrap();
+    let trail = ticklake_engine::erasures(&world.engine().context(&world.scope)).await.unwrap();
     assert!(trail.len() == 1 && trail[0].completed_at.is_some());
 }
 
@@ -127,7 +128,11 @@ async fn a_table_that_cannot_be_made_again_holds_the_erasure_open() {
     world.deploy(&[PEOPLE, failing]).await.unwrap();
     assert_eq!(world.load(tick(2, &[(0, NAME, 30)])).await.status, Status::Failed);
     assert!(erase(&world, &[("name", NAME)]).await.blocked[0].contains("gold.g"));
-    assert!(world.engine().erasures(&world.scope).await.unwrap()[0].completed_at.is_none());
+    assert!(
+        ticklake_engine::erasures(&world.engine().context(&world.scope)).await.unwrap()[0]
+            .completed_at
+            .is_none()
+    );
     // The table leaves the definition, so nothing would ever make it again.
     world.deploy(&[PEOPLE]).await.unwrap();
     world.run(&Stage::ALL).await;
@@ -201,7 +206,11 @@ async fn an_erasure_that_is_killed_at_any_point_is_completed() {
         let lived =
             dying.engine().erase(&world.scope, &request("people", &[("id", "7")])).await.is_ok();
         world.engine().complete_erasures(&world.scope).await.unwrap();
-        if world.engine().erasures(&world.scope).await.unwrap().is_empty() {
+        if ticklake_engine::erasures(&world.engine().context(&world.scope))
+            .await
+            .unwrap()
+            .is_empty()
+        {
             assert_eq!(world.rows("bronze.people", "id").await, rows([1, 7]), "died at {at}");
             erase(&world, &[("id", "7")]).await;
         }

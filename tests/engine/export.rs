@@ -5,12 +5,15 @@ use std::os::unix::fs::PermissionsExt;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, LazyLock};
 
-use ticklake_core::message::Message;
+use ticklake_context::DuckDb;
+use ticklake_core::control::status::Status;
+use ticklake_core::control::watchdog::{self, Policy};
+use ticklake_core::model::layout;
+use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Mailbox, Task};
-use ticklake_core::status::Status;
-use ticklake_core::watchdog::{self, Policy};
-use ticklake_core::{Lake, Stage, journal, layout};
-use ticklake_layers::{DuckDb, Outcome};
+use ticklake_core::store::journal;
+use ticklake_core::{Lake, Stage};
+use ticklake_engine::Outcome;
 
 use crate::support::faults::{Fault, Process, SkippingClock};
 use crate::support::{Tick, World, id, longs};
@@ -103,7 +106,10 @@ async fn function_leaves_the_tick_to_a_task() {
     let mut world = exporting().await;
     world.settings.max_input_bytes = Some(1 << 30);
     assert_eq!(world.engine().run(&world.scope, Stage::Bronze).await.unwrap(), Outcome::TooLarge);
-    assert_eq!(journal::head(world.lake(), &world.scope, Stage::Bronze).await.unwrap().number, 1);
+    assert_eq!(
+        journal::newest_claimed(world.lake(), &world.scope, Stage::Bronze).await.unwrap().number,
+        1
+    );
     assert_eq!(world.status(&id(2)).await.status, Status::Queued);
 }
 

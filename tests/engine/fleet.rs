@@ -5,12 +5,15 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use chrono::TimeDelta;
 use object_store::ObjectStoreExt;
-use ticklake_core::admission::{self, Headers};
+use ticklake_core::control::freshness;
+use ticklake_core::control::watchdog::{self, Ending, Policy};
+use ticklake_core::model::layout;
 use ticklake_core::ports::{Mailbox, Task};
-use ticklake_core::watchdog::{self, Ending, Policy};
-use ticklake_core::{Result, Scope, Stage, freshness, layout, retry};
+use ticklake_core::ticks::admission::{self, Headers};
+use ticklake_core::ticks::retry;
+use ticklake_core::{Result, Scope, Stage};
 use ticklake_definition::{Applied, Bundle, Change, Rollback, apply, current_version};
-use ticklake_layers::Health;
+use ticklake_inspect::Health;
 
 use crate::support::faults::{Fault, Process, SkippingClock};
 use crate::support::{Tick, World, id, longs, rows};
@@ -47,8 +50,11 @@ async fn quiet_org(factors: &[u32]) -> World {
 }
 
 async fn health(world: &World) -> Health {
-    let scopes = std::slice::from_ref(&world.scope);
-    world.engine().health(&world.scope.pipeline, scopes).await.unwrap().remove(0).unwrap()
+    ticklake_inspect::health(&[world.engine().context(&world.scope)])
+        .await
+        .unwrap()
+        .remove(0)
+        .unwrap()
 }
 
 /// One sweep, and each task that follows from it, with no time passing. Returns how many ran.

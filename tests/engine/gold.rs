@@ -1,9 +1,9 @@
 //! Gold, `check`, and what SQL may and may not do.
 
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
 use ticklake_core::{Scope, Stage};
 use ticklake_definition::Bundle;
-use ticklake_layers::{GoldRequest, Movement};
+use ticklake_gold::{GoldRequest, Movement};
 
 use crate::support::{Tick, World, id, longs, rows, texts};
 
@@ -51,7 +51,7 @@ async fn sources_unite_by_name_and_one_is_replaced_without_touching_another() {
     let expected = ["a|1| sao paulo|-|SE", "a|2|Acre|-|?", "a|3|Acre|-|?", "b|x|-|3|?"];
     assert_eq!(world.rows("gold.g", "origem id Estado Extra regiao").await, rows(expected));
     assert_eq!(world.files("gold.g").await.iter().filter(|file| before.contains(file)).count(), 1);
-    let overview = world.engine().overview(&world.scope).await.unwrap();
+    let overview = ticklake_inspect::overview(&world.engine().context(&world.scope)).await.unwrap();
     assert_eq!(
         overview.tables[&"g".parse().unwrap()].unmatched[0].values,
         [(vec![Some("Acre".into())], 2), (vec![None], 1)]
@@ -201,7 +201,7 @@ async fn check_names_the_file_and_the_fault() {
     for (gold, expected) in cases {
         let definition =
             Bundle::from_files([A, B, MAP, ("gold/g.yml", &gold)]).definition(None).unwrap();
-        let problems = ticklake_layers::check(&definition).await.unwrap().problems;
+        let problems = ticklake_inspect::check(&definition).await.unwrap().problems;
         assert!(
             matches!(&problems[..], [problem] if problem.starts_with("gold/g.yml") && problem.contains(expected)),
             "{gold}: {problems:?}"

@@ -4,9 +4,10 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 use object_store::ObjectStoreExt;
-use ticklake_core::{Stage, layout};
-use ticklake_layers::why::Question;
-use ticklake_layers::{Maintained, Upkeep};
+use ticklake_core::Stage;
+use ticklake_core::model::layout;
+use ticklake_engine::{MaintainOptions, Maintained};
+use ticklake_inspect::why::Question;
 use ticklake_tables::Table;
 
 use crate::support::faults::{Fault, Process, SkippingClock};
@@ -31,7 +32,7 @@ fn tick(number: usize, key: i64, value: &str) -> Tick {
 }
 
 async fn maintain(world: &World, days: i64, delete: bool) -> Maintained {
-    let upkeep = Upkeep { keep: TimeDelta::days(days), delete };
+    let upkeep = MaintainOptions { keep: TimeDelta::days(days), delete };
     world.engine().maintain(&world.scope, upkeep).await.unwrap()
 }
 
@@ -74,7 +75,13 @@ async fn old_versions_go_once_they_are_older_than_is_kept_and_the_tables_work_on
     world.load(tick(0, 9, "0")).await;
     world.load(tick(6, 2, "6")).await;
     assert_eq!(world.rows("gold.g", "id v").await, ["1|5", "2|6"]);
-    assert_eq!(world.engine().coverage(&world.scope).await.unwrap().foreign_commits, []);
+    assert_eq!(
+        ticklake_inspect::coverage(&world.engine().context(&world.scope))
+            .await
+            .unwrap()
+            .foreign_commits,
+        []
+    );
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -156,11 +163,20 @@ async fn why_still_answers_for_tables_that_have_been_failing() {
         let clashing = [("id", longs([2])), ("valid_to", longs([1]))];
         world.load(tick(number, 1, &format!("not {number}")).with("h", clashing)).await;
     }
-    assert_eq!(world.engine().overview(&world.scope).await.unwrap().failures.len(), 2);
+    assert_eq!(
+        ticklake_inspect::overview(&world.engine().context(&world.scope))
+            .await
+            .unwrap()
+            .failures
+            .len(),
+        2
+    );
     maintain(&world, 0, true).await;
     for table in ["gold.second", "silver.h"] {
         let question = Question { table: table.into(), condition: "id = 1".into(), column: None };
-        let why = world.engine().why(&world.scope, &question).await.unwrap();
+        let why = ticklake_inspect::why::why(&world.engine().context(&world.scope), &question)
+            .await
+            .unwrap();
         assert_eq!(why.sources.len(), 1, "{table}");
     }
 }

@@ -5,17 +5,18 @@ use std::sync::Arc;
 
 use object_store::memory::InMemory;
 use serde_json::json;
+use ticklake_context::FileSizes;
 use ticklake_core::Stage;
-use ticklake_core::retry::{self, Request};
-use ticklake_core::status::Status;
-use ticklake_layers::Sizes;
+use ticklake_core::control::status::Status;
+use ticklake_core::ticks::retry::{self, Request};
 
 use crate::support::{Tick, World, id, longs, texts};
 
 const KEY: &str = "primary_key: [id]";
 
 async fn limited(limits: &str, key: &str) -> World {
-    let world = World::over(Arc::new(InMemory::new()), Sizes { file_rows: 8, ..Sizes::default() });
+    let world =
+        World::over(Arc::new(InMemory::new()), FileSizes { file_rows: 8, ..FileSizes::default() });
     let contract = format!(
         "table_name: t\n{key}\nlimits: {{{limits}}}
 quality: [{{name: fine, check: v <> 'bad'}}]\nsilver: {{deleted_when: v = 'gone'}}"

@@ -5,11 +5,12 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use serde_json::{Value, json};
-use ticklake_core::outbox::{Delivered, Patience, Waiting};
-use ticklake_core::ports::{Collector, NotTaken};
-use ticklake_core::status::Status;
-use ticklake_core::{Stage, layout};
-use ticklake_layers::GoldRequest;
+use ticklake_core::Stage;
+use ticklake_core::control::outbox::{EventFilter, Posted, Timeouts};
+use ticklake_core::control::status::Status;
+use ticklake_core::model::layout;
+use ticklake_core::ports::{Collector, ServiceError};
+use ticklake_gold::GoldRequest;
 
 use crate::support::{Tick, World, id, longs, texts};
 
@@ -30,13 +31,13 @@ const FILES: [(&str, &str); 3] = [
 /// Gives its answers in turn, and then takes everything. `None` is no answer at all.
 #[derive(Debug, Default)]
 struct Scripted {
-    answers: Mutex<Vec<Option<Result<(), NotTaken>>>>,
+    answers: Mutex<Vec<Option<Result<(), ServiceError>>>>,
     taken: Mutex<Vec<Value>>,
 }
 
 #[async_trait::async_trait]
 impl Collector for Scripted {
-    async fn post(&self, event: Bytes) -> Result<(), NotTaken> {
+    async fn post(&self, event: Bytes) -> Result<(), ServiceError> {
         let answer = {
             let mut answers = self.answers.lock().unwrap();
             if answers.is_empty() { Some(Ok(())) } else { answers.remove(0) }
@@ -71,7 +72,7 @@ fn ends(events: &[Value]) -> Vec<String> {
     events.chunks(2).map(end).collect()
 }
 
-async fn collecting(answers: Vec<Option<Result<(), NotTaken>>>) -> (World, Arc<Scripted>) {
+async fn collecting(answers: Vec<Option<Result<(), ServiceError>>>) -> (World, Arc<Scripted>) {
     let collector = Arc::new(Scripted { answers: Mutex::new(answers), ..Scripted::default() });
     let mut world = World::defined(&FILES).await;
     world.settings.collector = Some(collector.clone());
@@ -79,8 +80,8 @@ async fn collecting(answers: Vec<Option<Result<(), NotTaken>>>) -> (World, Arc<S
     (world, collector)
 }
 
-async fn post(world: &World, patience: Patience) -> Delivered {
-    world.engine().post_events(Waiting::Scope(&world.scope), patience).await
+async fn post(world: &World, timeouts: Timeouts) -> Posted {
+    world.engine().post_events(EventFilter::Scope(&world.scope), timeouts).await
 }
 
 #[tokio::test]
@@ -171,28 +172,25 @@ async fn worker_that_died_after_its_commits_is_followed_by_one_that_writes_the_s
 
 #[tokio::test]
 async fn collector_that_fails_and_hangs_gets_every_event_later_once_and_in_order() {
-    let down = || Some(Err(NotTaken::Unavailable("down".into())));
+    let down = || Some(Err(ServiceError::Unavailable("down".into())));
     let answers = vec![down(), Some(Ok(())), down(), down(), down(), down(), None];
     let (world, collector) = collecting(answers).await;
     assert_eq!(collector.answers.lock().unwrap().len(), 7, "a stage asked the collector");
 
-    let first = post(&world, Patience::AMPLE).await;
+    let first = post(&world, Timeouts::AMPLE).await;
     assert_eq!((first.posted, first.stopped.as_deref()), (1, Some("down")));
-    let hasty = Patience { event: Duration::from_millis(20), ..Patience::AMPLE };
+    let hasty = Timeouts { event: Duration::from_millis(20), ..Timeouts::AMPLE };
     assert!(post(&world, hasty).await.stopped.is_some());
     collector.answers.lock().unwrap().clear();
-    assert_eq!(
-        post(&world, Patience::AMPLE).await,
-        Delivered { posted: 5, ..Delivered::default() }
-    );
-    assert_eq!(post(&world, Patience::AMPLE).await, Delivered::default());
+    assert_eq!(post(&world, Timeouts::AMPLE).await, Posted { posted: 5, ..Posted::default() });
+    assert_eq!(post(&world, Timeouts::AMPLE).await, Posted::default());
     let kept = kept(&world).await;
     assert_eq!(*collector.taken.lock().unwrap(), kept);
 }
 
 #[tokio::test]
 async fn event_that_the_collector_refuses_holds_up_no_other() {
-    let (world, _) = collecting(vec![Some(Err(NotTaken::Refused("bad".into())))]).await;
-    let delivered = post(&world, Patience::AMPLE).await;
-    assert_eq!(delivered, Delivered { posted: 5, refused: 1, stopped: None });
+    let (world, _) = collecting(vec![Some(Err(ServiceError::Refused("bad".into())))]).await;
+    let delivered = post(&world, Timeouts::AMPLE).await;
+    assert_eq!(delivered, Posted { posted: 5, refused: 1, stopped: None });
 }

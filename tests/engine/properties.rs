@@ -8,7 +8,7 @@ use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
 use ticklake_core::Stage;
 
-use crate::support::{World, for_each_seed, model};
+use crate::support::{World, for_each_seed, model, oracle};
 
 #[tokio::test(flavor = "multi_thread")]
 async fn incremental_silver_and_gold_equal_a_recomputation_in_any_order() {
@@ -35,7 +35,7 @@ async fn incremental_silver_and_gold_equal_a_recomputation_in_any_order() {
             };
             world.run(&Stage::ALL[..stages]).await;
             if stages == 3 {
-                model::assert_tables(&world, &samples[..=at], variant).await;
+                oracle::check_tables(&world, &samples[..=at], variant).await.unwrap();
             }
         }
     })

@@ -5,9 +5,9 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use ticklake_core::Stage;
-use ticklake_core::layout::Layer;
-use ticklake_core::metastore::{Database, Listing, Metastore};
-use ticklake_core::ports::NotTaken;
+use ticklake_core::model::layout::Layer;
+use ticklake_core::ports::ServiceError;
+use ticklake_core::ports::metastore::{Database, Listing, Metastore};
 
 use crate::support::{Tick, World, longs};
 
@@ -32,27 +32,27 @@ impl Metastore for Memory {
         &[Layer::Bronze, Layer::Silver, Layer::Gold]
     }
 
-    async fn database(&self, name: &str) -> Result<Option<Database>, NotTaken> {
+    async fn database(&self, name: &str) -> Result<Option<Database>, ServiceError> {
         Ok(self.0.lock().unwrap().get(name).cloned())
     }
 
-    async fn create_database(&self, name: &str, location: &str) -> Result<(), NotTaken> {
+    async fn create_database(&self, name: &str, location: &str) -> Result<(), ServiceError> {
         let database = Database { location: Some(location.into()), ..Database::default() };
         self.0.lock().unwrap().insert(name.into(), database);
         Ok(())
     }
 
-    async fn drop_database(&self, name: &str) -> Result<(), NotTaken> {
+    async fn drop_database(&self, name: &str) -> Result<(), ServiceError> {
         self.0.lock().unwrap().remove(name);
         Ok(())
     }
 
-    async fn put_table(&self, _: &str, name: &str, table: &Listing) -> Result<(), NotTaken> {
+    async fn put_table(&self, _: &str, name: &str, table: &Listing) -> Result<(), ServiceError> {
         self.change(|database| database.tables.insert(name.into(), Some(table.clone())));
         Ok(())
     }
 
-    async fn drop_table(&self, _: &str, name: &str) -> Result<(), NotTaken> {
+    async fn drop_table(&self, _: &str, name: &str) -> Result<(), ServiceError> {
         self.change(|database| database.tables.remove(name));
         Ok(())
     }
@@ -74,7 +74,8 @@ async fn sync_mends_the_catalogue_and_leaves_other_programs_tables() {
         let listing = database.tables.remove("bronze_t").unwrap();
         database.tables.extend([("bronze_gone".into(), listing), ("bronze_view".into(), None)]);
     });
-    let changed = world.engine().sync_glue(&world.scope).await.unwrap().unwrap();
+    let changed =
+        ticklake_engine::sync_glue(&world.engine().context(&world.scope)).await.unwrap().unwrap();
     assert_eq!([changed.written, changed.dropped], [["bronze_t"], ["bronze_gone"]]);
     let names: Vec<_> = glue.change(|database| database.tables.keys().cloned().collect());
     assert_eq!(names, ["bronze_t", "bronze_view"]);
@@ -84,9 +85,18 @@ async fn sync_mends_the_catalogue_and_leaves_other_programs_tables() {
 async fn only_this_lakes_database_is_dropped() {
     let (world, glue) = registered().await;
     let ours = glue.change(|database| database.location.replace("s3://other/01/p".into()));
-    assert_eq!(world.engine().drop_glue_database(&world.scope).await.unwrap(), None);
+    assert_eq!(
+        ticklake_engine::drop_glue_database(&world.engine().context(&world.scope)).await.unwrap(),
+        None
+    );
     glue.change(|database| database.location = ours);
-    assert_eq!(world.engine().drop_glue_database(&world.scope).await.unwrap().unwrap(), NAME);
+    assert_eq!(
+        ticklake_engine::drop_glue_database(&world.engine().context(&world.scope))
+            .await
+            .unwrap()
+            .unwrap(),
+        NAME
+    );
     assert!(glue.0.lock().unwrap().is_empty());
 }
 

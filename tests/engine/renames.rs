@@ -1,7 +1,7 @@
 //! `previous_names`: rows, SQL and lineage carry on under either name.
 
 use ticklake_core::Stage;
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
 use ticklake_definition::Bundle;
 use ticklake_lineage::Walk;
 
@@ -50,7 +50,7 @@ async fn rows_of_either_name_land_in_one_table_that_sql_reads_under_either() {
     for sql in ["select sum(v) from bronze.old", "select sum(total) from bronze.new"] {
         assert_eq!(world.query(sql).await.unwrap(), ["90"], "{sql}");
     }
-    let overview = world.engine().overview(&world.scope).await.unwrap();
+    let overview = ticklake_inspect::overview(&world.engine().context(&world.scope)).await.unwrap();
     assert!(overview.tables.keys().map(|name| name.as_str()).eq(["g", "new"]));
 }
 
@@ -66,7 +66,10 @@ async fn earlier_column_name_is_there_only_for_sql_that_asks_for_it() {
         ("select v from silver.old a join silver.new b using (v)", "v"),
         ("select n.*, v from silver.new n, (select 1 as v) other", "id total v"),
     ] {
-        let columns = world.engine().query(&world.scope, sql).await.expect(sql).columns;
+        let columns = ticklake_inspect::query(&world.engine().context(&world.scope), sql)
+            .await
+            .expect(sql)
+            .columns;
         assert_eq!(columns.join(" "), expected, "{sql}");
     }
     assert!(world.query("select w from silver.new").await.is_err());
@@ -119,7 +122,7 @@ async fn contracts_own_sql_and_key_may_keep_the_earlier_names() {
     let world = before_the_rename().await;
     world.deploy(&[("contracts/t.yml", contract)]).await.unwrap();
     let definition = Bundle::from_files([("contracts/t.yml", contract)]).definition(None).unwrap();
-    assert_eq!(ticklake_layers::check(&definition).await.unwrap().problems, [""; 0]);
+    assert_eq!(ticklake_inspect::check(&definition).await.unwrap().problems, [""; 0]);
     world.load(tick(Tick::delta(3), "old", "total", &[(2, 21)])).await;
     assert_eq!(world.rows("silver.old", "key twice").await, rows(["1|20", "2|42"]));
     let large = world.load(tick(Tick::delta(4), "old", "total", &[(2, 100)])).await;
@@ -139,7 +142,7 @@ async fn gold_table_and_column_are_renamed_under_the_sql_that_makes_and_reads_th
     world.load(tick(Tick::delta(3), "old", "v", &[(3, 30)])).await;
     assert_eq!(world.rows("gold.z", "amount more").await, ["60|61"]);
     assert_eq!(world.rows("gold.r", "s more").await, ["60|61"]);
-    let coverage = world.engine().coverage(&world.scope).await.unwrap();
+    let coverage = ticklake_inspect::coverage(&world.engine().context(&world.scope)).await.unwrap();
     assert_eq!(coverage.untraced_columns, [""; 0]);
 }
 
@@ -149,7 +152,9 @@ async fn lineage_is_one_path_under_any_mix_of_names_now_and_at_an_earlier_tick()
     world.deploy(&[NEW, GOLD]).await.unwrap();
     world.load(tick(Tick::delta(3), "new", "total", &[(2, 21)])).await;
     for (at, silver) in [(None, "silver.new.total"), (Some(id(2)), "silver.old.v")] {
-        let graph = world.engine().lineage(&world.scope, at.as_ref()).await.unwrap();
+        let graph = ticklake_inspect::lineage(&world.engine().context(&world.scope), at.as_ref())
+            .await
+            .unwrap();
         for name in ["silver.old.v", "silver.old.total", "silver.new.v", "silver.new.total"] {
             assert_eq!(graph.resolve(name).unwrap().to_string(), silver, "{name}");
         }

@@ -3,11 +3,13 @@
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, TimestampMicrosecondArray};
-use ticklake_core::admission::Upload;
-use ticklake_core::retry::Request;
-use ticklake_core::status::Status;
-use ticklake_core::{Error, Refusal, Stage, layout, pending};
-use ticklake_layers::Reloaded;
+use ticklake_bronze::Reloaded;
+use ticklake_core::control::status::Status;
+use ticklake_core::model::layout;
+use ticklake_core::store::pending;
+use ticklake_core::ticks::admission::Upload;
+use ticklake_core::ticks::retry::Request;
+use ticklake_core::{Error, Refusal, Stage};
 
 use crate::support::faults::{Fault, Process};
 use crate::support::{Tick, World, id, longs, rows, texts};
@@ -68,7 +70,7 @@ async fn a_tick_that_killed_its_workers_is_loaded_by_a_retry() {
     for _ in 0..5 {
         let dying = Process::dying_on("incoming/".into()).view(&world);
         dying.engine().run(&world.scope, Stage::Bronze).await.unwrap_err();
-        pending::bury(world.lake(), &world.scope, |_| true).await.unwrap();
+        pending::record_worker_crashes(world.lake(), &world.scope, |_| true).await.unwrap();
     }
     world.run(&Stage::ALL).await;
     assert_eq!(world.status(&id(1)).await.status, Status::Failed);

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Date32Array, Float64Array};
 use ticklake_core::Stage;
-use ticklake_core::message::Message;
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
+use ticklake_core::model::message::Message;
 use ticklake_tables::{Commit, Table, Txn};
 
 use crate::support::{Tick, World, id, longs, rows, texts};
@@ -67,7 +67,7 @@ silver: {columns: {share: 100 / N, twice: share * 2}, deleted_when: v = 'gone'}"
             .await,
         rows(expected)
     );
-    let overview = world.engine().overview(&world.scope).await.unwrap();
+    let overview = ticklake_inspect::overview(&world.engine().context(&world.scope)).await.unwrap();
     assert_eq!(overview.tables[&"t".parse().unwrap()].warnings["odd"], 3);
 }
 

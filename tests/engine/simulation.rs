@@ -3,7 +3,7 @@
 //! One process runs at a time, until it ends or stalls, so a seed fixes who does what and at which
 //! call each fault strikes. Only the order of one process's own parallel calls can vary.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
@@ -15,20 +15,24 @@ use object_store::memory::InMemory;
 use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
-use ticklake_core::admission::{self, Headers};
-use ticklake_core::message::Message;
+use ticklake_core::control::rollout;
+use ticklake_core::control::status::Status;
+use ticklake_core::control::trigger::{self, Delivery, Examined};
+use ticklake_core::control::watchdog::{self, Ending, Policy};
+use ticklake_core::model::layout;
+use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Mailbox, Task};
-use ticklake_core::status::Status;
-use ticklake_core::trigger::{self, Delivery, Examined};
-use ticklake_core::watchdog::{self, Ending, Policy};
-use ticklake_core::{Error, Stage, TickId, layout, pending, rollout};
-use ticklake_layers::Audited;
+use ticklake_core::store::pending;
+use ticklake_core::ticks::admission::{self, Headers};
+use ticklake_core::{Error, Stage, TickId};
 use tokio::task::JoinHandle;
 
 use crate::support::faults::{Fault, Process, Sabotage, SkippingClock};
+use crate::support::logbook::{Logbook, Possibility};
 use crate::support::model::{self, Sample};
-use crate::support::operator::{CLEAN_UP, Command};
-use crate::support::{World, for_each_seed, passes};
+use crate::support::operator::{Answer, CLEAN_UP, Command};
+use crate::support::oracle::{self, Violation};
+use crate::support::{World, for_each_seed, unless_it_panics};
 
 /// Fewer than make a tick `failed`, so that every tick must end `done` or `rejected`.
 const MAX_DEATHS: usize = 4;
@@ -38,6 +42,8 @@ enum Sequel {
     Nothing,
     SendAgain(Sample),
     Stopped(Task, bool),
+    /// An operator's command, by its number in the logbook.
+    Answered(usize, Answer),
 }
 
 pub struct Simulation {
@@ -47,6 +53,7 @@ pub struct Simulation {
     sabotage: Option<Sabotage>,
     samples: Vec<Sample>,
     unsent: Vec<Sample>,
+    logbook: Logbook,
     messages: Vec<Message>,
     /// The ticks for which a bronze-completed (`true`) or silver-completed message was sent.
     completions: BTreeSet<(TickId, bool)>,
@@ -64,7 +71,8 @@ impl Simulation {
         let clock = Arc::new(SkippingClock::default());
         let mut world = World::over(Arc::new(InMemory::new()), model::sizes(&mut rng));
         world.services.clock = clock.clone();
-        model::deploy(&world, rng.random_range(0..model::VARIANTS)).await.unwrap();
+        let variant = rng.random_range(0..model::VARIANTS);
+        model::deploy(&world, variant).await.unwrap();
         let count = if is_long(seed) { rng.random_range(4..8) } else { rng.random_range(1..4) };
         let samples = model::samples(&mut rng, count);
         let mut unsent = samples.clone();
@@ -77,6 +85,7 @@ impl Simulation {
             sabotage,
             samples,
             unsent,
+            logbook: Logbook::new(variant),
             messages,
             completions,
             launched,
@@ -123,6 +132,7 @@ impl Simulation {
             None => self.stalled.push((process, running)),
             Some(Sequel::Nothing) => {}
             Some(Sequel::SendAgain(sample)) => self.unsent.push(sample),
+            Some(Sequel::Answered(number, answer)) => self.logbook.end(number, answer),
             Some(Sequel::Stopped(task, succeeded)) => {
                 self.report(task, succeeded, process.dead.load(SeqCst)).await
             }
@@ -226,7 +236,7 @@ impl Simulation {
             world.settings.worker.clone_from(&task.token);
             let result = world.engine().run(&task.scope, task.stage).await;
             assert!(
-                result.as_ref().err().is_none_or(ticklake_layers::Error::retry_helps),
+                result.as_ref().err().is_none_or(ticklake_context::Error::retry_helps),
                 "{result:?}"
             );
             Sequel::Stopped(task, result.is_ok())
@@ -249,30 +259,10 @@ impl Simulation {
     async fn operate(&mut self) {
         let command = Command::random(&mut self.rng, &self.samples);
         let fault = self.fault(command.calls());
-        let operate = move |world: World| async move {
-            command.run(&world).await;
-            Sequel::Nothing
-        };
+        let number = self.logbook.start(command.clone());
+        let operate =
+            move |world: World| async move { Sequel::Answered(number, command.run(&world).await) };
         self.start(fault, |world, _| operate(world).boxed()).await;
-    }
-
-    /// The ticks as the corrections and erasures that took effect have left them.
-    async fn expected(&self) -> Vec<Sample> {
-        let world = &self.world;
-        let mut samples = self.samples.clone();
-        let erasures = world.engine().erasures(&world.scope).await.unwrap();
-        for sample in &mut samples {
-            if world.status(&sample.tick.id).await.zip_key.contains("corrected") {
-                *sample = sample.mended();
-            }
-            for Audited { erasure, .. } in &erasures {
-                sample.erase(
-                    erasure.tables[0].as_str(),
-                    erasure.audit.reason.as_ref().unwrap().parse().unwrap(),
-                );
-            }
-        }
-        samples
     }
 
     async fn resume(&mut self) {
@@ -376,41 +366,53 @@ impl Simulation {
         !process.dead.load(SeqCst)
     }
 
-    pub async fn assert_guarantees(&self) {
-        let world = &self.world;
-        let samples = self.expected().await;
-        for Sample { tick, damaged, .. } in &samples {
-            let status = world.status(&tick.id).await;
-            assert_eq!(
-                status.status,
-                if *damaged { Status::Rejected } else { Status::Done },
-                "{status:?}"
-            );
+    /// The lake must be in one of the states that the ticks and the operator's answers allow.
+    pub async fn check_guarantees(&self) -> Result<(), Violation> {
+        self.check_no_file_was_committed_twice().await?;
+        let mut violations = BTreeSet::new();
+        for Possibility { samples, variant } in self.logbook.possibilities(&self.samples) {
+            let checked = async {
+                self.check_ticks(&samples).await?;
+                oracle::check_tables(&self.world, &samples, variant).await
+            };
+            match checked.await {
+                Ok(()) => return Ok(()),
+                Err(violation) => violations.insert(violation),
+            };
+        }
+        Err(Vec::from_iter(violations).join("\nor else: "))
+    }
+
+    /// Each has ended as it should, and was announced only if it was loaded.
+    async fn check_ticks(&self, samples: &[Sample]) -> Result<(), Violation> {
+        for Sample { tick, damaged, .. } in samples {
+            let status = self.world.status(&tick.id).await;
+            let expected = if *damaged { Status::Rejected } else { Status::Done };
+            if status.status != expected {
+                return Err(format!("{status:?} should be {expected}"));
+            }
             let announced =
                 [true, false].map(|bronze| self.completions.contains(&(tick.id.clone(), bronze)));
-            assert_eq!(announced, [!damaged; 2], "the completion messages of {}", tick.id);
-        }
-        for table in ["bronze.t", "bronze.k", "bronze.n", "control.processed_files"] {
-            let mut additions = BTreeMap::new();
-            for line in world.commits(table).await.iter().flat_map(|commit| commit.lines()) {
-                let action: serde_json::Value = serde_json::from_str(line).unwrap();
-                *additions.entry(action["add"]["path"].as_str().map(str::to_owned)).or_insert(0) +=
-                    1;
+            if announced != [!damaged; 2] {
+                return Err(format!("the completion messages of {} are {announced:?}", tick.id));
             }
-            assert!(
-                additions.iter().all(|(path, count)| path.is_none() || *count == 1),
-                "{table} committed a file twice"
-            );
         }
-        // No tick may have come since the last deploy, which must have taken effect all the same.
-        let version = ticklake_definition::current_version(world.lake(), &world.scope.pipeline)
-            .await
-            .unwrap();
+        Ok(())
+    }
 
-        let definition =
-            ticklake_definition::load(world.lake(), &world.scope, version).await.unwrap();
-        let label = definition.mappings["m"].rows[0].values[1].clone().unwrap();
-        model::assert_tables(world, &samples, label["first".len()..].parse().unwrap()).await;
+    async fn check_no_file_was_committed_twice(&self) -> Result<(), Violation> {
+        for table in ["bronze.t", "bronze.k", "bronze.n", "control.processed_files"] {
+            let mut added = HashSet::new();
+            for line in self.world.commits(table).await.iter().flat_map(|commit| commit.lines()) {
+                let action: serde_json::Value = serde_json::from_str(line).unwrap();
+                if let Some(path) = action["add"]["path"].as_str()
+                    && !added.insert(path.to_owned())
+                {
+                    return Err(format!("{table} committed {path} twice"));
+                }
+            }
+        }
+        Ok(())
     }
 }
 
@@ -429,7 +431,7 @@ fn answered(error: Error) -> ticklake_core::Result<()> {
     if error.retry_helps() { Err(error) } else { Ok(()) }
 }
 
-async fn schedule(seed: u64, sabotage: Option<Sabotage>) {
+async fn schedule(seed: u64, sabotage: Option<Sabotage>) -> Result<(), Violation> {
     let mut simulation = Simulation::new(seed, sabotage).await;
     for _ in 0..simulation.rng.random_range(if is_long(seed) { 60..120 } else { 15..45 }) {
         simulation.misbehave().await;
@@ -443,17 +445,18 @@ async fn schedule(seed: u64, sabotage: Option<Sabotage>) {
         assert!(erased.is_none_or(|erased| erased.blocked.is_empty()));
         engine.maintain(scope, CLEAN_UP).await.unwrap();
     }
-    simulation.assert_guarantees().await;
+    simulation.check_guarantees().await
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn every_schedule_keeps_the_guarantees() {
-    for_each_seed(32, |seed| schedule(seed, None)).await;
+    for_each_seed(32, |seed| async move { schedule(seed, None).await.unwrap() }).await;
 }
 
+/// Only a broken guarantee counts. A panic might be the test's own fault.
 async fn is_caught(sabotage: Sabotage) -> bool {
     for seed in (0..1000).filter(|seed| is_long(*seed)) {
-        if !passes(move || schedule(seed, Some(sabotage))).await {
+        if let Some(Err(_)) = unless_it_panics(move || schedule(seed, Some(sabotage))).await {
             return true;
         }
     }

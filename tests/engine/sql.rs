@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, Float64Array};
 use ticklake_core::Stage;
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
 use ticklake_definition::Bundle;
 
 use crate::support::{Tick, World, longs, texts};
@@ -38,7 +38,7 @@ fn evening_sale() -> Tick {
 
 async fn problems(files: &[(&str, &str)]) -> Vec<String> {
     let definition = Bundle::from_files(files.iter().copied()).definition(None).unwrap();
-    ticklake_layers::check(&definition).await.unwrap().problems
+    ticklake_inspect::check(&definition).await.unwrap().problems
 }
 
 #[tokio::test(flavor = "multi_thread")]

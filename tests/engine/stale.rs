@@ -11,7 +11,7 @@ fn values<const N: usize>(tick: Tick, ids: [i64; N], values: [&str; N]) -> Tick 
 
 async fn stale(world: &World) -> Vec<String> {
     let listed = world.query("select id, _metadata_tick_id from stale.t").await.unwrap();
-    let overview = world.engine().overview(&world.scope).await.unwrap();
+    let overview = ticklake_inspect::overview(&world.engine().context(&world.scope)).await.unwrap();
     assert_eq!(
         overview.tables.values().map(|table| table.stale_keys).sum::<u64>(),
         listed.len() as u64

@@ -11,10 +11,11 @@ use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use object_store::local::LocalFileSystem;
 use serde_json::{Value, json};
-use ticklake_core::message::Message;
+use ticklake_context::Settings;
+use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Mailbox, Services, SystemClock};
 use ticklake_core::{Lake, Scope};
-use ticklake_layers::{Engine, Settings};
+use ticklake_engine::Engine;
 use ticklake_values::text_at;
 
 #[global_allocator]
@@ -57,7 +58,7 @@ fn engine_on(folder: &str) -> Result<Engine, Box<dyn Error>> {
 }
 
 async fn answer(engine: Engine, scope: Scope, sql: String) -> Value {
-    let answer = match engine.query(&scope, &sql).await {
+    let answer = match ticklake_inspect::query(&engine.context(&scope), &sql).await {
         Ok(answer) => answer,
         Err(error) => return json!({"refused": error.to_string()}),
     };

@@ -6,7 +6,7 @@ use object_store::local::LocalFileSystem;
 use serde::Serialize;
 use ticklake_core::{Lake, OrgId, Scope, Scratch};
 use ticklake_definition::{Change, Release, Rollback};
-use ticklake_layers::trial::{RowChanges, TableChanges, Trial};
+use ticklake_engine::trial::{self, RowChanges, TableChanges, Trial};
 
 use super::names;
 use crate::definition::Summary;
@@ -14,6 +14,7 @@ use crate::failure::{Failure, Result};
 use crate::fleet::{self, Fleet};
 use crate::options::{self, Options};
 use crate::output::{self, count, counted, printable};
+use crate::signals;
 
 const RECENT_TICKS: usize = 20;
 
@@ -59,15 +60,16 @@ pub async fn run(
     let mut errors = Vec::new();
     let releases = [plan.before().unwrap_or(&none), plan.after()];
     let recent = ticks.unwrap_or(RECENT_TICKS);
-    let mut stopped = Box::pin(crate::chain::stop_requested());
+    let mut stopped = Box::pin(signals::stop_requested());
     for scope in affected {
         let scratch = Scratch::new()?;
         let store = LocalFileSystem::new_with_prefix(scratch.path());
         let copy = Lake::new(Arc::new(store.map_err(ticklake_core::Error::from)?));
+        let cx = engine.context(&scope);
         let trial = tokio::select! {
             biased;
             _ = &mut stopped => return Err(Failure::Retry("stopped; nothing was deployed".into())),
-            trial = Box::pin(engine.trial(&scope, releases, recent, copy)) => trial,
+            trial = Box::pin(trial::trial(&cx, releases, recent, copy)) => trial,
         };
         match trial {
             Ok(trial) if options.json => report.orgs.push(trial),

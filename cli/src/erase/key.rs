@@ -1,14 +1,15 @@
 //! `ticklake erase --table --key`, and its audit trail. Nothing that is printed has the key's value.
 
 use serde::Serialize;
-use ticklake_core::{TableName, offboarding};
+use ticklake_core::TableName;
+use ticklake_core::store::offboarding;
 use ticklake_definition::Definition;
 use ticklake_definition::names::folded;
-use ticklake_layers::{Audited, EraseRequest, Erased, KeySearch};
+use ticklake_engine::{Audited, EraseRequest, Erased, KeySearch};
 use ticklake_sources::landing;
 
 use crate::failure::{Failure, Result};
-use crate::operator::{self, Site};
+use crate::operator::{self, OrgPipeline};
 use crate::options::Options;
 use crate::output::{self, count, counted};
 
@@ -28,25 +29,25 @@ pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Resu
     let lake = options.read_lake()?;
     let scope = options.scope();
     operator::require(&lake, &scope).await?;
-    let site = Site::new(&lake, scope)?;
+    let org = OrgPipeline::new(&lake, scope)?;
     let (mut found, search) = if yes {
-        site.chain.engine.erase(&site.scope, request).await?
+        org.chain.engine.erase(&org.scope, request).await?
     } else {
-        site.chain.engine.plan_erasure(&site.scope, request).await?
+        ticklake_engine::plan_erasure(&org.chain.engine.context(&org.scope), request).await?
     };
-    let landing_files = &search_landing(&site, &search, &mut found.unread).await?;
+    let landing_files = &search_landing(&org, &search, &mut found.unread).await?;
     let report = Report { erased: yes, found: &found, landing_files };
     if options.json {
         output::json(&report)?
     } else {
-        print(&report, request, site.chain.makes_silver())?
+        print(&report, request, org.chain.makes_silver())?
     }
-    if !site.chain.makes_silver() {
+    if !org.chain.makes_silver() {
         output::note(
             "note: your own task makes silver, which still has the rows: run it again, and delete its old versions",
         );
     }
-    let definition = site.definition().await?;
+    let definition = org.definition().await?;
     if is_computed(&definition, &search.table, request) {
         output::note(
             "note: silver computes this column, and the source's values are what is compared: look in bronze for other spellings, and erase each",
@@ -80,14 +81,14 @@ fn is_within_key(definition: &Definition, table: &TableName, request: &EraseRequ
 
 /// The landing files that have the key, loaded or not. Those that cannot be read join `unread`.
 async fn search_landing(
-    site: &Site,
+    org: &OrgPipeline,
     search: &KeySearch,
     unread: &mut Vec<String>,
 ) -> Result<Vec<String>> {
-    let definition = site.definition().await?;
+    let definition = org.definition().await?;
     let mut holding = Vec::new();
     let Some(contract) = definition.contracts.get(&search.table) else { return Ok(holding) };
-    let listed = landing::list(site.lake(), &site.scope, contract, ticklake_aws::open_lake).await;
+    let listed = landing::list(org.lake(), &org.scope, contract, ticklake_aws::open_lake).await;
     let files = listed.unwrap_or_else(|error| {
         unread.push(format!("the landing folder: {error}"));
         Vec::new()
@@ -148,15 +149,15 @@ fn names(heading: &str, names: &[String]) -> Result<()> {
 }
 
 pub async fn list(options: &Options) -> Result<()> {
-    let site = Site::new(&options.read_lake()?, options.scope())?;
-    if let Some(audit) = offboarding::read(site.lake(), &options.org).await? {
+    let org = OrgPipeline::new(&options.read_lake()?, options.scope())?;
+    if let Some(audit) = offboarding::read(org.lake(), &options.org).await? {
         let reason = audit.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
         output::note(format_args!(
             "org {} was offboarded at {} by {}{reason}",
             options.org, audit.at, audit.by
         ));
     }
-    let trail = site.chain.engine.erasures(&site.scope).await?;
+    let trail = ticklake_engine::erasures(&org.chain.engine.context(&org.scope)).await?;
     let columns = |one: &Audited| {
         Vec::from_iter(one.erasure.columns.0.fields().iter().map(|field| field.name().clone()))
     };

@@ -3,8 +3,8 @@
 use indicatif::HumanBytes;
 use serde_json::json;
 use ticklake_core::Scope;
-use ticklake_core::offboarding::{self, Audit};
-use ticklake_layers::Amount;
+use ticklake_core::store::offboarding::{self, Audit};
+use ticklake_engine::Amount;
 
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
@@ -25,7 +25,7 @@ pub async fn offboard(options: &Options, audit: &Audit, yes: bool) -> Result<()>
         let engine = options::engine(lake.clone(), options::settings()?);
         for pipeline in &pipelines {
             let Ok(scope) = Scope::new(org.as_str(), pipeline) else { continue };
-            engine.drop_glue_database(&scope).await?;
+            ticklake_engine::drop_glue_database(&engine.context(&scope)).await?;
         }
         offboarding::offboard(&lake, org, audit).await?;
     }

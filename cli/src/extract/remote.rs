@@ -5,18 +5,18 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+use ticklake_core::control::status::Status;
 use ticklake_core::ports::{Clock, SystemClock};
-use ticklake_core::status::Status;
 use ticklake_core::{Scope, Stage, TickId};
 use ticklake_definition::{Bundle, Definition};
-use ticklake_intake::client::{self, Client, Event, Observer, Parcel, SendError, Told};
+use ticklake_intake::client::{self, Client, Event, Observer, RemoteStatus, SendError, TickZip};
 use ticklake_intake::credentials::Secret;
 use ticklake_sources::Spool;
-use ticklake_sources::extract::{Fate, Ledger, Packed};
+use ticklake_sources::extract::{Ledger, Packed, TickFate};
 use ticklake_sources::postgres::Address;
 use uuid::Uuid;
 
-use super::{Extract, Handed, Report, note_broken};
+use super::{Extract, HandedOver, Report, note_broken};
 use crate::failure::{Failure, Result};
 use crate::options::Options;
 use crate::{output, send, sources};
@@ -56,7 +56,9 @@ impl Extract {
         sending.flush(&client, &scope, &spool, report).await?;
 
         let mut ledger = Ledger::read(spool.records()?, scope.clone()).await?;
-        note_broken(&ledger.settle(&fates(&client, &ledger, &spool).await, SystemClock.now()));
+        note_broken(
+            &ledger.record_fates(&fates(&client, &ledger, &spool).await, SystemClock.now()),
+        );
         let extracted = self.read(address, &definition, &mut ledger, &scratch).await?;
         spool.keep(&extracted.ticks)?;
         ledger.prune().await?;
@@ -88,7 +90,7 @@ impl Sending {
         let mut failure = None;
         for packed in spool.unsent()? {
             let Packed { tick, path } = &packed;
-            let mut handed = Handed { tick_id: tick.clone(), status: None, reason: None };
+            let mut handed = HandedOver { tick_id: tick.clone(), status: None, reason: None };
             if failure.is_none() {
                 match self.deliver(client, scope, tick, path).await {
                     Ok(status) => {
@@ -129,11 +131,13 @@ impl Sending {
                 output::note(format_args!("{shown}: {reason}; retrying in {pause:.1?}"));
             }
         });
-        match client.send(&Parcel::open(zip, scope, self.project_id)?, &observer).await {
+        match client.send(&TickZip::open(zip, scope, self.project_id)?, &observer).await {
             Ok(delivery) => Ok(delivery.receipt.status),
             // It was accepted, the answer was lost, and it has been rejected since. The lake keeps it.
             Err(refusal @ SendError::Refused(_)) => match client.status(tick).await {
-                Told::Status(told) if told.status == Status::Rejected => Ok(Status::Rejected),
+                RemoteStatus::Status(told) if told.status == Status::Rejected => {
+                    Ok(Status::Rejected)
+                }
                 _ => Err(refusal),
             },
             Err(error) => Err(error),
@@ -142,24 +146,26 @@ impl Sending {
 }
 
 /// Where the server does not say, the spool's receipt tells whether a tick was accepted.
-async fn fates(client: &Client, ledger: &Ledger, spool: &Spool) -> BTreeMap<TickId, Fate> {
+async fn fates(client: &Client, ledger: &Ledger, spool: &Spool) -> BTreeMap<TickId, TickFate> {
     let mut fates = BTreeMap::new();
     let mut answers = true;
     for tick in ledger.ticks() {
-        let told = if answers { client.status(&tick).await } else { Told::Nothing };
-        answers = !matches!(told, Told::Nothing);
+        let told = if answers { client.status(&tick).await } else { RemoteStatus::Nothing };
+        answers = !matches!(told, RemoteStatus::Nothing);
         let fate = match told {
-            Told::Unknown => Fate::Lost,
-            Told::Nothing | Told::NoRoute if !spool.was_accepted(&tick) => Fate::Lost,
-            Told::Nothing => Fate::Waiting,
-            Told::NoRoute => Fate::Loaded,
-            Told::Status(told) => match (told.status, told.stage) {
-                (Status::Queued, _) => Fate::Waiting,
+            RemoteStatus::Unknown => TickFate::Lost,
+            RemoteStatus::Nothing | RemoteStatus::NoRoute if !spool.was_accepted(&tick) => {
+                TickFate::Lost
+            }
+            RemoteStatus::Nothing => TickFate::Waiting,
+            RemoteStatus::NoRoute => TickFate::Loaded,
+            RemoteStatus::Status(told) => match (told.status, told.stage) {
+                (Status::Queued, _) => TickFate::Waiting,
                 (Status::Rejected, _) | (Status::Failed, Some(Stage::Bronze)) => {
                     crate::status::note_problems(&told);
-                    Fate::Lost
+                    TickFate::Lost
                 }
-                _ => Fate::Loaded,
+                _ => TickFate::Loaded,
             },
         };
         fates.insert(tick, fate);

@@ -2,10 +2,10 @@
 
 use chrono::{DateTime, Utc};
 use serde::Serialize;
-use ticklake_core::freshness::Freshness;
+use ticklake_core::model::arrivals::Freshness;
 use ticklake_core::ports::{Clock, SystemClock};
 use ticklake_core::{Lake, Scope};
-use ticklake_layers::Health;
+use ticklake_inspect::Health;
 
 use crate::failure::Result;
 use crate::fleet::{self, Fleet};
@@ -26,8 +26,9 @@ enum Row<'a> {
 
 pub async fn print_all(options: &Options, lake: Lake) -> Result<()> {
     let scopes = Fleet { all_orgs: true }.scopes(options, &lake).await?;
-    let found =
-        options::engine(lake, options::settings()?).health(&options.pipeline, &scopes).await?;
+    let engine = options::engine(lake, options::settings()?);
+    let contexts: Vec<_> = scopes.iter().map(|scope| engine.context(scope)).collect();
+    let found = ticklake_inspect::health(&contexts).await?;
     let rows = scopes.iter().zip(&found).map(|(scope, found)| match found {
         Ok(health) => Row::Read(health),
         Err(error) => Row::Unreadable { scope, healthy: false, error: error.to_string() },

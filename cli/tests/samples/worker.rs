@@ -6,10 +6,11 @@ use std::process::{Command, Output, Stdio};
 use std::sync::Arc;
 
 use serde_json::{Value, json};
-use ticklake_core::admission::{self, Headers, Upload};
-use ticklake_core::message::Message;
+use ticklake_core::Scope;
+use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Mailbox, Services, SystemClock};
-use ticklake_core::{Scope, pending};
+use ticklake_core::store::pending;
+use ticklake_core::ticks::admission::{self, Headers, Upload};
 
 use crate::{BINARY, Desk, longs, parquet};
 

@@ -67,7 +67,7 @@ pub struct Invoice {
 pub struct Chain {
     rng: StdRng,
     /// New bookings in an hour.
-    pace: u32,
+    schedule: u32,
     /// When the hotels were last edited.
     pub opened: Time,
     pub rooms: Vec<Room>,
@@ -90,7 +90,7 @@ impl Chain {
         };
         let mut chain = Self {
             rng: StdRng::seed_from_u64(seed),
-            pace: (bookings / 100).max(5),
+            schedule: (bookings / 100).max(5),
             opened,
             rooms: (0..HOTELS.len() * ROOMS_PER_HOTEL).map(room).collect(),
             guests: Vec::new(),
@@ -118,7 +118,7 @@ impl Chain {
 
     /// Inserts, updates, deletes and four mistakes, all dated after `from` and up to `to`.
     pub fn work(&mut self, from: Time, to: Time) {
-        for number in 0..self.pace {
+        for number in 0..self.schedule {
             let at = self.between(from, to);
             self.amend(number, at);
             self.book(at);

@@ -8,18 +8,16 @@ mod chain;
 mod tables;
 
 use std::error::Error;
-use std::io::{Cursor, Write};
+use std::io::Cursor;
 
 use arrow::array::RecordBatch;
 use chrono::{DateTime, TimeDelta, Utc};
 use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::WriterProperties;
-use sha2::{Digest, Sha256};
-use ticklake_core::manifest::{self, ListedFile, Manifest};
+use ticklake_core::model::manifest::Manifest;
+use ticklake_core::ticks::writer::{NewFile, TickWriter};
 use ticklake_core::{Mode, TickId};
-use zip::write::SimpleFileOptions;
-use zip::{CompressionMethod, ZipWriter};
 
 use crate::chain::Chain;
 
@@ -58,38 +56,22 @@ pub fn ticks(seed: u64, bookings: u32) -> impl Iterator<Item = Result<Tick>> {
 
 impl Tick {
     pub fn to_zip(&self) -> Result<Vec<u8>> {
-        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
-        // Parquet is compressed already, and a fixed time keeps the bytes the same.
-        let options = SimpleFileOptions::default()
-            .compression_method(CompressionMethod::Stored)
-            .last_modified_time(self.id.time().naive_utc().try_into()?);
-        let mut files = Vec::new();
+        let mut output = Cursor::new(Vec::new());
+        let mut zip = TickWriter::new(&mut output, Manifest::new(&self.id, self.mode));
         for (table, batch) in &self.tables {
-            let path = format!("{table}.parquet");
-            let bytes = parquet(batch)?;
-            zip.start_file(&path, options)?;
-            zip.write_all(&bytes)?;
-            files.push(ListedFile {
-                path,
-                table: Some(table.parse()?),
+            let content = parquet(batch)?;
+            let file = NewFile {
+                path: &format!("{table}.parquet"),
+                table: &table.parse()?,
                 rows: Some(batch.num_rows() as u64),
-                sha256: Some(hex::encode(Sha256::digest(&bytes))),
-            });
+                bytes: content.len() as u64,
+                // A fixed time keeps the bytes the same.
+                modified: Some(self.id.time()),
+            };
+            zip.add(file, content.as_slice())?;
         }
-        let manifest = Manifest {
-            tick_id: Some(self.id.clone()),
-            mode: self.mode,
-            dt: Some(self.id.dt()),
-            project_id: None,
-            org_id: None,
-            pipeline: None,
-            files,
-            total_rows: Default::default(),
-            continues: None,
-        };
-        zip.start_file(manifest::FILE_NAME, options)?;
-        serde_json::to_writer_pretty(&mut zip, &manifest)?;
-        Ok(zip.finish()?.into_inner())
+        zip.finish(None)?;
+        Ok(output.into_inner())
     }
 }
 

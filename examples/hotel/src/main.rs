@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, value_parser};
-use ticklake_core::layout;
+use ticklake_core::model::layout;
 
 /// Writes a full tick and hourly deltas from a made-up hotel chain.
 #[derive(Parser)]

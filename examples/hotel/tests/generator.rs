@@ -8,7 +8,7 @@ use arrow::array::RecordBatch;
 use arrow::util::display::array_value_to_string;
 use hotel_ticks::{Tick, ticks};
 use ticklake_core::Mode;
-use ticklake_core::archive::Archive;
+use ticklake_core::ticks::archive::Archive;
 use ticklake_definition::Bundle;
 
 fn some(seed: u64, bookings: u32) -> Vec<Tick> {

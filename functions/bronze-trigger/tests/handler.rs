@@ -6,10 +6,11 @@ use std::collections::BTreeSet;
 use aws_lambda_events::sqs::SqsEvent;
 use bronze_trigger::Function;
 use fixture::{DELTA, SNAPSHOT, World, edited, failures, redelivered, sample, tick_zip};
-use ticklake_core::pending::Marker;
-use ticklake_core::status::Status;
-use ticklake_core::tick::{TickOutcome, Verdict};
-use ticklake_core::{Scope, Stage, layout, pending};
+use ticklake_core::control::status::Status;
+use ticklake_core::model::layout;
+use ticklake_core::model::tick::{TickOutcome, Verdict};
+use ticklake_core::store::pending::{self, Marker};
+use ticklake_core::{Scope, Stage};
 
 fn function(world: &World) -> Function {
     Function {

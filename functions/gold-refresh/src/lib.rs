@@ -2,7 +2,7 @@
 //! deployed as the express lane, bronze and silver for their messages. What is too large, fails or
 //! comes back after a death goes to ECS.
 
-mod lane;
+mod inline;
 
 use std::collections::BTreeSet;
 use std::fmt;
@@ -14,15 +14,17 @@ use lambda_runtime::Error;
 use serde::Deserialize;
 use serde_json::Value;
 use ticklake_aws::{Batch, ConfigError, EcsLauncher, Env, Metrics};
-use ticklake_core::message::{self, BronzeCompleted, BronzeIngest};
-use ticklake_core::outbox::{self, Patience, Waiting};
+use ticklake_context::Settings;
+use ticklake_core::control::outbox::{self, EventFilter, Timeouts};
+use ticklake_core::control::trigger::{self, About, Delivery};
+use ticklake_core::model::message::{self, BronzeCompleted, BronzeIngest};
 use ticklake_core::ports::{Launcher, Services};
-use ticklake_core::trigger::{self, About, Delivery};
 use ticklake_core::{Refusal, Scope, Stage};
-use ticklake_layers::{Engine, GoldRequest, Settings};
+use ticklake_engine::Engine;
+use ticklake_gold::GoldRequest;
 use tracing::Instrument;
 
-use crate::lane::Lane;
+use crate::inline::InlineLauncher;
 
 const DEFAULT_GOLD_MAX_BYTES: u64 = 256 << 20;
 
@@ -83,12 +85,28 @@ impl Function {
             self.run_express(event, time_left).await?
         } else {
             let batch = Batch::read(event, message::parse)?;
-            let lane = Lane::new(self, redelivered(&batch.deliveries), time_left);
-            let handled = trigger::gold(&self.services, &lane, &batch.deliveries).await;
+            let launcher = self.inline_launcher(redelivered(&batch.deliveries), time_left);
+            let handled = trigger::gold(&self.services, &launcher, &batch.deliveries).await;
             self.post_events(scopes(&batch.deliveries, Stage::Gold)).await;
             batch.respond(handled, &self.metrics)
         };
         Ok(serde_json::to_value(response)?)
+    }
+
+    fn inline_launcher(
+        &self,
+        redelivered: BTreeSet<Scope>,
+        time_left: Option<Duration>,
+    ) -> InlineLauncher<'_> {
+        InlineLauncher {
+            services: &self.services,
+            settings: &self.settings,
+            metrics: &self.metrics,
+            ecs: self.ecs.as_deref(),
+            redelivered,
+            deadline: time_left.map(inline::deadline),
+            turn: Default::default(),
+        }
     }
 
     /// One stage a message: the message that this stage sends wakes the next, as it does from ECS.
@@ -106,11 +124,13 @@ impl Function {
                 Express::Completed(message) => completed.push(Delivery { id, attempt, message }),
             }
         }
-        let lane = Lane::new(self, &redelivered(&ingest) | &redelivered(&completed), time_left);
-        let mut handled = trigger::bronze(&self.services, &lane, self.max_zip_bytes, &ingest).await;
+        let launcher =
+            self.inline_launcher(&redelivered(&ingest) | &redelivered(&completed), time_left);
+        let mut handled =
+            trigger::bronze(&self.services, &launcher, self.max_zip_bytes, &ingest).await;
         let silver = match self.ecs.as_deref().filter(|_| self.settings.external_silver) {
             Some(ecs) => trigger::external_silver(&self.services, ecs, &completed).await,
-            None => trigger::silver(&self.services, &lane, &completed).await,
+            None => trigger::silver(&self.services, &launcher, &completed).await,
         };
         handled.failed.extend(silver.failed);
         self.post_events(&scopes(&ingest, Stage::Bronze) | &scopes(&completed, Stage::Silver))
@@ -133,12 +153,12 @@ impl Function {
     /// Once all of the invocation's work is done. The watchdog posts whatever this leaves.
     async fn post_events(&self, stages: BTreeSet<(Scope, Stage)>) {
         let Some(collector) = self.settings.collector.as_deref() else { return };
-        let deadline = Instant::now() + Patience::BRIEF.total;
+        let deadline = Instant::now() + Timeouts::BRIEF.total;
         for (scope, stage) in &stages {
             let total = deadline.saturating_duration_since(Instant::now());
-            let waiting = Waiting::Stage(scope, *stage);
-            let patience = Patience { total, ..Patience::BRIEF };
-            if outbox::deliver(&self.services.lake, collector, waiting, patience)
+            let waiting = EventFilter::Stage(scope, *stage);
+            let timeouts = Timeouts { total, ..Timeouts::BRIEF };
+            if outbox::deliver(&self.services.lake, collector, waiting, timeouts)
                 .await
                 .stopped
                 .is_some()

@@ -8,12 +8,12 @@ use chrono::Utc;
 use fixture::{DELTA, SNAPSHOT, World, edited, failures, redelivered, sample, tick_zip};
 use gold_refresh::Function;
 use serde_json::{Value, json};
+use ticklake_context::Settings;
 use ticklake_core::Stage;
-use ticklake_core::message::Message;
-use ticklake_core::pending::{self, Attempt, Marker};
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
+use ticklake_core::model::message::Message;
+use ticklake_core::store::pending::{self, Marker, RunningWorker};
 use ticklake_definition::Bundle;
-use ticklake_layers::Settings;
 
 const INGEST: &str = "bronze-trigger/good";
 const BRONZE_DONE: &str = "silver-trigger/good";
@@ -110,8 +110,9 @@ async fn redelivery_goes_to_ecs_and_withdraws_only_the_dead_invocations_attempt(
     let mut attempts = Vec::new();
     for worker in ["lambda-dead", "task"] {
         let ticks = vec![SNAPSHOT.parse().unwrap()];
-        let attempt = Attempt { worker: worker.into(), ticks, started_at: Utc::now() };
-        let begun = pending::begin_attempt(&world.services.lake, &world.scope, &attempt).await;
+        let attempt = RunningWorker { worker: worker.into(), ticks, started_at: Utc::now() };
+        let begun =
+            pending::note_loading_worker(&world.services.lake, &world.scope, &attempt).await;
         attempts.push(begun.unwrap());
     }
     assert!(send(express(&world), redelivered(INGEST, 2)).await.is_empty());

@@ -13,10 +13,10 @@ use lambda_runtime::Error;
 use serde::Serialize;
 use serde_json::Value;
 use ticklake_aws::{Batch, ConfigError, Env, Metrics};
-use ticklake_core::admission::{self, Headers};
-use ticklake_core::layout;
+use ticklake_core::control::trigger::{self, Examined, Failed, Handled};
+use ticklake_core::model::layout;
 use ticklake_core::ports::Services;
-use ticklake_core::trigger::{self, Examined, Failed, Handled};
+use ticklake_core::ticks::admission::{self, Headers};
 use tracing::{error, info, warn};
 
 pub struct Function {

@@ -4,8 +4,8 @@ mod fixture;
 use fixture::{SNAPSHOT, World, edited, sample, tick_zip};
 use intake_validation::Function;
 use serde_json::{Value, json};
-use ticklake_core::message::Message;
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
+use ticklake_core::model::message::Message;
 
 const GOOD: &str = "intake-validation/good";
 const DIRECT: &str = "intake-validation/duplicate";

@@ -5,8 +5,10 @@ use std::sync::Arc;
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
 use lambda_runtime::Error;
 use ticklake_aws::{Batch, ConfigError, EcsLauncher, Env, Metrics};
+use ticklake_core::Stage;
+use ticklake_core::control::trigger;
+use ticklake_core::model::message;
 use ticklake_core::ports::{Launcher, Services};
-use ticklake_core::{Stage, message, trigger};
 
 pub struct Function {
     pub services: Services,

@@ -4,7 +4,7 @@ mod fixture;
 use fixture::{World, edited, failures, sample};
 use silver_trigger::Function;
 use ticklake_core::Stage;
-use ticklake_core::pending::Marker;
+use ticklake_core::store::pending::Marker;
 
 async fn send(world: &World, external: bool, name: &str) -> Vec<String> {
     let event = sample(&format!("silver-trigger/{name}"));

@@ -5,8 +5,8 @@ use serde::Deserialize;
 use serde_json::Value;
 use ticklake_aws::{EcsLauncher, Env};
 use ticklake_core::Refusal;
+use ticklake_core::control::watchdog::Ending;
 use ticklake_core::ports::Task;
-use ticklake_core::watchdog::Ending;
 
 const SCHEDULE: &str = "Scheduled Event";
 const TASK_CHANGE: &str = "ECS Task State Change";

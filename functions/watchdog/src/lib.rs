@@ -1,5 +1,5 @@
 //! SQS forgets a message once its task is launched, so this function watches what happens next.
-//! The rules are in [`ticklake_core::watchdog`].
+//! The rules are in [`ticklake_core::control::watchdog`].
 
 mod event;
 
@@ -10,10 +10,10 @@ use chrono::TimeDelta;
 use lambda_runtime::Error;
 use serde_json::{Value, json};
 use ticklake_aws::{ConfigError, EcsLauncher, Env, Metrics};
-use ticklake_core::freshness::{self, Stale, Survey};
-use ticklake_core::outbox::{self, Patience, Waiting};
+use ticklake_core::control::freshness::{self, Stale, Survey};
+use ticklake_core::control::outbox::{self, EventFilter, Timeouts};
+use ticklake_core::control::watchdog::{self, Ending, Policy, Report};
 use ticklake_core::ports::{Collector, Launcher, Services, Task};
-use ticklake_core::watchdog::{self, Ending, Policy, Report};
 use ticklake_core::{Scope, Stage};
 
 use crate::event::Event;
@@ -110,8 +110,8 @@ impl Function {
     async fn sweep(&self) -> Result<Report, Error> {
         let report = watchdog::sweep(&self.services, &*self.launcher, &self.policy).await?;
         if let Some(collector) = self.collector.as_deref() {
-            let waiting = Waiting::Before(self.services.clock.now() - Patience::BRIEF.total);
-            outbox::deliver(&self.services.lake, collector, waiting, Patience::AMPLE).await;
+            let waiting = EventFilter::Before(self.services.clock.now() - Timeouts::BRIEF.total);
+            outbox::deliver(&self.services.lake, collector, waiting, Timeouts::AMPLE).await;
         }
         Ok(report)
     }

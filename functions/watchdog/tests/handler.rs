@@ -9,10 +9,11 @@ use chrono::{DateTime, TimeDelta, Utc};
 use fixture::{SNAPSHOT, World, edited, sample};
 use serde_json::{Value, json};
 use ticklake_aws::Env;
-use ticklake_core::pending::{self, Attempt, Marker};
-use ticklake_core::ports::{Clock, Collector, Mailbox, NotTaken};
-use ticklake_core::watchdog::Policy;
-use ticklake_core::{Stage, outbox};
+use ticklake_core::Stage;
+use ticklake_core::control::outbox;
+use ticklake_core::control::watchdog::Policy;
+use ticklake_core::ports::{Clock, Collector, Mailbox, ServiceError};
+use ticklake_core::store::pending::{self, Marker, RunningWorker};
 use watchdog::Function;
 
 const KILLED: &str = "watchdog/good";
@@ -36,12 +37,12 @@ async fn waiting() -> World {
 /// The samples' worker is loading the snapshot.
 async fn loading() -> World {
     let world = waiting().await;
-    let attempt = Attempt {
+    let attempt = RunningWorker {
         worker: "9b2e4c7a1d5f4803a6e9c1b7d3f50824".into(),
         ticks: vec![SNAPSHOT.parse().unwrap()],
         started_at: Utc::now(),
     };
-    pending::begin_attempt(&world.services.lake, &world.scope, &attempt).await.unwrap();
+    pending::note_loading_worker(&world.services.lake, &world.scope, &attempt).await.unwrap();
     world
 }
 
@@ -137,9 +138,9 @@ struct Collecting {
 
 #[async_trait::async_trait]
 impl Collector for Collecting {
-    async fn post(&self, event: Bytes) -> Result<(), NotTaken> {
+    async fn post(&self, event: Bytes) -> Result<(), ServiceError> {
         if self.down.load(Ordering::Relaxed) {
-            return Err(NotTaken::Unavailable("down".into()));
+            return Err(ServiceError::Unavailable("down".into()));
         }
         self.taken.add([event]);
         Ok(())
@@ -160,9 +161,9 @@ async fn sweep_posts_the_events_that_a_collector_missed_though_no_tick_follows()
     let mut world = World::new();
     let collector = Arc::new(Collecting::default());
     world.services.clock = Arc::new(NextSweep);
-    let name = (Utc::now(), Stage::Gold, "1");
+    let name = &outbox::file_name(Utc::now(), Stage::Gold, "1");
     let events = [json!(1), json!(2)];
-    outbox::keep(&world.services.lake, &world.scope, name, &events, true).await.unwrap();
+    outbox::store_events(&world.services.lake, &world.scope, name, &events, true).await.unwrap();
     let function =
         Function { collector: Some(collector.clone()), ..function(&world, Policy::default()) };
     for (down, taken) in [(true, &[][..]), (false, &["1", "2"]), (false, &[])] {
@@ -174,8 +175,10 @@ async fn sweep_posts_the_events_that_a_collector_missed_though_no_tick_follows()
 
 #[tokio::test]
 async fn silent_table_is_counted_at_every_sweep_and_a_damaged_org_does_not_hide_it() {
-    use ticklake_core::journal::Done;
-    use ticklake_core::{Scope, freshness, layout};
+    use ticklake_core::Scope;
+    use ticklake_core::control::freshness;
+    use ticklake_core::model::layout;
+    use ticklake_core::store::journal::Done;
 
     let world = World::new();
     let mut done = Done::default();

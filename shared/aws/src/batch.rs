@@ -3,7 +3,7 @@
 
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
 use ticklake_core::Refusal;
-use ticklake_core::trigger::{Delivery, Handled};
+use ticklake_core::control::trigger::{Delivery, Handled};
 
 use crate::Metrics;
 

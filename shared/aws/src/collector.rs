@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use reqwest::StatusCode;
 use reqwest::header::{AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
-use ticklake_core::ports::{Collector, NotTaken};
+use ticklake_core::ports::{Collector, ServiceError};
 use url::{Host, Url};
 
 use crate::{ConfigError, Env};
@@ -68,7 +68,7 @@ impl Http {
 
 #[async_trait]
 impl Collector for Http {
-    async fn post(&self, event: Bytes) -> Result<(), NotTaken> {
+    async fn post(&self, event: Bytes) -> Result<(), ServiceError> {
         let client = self.client.get_or_init(|| self.build_client());
         let client = client.as_ref().map_err(unreachable)?;
         let request = client.post(self.url.clone()).headers(self.headers.clone()).body(event);
@@ -82,14 +82,14 @@ impl Collector for Http {
             StatusCode::BAD_REQUEST
             | StatusCode::CONFLICT
             | StatusCode::PAYLOAD_TOO_LARGE
-            | StatusCode::UNPROCESSABLE_ENTITY => Err(NotTaken::Refused(reason)),
-            _ => Err(NotTaken::Unavailable(reason)),
+            | StatusCode::UNPROCESSABLE_ENTITY => Err(ServiceError::Refused(reason)),
+            _ => Err(ServiceError::Unavailable(reason)),
         }
     }
 }
 
-fn unreachable(error: &reqwest::Error) -> NotTaken {
+fn unreachable(error: &reqwest::Error) -> ServiceError {
     let causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
     let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-    NotTaken::Unavailable(format!("the collector cannot be reached: {cause}"))
+    ServiceError::Unavailable(format!("the collector cannot be reached: {cause}"))
 }

@@ -13,7 +13,7 @@ use ticklake_core::ports::{Launcher, Task};
 use ticklake_core::{Result, Scope, Stage};
 use tokio::sync::OnceCell;
 
-use crate::env::invalid;
+use crate::env::{WORKER, invalid};
 use crate::sdk::{self, describe};
 use crate::{ConfigError, Env};
 
@@ -21,7 +21,6 @@ const CLUSTER: &str = "ECS_CLUSTER";
 const ORG: &str = "TICKLAKE_ORG";
 const PIPELINE: &str = "TICKLAKE_PIPELINE";
 const STAGE: &str = "TICKLAKE_STAGE";
-pub(crate) const WORKER: &str = "TICKLAKE_WORKER";
 const BRONZE_DB_KEY: &str = "BRONZE_DB_KEY";
 const SPOT: &str = "FARGATE_SPOT";
 

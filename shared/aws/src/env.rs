@@ -4,9 +4,12 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use ticklake_core::admission::DEFAULT_MAX_ZIP_BYTES;
+use ticklake_core::ticks::admission::DEFAULT_MAX_ZIP_BYTES;
 
 /// A setting that the operator must correct. A retry never helps.
+/// The variable that gives an ECS task its worker's name.
+pub(crate) const WORKER: &str = "TICKLAKE_WORKER";
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ConfigError {
     #[error("{name} is not set: set it to {expected}")]
@@ -107,7 +110,7 @@ impl Env {
 
     /// The name that a worker was launched under.
     pub fn worker(&self) -> Option<&str> {
-        self.text(crate::ecs::WORKER)
+        self.text(WORKER)
     }
 
     pub fn external_silver(&self) -> Result<bool, ConfigError> {
@@ -121,7 +124,7 @@ impl Env {
 
     pub fn job_namespace(&self) -> String {
         self.text("OPENLINEAGE_NAMESPACE")
-            .unwrap_or(ticklake_core::outbox::JOB_NAMESPACE)
+            .unwrap_or(ticklake_core::control::outbox::JOB_NAMESPACE)
             .to_owned()
     }
 

@@ -1,5 +1,18 @@
 //! Where ticklake meets AWS and its process's environment: the lake's store, the queues, the task
 //! launcher, logs and metrics. Settings are checked at once; an SDK client is built at first use.
+//!
+//! Nothing outside this crate, `glue` and the intake's own `aws` module calls AWS. The logic is handed
+//! the traits of `ticklake_core::ports`, and these are their real implementations.
+//!
+//! # Example
+//!
+//! How a Lambda function starts:
+//!
+//! ```text
+//! let env = Env::of_process();
+//! let services = ticklake_aws::services(&env)?;   // fails now if a variable is wrong
+//! services.queue.publish(&messages).await?;       // the SQS client is built here, once
+//! ```
 
 mod batch;
 mod collector;

@@ -6,7 +6,7 @@ use aws_sdk_sqs::types::SendMessageBatchRequestEntry;
 use futures::{StreamExt, TryStreamExt};
 use sha2::{Digest, Sha256};
 use ticklake_core::Result;
-use ticklake_core::message::Message;
+use ticklake_core::model::message::Message;
 use ticklake_core::ports::Queue;
 use tokio::sync::OnceCell;
 

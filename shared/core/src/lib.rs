@@ -1,37 +1,40 @@
-//! What every part of ticklake agrees on: ids, messages, keys and records, and the rules by which
-//! a tick enters the lake. Nothing here reads the environment, Arrow or a Delta table.
+//! What every part of ticklake agrees on, and all the logic that needs no table.
+//!
+//! Nothing here reads the environment, Arrow or a Delta table. So the small Lambdas, which link
+//! this crate and no engine, start quickly.
+//!
+//! The folders import each other one way, from the last to the first:
+//!
+//! | Module | Holds |
+//! |---|---|
+//! | [`model`] | Names, records, messages and the lake's keys. It does no I/O |
+//! | [`store`] | The lake's storage, the journals' heads and the markers of unfinished work |
+//! | [`ports`] | The clock, queues and services that logic is handed |
+//! | [`ticks`] | A tick's ZIP, its admission, and its retries |
+//! | [`control`] | What starts and watches the stages: triggers, the watchdog, statuses |
+//!
+//! # Example
+//!
+//! An agent of the org `acme` sends the tick `20260508T120000__a1`.
+//! [`ticks::admission::admit`] writes three objects, and then publishes one message:
+//!
+//! ```text
+//! acme/default/incoming/20260508T120000__a1.zip              the ZIP
+//! acme/default/control/ticks/20260508T120000__a1.json        its record
+//! _pending/acme/default/bronze/tick.20260508T120000__a1      its marker: bronze has work
+//! ```
+//!
+//! [`control::trigger::bronze`] gets the message, sees the marker, and launches a worker. If the
+//! message is lost, [`control::watchdog::sweep`] finds the marker and launches one.
 
-pub mod admission;
-pub mod archive;
-pub mod declared;
-pub mod directory;
-mod error;
-pub mod freshness;
-mod ids;
-pub mod journal;
-pub mod json;
-mod lake;
-pub mod layout;
-pub mod manifest;
-pub mod message;
-pub mod metastore;
-pub mod offboarding;
-pub mod outbox;
-pub mod pending;
+pub mod control;
+pub mod model;
 pub mod ports;
-pub mod provenance;
-mod ranged;
-pub mod retry;
-pub mod rollout;
-mod scratch;
-pub mod setbacks;
-pub mod status;
-pub mod text;
-pub mod tick;
-pub mod trigger;
-pub mod watchdog;
+pub mod store;
+pub mod ticks;
 
-pub use error::{Error, Refusal, Result};
-pub use ids::{Dt, Mode, OrgId, PipelineName, Scope, Stage, TableName, TickId};
-pub use lake::{FORMAT, Lake, Put};
-pub use scratch::Scratch;
+pub use model::FORMAT;
+pub use model::error::{Error, Refusal, Result};
+pub use model::ids::{Dt, Mode, OrgId, PipelineName, Scope, Stage, TableName, TickId};
+pub use store::lake::{Lake, Put};
+pub use store::scratch::Scratch;

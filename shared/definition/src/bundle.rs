@@ -6,13 +6,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use ticklake_core::{OrgId, TableName};
 
-use crate::SessionZone;
 use crate::fields::{Field, Unique};
-use crate::lookup::Mappings;
+use crate::lookup::{self, Mappings};
+use crate::paths::{Kind, split_org};
 use crate::problems::{Place, Problems};
-use crate::settings::Settings;
+use crate::settings::{self, Settings};
 use crate::yaml::{self, Node};
-use crate::{Definition, contract, gold, lookup, mapping, overlay, settings};
+use crate::{Definition, SessionZone, contract, gold, mapping, overlay};
 
 /// The files that matter, decoded and with LF line ends, so that a checkout on any system gives
 /// the same bundle.
@@ -20,36 +20,6 @@ use crate::{Definition, contract, gold, lookup, mapping, overlay, settings};
 pub struct Bundle {
     /// By path in the folder, with `/`.
     files: BTreeMap<String, String>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Kind {
-    Settings,
-    Contract,
-    Gold,
-    Mapping,
-}
-
-impl Kind {
-    /// Of a path in the folder, inside an overlay or not.
-    pub fn of(path: &str) -> Option<Self> {
-        let (stem, extension) = split_org(path).1.rsplit_once('.')?;
-        match (stem.split_once('/'), extension.to_ascii_lowercase().as_str()) {
-            (None, "yml" | "yaml") if stem == "pipeline" => Some(Self::Settings),
-            (Some(("contracts", _)), "yml" | "yaml") => Some(Self::Contract),
-            (Some(("gold", _)), "yml" | "yaml") => Some(Self::Gold),
-            (Some(("mappings", name)), "csv") if !name.contains('/') => Some(Self::Mapping),
-            _ => None,
-        }
-    }
-}
-
-/// The org whose overlay holds `path`, if any, and the path inside it.
-pub(crate) fn split_org(path: &str) -> (Option<&str>, &str) {
-    match path.strip_prefix("orgs/").and_then(|rest| rest.split_once('/')) {
-        Some((org, rest)) => (Some(org), rest),
-        None => (None, path),
-    }
 }
 
 impl Bundle {
@@ -116,8 +86,11 @@ impl Bundle {
 
         let tables = view.tables(Kind::Gold, |base, over| *base = over, &mut problems);
         let mappings = view.mappings(&tables, &mut problems);
+        let find_file = |path: &str| view.file(path);
         for node in &tables {
-            let Some(table) = gold::read(node, &view, &mappings, &mut problems) else { continue };
+            let Some(table) = gold::read(node, &find_file, &mappings, &mut problems) else {
+                continue;
+            };
             definition.gold.insert(table.table.clone(), Arc::new(table));
         }
         definition.mappings =
@@ -141,14 +114,14 @@ impl Bundle {
 }
 
 /// The files that one org sees.
-pub(crate) struct View<'a> {
+struct View<'a> {
     bundle: &'a Bundle,
     org: Option<&'a str>,
 }
 
 impl<'a> View<'a> {
     /// The path and text of the overlay's copy of `path`, else of the pipeline's.
-    pub fn file(&self, path: &str) -> Option<(&'a str, &'a str)> {
+    fn file(&self, path: &str) -> Option<(&'a str, &'a str)> {
         let get = |path: &str| self.bundle.files.get_key_value(path);
         let own = self.org.and_then(|org| get(&format!("orgs/{org}/{path}")));
         let shared = || get(path).filter(|_| split_org(path).0.is_none());

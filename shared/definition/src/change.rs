@@ -7,8 +7,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
-use ticklake_core::rollout::Reach;
-use ticklake_core::{Error, Lake, OrgId, PipelineName, Refusal, Result, layout};
+use ticklake_core::control::rollout::AffectedOrgs;
+use ticklake_core::model::layout;
+use ticklake_core::{Error, Lake, OrgId, PipelineName, Refusal, Result};
 
 use crate::{Bundle, Release, current_version};
 
@@ -38,7 +39,7 @@ pub(crate) struct Stored {
     pub release: Release,
     /// The orgs that it changed anything for.
     #[serde(default)]
-    pub reach: Reach,
+    pub reach: AffectedOrgs,
     /// The request, where it is a rollback.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rollback: Option<Rollback>,
@@ -74,7 +75,7 @@ impl Plan {
         &self.after.release
     }
 
-    pub fn reach(&self) -> &Reach {
+    pub fn reach(&self) -> &AffectedOrgs {
         &self.after.reach
     }
 
@@ -129,7 +130,8 @@ impl Versions<'_> {
             Change::Rollback(back) if orgs.is_empty() => self.all_back(current, now, back).await?,
             Change::Rollback(back) => self.some_back(current, now, back).await?,
         };
-        after.reach = before.as_ref().map_or(Reach::ALL, |old| old.release.reach(&after.release));
+        after.reach =
+            before.as_ref().map_or(AffectedOrgs::ALL, |old| old.release.reach(&after.release));
         after.rollback = match change {
             Change::Deploy { .. } => None,
             Change::Rollback(back) => Some(back.clone()),

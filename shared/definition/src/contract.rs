@@ -2,9 +2,10 @@
 
 use chrono_tz::{TZ_VARIANTS, Tz};
 use ticklake_core::TableName;
+use ticklake_core::model::spelling::nearest;
 
 use crate::fields::{Field, Fields, Unique};
-use crate::problems::{Problems, nearest, quoted, suggest};
+use crate::problems::{Problems, quoted, suggest};
 use crate::yaml::Node;
 use crate::{Column, Contract, Landing, OnFail, Rule, Sql, TickLimits, names, renames};
 

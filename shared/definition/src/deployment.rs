@@ -1,18 +1,20 @@
 //! Definitions in the lake: numbered from 1, immutable, and current once they exist.
 //!
-//! The put-if-absent of version n+1 is the commit. The pointer only saves readers a walk from 1,
-//! so a deploy that is killed, or that writes it late, changes nothing that they see.
+//! Creating version n+1 by put-if-absent is the commit, so of two racing deploys one goes again.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use chrono::{DateTime, Utc};
-use serde::{Deserialize, Serialize};
-use ticklake_core::rollout::{self, Reach};
-use ticklake_core::{Error, Lake, OrgId, PipelineName, Put, Result, Scope, freshness, layout};
+use serde::Serialize;
+use ticklake_core::control::freshness;
+use ticklake_core::control::rollout::{self, AffectedOrgs};
+use ticklake_core::model::layout;
+use ticklake_core::{Error, Lake, OrgId, PipelineName, Put, Result, Scope};
 
 use crate::change::{Stored, Versions, refused};
-use crate::{Bundle, Change, Definition, Release, Rollback};
+use crate::current::Pointer;
+use crate::{Bundle, Change, Definition, Release, Rollback, current_version};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 pub struct Deployed {
@@ -27,7 +29,7 @@ pub struct Deployed {
 pub struct Applied {
     pub deployed: Deployed,
     /// Of that version, even where an earlier call created it.
-    pub reach: Reach,
+    pub reach: AffectedOrgs,
     pub canary_orgs: BTreeSet<OrgId>,
     is_rollback: bool,
 }
@@ -51,11 +53,6 @@ impl Applied {
         }
         Ok(())
     }
-}
-
-#[derive(Serialize, Deserialize)]
-struct Pointer {
-    version: u64,
 }
 
 /// Makes `bundle` current for every org.
@@ -105,7 +102,7 @@ pub async fn apply(
     };
     let pointer = Pointer { version: applied.deployed.version };
     lake.put(&layout::definition_pointer(pipeline), &pointer).await?;
-    rollout::spread(lake, Some(pipeline)).await?;
+    rollout::mark_affected_orgs(lake, Some(pipeline)).await?;
     Ok(applied)
 }
 
@@ -139,23 +136,6 @@ fn limits_freshness(change: &Change) -> bool {
     contracts.any(|contract| contract.max_age_minutes.is_some())
 }
 
-/// The newest version, or 0 where nothing has been deployed.
-pub async fn current_version(lake: &Lake, pipeline: &PipelineName) -> Result<u64> {
-    let mut version = match lake.get::<Pointer>(&layout::definition_pointer(pipeline)).await {
-        Ok(Some(pointer)) if exists(lake, pipeline, pointer.version).await? => pointer.version,
-        Ok(_) | Err(Error::Damaged { .. }) => 0,
-        Err(error) => return Err(error),
-    };
-    while exists(lake, pipeline, version + 1).await? {
-        version += 1;
-    }
-    Ok(version)
-}
-
-async fn exists(lake: &Lake, pipeline: &PipelineName, version: u64) -> Result<bool> {
-    Ok(lake.head(&layout::definition(pipeline, version)).await?.is_some())
-}
-
 /// The files of a version. Version 0 has none.
 pub async fn release(lake: &Lake, pipeline: &PipelineName, version: u64) -> Result<Release> {
     Ok(Versions { lake, pipeline }.read(version).await?.release)
@@ -163,37 +143,37 @@ pub async fn release(lake: &Lake, pipeline: &PipelineName, version: u64) -> Resu
 
 /// A version as the scope's org sees it. Version 0 is the empty definition.
 pub async fn load(lake: &Lake, scope: &Scope, version: u64) -> Result<Definition> {
-    Shelf::default().load(lake, scope, version).await
+    DefinitionCache::default().load(lake, scope, version).await
 }
 
 /// Keeps the versions of one lake that were read, so that work on many orgs reads each once, and
 /// validates once what they share.
 #[derive(Debug, Default)]
-pub struct Shelf(Mutex<HashMap<(PipelineName, u64), Arc<Shelved>>>);
+pub struct DefinitionCache(Mutex<HashMap<(PipelineName, u64), Arc<CachedVersion>>>);
 
 #[derive(Debug)]
-struct Shelved {
+struct CachedVersion {
     release: Release,
     singled_out: BTreeSet<OrgId>,
     shared: std::sync::OnceLock<Result<Definition, crate::Problems>>,
 }
 
-impl Shelf {
+impl DefinitionCache {
     /// As [`load`].
     pub async fn load(&self, lake: &Lake, scope: &Scope, version: u64) -> Result<Definition> {
-        let shelved = self.get(lake, &scope.pipeline, version).await?;
-        let read = |org| shelved.release.bundle(org).definition(org);
-        let definition = match shelved.singled_out.get(&scope.org) {
+        let cached = self.get(lake, &scope.pipeline, version).await?;
+        let read = |org| cached.release.bundle(org).definition(org);
+        let definition = match cached.singled_out.get(&scope.org) {
             Some(org) => read(Some(org)),
-            None => shelved.shared.get_or_init(|| read(None)).clone(),
+            None => cached.shared.get_or_init(|| read(None)).clone(),
         };
         definition.map_err(|why| Error::damaged(layout::definition(&scope.pipeline, version), why))
     }
 
     /// Whether a version gives the scope's org other files than the pipeline's own.
     pub async fn is_canary(&self, lake: &Lake, scope: &Scope, version: u64) -> Result<bool> {
-        let shelved = self.get(lake, &scope.pipeline, version).await?;
-        Ok(shelved.release.canary_orgs().contains(&scope.org))
+        let cached = self.get(lake, &scope.pipeline, version).await?;
+        Ok(cached.release.canary_orgs().contains(&scope.org))
     }
 
     async fn get(
@@ -201,16 +181,19 @@ impl Shelf {
         lake: &Lake,
         pipeline: &PipelineName,
         version: u64,
-    ) -> Result<Arc<Shelved>> {
+    ) -> Result<Arc<CachedVersion>> {
         let key = (pipeline.clone(), version);
-        let shelf = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = shelf().get(&key).cloned();
+        let versions = || self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let known = versions().get(&key).cloned();
         if let Some(known) = known {
             return Ok(known);
         }
         let release = release(lake, pipeline, version).await?;
-        let read =
-            Shelved { singled_out: release.singled_out(), release, shared: Default::default() };
-        Ok(shelf().entry(key).or_insert(Arc::new(read)).clone())
+        let read = CachedVersion {
+            singled_out: release.singled_out(),
+            release,
+            shared: Default::default(),
+        };
+        Ok(versions().entry(key).or_insert(Arc::new(read)).clone())
     }
 }

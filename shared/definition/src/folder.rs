@@ -2,12 +2,15 @@
 //! definition are opened, so the folder may hold notes, samples or a lake as well.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use ticklake_core::{OrgId, TableName, text};
+use ticklake_core::model::text;
+use ticklake_core::{OrgId, TableName};
+use walkdir::WalkDir;
 
-use crate::bundle::{Kind, split_org};
+use crate::paths::{Kind, split_org};
 use crate::problems::Problems;
 use crate::yaml::{self, Node};
 use crate::{Bundle, gold, limits};
@@ -17,7 +20,7 @@ const FOLDERS: [&str; 4] = ["contracts", "gold", "mappings", "orgs"];
 impl Bundle {
     pub fn read_dir(folder: &Path) -> Result<Self, Problems> {
         let mut walk = Walk::new(folder);
-        walk.folder("", &mut Vec::new());
+        walk.folder("");
         walk.sql_files();
         let Walk { files, mut problems, .. } = walk;
         if files.is_empty() && problems.iter().len() == 0 {
@@ -30,7 +33,7 @@ impl Bundle {
     /// The file of each table that has a contract, even in a folder that is unfinished or invalid.
     pub fn contract_files(folder: &Path) -> BTreeMap<TableName, String> {
         let mut walk = Walk::new(folder);
-        walk.folder("contracts/", &mut Vec::new());
+        walk.folder("contracts");
         let declared = |(path, text): (String, String)| {
             let contract = yaml::parse(&path, &text, &mut Problems::default())?;
             Some((contract.get("table_name")?.as_text()?.parse().ok()?, path))
@@ -53,59 +56,79 @@ impl<'a> Walk<'a> {
         Self { root, files: BTreeMap::new(), problems: Problems::default(), bytes: 0, full: false }
     }
 
-    /// `prefix` is empty or ends in `/`. `above` keeps a link to a parent from looping.
-    fn folder(&mut self, prefix: &str, above: &mut Vec<PathBuf>) {
-        let place = self.root.join(prefix);
-        let listing = fs::canonicalize(&place).and_then(|real| {
-            let names = fs::read_dir(&real)?.map(|entry| Ok(entry?.file_name()));
-            Ok((names.collect::<std::io::Result<Vec<_>>>()?, real))
-        });
-        let (names, real) = match listing {
-            Ok(listing) => listing,
-            Err(error) => {
-                let message =
-                    format!("this folder cannot be read ({error}): check its path and permissions");
-                return self.problems.in_file(&place.display().to_string(), message);
+    /// Reads the definition's files under `start`, a path within its folder.
+    fn folder(&mut self, start: &str) {
+        let start = self.root.join(start);
+        if start.is_file() {
+            return self.unreadable_folder(&start, "it is a file");
+        }
+        let walk = WalkDir::new(start).follow_links(true).min_depth(1).sort_by_file_name();
+        let mut entries = walk.into_iter();
+        while !self.full
+            && let Some(entry) = entries.next()
+        {
+            match entry {
+                Ok(entry) if entry.file_type().is_dir() => {
+                    if is_hidden(entry.path()) || !self.enters(&self.relative(entry.path())) {
+                        entries.skip_current_dir();
+                    }
+                }
+                Ok(entry) => self.visit_file(entry.path()),
+                Err(error) => self.visit_unreadable(&error),
             }
-        };
-        if above.contains(&real) {
-            return;
         }
-        above.push(real);
-        for name in names {
-            self.entry(prefix, &name.to_string_lossy(), above);
-        }
-        above.pop();
     }
 
-    fn entry(&mut self, prefix: &str, name: &str, above: &mut Vec<PathBuf>) {
-        // Dotfiles, and what Office and macOS leave beside files.
-        if self.full || name.starts_with('.') || name.starts_with("~$") || name == "__MACOSX" {
+    fn relative(&self, place: &Path) -> String {
+        place.strip_prefix(self.root).unwrap_or(place).to_string_lossy().into_owned()
+    }
+
+    /// Whether the folder at `path` can hold a part of the definition.
+    fn enters(&mut self, path: &str) -> bool {
+        if let Some(org) = path.strip_prefix("orgs/").filter(|rest| !rest.contains('/')) {
+            let parsed = org.parse::<OrgId>();
+            return parsed.map_err(|refusal| self.problems.in_file(path, refusal)).is_ok();
+        }
+        let (_, within) = split_org(path);
+        if within.contains('/') || FOLDERS.contains(&within) {
+            return true;
+        }
+        // A misspelt folder would silently deploy a definition without its tables.
+        let singular = |name: &str| name.to_lowercase().trim_end_matches('s').to_owned();
+        if let Some(meant) = FOLDERS.iter().find(|known| singular(known) == singular(within)) {
+            self.problems.in_file(path, format!("this folder would be ignored: rename it {meant}"));
+        }
+        false
+    }
+
+    fn visit_file(&mut self, place: &Path) {
+        if is_hidden(place) {
             return;
         }
-        let path = format!("{prefix}{name}");
-        if !self.root.join(&path).is_dir() {
-            if Kind::of(&path).is_some() {
-                self.file(&path);
-            } else if split_org(&path).0.is_some() && !split_org(&path).1.contains('/') {
-                self.misplaced(&path);
-            }
-            return;
+        let path = self.relative(place);
+        let (org, within) = split_org(&path);
+        if Kind::of(&path).is_some() {
+            self.file(&path);
+        } else if org.is_some() && !within.contains('/') {
+            self.misplaced(&path);
         }
-        if prefix == "orgs/" {
-            if let Err(refusal) = name.parse::<OrgId>() {
-                return self.problems.in_file(&path, refusal);
-            }
-        } else if split_org(prefix).1.is_empty() && !FOLDERS.contains(&name) {
-            // A misspelt folder would silently deploy a definition without its tables.
-            let bare = |name: &str| name.to_lowercase().trim_end_matches('s').to_owned();
-            if let Some(meant) = FOLDERS.iter().find(|known| bare(known) == bare(name)) {
-                self.problems
-                    .in_file(&path, format!("this folder would be ignored: rename it {meant}"));
-            }
-            return;
+    }
+
+    fn visit_unreadable(&mut self, error: &walkdir::Error) {
+        // The one error without a cause is a link to a parent, whose files are read anyway.
+        let (Some(place), Some(cause)) = (error.path(), error.io_error()) else { return };
+        if error.depth() == 0 || (place.is_dir() && !is_hidden(place)) {
+            self.unreadable_folder(place, cause);
+        } else {
+            // A broken link matters only under the name of one of the definition's files.
+            self.visit_file(place);
         }
-        self.folder(&format!("{path}/"), above);
+    }
+
+    fn unreadable_folder(&mut self, place: &Path, cause: impl Display) {
+        let message =
+            format!("this folder cannot be read ({cause}): check its path and permissions");
+        self.problems.in_file(&place.display().to_string(), message);
     }
 
     /// An overlay's file that is not in one of its folders would silently change nothing.
@@ -170,8 +193,7 @@ impl<'a> Walk<'a> {
         {
             // What does not parse is reported when the bundle is validated.
             let Some(table) = yaml::parse(path, text, &mut Problems::default()) else { continue };
-            let steps =
-                ["sources", "enrichments"].into_iter().flat_map(|key| gold::listed(&table, key));
+            let steps = ["sources", "enrichments"].into_iter().flat_map(|key| table.listed(key));
             let names = steps.filter_map(|step| step.get("sql_file").and_then(Node::as_text));
             wanted.extend(names.flat_map(|name| gold::sql_paths(path, name)));
         }
@@ -194,4 +216,10 @@ impl<'a> Walk<'a> {
             }
         }
     }
+}
+
+/// Dotfiles, and what Office and macOS leave beside files.
+fn is_hidden(place: &Path) -> bool {
+    let name = place.file_name().unwrap_or_default().to_string_lossy();
+    name.starts_with('.') || name.starts_with("~$") || name == "__MACOSX"
 }

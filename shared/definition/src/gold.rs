@@ -2,12 +2,14 @@
 
 use std::collections::HashMap;
 
-use crate::bundle::View;
 use crate::fields::{Field, Fields, Unique};
 use crate::lookup::{self, Mappings};
 use crate::problems::{Place, Problems, quoted};
 use crate::yaml::{Node, Value};
 use crate::{ColumnType, Enrichment, GoldTable, Renamed, Source, Sql, names, renames};
+
+/// Gives the path and the text of a file as the org sees it: its overlay's copy, if it has one.
+pub(crate) type FindFile<'a> = dyn Fn(&str) -> Option<(&'a str, &'a str)> + 'a;
 
 const KEYS: &[&str] = &[
     "table_name",
@@ -19,15 +21,15 @@ const KEYS: &[&str] = &[
     "enrichments",
 ];
 
-pub(crate) fn read(
+pub(crate) fn read<'a>(
     node: &Node,
-    view: &View,
-    mappings: &Mappings,
+    files: &'a FindFile<'a>,
+    mappings: &'a Mappings,
     problems: &mut Problems,
 ) -> Option<GoldTable> {
     let top = Field { key: "the gold table", node }.fields(KEYS, problems)?;
     let table = top.require("table_name", problems).and_then(|field| field.parsed(problems));
-    let mut steps = Steps { view, names: HashMap::new(), count: 0 };
+    let mut steps = Steps { files, names: HashMap::new(), count: 0 };
 
     let keys = ["origem", "step", "sql", "sql_file", "description"];
     let entries = top.sections("sources", &keys, problems);
@@ -93,7 +95,7 @@ fn schema(top: Fields, problems: &mut Problems) -> (Vec<(String, ColumnType)>, V
 
 /// A table's steps. `running_steps` picks them by `step` or `origem`, so no name may mean two.
 struct Steps<'a> {
-    view: &'a View<'a>,
+    files: &'a FindFile<'a>,
     names: HashMap<String, (usize, Place)>,
     count: usize,
 }
@@ -160,7 +162,7 @@ impl Steps<'_> {
     fn sql_file(&self, field: Field, problems: &mut Problems) -> Option<Sql> {
         let name = field.text(problems)?;
         let paths = sql_paths(&field.place().file, name);
-        let message = match paths.iter().find_map(|path| self.view.file(path)) {
+        let message = match paths.iter().find_map(|path| (self.files)(path)) {
             Some((file, text)) if text.trim().is_empty() => {
                 format!("{file} is empty: write its query")
             }
@@ -183,7 +185,7 @@ pub(crate) fn sql_paths(yml: &str, name: &str) -> Vec<String> {
     if name.starts_with(['/', '\\']) || name.contains(':') {
         return Vec::new();
     }
-    let beside = crate::bundle::split_org(yml).1.rsplit_once('/').map_or("", |(folder, _)| folder);
+    let beside = crate::paths::split_org(yml).1.rsplit_once('/').map_or("", |(folder, _)| folder);
     let resolve = |folder: &str| {
         let mut parts: Vec<&str> = folder.split('/').collect();
         for part in name.trim().split(['/', '\\']) {
@@ -198,12 +200,4 @@ pub(crate) fn sql_paths(yml: &str, name: &str) -> Vec<String> {
     let mut paths: Vec<_> = [beside, "gold"].into_iter().filter_map(resolve).collect();
     paths.dedup();
     paths
-}
-
-/// The entries listed under `key` of a table that has not been validated yet.
-pub(crate) fn listed<'a>(table: &'a Node, key: &str) -> &'a [Node] {
-    match table.get(key).map(|node| &node.value) {
-        Some(Value::List(items)) => items,
-        _ => &[],
-    }
 }

@@ -2,10 +2,21 @@
 //!
 //! A folder is read into a [`Bundle`], which is what the lake stores. A bundle and an org give a
 //! validated [`Definition`], or every [`Problem`] found. SQL is carried as text and not parsed.
+//!
+//! # Example
+//!
+//! ```text
+//! let bundle = Bundle::read_dir(folder)?;              // contracts/reservas.yml, orgs/acme/...
+//! let definition = bundle.definition(Some(&acme))?;    // acme's overlay is laid over the contract
+//! deploy(&lake, &pipeline, &bundle, now).await?;       // stored as the next version
+//! ```
+//!
+//! To add a key to contracts: give it a field in `model`, and read it in `contract`.
 
 mod bundle;
 mod change;
 mod contract;
+mod current;
 mod deployment;
 mod fields;
 mod folder;
@@ -17,6 +28,7 @@ mod mapping;
 mod model;
 pub mod names;
 mod overlay;
+mod paths;
 mod problems;
 mod release;
 mod renames;
@@ -27,10 +39,10 @@ mod yaml;
 
 pub use bundle::Bundle;
 pub use change::{Change, Plan, Rollback, plan};
-pub use deployment::{Applied, Deployed, Shelf, apply, current_version, deploy, load, release};
+pub use current::current_version;
+pub use deployment::{Applied, DefinitionCache, Deployed, apply, deploy, load, release};
 pub use model::*;
 pub use problems::{Problem, Problems};
 pub use release::Release;
-pub use renames::Renamed;
 pub use type_names::BadType;
 pub use types::ColumnType;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use crate::fields::{Field, Fields, Unique};
 use crate::problems::{Place, Problems, quoted, suggest};
 use crate::yaml::{Entry, Node, Value};
-use crate::{Added, Lookup, Mapping, gold, names};
+use crate::{Added, Lookup, Mapping, names};
 
 /// By stem. `None` is a file whose problems have been reported.
 pub(crate) type Mappings = BTreeMap<String, Option<Arc<Mapping>>>;
@@ -23,7 +23,7 @@ pub(crate) fn stem(file: &str) -> String {
 /// The columns that `table` expects of a mapping, which tell its header from a title.
 pub(crate) fn expected_columns<'a>(table: &'a Node, wanted: &str) -> Vec<&'a str> {
     let mut columns = Vec::new();
-    for entry in gold::listed(table, "mappings") {
+    for entry in table.listed("mappings") {
         if entry.get("file").and_then(Node::as_text).is_none_or(|file| stem(file) != wanted) {
             continue;
         }

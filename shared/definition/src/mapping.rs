@@ -4,15 +4,14 @@
 use std::sync::Arc;
 
 use sha2::{Digest, Sha256};
+use ticklake_core::model::delimited::{self, SEPARATORS};
 
 use crate::fields::Unique;
 use crate::problems::{Place, Problems};
 use crate::{Mapping, MappingRow, limits, names};
 
-/// The documented one first, so that it wins a tie.
-const SEPARATORS: [u8; 4] = *b"|\t;,";
-/// Rows that are looked at to choose a separator.
-const SAMPLE: usize = 200;
+/// For a file in which nothing shows the separator.
+const DOCUMENTED_SEPARATOR: u8 = b'|';
 
 /// A row that is not blank.
 struct Row {
@@ -51,9 +50,8 @@ pub(crate) fn read(
     let place = |line| Place { file: shared.clone(), line };
     let (stated, text) = take_sep_line(text);
     let separators = stated.map_or(SEPARATORS.to_vec(), |separator| vec![separator]);
-    let samples: Vec<(u8, Vec<Row>)> =
-        separators.into_iter().map(|s| (s, rows(&text, s).take(SAMPLE).collect())).collect();
-    let layout = match by_names(&samples, expected).map_or_else(|| by_shape(&samples), Ok) {
+    let named = separators.into_iter().find_map(|separator| by_names(&text, separator, expected));
+    let layout = match named.map_or_else(|| by_shape(&text, stated), Ok) {
         Ok(layout) => layout,
         Err(line) => {
             let message = "this line may be a title, or the header of a single column: remove the title, or start the file with the line sep=| if it has one column";
@@ -95,22 +93,15 @@ pub(crate) fn read(
 /// Blanks Excel's `sep=;` line, so that the others keep their numbers, and ends the last line.
 fn take_sep_line(text: &str) -> (Option<u8>, String) {
     let text = text.trim_end_matches('\u{1a}');
-    let (first, rest) = text.split_once('\n').unwrap_or((text, ""));
-    match first.trim_start_matches('"').to_ascii_lowercase().strip_prefix("sep=").map(str::as_bytes)
-    {
-        Some([separator, ..]) if separator.is_ascii() && *separator != b'"' => {
-            (Some(*separator), format!("\n{rest}\n"))
-        }
-        _ => (None, format!("{text}\n")),
-    }
+    let Some(separator) = delimited::stated_separator(text.as_bytes()) else {
+        return (None, format!("{text}\n"));
+    };
+    let rest = text.split_once('\n').map_or("", |(_, rest)| rest);
+    (Some(separator), format!("\n{rest}\n"))
 }
 
 fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
-    let mut reader = csv::ReaderBuilder::new()
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(text.as_bytes());
+    let mut reader = delimited::reader(text.as_bytes(), separator);
     let mut record = csv::StringRecord::new();
     let mut start = 0;
     let mut line = 1;
@@ -121,7 +112,7 @@ fn rows(text: &str, separator: u8) -> impl Iterator<Item = Row> {
         let raw = text.get(start..end)?;
         let first = line + raw.bytes().take_while(|byte| *byte == b'\n').count() as u64;
         start = end;
-        line = line + raw.matches('\n').count() as u64;
+        line += raw.matches('\n').count() as u64;
         let misquoted = raw.contains('"') && !record.iter().all(|cell| is_spelled_in(cell, raw));
         Some(Row {
             line: first,
@@ -154,40 +145,36 @@ fn clean(cell: &str, raw: &str) -> String {
     }
 }
 
-/// The first row that has every expected column, under the first separator that shows one.
-fn by_names(samples: &[(u8, Vec<Row>)], expected: &[&str]) -> Option<Layout> {
-    let has = |row: &Row, name: &&str| {
+/// The layout in which one of the first rows has every expected column, if `separator` gives one.
+fn by_names(text: &str, separator: u8, expected: &[&str]) -> Option<Layout> {
+    if expected.is_empty() {
+        return None;
+    }
+    let has = |row: &Row, name: &str| {
         row.cells.iter().any(|cell| names::folded(cell) == names::folded(name.trim()))
     };
-    let is_header = |row: &Row| row.filled() > 1 && expected.iter().all(|name| has(row, name));
-    samples.iter().filter(|_| !expected.is_empty()).find_map(|(separator, rows)| {
-        let titles = rows.iter().take(limits::TITLE_ROWS + 1).position(is_header)?;
-        Some(Layout { separator: *separator, titles })
-    })
+    let is_header = |row: Row| row.filled() > 1 && expected.iter().all(|name| has(&row, name));
+    let titles = rows(text, separator).take(limits::TITLE_ROWS + 1).position(is_header)?;
+    Some(Layout { separator, titles })
 }
 
-/// The separator under which most rows are as wide as the first that has two values. The error is
-/// the line of a first row that could as well be the header of a single column.
-fn by_shape(samples: &[(u8, Vec<Row>)]) -> Result<Layout, u64> {
-    let candidates = samples.iter().filter_map(|(separator, rows)| {
-        let titles = rows.iter().take(limits::TITLE_ROWS + 1).position(|row| row.filled() > 1)?;
-        let width = rows[titles].cells.len();
-        let alike = rows[titles..].iter().filter(|row| row.cells.len() == width && !row.misquoted);
-        Some((alike.count(), Layout { separator: *separator, titles }, rows))
-    });
-    let Some((_, layout, rows)) = candidates.min_by_key(|(alike, ..)| std::cmp::Reverse(*alike))
-    else {
-        // One column. A spreadsheet may still have padded it with separators.
-        let padded =
-            samples.iter().find(|(_, rows)| rows.first().is_some_and(|r| r.cells.len() > 1));
-        return Ok(Layout { separator: padded.unwrap_or(&samples[0]).0, titles: 0 });
-    };
-    let Some(title) = layout.titles.checked_sub(1).map(|last| &rows[last]) else {
+/// The layout whose header is the first row with two values. The error is the line of a first row
+/// that could be a title, or as well the header of a single column.
+fn by_shape(text: &str, stated: Option<u8>) -> Result<Layout, u64> {
+    let guessed = || delimited::guess_separator(text.as_bytes());
+    let separator = stated.or_else(guessed).unwrap_or(DOCUMENTED_SEPARATOR);
+    let rows: Vec<Row> = rows(text, separator).take(limits::TITLE_ROWS + 1).collect();
+    let titles = rows.iter().position(|row| row.filled() > 1).unwrap_or(0);
+    let layout = Layout { separator, titles };
+    if titles == 0 {
         return Ok(layout);
-    };
-    let set_apart = title.cells.len() > 1 || title.line + 1 < rows[layout.titles].line;
-    let common_in_text = samples.len() > 1 && matches!(layout.separator, b',' | b';');
-    if common_in_text && !set_apart { Err(rows[0].line) } else { Ok(layout) }
+    }
+    // `city` above `Rio, RJ` may be a title, or the header of names that hold a comma. A title
+    // shows itself by a blank line under it, or by the separators that a spreadsheet pads it with.
+    let title = &rows[titles - 1];
+    let is_set_apart = title.cells.len() > 1 || title.line + 1 < rows[titles].line;
+    let is_common_in_text = stated.is_none() && matches!(separator, b',' | b';');
+    if is_common_in_text && !is_set_apart { Err(rows[0].line) } else { Ok(layout) }
 }
 
 fn fault(row: &Row, header: &Row, separator: u8) -> Option<String> {

@@ -7,9 +7,9 @@ use std::sync::Arc;
 use chrono_tz::Tz;
 use serde::Serialize;
 use ticklake_core::TableName;
-use ticklake_core::layout::TableId;
+use ticklake_core::model::layout::TableId;
 
-use crate::{ColumnType, Renamed};
+use crate::{ColumnType, names};
 
 #[derive(Clone, Debug, Default)]
 pub struct Definition {
@@ -228,4 +228,19 @@ pub struct Added {
     pub column: usize,
     /// The value for a row that matches nothing.
     pub default: Option<String>,
+}
+
+/// A column's earlier name, and the one that it has now.
+#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
+pub struct Renamed {
+    pub previous: String,
+    pub current: String,
+}
+
+impl Renamed {
+    /// The name that a column has now, if `name` is an earlier one.
+    pub fn current_of<'a>(renames: &'a [Self], name: &str) -> Option<&'a String> {
+        let is_it = |renamed: &&Self| names::folded(&renamed.previous) == names::folded(name);
+        renames.iter().find(is_it).map(|renamed| &renamed.current)
+    }
 }

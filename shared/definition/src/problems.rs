@@ -3,6 +3,8 @@
 use std::fmt;
 use std::sync::Arc;
 
+use ticklake_core::model::spelling::nearest;
+
 /// More than this many are counted rather than shown.
 const SHOWN: usize = 50;
 
@@ -49,7 +51,7 @@ impl Problems {
     pub(crate) fn extend_for(&mut self, org: &str, other: Self) {
         let own: Vec<_> = other.0.into_iter().filter(|problem| !self.0.contains(problem)).collect();
         self.0.extend(own.into_iter().map(|mut problem| {
-            if crate::bundle::split_org(&problem.file).0 != Some(org) {
+            if crate::paths::split_org(&problem.file).0 != Some(org) {
                 problem.message = format!("for org {org}, {}", problem.message);
             }
             problem
@@ -103,20 +105,6 @@ pub(crate) fn quoted(text: &str) -> String {
         Some((end, _)) => format!("{:?}...", &text[..end]),
         None => format!("{text:?}"),
     }
-}
-
-pub(crate) fn nearest<'a>(word: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
-    let comparable =
-        |text: &str| crate::names::normalize(&text.chars().take(80).collect::<String>());
-    let word = comparable(word);
-    let scored = known.into_iter().map(|name| {
-        let other = comparable(name);
-        let (short, long) =
-            if word.len() < other.len() { (&word, &other) } else { (&other, &word) };
-        let contained = if short.len() >= 3 && long.contains(short.as_str()) { 0.5 } else { 0.0 };
-        (strsim::normalized_damerau_levenshtein(&word, &other) + contained, name)
-    });
-    scored.filter(|(score, _)| *score >= 0.55).max_by(|a, b| a.0.total_cmp(&b.0)).map(|best| best.1)
 }
 
 /// The remedy for a word that is not among `known`.

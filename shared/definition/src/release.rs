@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 use ticklake_core::OrgId;
-use ticklake_core::rollout::Reach;
+use ticklake_core::control::rollout::AffectedOrgs;
 
 use crate::Bundle;
 
@@ -67,11 +67,11 @@ impl Release {
     }
 
     /// The orgs for which this and `other` have different contracts, gold tables, mappings or exports.
-    pub(crate) fn reach(&self, other: &Self) -> Reach {
+    pub(crate) fn reach(&self, other: &Self) -> AffectedOrgs {
         let most = self.differs(other, None);
         let mut except = &self.singled_out() | &other.singled_out();
         except.retain(|org| self.differs(other, Some(org)) != most);
-        Reach { most, except }
+        AffectedOrgs { most, except }
     }
 
     pub(crate) fn differs(&self, other: &Self, org: Option<&OrgId>) -> bool {

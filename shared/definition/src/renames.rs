@@ -1,26 +1,11 @@
 //! What `previous_names` says: which table or column an earlier name stands for.
 
 use ticklake_core::TableName;
-use ticklake_core::layout::{Layer, TableId};
+use ticklake_core::model::layout::{Layer, TableId};
 
 use crate::fields::Fields;
 use crate::problems::Problems;
-use crate::{Contract, Definition, names};
-
-/// A column's earlier name, and the one that it has now.
-#[derive(Clone, Debug, PartialEq, Eq, serde::Serialize)]
-pub struct Renamed {
-    pub previous: String,
-    pub current: String,
-}
-
-impl Renamed {
-    /// The name that a column has now, if `name` is an earlier one.
-    pub fn current_of<'a>(renames: &'a [Self], name: &str) -> Option<&'a String> {
-        let is_it = |renamed: &&Self| names::folded(&renamed.previous) == names::folded(name);
-        renames.iter().find(is_it).map(|renamed| &renamed.current)
-    }
-}
+use crate::{Contract, Definition, Renamed, names};
 
 pub(crate) fn read_table_names(top: Fields, problems: &mut Problems) -> Vec<TableName> {
     let items = top.get("previous_names").map(|field| field.items()).unwrap_or_default();

@@ -2,7 +2,7 @@
 
 use chrono_tz::Tz;
 use ticklake_core::TableName;
-use ticklake_core::layout::TableId;
+use ticklake_core::model::layout::TableId;
 
 use crate::fields::{Field, Fields, Unique};
 use crate::problems::{Problems, quoted};

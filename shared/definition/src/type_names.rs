@@ -4,7 +4,9 @@ use std::collections::HashSet;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::problems::{nearest, quoted};
+use ticklake_core::model::spelling::nearest;
+
+use crate::problems::quoted;
 use crate::{ColumnType, limits, names};
 
 /// Delta's name first, then what SQL dialects and Arrow call the same thing.

@@ -35,6 +35,14 @@ pub(crate) struct Entry {
 }
 
 impl Node {
+    /// The items of the list under `key`; none where the file has something else there.
+    pub fn listed(&self, key: &str) -> &[Node] {
+        match self.get(key).map(|node| &node.value) {
+            Some(Value::List(items)) => items,
+            _ => &[],
+        }
+    }
+
     pub fn get(&self, key: &str) -> Option<&Node> {
         let Value::Map(entries) = &self.value else { return None };
         entries.iter().find(|entry| entry.key == key).map(|entry| &entry.node)

@@ -1,4 +1,11 @@
 //! The Glue Data Catalog as a [`Metastore`]. The SDK's client is built at the first call.
+//!
+//! This crate only carries calls. Which tables to register is decided in the engine's `glue` module.
+//!
+//! # Example
+//!
+//! With `TICKLAKE_GLUE_LAYERS=gold`, [`metastore`] returns a catalogue. After gold's next run the engine
+//! asks it to put each new table, which `table` describes in the form by which Athena knows Delta.
 
 mod table;
 
@@ -9,14 +16,14 @@ use aws_sdk_glue::Client;
 use aws_sdk_glue::error::{BuildError, ProvideErrorMetadata};
 use aws_sdk_glue::types::DatabaseInput;
 use ticklake_aws::{ConfigError, Env};
-use ticklake_core::layout::Layer;
-use ticklake_core::metastore::{Database, Listing, Metastore};
-use ticklake_core::ports::NotTaken;
+use ticklake_core::model::layout::Layer;
+use ticklake_core::ports::ServiceError;
+use ticklake_core::ports::metastore::{Database, Listing, Metastore};
 use tokio::sync::OnceCell;
 
+use crate::table::MARK;
+
 const LAYERS: &str = "TICKLAKE_GLUE_LAYERS";
-/// The parameter that marks a database or a table as ticklake's, and holds its folder.
-const MARK: &str = "ticklake.location";
 const NOT_FOUND: &str = "EntityNotFoundException";
 const EXISTS: &str = "AlreadyExistsException";
 
@@ -47,10 +54,10 @@ struct Glue {
 }
 
 impl Glue {
-    async fn client(&self) -> Result<&Client, NotTaken> {
+    async fn client(&self) -> Result<&Client, ServiceError> {
         let connect = async || ticklake_aws::sdk_config().await.map(Client::new);
         let client = self.client.get_or_try_init(connect).await;
-        client.map_err(|error| NotTaken::Unavailable(error.to_string()))
+        client.map_err(|error| ServiceError::Unavailable(error.to_string()))
     }
 }
 
@@ -64,7 +71,7 @@ impl Metastore for Glue {
         &self.layers
     }
 
-    async fn database(&self, name: &str) -> Result<Option<Database>, NotTaken> {
+    async fn database(&self, name: &str) -> Result<Option<Database>, ServiceError> {
         let client = self.client().await?;
         let Some(found) = unless(NOT_FOUND, client.get_database().name(name).send().await)? else {
             return Ok(None);
@@ -80,18 +87,23 @@ impl Metastore for Glue {
         Ok(Some(database))
     }
 
-    async fn create_database(&self, name: &str, location: &str) -> Result<(), NotTaken> {
+    async fn create_database(&self, name: &str, location: &str) -> Result<(), ServiceError> {
         let input = DatabaseInput::builder().name(name).parameters(MARK, location);
         let input = input.description(format!("The tables under {location}")).build();
         let request = self.client().await?.create_database();
         unless(EXISTS, request.database_input(input.map_err(unbuilt)?).send().await).map(drop)
     }
 
-    async fn drop_database(&self, name: &str) -> Result<(), NotTaken> {
+    async fn drop_database(&self, name: &str) -> Result<(), ServiceError> {
         unless(NOT_FOUND, self.client().await?.delete_database().name(name).send().await).map(drop)
     }
 
-    async fn put_table(&self, database: &str, name: &str, table: &Listing) -> Result<(), NotTaken> {
+    async fn put_table(
+        &self,
+        database: &str,
+        name: &str,
+        table: &Listing,
+    ) -> Result<(), ServiceError> {
         let client = self.client().await?;
         let input = table::input(name, table).map_err(unbuilt)?;
         let create = client.create_table().database_name(database).table_input(input.clone());
@@ -103,14 +115,14 @@ impl Metastore for Glue {
         Ok(())
     }
 
-    async fn drop_table(&self, database: &str, name: &str) -> Result<(), NotTaken> {
+    async fn drop_table(&self, database: &str, name: &str) -> Result<(), ServiceError> {
         let request = self.client().await?.delete_table().database_name(database).name(name);
         unless(NOT_FOUND, request.send().await).map(drop)
     }
 }
 
 /// `None` for the one error that is an answer.
-fn unless<T, E>(code: &str, result: Result<T, E>) -> Result<Option<T>, NotTaken>
+fn unless<T, E>(code: &str, result: Result<T, E>) -> Result<Option<T>, ServiceError>
 where
     E: ProvideErrorMetadata + std::error::Error,
 {
@@ -120,14 +132,14 @@ where
     }
 }
 
-fn not_taken(error: impl ProvideErrorMetadata + std::error::Error) -> NotTaken {
+fn not_taken(error: impl ProvideErrorMetadata + std::error::Error) -> ServiceError {
     let reason = ticklake_aws::describe(&error);
     match error.code() {
-        Some("InvalidInputException" | "ValidationException") => NotTaken::Refused(reason),
-        _ => NotTaken::Unavailable(reason),
+        Some("InvalidInputException" | "ValidationException") => ServiceError::Refused(reason),
+        _ => ServiceError::Unavailable(reason),
     }
 }
 
-fn unbuilt(error: BuildError) -> NotTaken {
-    NotTaken::Refused(error.to_string())
+fn unbuilt(error: BuildError) -> ServiceError {
+    ServiceError::Refused(error.to_string())
 }

@@ -5,9 +5,10 @@
 
 use aws_sdk_glue::error::BuildError;
 use aws_sdk_glue::types::{Column, SerDeInfo, StorageDescriptor, Table, TableInput};
-use ticklake_core::metastore::Listing;
+use ticklake_core::ports::metastore::Listing;
 
-use crate::MARK;
+/// The parameter that marks a database or a table as ticklake's, and holds its folder.
+pub(crate) const MARK: &str = "ticklake.location";
 
 pub fn input(
     name: &str,

@@ -9,15 +9,18 @@ use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use async_trait::async_trait;
-use ticklake_core::message::Message;
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use ticklake_core::control::rollout;
+use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Mailbox, Queue};
-use ticklake_core::{Lake, OrgId, PipelineName, Scope, pending, rollout};
+use ticklake_core::store::pending;
+use ticklake_core::{Lake, OrgId, PipelineName, Scope};
 use tokio::sync::Notify;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 #[derive(Clone, Copy, Debug)]
-pub struct Pace {
+pub struct Schedule {
     pub orgs_at_once: usize,
     /// How often the lake is searched for work that no message announced.
     pub sweep_every: Duration,
@@ -26,7 +29,7 @@ pub struct Pace {
     pub longest_pause: Duration,
 }
 
-impl Default for Pace {
+impl Default for Schedule {
     fn default() -> Self {
         Self {
             orgs_at_once: 4,
@@ -54,16 +57,16 @@ impl Queue for Backlog {
 
 impl Backlog {
     /// Runs `finish` for each scope that has work, for ever. Dropping it drops the runs.
-    pub async fn work<F>(&self, lake: &Lake, pace: Pace, finish: impl Fn(Scope) -> F)
+    pub async fn work<F>(&self, lake: &Lake, schedule: Schedule, finish: impl Fn(Scope) -> F)
     where
         F: Future<Output = Result<(), String>> + Send + 'static,
     {
-        tokio::join!(self.sweep(lake, pace), self.dispatch(pace, finish));
+        tokio::join!(self.sweep(lake, schedule), self.dispatch(schedule, finish));
     }
 
-    async fn sweep(&self, lake: &Lake, pace: Pace) {
+    async fn sweep(&self, lake: &Lake, schedule: Schedule) {
         loop {
-            if let Err(error) = rollout::spread(lake, None).await {
+            if let Err(error) = rollout::mark_affected_orgs(lake, None).await {
                 tracing::error!(%error, "a deploy's orgs could not be marked");
             }
             match pending::list_all(lake).await {
@@ -74,24 +77,24 @@ impl Backlog {
                 }
                 Err(error) => tracing::error!(%error, "the search for unfinished work failed"),
             }
-            tokio::time::sleep(pace.sweep_every).await;
+            tokio::time::sleep(schedule.sweep_every).await;
         }
     }
 
-    async fn dispatch<F>(&self, pace: Pace, finish: impl Fn(Scope) -> F)
+    async fn dispatch<F>(&self, schedule: Schedule, finish: impl Fn(Scope) -> F)
     where
         F: Future<Output = Result<(), String>> + Send + 'static,
     {
-        let mut line = Line::default();
+        let mut queue = OrgQueue::default();
         let mut failures = Failures::default();
         let mut runs = JoinSet::new();
         let mut running = HashMap::<_, Scope>::new();
         loop {
             let woken = self.woken.take().into_iter().filter(|scope| !failures.is_resting(scope));
-            woken.for_each(|scope| line.join(scope));
-            failures.take_rested().into_iter().for_each(|scope| line.join(scope));
-            while running.len() < pace.orgs_at_once
-                && let Some(scope) = line.next(|org| running.values().all(|run| run.org != *org))
+            woken.for_each(|scope| queue.join(scope));
+            failures.take_rested().into_iter().for_each(|scope| queue.join(scope));
+            while running.len() < schedule.orgs_at_once
+                && let Some(scope) = queue.next(|org| running.values().all(|run| run.org != *org))
             {
                 if !failures.is_resting(&scope) {
                     running.insert(runs.spawn(finish(scope.clone())).id(), scope);
@@ -105,8 +108,8 @@ impl Backlog {
             };
             let (id, outcome) = ended.unwrap_or_else(|panic| (panic.id(), Err(panic.to_string())));
             if let Some(scope) = running.remove(&id) {
-                line.send_back(&scope.org);
-                failures.note(scope, outcome, pace);
+                queue.send_back(&scope.org);
+                failures.note(scope, outcome, schedule);
             }
         }
     }
@@ -114,9 +117,9 @@ impl Backlog {
 
 /// The orgs that wait, in order, each with its pipelines in order.
 #[derive(Default)]
-struct Line(VecDeque<(OrgId, VecDeque<PipelineName>)>);
+struct OrgQueue(VecDeque<(OrgId, VecDeque<PipelineName>)>);
 
-impl Line {
+impl OrgQueue {
     fn join(&mut self, Scope { org, pipeline }: Scope) {
         match self.0.iter_mut().find(|(waiting, _)| *waiting == org) {
             Some((_, pipelines)) if pipelines.contains(&pipeline) => {}
@@ -146,21 +149,24 @@ impl Line {
 
 #[derive(Default)]
 struct Failures {
-    in_a_row: BTreeMap<Scope, u32>,
+    /// The pauses to come, of each scope whose last run failed.
+    pauses: BTreeMap<Scope, ExponentialBackoff>,
     /// When each may run again. No message brings that forward.
     resting: BTreeMap<Scope, Instant>,
 }
 
 impl Failures {
-    fn note(&mut self, scope: Scope, outcome: Result<(), String>, pace: Pace) {
+    fn note(&mut self, scope: Scope, outcome: Result<(), String>, schedule: Schedule) {
         let Err(reason) = outcome else {
-            self.in_a_row.remove(&scope);
+            self.pauses.remove(&scope);
             return;
         };
-        let count = self.in_a_row.entry(scope.clone()).or_default();
-        let doubled = pace.first_pause.saturating_mul(2u32.saturating_pow(*count));
-        let pause = doubled.min(pace.longest_pause);
-        *count += 1;
+        let doubling = ExponentialBuilder::new()
+            .with_min_delay(schedule.first_pause)
+            .with_max_delay(schedule.longest_pause)
+            .without_max_times();
+        let pauses = self.pauses.entry(scope.clone()).or_insert_with(|| doubling.build());
+        let pause = pauses.next().unwrap_or(schedule.longest_pause);
         tracing::error!(
             org = %scope.org, pipeline = %scope.pipeline, reason,
             "processing failed, and is tried again in {pause:?}"

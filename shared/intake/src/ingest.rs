@@ -4,14 +4,15 @@ use axum::Json;
 use axum::extract::{Request, State};
 use axum::http::StatusCode;
 use axum::response::{IntoResponse, Response};
-use ticklake_core::admission::{self, Admitted, Upload};
-use ticklake_core::status::{Board, Status};
-use ticklake_core::{Error, Scope, layout};
+use ticklake_core::control::status::{Status, StatusReader};
+use ticklake_core::model::layout;
+use ticklake_core::ticks::admission::{self, Admitted, Upload};
+use ticklake_core::{Error, Scope};
 
 use crate::problem::Problem;
 use crate::receive::Receiver;
 use crate::request::{self, Size, TickRequest, ZipType};
-use crate::router::{Shared, SharedState};
+use crate::shared::{Shared, SharedState};
 use crate::wire::{self, Receipt};
 
 pub(crate) async fn handle(
@@ -58,7 +59,7 @@ pub(crate) async fn answer(
 ) -> Result<Response, Problem> {
     let lake = &shared.services.lake;
     if replay {
-        let status = Board::read(lake, scope).await?.tick(&record.tick).await?;
+        let status = StatusReader::read(lake, scope).await?.tick(&record.tick).await?;
         let lost = || Error::damaged(layout::tick_record(scope, &record.tick), "not found");
         return Ok((StatusCode::CONFLICT, Json(status.ok_or_else(lost)?)).into_response());
     }

@@ -14,7 +14,7 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use crate::problem::Problem;
-use crate::router::Shared;
+use crate::shared::Shared;
 
 /// With the chunk that is being filled, a request holds at most one chunk more than this.
 const PARTS_IN_FLIGHT: usize = 2;

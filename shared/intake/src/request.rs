@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::str::FromStr;
 
 use axum::http::HeaderMap;
-use ticklake_core::admission::Headers;
+use ticklake_core::ticks::admission::Headers;
 use ticklake_core::{Mode, OrgId, Scope, TickId};
 
 use crate::credentials::{Credentials, Denial};

@@ -12,11 +12,10 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{MethodRouter, get, post};
 use axum::{Json, Router};
 use serde_json::{Value, json};
-use ticklake_core::admission::DEFAULT_MAX_ZIP_BYTES;
+use ticklake_core::control::status::{StatusReader, TickStatus};
+use ticklake_core::model::layout;
 use ticklake_core::ports::Services;
-use ticklake_core::status::{Board, TickStatus};
-use ticklake_core::{Refusal, TickId, layout};
-use tokio::sync::RwLock;
+use ticklake_core::{Refusal, TickId};
 use tokio_util::sync::CancellationToken;
 use tracing::Instrument;
 use tracing::field::Empty;
@@ -24,56 +23,12 @@ use tracing::field::Empty;
 use crate::budget::Budget;
 use crate::credentials::Credentials;
 use crate::problem::Problem;
-use crate::uploads::Presigner;
+use crate::shared::{Shared, SharedState};
 use crate::wire::{self, ErrorBody};
-use crate::{inflow, ingest, request, uploads};
+use crate::{Limits, Presigner, inflow, ingest, request, uploads};
 
 const OPENAPI: &str = include_str!("openapi.json");
 const READY_WITHIN: Duration = Duration::from_secs(3);
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Limits {
-    pub max_zip_bytes: u64,
-    /// The size of a multipart part. A body that fits in one is written by a single PUT.
-    pub chunk_bytes: usize,
-    /// How long a body may send nothing, or wait for memory.
-    pub stall: Duration,
-    /// The memory for all bodies together.
-    pub buffer_bytes: usize,
-}
-
-impl Default for Limits {
-    fn default() -> Self {
-        Self {
-            max_zip_bytes: DEFAULT_MAX_ZIP_BYTES,
-            chunk_bytes: 5 << 20,
-            stall: Duration::from_secs(60),
-            buffer_bytes: 256 << 20,
-        }
-    }
-}
-
-impl Limits {
-    pub(crate) fn check_size(&self, bytes: u64) -> Result<(), Refusal> {
-        let limit = self.max_zip_bytes;
-        if bytes > limit { Err(Refusal::TooLarge { bytes, limit }) } else { Ok(()) }
-    }
-}
-
-#[derive(Debug)]
-pub(crate) struct Shared {
-    pub services: Services,
-    pub credentials: Credentials,
-    pub presigner: Option<Arc<dyn Presigner>>,
-    pub limits: Limits,
-    pub budget: Budget,
-    /// Tells the requests that are still receiving to give up.
-    pub abandon: CancellationToken,
-    /// Every running request holds this for reading.
-    pub running: Arc<RwLock<()>>,
-}
-
-pub(crate) type SharedState = State<Arc<Shared>>;
 
 /// The HTTP API over one lake.
 #[derive(Clone, Debug)]
@@ -166,7 +121,7 @@ async fn tick(
     let tick: TickId = text.parse().map_err(|refusal: Refusal| {
         Problem::new(StatusCode::BAD_REQUEST, "bad_tick_id", refusal.to_string())
     })?;
-    let status = Board::read(&shared.services.lake, &scope).await?.tick(&tick).await?;
+    let status = StatusReader::read(&shared.services.lake, &scope).await?.tick(&tick).await?;
     status.map(Json).ok_or_else(|| {
         let message = format!("{scope} has no tick {tick}: check its id and {}", wire::PIPELINE);
         Problem::new(StatusCode::NOT_FOUND, wire::UNKNOWN_TICK, message)

@@ -8,9 +8,8 @@ use ticklake_aws::{ConfigError, Env, S3Location};
 use ticklake_core::ports::Services;
 
 use crate::aws::{ManagedSecret, S3Presigner};
-use crate::client::http;
 use crate::credentials::{Credentials, File, Freshness, Hub, Secret, Source};
-use crate::{Intake, Limits, Presigner};
+use crate::{Intake, Limits, Presigner, http};
 
 const DEFAULT_TTL_SECONDS: u64 = 300;
 const DEFAULT_GRACE_SECONDS: u64 = 3600;

@@ -4,49 +4,31 @@
 //! with a presigned PUT. Once a ZIP is in place it is answered as `/v1/ingest` would be, and with
 //! 202 or 409 only if the lake holds the content that the request describes.
 
-use std::fmt::Debug;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use axum::Json;
 use axum::extract::State;
 use axum::http::{HeaderMap, StatusCode};
 use axum::response::{IntoResponse, Response};
-use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use sha2::Digest;
-use ticklake_core::admission::{self, Admitted, Headers};
-use ticklake_core::declared::Declared;
-use ticklake_core::tick::{Arrival, TickRecord};
-use ticklake_core::{Error, Lake, Refusal, Result, layout};
+use ticklake_core::model::layout;
+use ticklake_core::model::tick::{Arrival, TickRecord};
+use ticklake_core::ticks::admission::{self, Admitted, Headers};
+use ticklake_core::ticks::declared::Declared;
+use ticklake_core::{Error, Lake, Refusal, Result};
 
+use crate::PutRequest;
 use crate::ingest::answer;
 use crate::problem::Problem;
 use crate::request::{self, Sha256, Size, TickRequest};
-use crate::router::{Shared, SharedState};
-use crate::wire::{self, Grant};
+use crate::shared::{Shared, SharedState};
+use crate::wire::{self};
 
 /// S3 checks the expiry when the PUT starts, so a slow upload may take longer than this.
 const GRANT_LIFETIME: Duration = Duration::from_secs(900);
-
-/// A PUT that must create `key`, with exactly this length, checksum and metadata.
-#[derive(Clone, Debug)]
-pub struct PutRequest {
-    /// With the lake's prefix.
-    pub key: String,
-    pub bytes: u64,
-    pub sha256: [u8; 32],
-    pub metadata: Vec<(&'static str, String)>,
-    pub from: DateTime<Utc>,
-    pub lifetime: Duration,
-}
-
-#[async_trait]
-pub trait Presigner: Debug + Send + Sync {
-    async fn presign(&self, put: &PutRequest) -> Result<Grant>;
-}
 
 /// What the request says of a ZIP that it does not carry.
 struct Described {
@@ -77,7 +59,7 @@ pub(crate) async fn handle(
         lake.get::<TickRecord>(&record_key),
         lake.head(&key),
         lake.verify(),
-        ticklake_core::offboarding::refuse(lake, &sent.scope.org)
+        ticklake_core::store::offboarding::refuse(lake, &sent.scope.org)
     )?;
     let admitted = match (known, in_place) {
         (None, None) => return grant(&shared, &sent, &zip, &key).await,

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use ticklake_core::TickId;
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
 
 pub const INGEST: &str = "/v1/ingest";
 pub const UPLOADS: &str = "/v1/uploads";

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
+use ticklake_core::model::spelling::nearest;
 use ticklake_definition::names::folded;
 
 use crate::{Edge, Kind, Node, TableLineage, Zone};
@@ -135,12 +136,13 @@ impl Graph {
 
 fn unknown(name: &str, nodes: &BTreeSet<Node>) -> String {
     let wanted = folded(name);
-    let distance = |node: &Node| strsim::damerau_levenshtein(&folded(&node.to_string()), &wanted);
     let tables = || nodes.iter().filter(|node| node.column.is_none());
     let parent = tables().rfind(|table| wanted.starts_with(&format!("{}.", folded(&table.table))));
-    let remedy = match (nodes.iter().min_by_key(|node| distance(node)), parent) {
-        (None, _) => "lineage is captured as tables are written, so run a tick first".to_owned(),
-        (Some(nearest), _) if distance(nearest) <= 2 => format!("did you mean {nearest}?"),
+    let remedy = match (nearest(name, nodes.iter().map(Node::to_string)), parent) {
+        _ if nodes.is_empty() => {
+            "lineage is captured as tables are written, so run a tick first".to_owned()
+        }
+        (Some(nearest), _) => format!("did you mean {nearest}?"),
         (_, Some(parent)) => {
             let columns = nodes.iter().filter(|node| node.table == parent.table);
             let columns: Vec<_> = columns.filter_map(|node| node.column.as_deref()).collect();

@@ -29,12 +29,6 @@ impl From<ticklake_core::Refusal> for Error {
     }
 }
 
-impl From<zip::result::ZipError> for Error {
-    fn from(error: zip::result::ZipError) -> Self {
-        std::io::Error::from(error).into()
-    }
-}
-
 impl From<parquet::errors::ParquetError> for Error {
     fn from(error: parquet::errors::ParquetError) -> Self {
         std::io::Error::other(error).into()

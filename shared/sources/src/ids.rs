@@ -2,8 +2,9 @@
 
 use chrono::{DateTime, TimeDelta, Utc};
 use futures::TryStreamExt;
-use ticklake_core::provenance::Origin;
-use ticklake_core::{Lake, Scope, TickId, layout};
+use ticklake_core::model::layout;
+use ticklake_core::model::provenance::Origin;
+use ticklake_core::{Lake, Scope, TickId};
 
 use crate::Result;
 

@@ -3,8 +3,9 @@
 
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use ticklake_core::provenance::Origin;
-use ticklake_core::{Lake, Put, Scope, layout};
+use ticklake_core::model::layout;
+use ticklake_core::model::provenance::Origin;
+use ticklake_core::{Lake, Put, Scope};
 
 use crate::Result;
 

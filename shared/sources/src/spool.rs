@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use object_store::local::LocalFileSystem;
-use ticklake_core::{Lake, Scope, Scratch, TickId, layout};
+use ticklake_core::model::layout;
+use ticklake_core::{Lake, Scope, Scratch, TickId};
 
 use crate::extract::Packed;
 use crate::{Error, Result};

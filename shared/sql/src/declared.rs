@@ -4,12 +4,12 @@
 use arrow::datatypes::DataType;
 use datafusion::logical_expr::Expr;
 use ticklake_definition::SessionZone;
+use ticklake_pg::fault::Site;
+use ticklake_pg::typed::call::Shown;
+use ticklake_pg::typed::convert::Conversion;
+use ticklake_pg::typed::types::{self, Purpose};
 
-use crate::fault::Site;
 use crate::plans::{project, renamed};
-use crate::typed::call::Shown;
-use crate::typed::convert::Conversion;
-use crate::typed::types::{self, Purpose};
 use crate::{Relation, Result};
 
 /// `value`, which is of the type `from`, as the type `to` that `column` has in its table.
@@ -36,10 +36,10 @@ impl Relation {
     pub fn for_display(&self) -> Result<Self> {
         let mut columns = Vec::new();
         for ((name, column), field) in self.columns().into_iter().zip(&self.fields()) {
-            let to = match (field.data_type(), types::settled(field.data_type())) {
+            let to = match (field.data_type(), types::resolved(field.data_type())) {
                 (&types::WHOLE_DOUBLE, _) => DataType::Float64,
                 (DataType::Decimal256(..), DataType::Int64) => DataType::Decimal128(38, 0),
-                (_, settled) => settled,
+                (_, resolved) => resolved,
             };
             columns.push(column_cast(
                 &name,
@@ -59,5 +59,5 @@ pub fn common_type(a: &DataType, b: &DataType) -> Option<DataType> {
     let is_mixed = a.is_nested() != b.is_nested() && !a.is_null() && !b.is_null();
     types::common(a, b, Purpose::Sources)
         .filter(|_| !is_mixed)
-        .map(|common| types::settled(&common))
+        .map(|common| types::resolved(&common))
 }

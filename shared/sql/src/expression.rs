@@ -13,14 +13,13 @@ use datafusion::optimizer::simplify_expressions::ExprSimplifier;
 use datafusion::physical_plan::PhysicalExpr;
 use ticklake_definition::SessionZone;
 use ticklake_definition::names::folded;
+use ticklake_pg::fault::Origin;
+use ticklake_pg::syntax::parse::parse_expression;
+use ticklake_pg::typed::Operand;
+use ticklake_pg::typed::call::as_written;
+use ticklake_pg::typed::types::{self, Kind};
 
-use crate::fault::Origin;
-use crate::parse::parse_expression;
-use crate::planner::Planner;
 use crate::plans::project;
-use crate::typed::Operand;
-use crate::typed::call::as_written;
-use crate::typed::types::{self, Kind};
 use crate::{Result, Session};
 
 #[derive(Clone, Debug)]
@@ -73,7 +72,7 @@ impl Session {
     /// Refuses what it can of an expression whose table's columns are not known.
     pub fn check_expression_syntax(&self, text: &str) -> Result<()> {
         let tables = BTreeMap::new();
-        let planner = Planner::new(self, &tables, &SessionZone::default(), &Origin::Unnamed);
+        let planner = self.planner(&tables, &SessionZone::default(), &Origin::Unnamed);
         planner.mark(&mut parse_expression(text, &Fields::empty())?)
     }
 
@@ -87,7 +86,7 @@ impl Session {
         gives: Gives,
     ) -> Result<Expr> {
         let tables = BTreeMap::new();
-        let planner = Planner::new(self, &tables, zone, &Origin::Unnamed);
+        let planner = self.planner(&tables, zone, &Origin::Unnamed);
         let expr = planner.expression(parse_expression(text, columns)?, schema)?;
         let typing = planner.typing(schema);
         let operand = typing.operand(&expr)?;

@@ -4,37 +4,42 @@
 //!
 //! DataFusion compares names exactly, so every name is folded on its way in, in the SQL and in the
 //! relations alike, and each result column gets its spelling back on the way out.
+//!
+//! # Example
+//!
+//! ```text
+//! let query = Query::parse("select sum(cents) from silver.sales")?;
+//! let tables = [("silver.sales".into(), Relation::of_files(name, schema, &folder, &files)?)].into();
+//! let relation = session.plan(&query, &tables, &zone)?;
+//! let batches = session.run(&relation).await?;
+//! ```
+//!
+//! While that is planned, the correction `aggregates` widens `cents`, so that the sum cannot wrap
+//! around. `corrections/mod.rs` lists them all. PostgreSQL's own types and arithmetic are in
+//! `ticklake_pg`.
 
 mod corrections;
 mod declared;
-mod dialect;
 mod expression;
-mod fault;
 mod files;
 mod functions;
 mod kept_rows;
 mod memory;
-mod misread;
 mod pack;
-mod parse;
 mod planner;
 mod plans;
-mod postgres;
 mod provider;
 mod relation;
 mod session;
-mod size;
-mod syntax;
 pub mod trace;
-mod typed;
 
 pub use corrections::MEANING;
 pub use datafusion::error::{DataFusionError as Error, Result};
 pub use declared::{column_cast, common_type};
 pub use expression::{Evaluated, Expression};
-pub use fault::{Fault, unknown_column};
 pub use functions::lookup;
-pub use parse::{Query, parse_expression};
 pub use relation::Relation;
 pub use session::Session;
-pub use typed::types::stored as stored_type;
+pub use ticklake_pg::fault::{Fault, unknown_column};
+pub use ticklake_pg::syntax::parse::{Query, parse_expression};
+pub use ticklake_pg::typed::types::stored as stored_type;

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, internal_err, plan_err};
+use datafusion::execution::SessionState;
 use datafusion::logical_expr::planner::{
     ExprPlanner, PlannedRelation, PlannerResult, RawBinaryExpr, RelationPlanner,
     RelationPlannerContext, RelationPlanning,
@@ -15,14 +16,15 @@ use datafusion::sql::planner::{ContextProvider, PlannerContext, SqlToRel};
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, SelectItem, Spanned, TableFactor, VisitMut, VisitorMut, WindowType,
 };
+use ticklake_core::model::spelling::nearest;
 use ticklake_definition::SessionZone;
+use ticklake_pg::fault::{Origin, Site};
+use ticklake_pg::syntax::{self, MARK, flow, visited};
+use ticklake_pg::typed::Typing;
 
 use crate::corrections::{Source, Step};
-use crate::fault::{Origin, Site};
 use crate::provider::Provider;
-use crate::syntax::{self, MARK, flow, visited};
-use crate::typed::Typing;
-use crate::{Error, Relation, Result, Session};
+use crate::{Error, Relation, Result};
 
 pub(crate) struct Planner<'a> {
     provider: Provider<'a>,
@@ -32,17 +34,14 @@ pub(crate) struct Planner<'a> {
 
 impl<'a> Planner<'a> {
     pub fn new(
-        session: &'a Session,
+        state: &'a SessionState,
+        steps: Arc<[Step]>,
         tables: &'a BTreeMap<String, Relation>,
         zone: &SessionZone,
         origin: &'a Origin,
     ) -> Self {
-        let hooks = Arc::new(Hooks {
-            steps: session.steps.clone(),
-            zone: zone.clone(),
-            origin: origin.clone(),
-        });
-        let provider = Provider::new(&session.state, tables, hooks.clone(), hooks.clone());
+        let hooks = Arc::new(Hooks { steps, zone: zone.clone(), origin: origin.clone() });
+        let provider = Provider::new(state, tables, hooks.clone(), hooks.clone());
         Self { provider, source: Source { tables, origin }, hooks }
     }
 
@@ -209,10 +208,8 @@ impl Marker<'_> {
             return Ok(());
         }
         let known = [provider.udf_names(), provider.udaf_names(), provider.udwf_names()].concat();
-        let nearest =
-            known.iter().map(|known| (strsim::damerau_levenshtein(known, name), known)).min();
-        match nearest.filter(|(distance, _)| *distance <= 2) {
-            Some((_, nearest)) => plan_err!("there is no function {name}: did you mean {nearest}?"),
+        match nearest(name, known) {
+            Some(nearest) => plan_err!("there is no function {name}: did you mean {nearest}?"),
             None => plan_err!("there is no function {name}; see the list in docs/sql.md"),
         }
     }

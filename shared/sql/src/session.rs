@@ -17,14 +17,14 @@ use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 use object_store::ObjectStore;
 use ticklake_definition::SessionZone;
+use ticklake_pg::fault::{Origin, Site};
+use ticklake_pg::typed::call::as_written;
 
 use crate::corrections::{CORRECTIONS, Step};
-use crate::fault::Site;
 use crate::files::STORE_URL;
 use crate::memory::Shares;
 use crate::planner::Planner;
 use crate::relation::REPEAT;
-use crate::typed::call::as_written;
 use crate::{Error, Query, Relation, Result, functions};
 
 #[derive(Clone)]
@@ -102,6 +102,15 @@ impl Session {
         Ok(self.with_state(state))
     }
 
+    pub(crate) fn planner<'a>(
+        &'a self,
+        tables: &'a BTreeMap<String, Relation>,
+        zone: &SessionZone,
+        origin: &'a Origin,
+    ) -> Planner<'a> {
+        Planner::new(&self.state, self.steps.clone(), tables, zone, origin)
+    }
+
     pub(crate) fn with_state(&self, state: SessionState) -> Self {
         Self { state, memory_bytes: self.memory_bytes, steps: self.steps.clone() }
     }
@@ -125,7 +134,7 @@ impl Session {
     ) -> Result<Relation> {
         let read = query.tables().into_iter().filter_map(|name| tables.get(&name));
         let columns: Fields = read.flat_map(|relation| relation.fields().to_vec()).collect();
-        let planner = Planner::new(self, tables, zone, &query.origin);
+        let planner = self.planner(tables, zone, &query.origin);
         let plan = planner.query(query.parsed(&columns)?)?;
         SQLOptions::new()
             .with_allow_ddl(false)
@@ -147,7 +156,7 @@ impl Session {
     /// Refuses what it can of a query whose tables' columns are not known.
     pub fn check_syntax(&self, query: &Query) -> Result<()> {
         let tables = BTreeMap::new();
-        let planner = Planner::new(self, &tables, &SessionZone::default(), &query.origin);
+        let planner = self.planner(&tables, &SessionZone::default(), &query.origin);
         planner
             .rewrite(&mut query.parsed(&Fields::empty())?)
             .map_err(|error| query.origin.locate(error))

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use arrow::array::ArrayRef;
 use arrow::datatypes::{Field, FieldRef, Schema};
 use bytes::Bytes;
 use parquet::arrow::ArrowSchemaConverter;
@@ -11,7 +10,7 @@ use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, ColumnPath, Type, TypePtr};
 
-use crate::{Encoder, Result, Summary};
+use crate::{Result, Summary};
 
 #[derive(Debug)]
 pub struct Chunk {
@@ -29,12 +28,6 @@ pub(crate) struct Leaf {
 }
 
 impl Chunk {
-    pub fn encode(field: &FieldRef, column: &ArrayRef) -> Result<Self> {
-        let mut encoder = Encoder::new(field);
-        encoder.write(column)?;
-        encoder.finish()
-    }
-
     /// Whether another writer's chunk is in a form that every Delta reader knows. The caller also
     /// has to know that it decodes to the table's type.
     pub fn is_portable(column: &ColumnChunkMetaData) -> bool {

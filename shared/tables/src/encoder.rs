@@ -35,6 +35,13 @@ enum Output {
 }
 
 impl Encoder {
+    /// The chunk of a column that is in memory as a whole.
+    pub fn encode(field: &FieldRef, column: &ArrayRef) -> Result<Chunk> {
+        let mut encoder = Self::new(field);
+        encoder.write(column)?;
+        encoder.finish()
+    }
+
     pub fn new(field: &FieldRef) -> Self {
         Self {
             field: field.clone(),
@@ -82,8 +89,8 @@ impl Encoder {
         };
         // The pages can be had only by writing them out, here as a file with no other column.
         let root = parquet_root(&self.field)?;
-        let mut written = Vec::new();
-        written.reserve(writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum());
+        let bytes = writers.iter().map(ArrowColumnWriter::get_estimated_total_bytes).sum();
+        let mut written = Vec::with_capacity(bytes);
         let mut file = SerializedFileWriter::new(&mut written, root.clone(), properties(false))?;
         let mut group = file.next_row_group()?;
         for writer in writers {

@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::chunk::Leaf;
 use crate::stats::DeltaStats;
-use crate::{Chunk, Result};
+use crate::{Chunk, Encoder, Result};
 
 const MAGIC: &[u8] = b"PAR1";
 
@@ -77,7 +77,7 @@ impl EncodedFile {
     pub fn from_batch(batch: &RecordBatch) -> Result<Self> {
         let columns = batch.schema_ref().fields().iter().zip(batch.columns());
         Self::assemble(
-            columns.map(|(field, column)| Chunk::encode(field, column)).collect::<Result<_>>()?,
+            columns.map(|(field, column)| Encoder::encode(field, column)).collect::<Result<_>>()?,
         )
     }
 

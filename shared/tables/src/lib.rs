@@ -2,10 +2,23 @@
 //!
 //! A data file is one row group, put together in memory from a [`Chunk`] for each column. A chunk
 //! is encoded, constant, or copied from another file as it is, which is where the speed comes from.
+//!
+//! A commit lands once, however often and by however many workers it is tried.
+//!
+//! # Example
+//!
+//! ```text
+//! let file = EncodedFile::from_batch(&rows)?.store(store, &folder, entry).await?;
+//! let commit = Commit { add: vec![file], ..Commit::default() };
+//! let version = table.commit(&commit, txn).await?;   // again with the same `txn` adds nothing
+//! let files = table.snapshot(version).await?.files;
+//! ```
 
 mod authorship;
 mod chunk;
+mod constant;
 mod encoder;
+mod error;
 mod file;
 mod listing;
 mod log;
@@ -18,23 +31,10 @@ mod stats;
 pub use authorship::{Authorship, authorship};
 pub use chunk::Chunk;
 pub use encoder::Encoder;
+pub use error::{Error, Result};
 pub use file::{DataFile, EncodedFile, staged_for};
 pub use listing::{LOG_FOLDER, LogListing};
 pub use log::{Commit, Snapshot, Table, Txn};
 pub use read::StoredFile;
 pub use schema::DeltaSchema;
 pub use stats::Summary;
-
-pub type Result<T, E = Error> = std::result::Result<T, E>;
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error(transparent)]
-    Store(#[from] object_store::Error),
-    #[error("the Delta log of {table} could not be read or written: {source}")]
-    Log { table: String, source: Box<deltalake::DeltaTableError> },
-    #[error(transparent)]
-    Parquet(#[from] parquet::errors::ParquetError),
-    #[error(transparent)]
-    Arrow(#[from] arrow::error::ArrowError),
-}

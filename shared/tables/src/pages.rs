@@ -1,9 +1,8 @@
 //! Chunks whose pages are written directly, where Parquet's general encoder would waste time: a
 //! constant is one run however many rows it has, and a hash has nothing to compress.
 
-use arrow::array::{Array, ArrayRef, AsArray, StringArray, UInt32Array};
-use arrow::compute::take;
-use arrow::datatypes::{DataType, FieldRef, TimeUnit, TimestampMicrosecondType};
+use arrow::array::{Array, AsArray, StringArray};
+use arrow::datatypes::FieldRef;
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{CompressedPage, Page, PageWriter};
@@ -24,6 +23,29 @@ pub(crate) struct Pages {
 }
 
 impl Pages {
+    /// `rows` times one value, given in Parquet's plain encoding. `None` is null.
+    pub fn constant(plain: Option<Vec<u8>>, rows: usize) -> Result<Self> {
+        let mut pages = Self::default();
+        let mut data = Vec::new();
+        push_sized(&mut data, &run(rows, plain.is_some().into()));
+        let Some(plain) = plain else {
+            pages.add_data(data, rows, Encoding::PLAIN)?;
+            return Ok(pages);
+        };
+        pages.add(Page::DictionaryPage {
+            buf: plain.into(),
+            num_values: 1,
+            encoding: Encoding::PLAIN,
+            is_sorted: false,
+        })?;
+        pages.dictionary_bytes = Some(pages.bytes());
+        let bit_width = 1;
+        data.push(bit_width);
+        data.extend(run(rows, 0));
+        pages.add_data(data, rows, Encoding::RLE_DICTIONARY)?;
+        Ok(pages)
+    }
+
     pub fn add_text(&mut self, column: &StringArray) -> Result<()> {
         for start in (0..column.len()).step_by(PAGE_ROWS) {
             let texts = column.slice(start, PAGE_ROWS.min(column.len() - start));
@@ -87,42 +109,7 @@ impl Pages {
     }
 }
 
-impl Chunk {
-    /// `rows` times the first value of `value`, which may be null.
-    pub fn constant(field: &FieldRef, value: &ArrayRef, rows: usize) -> Result<Self> {
-        let repeat = || Self::encode(field, &take(value, &UInt32Array::from(vec![0; rows]), None)?);
-        let mut plain = Vec::new();
-        match value.data_type() {
-            kind if kind.is_nested() || !field.is_nullable() || rows == 0 => return repeat(),
-            _ if value.is_null(0) => {}
-            DataType::Utf8 => push_sized(&mut plain, value.as_string::<i32>().value(0).as_bytes()),
-            DataType::Timestamp(TimeUnit::Microsecond, _) => plain
-                .extend(value.as_primitive::<TimestampMicrosecondType>().value(0).to_le_bytes()),
-            _ => return repeat(),
-        }
-        let mut pages = Pages::default();
-        let mut data = Vec::new();
-        push_sized(&mut data, &run(rows, value.is_valid(0).into()));
-        if value.is_null(0) {
-            pages.add_data(data, rows, Encoding::PLAIN)?;
-        } else {
-            pages.add(Page::DictionaryPage {
-                buf: plain.into(),
-                num_values: 1,
-                encoding: Encoding::PLAIN,
-                is_sorted: false,
-            })?;
-            pages.dictionary_bytes = Some(pages.bytes());
-            let bit_width = 1;
-            data.push(bit_width);
-            data.extend(run(rows, 0));
-            pages.add_data(data, rows, Encoding::RLE_DICTIONARY)?;
-        }
-        pages.finish(field, &Summary::constant(&value.slice(0, 1), rows))
-    }
-}
-
-fn push_sized(out: &mut Vec<u8>, bytes: &[u8]) {
+pub(crate) fn push_sized(out: &mut Vec<u8>, bytes: &[u8]) {
     out.extend_from_slice(&(bytes.len() as u32).to_le_bytes());
     out.extend_from_slice(bytes);
 }

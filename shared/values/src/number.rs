@@ -1,5 +1,14 @@
 //! Numbers as exact decimal text, so that a conversion can tell whether it would change one.
 
+use arrow::datatypes::{Decimal128Type, DecimalType};
+
+/// The digits under which a `decimal(precision, scale)` stores the number that `text` spells, such
+/// as 1250 for `12.5` at scale 2. `None` if that type cannot hold it exactly.
+pub fn exact_decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
+    let digits = Number::parse(text)?.scaled(scale.try_into().ok()?, false)?;
+    Decimal128Type::is_valid_decimal_precision(digits, precision).then_some(digits)
+}
+
 /// `digits × 10^exponent`, with no zero at either end of `digits`; zero has none.
 #[derive(Debug, PartialEq, Eq)]
 pub(crate) struct Number {

@@ -128,7 +128,7 @@ fn time_of_day(value: i64, unit: TimeUnit) -> String {
     let nanos = value % per_second * (1_000_000_000 / per_second);
     let fraction = match nanos {
         0 => String::new(),
-        _ if nanos % 1000 == 0 => format!(".{:06}", nanos / 1000),
+        _ if nanos.is_multiple_of(1000) => format!(".{:06}", nanos / 1000),
         _ => format!(".{nanos:09}"),
     };
     format!("{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)

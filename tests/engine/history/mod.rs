@@ -10,12 +10,12 @@ use object_store::memory::InMemory;
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
 use rand::{Rng, SeedableRng};
+use ticklake_context::FileSizes;
 use ticklake_core::Mode::{self, Delta, Full};
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
 use ticklake_core::{Stage, TickId};
 use ticklake_definition::Bundle;
-use ticklake_layers::Sizes;
-use ticklake_layers::why::Question;
+use ticklake_inspect::why::Question;
 
 use crate::support::{self, Tick, World, for_each_seed, longs, rows, texts};
 
@@ -89,7 +89,7 @@ let turned_on = [0, 0, 0, 7][seed as usize % 4];
             if stages < 2 {
                 continue;
             }
-            let overview = world.engine().overview(&world.scope).await.unwrap();
+            let overview = ticklake_inspect::overview(&world.engine().context(&world.scope)).await.unwrap();
             assert_eq!(overview.failures, [""; 0]);
             for table in model::TABLES {
                 let (history, stale) = model::expected(&samples[..=at], table);
@@ -136,7 +136,7 @@ async fn versions_are_closed_by_changes_deletes_and_snapshots_and_late_ones_find
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_resend_commits_nothing_and_a_change_rewrites_one_file() {
-    let sizes = Sizes { file_rows: 16, ..Sizes::default() };
+    let sizes = FileSizes { file_rows: 16, ..FileSizes::default() };
     let world = World::over(Arc::new(InMemory::new()), sizes);
     world.deploy(&[("contracts/t.yml", CONTRACT)]).await.unwrap();
     let all: Vec<_> = (0..100).map(|id| (id, 1, if id == 7 { "gone" } else { "a" })).collect();
@@ -206,7 +206,7 @@ async fn gold_reads_history_which_has_lineage_and_a_count() {
     };
     let problems = async |gold: &str| {
         let bundle = Bundle::from_files([("contracts/t.yml", CONTRACT), ("gold/g.yml", gold)]);
-        let checked = ticklake_layers::check(&bundle.definition(None).unwrap()).await.unwrap();
+        let checked = ticklake_inspect::check(&bundle.definition(None).unwrap()).await.unwrap();
         [checked.problems, checked.notes].concat()
     };
     assert_eq!(problems(&gold("v, valid_to")).await, [""; 0]);
@@ -220,7 +220,7 @@ async fn gold_reads_history_which_has_lineage_and_a_count() {
     assert_eq!(world.rows("gold.g", "id v").await, ["1|a"]);
     let why = async |table: &str| {
         let question = Question { table: table.into(), condition: "id = 1".into(), column: None };
-        world.engine().why(&world.scope, &question).await
+        ticklake_inspect::why::why(&world.engine().context(&world.scope), &question).await
     };
     let cited = why("gold.g").await.unwrap().sources.remove(0);
     assert_eq!((cited.tick_id, &cited.key["id"]), (at(Delta, 10, 0).id.to_string(), &1.into()));
@@ -232,7 +232,7 @@ async fn gold_reads_history_which_has_lineage_and_a_count() {
         "silver.t_history.valid_to|gold.g.valid_to",
     ];
     assert_eq!(world.query(edges).await.unwrap(), expected);
-    let overview = world.engine().overview(&world.scope).await.unwrap();
+    let overview = ticklake_inspect::overview(&world.engine().context(&world.scope)).await.unwrap();
     let history = &overview.tables[&"t_history".parse().unwrap()];
     assert_eq!((history.silver, history.quarantine), (Some(2), None));
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::SeqCst;
 
 use ticklake_core::Stage;
-use ticklake_layers::GoldRequest;
+use ticklake_gold::GoldRequest;
 
 use super::*;
 use crate::support::faults::{Fault, Process};
@@ -44,10 +44,15 @@ async fn every_write_is_kept_with_its_tick_and_versions_without_the_delta_logs()
         ]
     );
     for (tick, column) in [(1, "amount"), (2, "amount"), (3, "twice")] {
-        let graph = world.engine().lineage(&world.scope, Some(&id(tick))).await.unwrap();
+        let graph =
+            ticklake_inspect::lineage(&world.engine().context(&world.scope), Some(&id(tick)))
+                .await
+                .unwrap();
         assert_eq!(inputs(&graph, "gold.total.v"), [format!("silver.sales.{column} identity")]);
     }
-    let unknown = world.engine().lineage(&world.scope, Some(&id(4))).await.unwrap_err();
+    let unknown = ticklake_inspect::lineage(&world.engine().context(&world.scope), Some(&id(4)))
+        .await
+        .unwrap_err();
     assert!(unknown.to_string().contains("has not been loaded"), "{unknown}");
 
     let sql = "
@@ -90,7 +95,9 @@ async fn a_backlog_gives_gold_one_write_that_names_each_tick() {
     }
     world.run(&[Stage::Gold]).await;
 
-    let runs = world.engine().runs(&world.scope, Stage::Gold, 1..=9).await.unwrap();
+    let runs = ticklake_inspect::runs(&world.engine().context(&world.scope), Stage::Gold, 1..=9)
+        .await
+        .unwrap();
     let ticks: Vec<_> = runs.iter().flat_map(|run| &run.writes).map(|write| &write.ticks).collect();
     assert_eq!(ticks, [&[id(1), id(2)]]);
 }
@@ -110,7 +117,9 @@ async fn a_crash_at_any_call_neither_loses_nor_doubles_a_write() {
         world.run(&Stage::ALL).await;
         let mut writes = Vec::new();
         for stage in Stage::ALL {
-            let runs = world.engine().runs(&world.scope, stage, 1..=9).await.unwrap();
+            let runs = ticklake_inspect::runs(&world.engine().context(&world.scope), stage, 1..=9)
+                .await
+                .unwrap();
             let all = runs.into_iter().flat_map(|run| run.writes);
             writes.extend(all.map(|w| (w.table, w.version, w.ticks, w.inputs, w.lineage)));
         }
@@ -137,6 +146,8 @@ async fn edges_are_stored_again_only_when_they_change() {
     world.load(Tick::delta(3).with("sales", wider)).await;
     assert_eq!(records().await.len(), first.len() + 1);
     assert!(graph(&world).await.resolve("bronze.sales.new").is_ok());
-    let earlier = world.engine().lineage(&world.scope, Some(&id(2))).await.unwrap();
+    let earlier = ticklake_inspect::lineage(&world.engine().context(&world.scope), Some(&id(2)))
+        .await
+        .unwrap();
     assert!(earlier.resolve("bronze.sales.new").is_err());
 }

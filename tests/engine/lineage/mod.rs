@@ -42,7 +42,7 @@ fn sale(number: usize, amount: i64) -> Tick {
 }
 
 async fn graph(world: &World) -> Graph {
-    world.engine().lineage(&world.scope, None).await.unwrap()
+    ticklake_inspect::lineage(&world.engine().context(&world.scope), None).await.unwrap()
 }
 
 /// The edges into a node, each as `from role`.

@@ -2,7 +2,8 @@
 
 use std::fmt;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicI64, AtomicUsize};
 
 use async_trait::async_trait;
 use chrono::{DateTime, TimeDelta, Utc};
@@ -11,7 +12,7 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::*;
 use ticklake_core::Lake;
-use ticklake_core::message::Message;
+use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Clock, Launcher, Mailbox, Queue, Services, SystemClock, Task};
 use tokio::sync::watch;
 

@@ -1,6 +1,8 @@
 pub mod faults;
+pub mod logbook;
 pub mod model;
 pub mod operator;
+pub mod oracle;
 mod tick;
 mod traces;
 mod world;
@@ -18,13 +20,16 @@ pub fn seeds(usual: u64) -> std::ops::Range<u64> {
 /// Runs `case` for each seed, a few at a time, and names the seeds that fail.
 pub async fn for_each_seed<F: Future<Output = ()> + 'static>(usual: u64, case: fn(u64) -> F) {
     use futures::StreamExt;
-    let run = |seed| async move { (!passes(move || case(seed)).await).then_some(seed) };
+    let run =
+        |seed| async move { unless_it_panics(move || case(seed)).await.is_none().then_some(seed) };
     let results = futures::stream::iter(seeds(usual)).map(run).buffer_unordered(4);
     let failed: Vec<_> = results.filter_map(std::future::ready).take(5).collect().await;
     assert!(failed.is_empty(), "failed seeds: {failed:?}; run one again with SEED=<seed>");
 }
 
-/// Runs a case on a thread of its own, so that its failure is a result.
-pub async fn passes<F: Future<Output = ()>>(case: impl FnOnce() -> F + Send + 'static) -> bool {
-    tokio::task::spawn_blocking(|| tokio::runtime::Handle::current().block_on(case())).await.is_ok()
+/// Runs a case on a thread of its own, so that its panic is a `None`.
+pub async fn unless_it_panics<T: Send + 'static, F: Future<Output = T>>(
+    case: impl FnOnce() -> F + Send + 'static,
+) -> Option<T> {
+    tokio::task::spawn_blocking(|| tokio::runtime::Handle::current().block_on(case())).await.ok()
 }

@@ -1,26 +1,26 @@
-//! Random ticks, and a plain recomputation of what every table should hold after them.
-
-use std::collections::BTreeMap;
+//! Random ticks, and the definitions that they are loaded under. [`super::oracle`] says what the
+//! tables should hold after them.
 
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use ticklake_core::{Mode, TickId};
-use ticklake_layers::Sizes;
+use ticklake_context::FileSizes;
 
-use super::{Tick, World, batch, longs, parquet, rows, texts};
+use super::{Tick, World, batch, longs, parquet, texts};
 
 /// `t` has a key and a watermark, `k` a composite key and no watermark, `n` no key.
 pub const TABLES: [&str; 3] = ["t", "k", "n"];
 pub const VARIANTS: usize = 3;
+const TOTALS: &str = "select t.v, count(*) as pairs, max(n.w) as heaviest \
+    from silver.t as t join silver.n as n on t.id = n.id group by t.v";
 const DAMAGED: &str = "z.parquet";
 
 #[derive(Clone, Debug)]
-struct Row {
-    id: Option<i64>,
-    w: Option<i64>,
-    v: Option<&'static str>,
-    op: &'static str,
+pub struct Row {
+    pub id: Option<i64>,
+    pub w: Option<i64>,
+    pub v: Option<&'static str>,
+    pub op: &'static str,
 }
 
 #[derive(Clone, Debug)]
@@ -29,9 +29,9 @@ pub struct Sample {
     /// Whether it has a damaged file, and so must leave no row anywhere.
     pub damaged: bool,
     /// Its rows' numbers depend on whether it was loaded before an erasure or after.
-    renumbered: bool,
+    pub renumbered: bool,
     /// Table, path and rows.
-    files: Vec<(&'static str, String, Vec<Row>)>,
+    pub files: Vec<(&'static str, String, Vec<Row>)>,
 }
 
 impl Sample {
@@ -52,8 +52,8 @@ impl Sample {
 }
 
 /// Files so small that a few dozen rows split, join, copy and compact them.
-pub fn sizes(rng: &mut StdRng) -> Sizes {
-    Sizes {
+pub fn sizes(rng: &mut StdRng) -> FileSizes {
+    FileSizes {
         file_rows: *[8, 16, 32].choose(rng).unwrap(),
         copy_rows: rng.random_range(1..6),
         merge_files: rng.random_range(2..5),
@@ -93,6 +93,10 @@ pub fn definition(variant: usize) -> Vec<(&'static str, String)> {
                 "table_name: g\nsources: [{sources}]\nmappings: [{{file: m.csv, match: {{v: v}}, add: {{label: none}}}}]\n{enrichments}"
             ),
         ),
+        (
+            "gold/totals.yml",
+            format!("table_name: totals\nsources: [{{origem: all, sql: \"{TOTALS}\"}}]"),
+        ),
         ("mappings/m.csv", format!("v|label\nA|first{variant}\n")),
     ]
 }
@@ -102,7 +106,8 @@ pub async fn deploy(world: &World, variant: usize) -> ticklake_core::Result<u64>
     world.deploy(&files.iter().map(|(path, text)| (*path, text.as_str())).collect::<Vec<_>>()).await
 }
 
-fn refused(variant: usize) -> &'static str {
+/// The value of `v` that sends a row to quarantine.
+pub fn refused(variant: usize) -> &'static str {
     if variant == 2 { "b" } else { "bad" }
 }
 
@@ -186,139 +191,4 @@ fn random_rows(rng: &mut StdRng, keys: i64) -> Vec<Row> {
         op: if clean || rng.random_bool(0.7) { "U" } else { "D" },
     };
     (0..count).map(row).collect()
-}
-
-struct Delivered<'a> {
-    row: &'a Row,
-    tick: &'a TickId,
-    path: &'a str,
-    at: usize,
-}
-
-fn text(value: Option<impl ToString>) -> String {
-    value.map_or("-".into(), |value| value.to_string())
-}
-
-impl Delivered<'_> {
-    fn values(&self) -> String {
-        format!("{}|{}|{}|{}", text(self.row.id), text(self.row.w), text(self.row.v), self.row.op)
-    }
-
-    fn traced(&self, numbered: bool) -> String {
-        let number = if numbered { format!("|{}", self.at) } else { String::new() };
-        format!("{}|{}|{}{number}", self.values(), self.tick, self.path)
-    }
-}
-
-/// Holds every table to a recomputation from the `admitted` ticks.
-pub async fn assert_tables(world: &World, admitted: &[Sample], variant: usize) {
-    let numbered = admitted.iter().all(|sample| !sample.renumbered);
-    let trace = format!(
-        "id w v op _metadata_tick_id _metadata_source_file{}",
-        if numbered { " _metadata_source_row" } else { "" }
-    );
-    let loaded: Vec<_> = admitted.iter().filter(|sample| !sample.damaged).collect();
-    let mut gold = Vec::new();
-    for table in TABLES {
-        let files = || {
-            loaded.iter().flat_map(|sample| {
-                sample.files.iter().filter(|file| file.0 == table).map(|file| (&sample.tick, file))
-            })
-        };
-        let bronze: Vec<_> = files()
-            .flat_map(|(tick, (_, path, rows))| {
-                rows.iter().enumerate().map(|(at, row)| Delivered { row, tick: &tick.id, path, at })
-            })
-            .collect();
-        assert_eq!(
-            world.rows(&format!("bronze.{table}"), &trace).await,
-            rows(bronze.iter().map(|row| row.traced(numbered))),
-            "bronze.{table}"
-        );
-
-        let newest_full =
-            files().filter(|(tick, _)| tick.mode == Mode::Full).map(|(tick, _)| &tick.id).max();
-        let mut winners = BTreeMap::new();
-        let mut quarantine = Vec::new();
-        for (number, delivered) in
-            bronze.iter().enumerate().filter(|(_, delivered)| Some(delivered.tick) >= newest_full)
-        {
-            let Row { id, w, v, op } = *delivered.row;
-            let failed = [
-                (table != "k" && op != "D" && v == Some(refused(variant)), "fine"),
-                (table != "n" && id.is_none(), "primary_key"),
-            ];
-            let failed: Vec<_> =
-                failed.into_iter().filter(|(fails, _)| *fails).map(|(_, name)| name).collect();
-            if !failed.is_empty() {
-                quarantine.push(format!("{}|{}", delivered.traced(numbered), failed.join(",")));
-                continue;
-            }
-            let key = match table {
-                "t" => text(id),
-                "k" => text(id) + op,
-                _ => number.to_string(),
-            };
-            let order = (w.filter(|_| table == "t"), delivered.tick, delivered.path, delivered.at);
-            if winners.get(&key).is_none_or(|(best, _)| *best < order) {
-                winners.insert(key, (order, delivered));
-            }
-        }
-        let silver: Vec<_> = winners
-            .into_values()
-            .map(|(_, winner)| winner)
-            .filter(|winner| table == "k" || winner.row.op != "D")
-            .collect();
-        assert_eq!(
-            world.rows(&format!("silver.{table}"), "id w v op").await,
-            rows(silver.iter().map(|row| row.values())),
-            "silver.{table}"
-        );
-        if table == "t" && variant == 0 {
-            let versions = world.rows("silver.t_history", "id w v op is_current").await;
-            let current = versions.iter().filter_map(|row| row.strip_suffix("|true"));
-            assert_eq!(rows(current), rows(silver.iter().map(|row| row.values())), "history");
-        }
-        for traced in world.rows(&format!("silver.{table}"), &trace).await {
-            assert!(
-                bronze.iter().any(|row| row.traced(numbered) == traced),
-                "silver.{table} has {traced}, which no tick delivered"
-            );
-        }
-        let set_aside = world
-            .rows(&format!("quarantine.{table}"), &format!("{trace} _metadata_failed_rules"))
-            .await;
-        assert_eq!(set_aside, rows(quarantine), "quarantine.{table}");
-        gold.extend(silver.iter().map(|winner| (table, winner.row.id, winner.row.v)));
-    }
-    let label =
-        |v: Option<&str>| if v == Some("a") { format!("first{variant}") } else { "none".into() };
-    let expected = gold.iter().map(|(origem, id, v)| {
-        let peers = gold.iter().filter(|other| label(other.2) == label(*v)).count();
-        format!(
-            "{origem}|{}|{}|{}{}",
-            text(*id),
-            text(*v),
-            label(*v),
-            if variant == 1 { String::new() } else { format!("|{peers}") }
-        )
-    });
-    assert_eq!(
-        world
-            .rows(
-                "gold.g",
-                if variant == 1 { "origem id v label" } else { "origem id v label peers" }
-            )
-            .await,
-        rows(expected),
-        "gold"
-    );
-    let files = loaded.iter().flat_map(|sample| {
-        sample.files.iter().map(|(_, path, _)| format!("{}|{path}", sample.tick.id))
-    });
-    assert_eq!(
-        world.rows("control.processed_files", "ingestion_id source_file_name").await,
-        rows(files),
-        "processed_files"
-    );
 }

@@ -4,16 +4,18 @@ use chrono::TimeDelta;
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
-use ticklake_core::admission::Upload;
-use ticklake_core::offboarding::Audit;
-use ticklake_core::retry::{self, Request};
+use ticklake_context::Result;
+use ticklake_core::store::offboarding::Audit;
+use ticklake_core::ticks::admission::Upload;
+use ticklake_core::ticks::retry::{self, Request};
 use ticklake_definition::{Bundle, Change, Rollback};
-use ticklake_layers::{EraseRequest, GoldRequest, GoldResult, Result, Upkeep};
+use ticklake_engine::{EraseRequest, MaintainOptions};
+use ticklake_gold::{GoldRequest, GoldResult};
 
 use super::model::{self, Sample};
 use super::{Tick, World};
 
-pub const CLEAN_UP: Upkeep = Upkeep { keep: TimeDelta::zero(), delete: true };
+pub const CLEAN_UP: MaintainOptions = MaintainOptions { keep: TimeDelta::zero(), delete: true };
 
 #[derive(Clone, Debug)]
 pub enum Command {
@@ -28,6 +30,15 @@ pub enum Command {
     RebuildFromZips,
     Maintain,
     Erase(&'static str, i64),
+}
+
+/// What the operator was told.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Answer {
+    Done,
+    Refused,
+    /// The command met a fault.
+    Unknown,
 }
 
 impl Command {
@@ -59,14 +70,23 @@ impl Command {
         }
     }
 
+    /// The variant of the definition that it gives the simulated org.
+    pub fn variant(&self) -> Option<usize> {
+        match self {
+            Self::Deploy(variant) | Self::Canary(variant, "01") => Some(*variant),
+            _ => None,
+        }
+    }
+
     /// The operator does not try again if it fails.
-    pub async fn run(self, world: &World) {
-        let result = self.clone().try_run(world).await;
+    pub async fn run(self, world: &World) -> Answer {
         let may_be_refused = matches!(self, Self::Retry(..) | Self::Rollback | Self::Erase("k", _));
-        assert!(
-            may_be_refused || result.as_ref().err().is_none_or(|error| error.retry_helps()),
-            "{self:?}: {result:?}"
-        );
+        match self.clone().try_run(world).await {
+            Ok(()) => Answer::Done,
+            Err(error) if error.retry_helps() => Answer::Unknown,
+            Err(_) if may_be_refused => Answer::Refused,
+            Err(error) => panic!("{self:?}: {error}"),
+        }
     }
 
     async fn try_run(self, world: &World) -> Result<()> {
@@ -97,8 +117,7 @@ impl Command {
             Self::RebuildFromZips => engine.reload(scope).await.map(drop)?,
             Self::Maintain => engine.maintain(scope, CLEAN_UP).await.map(drop)?,
             Self::Erase(table, id) => {
-                // The list has only a hash, so the reason tells the model which key it was.
-                let audit = Audit { reason: Some(id.to_string()), ..Audit::default() };
+                let audit = Audit::default();
                 let key = vec![("id".into(), id.to_string())];
                 engine
                     .erase(scope, &EraseRequest { table: table.parse().unwrap(), key, audit })

@@ -5,6 +5,7 @@ use std::io::{Cursor, Read};
 use bytes::Bytes;
 use object_store::path::Path;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::file::reader::{FileReader, SerializedFileReader};
 use ticklake_core::Lake;
 use ticklake_values::text_at;
 
@@ -32,11 +33,27 @@ fn has(bytes: Bytes, text: &str) -> bool {
             has(content.into(), text)
         });
     }
-    let Ok(reader) = ParquetRecordBatchReaderBuilder::try_new(bytes) else { return false };
+    let Ok(reader) = ParquetRecordBatchReaderBuilder::try_new(bytes.clone()) else { return false };
+    if pages(bytes).iter().any(|page| spells(&String::from_utf8_lossy(page))) {
+        return true;
+    }
     reader.build().unwrap().map(Result::unwrap).any(|batch| {
         let has_it = |column: &arrow::array::ArrayRef| {
             (0..batch.num_rows()).filter_map(|row| text_at(column, row)).any(|seen| spells(&seen))
         };
         batch.columns().iter().any(has_it)
     })
+}
+
+/// Every page of a Parquet file, decompressed. A dictionary may have entries that no row uses.
+fn pages(file: Bytes) -> Vec<Bytes> {
+    let reader = SerializedFileReader::new(file).unwrap();
+    let mut pages = Vec::new();
+    for group in (0..reader.num_row_groups()).map(|at| reader.get_row_group(at).unwrap()) {
+        for column in 0..group.num_columns() {
+            let of_column = group.get_column_page_reader(column).unwrap();
+            pages.extend(of_column.map(|page| page.unwrap().buffer().clone()));
+        }
+    }
+    pages
 }

@@ -5,14 +5,16 @@ use std::sync::Arc;
 use futures::TryStreamExt;
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
-use ticklake_core::admission::{self, Admitted, Headers, Upload};
-use ticklake_core::layout::{self, TableId};
-use ticklake_core::message::Message;
+use ticklake_context::{FileSizes, Settings};
+use ticklake_core::control::status::{StatusReader, TickStatus};
+use ticklake_core::model::layout::{self, TableId};
+use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Mailbox, Services, SystemClock};
-use ticklake_core::status::{Board, TickStatus};
-use ticklake_core::{Lake, Scope, Stage, retry};
+use ticklake_core::ticks::admission::{self, Admitted, Headers, Upload};
+use ticklake_core::ticks::retry;
+use ticklake_core::{Lake, Scope, Stage};
 use ticklake_definition::Bundle;
-use ticklake_layers::{Engine, Outcome, Settings, Sizes};
+use ticklake_engine::{Engine, Outcome};
 use ticklake_tables::{LogListing, Snapshot, StoredFile, Table};
 use ticklake_values::text_at;
 
@@ -37,10 +39,10 @@ pub struct World {
 
 impl World {
     pub fn new() -> Self {
-        Self::over(Arc::new(InMemory::new()), Sizes::default())
+        Self::over(Arc::new(InMemory::new()), FileSizes::default())
     }
 
-    pub fn over(store: Arc<dyn ObjectStore>, sizes: Sizes) -> Self {
+    pub fn over(store: Arc<dyn ObjectStore>, sizes: FileSizes) -> Self {
         let queue = Arc::new(Mailbox::default());
         let services =
             Services { lake: Lake::new(store), queue: queue.clone(), clock: Arc::new(SystemClock) };
@@ -109,7 +111,13 @@ impl World {
     }
 
     pub async fn status(&self, tick: &ticklake_core::TickId) -> TickStatus {
-        Board::read(self.lake(), &self.scope).await.unwrap().tick(tick).await.unwrap().unwrap()
+        StatusReader::read(self.lake(), &self.scope)
+            .await
+            .unwrap()
+            .tick(tick)
+            .await
+            .unwrap()
+            .unwrap()
     }
 
     pub fn folder(&self, table: &str) -> object_store::path::Path {
@@ -160,26 +168,36 @@ impl World {
 
     /// `columns` are separated by spaces.
     pub async fn rows(&self, table: &str, columns: &str) -> Rows {
-        let Some(snapshot) = self.snapshot(table).await else { return Vec::new() };
+        let rows = self.rows_if_exists(table, columns).await;
+        rows.unwrap_or_else(|| panic!("{table} does not exist"))
+    }
+
+    /// `None` also for a table that lacks one of the columns.
+    pub async fn rows_if_exists(&self, table: &str, columns: &str) -> Option<Rows> {
+        let snapshot = self.snapshot(table).await?;
+        for name in columns.split(' ') {
+            snapshot.schema.0.column_with_name(name)?;
+        }
         let mut found = Vec::new();
         for file in &snapshot.files {
             let file =
                 StoredFile::fetch(self.lake().store(), &self.folder(table), file).await.unwrap();
-            let read = |name| {
-                file.column(snapshot.schema.0.field_with_name(name).unwrap().name(), None).unwrap()
-            };
+            let read = |name| file.column(name, None).unwrap();
             let columns: Vec<_> = columns.split(' ').map(read).collect();
             found
                 .extend((0..file.rows()).map(|row| {
                     joined(columns.iter().map(|column| text_at(column.as_ref()?, row)))
                 }));
         }
-        rows(found)
+        Some(rows(found))
     }
 
-    pub async fn query(&self, sql: &str) -> ticklake_layers::Result<Rows> {
-        let batches: Vec<_> =
-            self.engine().query(&self.scope, sql).await?.batches.try_collect().await?;
+    pub async fn query(&self, sql: &str) -> ticklake_context::Result<Rows> {
+        let batches: Vec<_> = ticklake_inspect::query(&self.engine().context(&self.scope), sql)
+            .await?
+            .batches
+            .try_collect()
+            .await?;
         let row = |batch: &arrow::array::RecordBatch, row| {
             joined(batch.columns().iter().map(|column| text_at(column, row)))
         };

@@ -4,9 +4,9 @@ use std::collections::BTreeMap;
 
 use arrow::array::UInt64Array;
 use arrow::compute::take_record_batch;
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
 use ticklake_definition::Bundle;
-use ticklake_layers::why::Why;
+use ticklake_inspect::why::Why;
 
 use super::ask;
 use crate::support::{Tick, World, parquet};

@@ -5,7 +5,7 @@ mod shapes;
 mod silver;
 mod versions;
 
-use ticklake_layers::why::{Question, Why};
+use ticklake_inspect::why::{Question, Why};
 
 use crate::support::World;
 
@@ -14,16 +14,16 @@ async fn ask(
     table: &str,
     condition: &str,
     column: Option<&str>,
-) -> ticklake_layers::Result<Why> {
+) -> ticklake_context::Result<Why> {
     let table = table.to_owned();
     let condition = condition.to_owned();
     let question = Question { table, condition, column: column.map(Into::into) };
-    world.engine().why(&world.scope, &question).await
+    ticklake_inspect::why::why(&world.engine().context(&world.scope), &question).await
 }
 
 /// Each source as its table's name and its `id`, such as `o1 o2 c1`, sorted.
 fn named(why: &Why) -> String {
-    let name = |source: &ticklake_layers::why::SourceRow| {
+    let name = |source: &ticklake_inspect::why::SourceRow| {
         format!("{}{}", source.table.strip_prefix("silver.").unwrap(), source.key["id"])
     };
     crate::support::rows(why.sources.iter().map(name)).join(" ")

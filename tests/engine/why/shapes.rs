@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use arrow::array::{RecordBatch, UInt64Array};
 use arrow::compute::take_record_batch;
-use ticklake_core::status::Status;
+use ticklake_core::control::status::Status;
 
 use super::{ask, borrowed, gold, named};
 use crate::support::{Tick, World, batch, id, longs, parquet, texts};

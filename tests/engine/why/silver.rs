@@ -1,6 +1,6 @@
 //! Every delivered version of a key, and why one won.
 
-use ticklake_layers::why::Why;
+use ticklake_inspect::why::Why;
 
 use super::{ask, named};
 use crate::support::{Tick, World, id, longs};
@@ -19,7 +19,7 @@ fn orders(tick: Tick, rows: &[[i64; 3]]) -> Tick {
 
 fn story(why: &Why) -> Vec<String> {
     let versions = why.keys.iter().flat_map(|key| &key.versions);
-    let line = |version: &ticklake_layers::why::Delivery| {
+    let line = |version: &ticklake_inspect::why::Delivery| {
         let tick = version.tick_id.chars().last().unwrap();
         let cited = if version.stored { "*" } else { "" };
         format!(
@@ -98,13 +98,14 @@ async fn without_a_key_each_row_stands_alone() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_report_gets_each_rule_s_count_and_each_tick_s_times() {
     let world = lake().await;
-    let quality = world.engine().quality(&world.scope).await.unwrap();
+    let quality = ticklake_inspect::quality(&world.engine().context(&world.scope)).await.unwrap();
     let counts: Vec<_> = quality.iter().map(|rule| (rule.rule.as_str(), rule.failed)).collect();
     assert_eq!(counts, [("positive", Some(2)), ("small", Some(1))]);
 
     world.admit(&orders(Tick::delta(5), &[[6, 1, 1]])).await.unwrap();
     world.run(&[ticklake_core::Stage::Bronze]).await;
-    let ticks = world.engine().timed_ticks(&world.scope, 3).await.unwrap();
+    let ticks =
+        ticklake_inspect::timed_ticks(&world.engine().context(&world.scope), 3).await.unwrap();
     assert_eq!(ticks.iter().map(|tick| tick.reached.len()).collect::<Vec<_>>(), [3, 3, 1]);
     // Tick 4 was loaded before tick 3, and each wholly before the next arrived.
     let times =

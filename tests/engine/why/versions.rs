@@ -3,7 +3,7 @@
 use object_store::ObjectStoreExt;
 use serde_json::json;
 use ticklake_core::Stage;
-use ticklake_layers::{GoldRequest, Movement};
+use ticklake_gold::{GoldRequest, Movement};
 
 use super::{ask, borrowed, gold, named};
 use crate::support::{Tick, World, id, longs, texts};

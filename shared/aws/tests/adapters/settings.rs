@@ -2,8 +2,9 @@ use std::sync::Arc;
 
 use serde_json::json;
 use ticklake_aws::{ConfigError, Env, Metrics, S3Location, open_lake};
+use ticklake_core::Scope;
+use ticklake_core::model::layout;
 use ticklake_core::ports::Mailbox;
-use ticklake_core::{Scope, layout};
 
 const KEYS: [(&str, &str); 2] = [("AWS_ACCESS_KEY_ID", "id"), ("AWS_SECRET_ACCESS_KEY", "hush")];
 

@@ -2,7 +2,7 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 use ticklake_aws::sqs::{BRONZE_INGEST_URL, SILVER_COMPLETED_URL};
 use ticklake_aws::{Env, SqsQueue};
-use ticklake_core::message::{self, Message, SilverCompleted, Subject};
+use ticklake_core::model::message::{self, Message, SilverCompleted, Subject};
 use ticklake_core::ports::Queue;
 use ticklake_core::{Result, Scope};
 

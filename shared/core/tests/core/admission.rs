@@ -5,13 +5,16 @@ use async_trait::async_trait;
 use futures::future::join_all;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
-use ticklake_core::admission::{Admitted, DEFAULT_MAX_ZIP_BYTES, Headers, Upload, admit_in_place};
-use ticklake_core::message::Message;
-use ticklake_core::pending::{self, Marker};
+use ticklake_core::control::status::{Status, StatusReader};
+use ticklake_core::model::layout;
+use ticklake_core::model::message::Message;
+use ticklake_core::model::tick::{TickOutcome, Verdict};
 use ticklake_core::ports::Queue;
-use ticklake_core::status::{Board, Status};
-use ticklake_core::tick::{TickOutcome, Verdict};
-use ticklake_core::{Error, Mode, Refusal, Result, Stage, layout};
+use ticklake_core::store::pending::{self, Marker};
+use ticklake_core::ticks::admission::{
+    Admitted, DEFAULT_MAX_ZIP_BYTES, Headers, Upload, admit_in_place,
+};
+use ticklake_core::{Error, Mode, Refusal, Result, Stage};
 
 use crate::faulty_store::Fault;
 use crate::raw_zip::{DELTA, File, file, tick_zip, zip};
@@ -232,8 +235,13 @@ async fn a_bad_zip_in_place_is_kept_and_shows_as_rejected() {
         let scope = scope();
         put_in_place(&world, zip).await;
         assert_says(in_place(&world, 999).await, &[cause]);
-        let status =
-            Board::read(world.lake(), &scope).await.unwrap().tick(&tick()).await.unwrap().unwrap();
+        let status = StatusReader::read(world.lake(), &scope)
+            .await
+            .unwrap()
+            .tick(&tick())
+            .await
+            .unwrap()
+            .unwrap();
         assert_eq!((status.status, world.markers().await), (Status::Rejected, vec![]));
         assert!(world.lake().head(&zip_key()).await.unwrap().is_some());
         assert_says(world.send(tick_zip("a")).await, &[cause, "new id"]);

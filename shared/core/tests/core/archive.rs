@@ -1,6 +1,6 @@
 use std::io::{Cursor, Read};
 
-use ticklake_core::archive::{
+use ticklake_core::ticks::archive::{
     Archive, MAX_ENTRIES, MAX_MANIFEST_BYTES, MAX_UNPACKED_BYTES, table_of,
 };
 use ticklake_core::{Error, Result};

@@ -17,10 +17,10 @@ use std::sync::Arc;
 
 use chrono::{DateTime, Utc};
 use object_store::path::Path;
-use ticklake_core::admission::{Admitted, Headers, Upload};
-use ticklake_core::message::Message;
-use ticklake_core::pending::Marker;
+use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Clock, Mailbox, Services};
+use ticklake_core::store::pending::Marker;
+use ticklake_core::ticks::admission::{Admitted, Headers, Upload};
 use ticklake_core::{Lake, Result, Scope, Stage, TickId};
 
 use crate::faulty_store::FaultyStore;
@@ -74,7 +74,7 @@ impl World {
 
     async fn admit(&self, upload: Upload, headers: &Headers) -> Result<Admitted> {
         let zip = upload.inspect(self.lake()).await?;
-        ticklake_core::admission::admit(&self.services, &scope(), headers, zip).await
+        ticklake_core::ticks::admission::admit(&self.services, &scope(), headers, zip).await
     }
 
     async fn send(&self, zip: Vec<u8>) -> Result<Admitted> {
@@ -83,8 +83,9 @@ impl World {
     }
 
     async fn markers(&self) -> Vec<Marker> {
-        let found =
-            ticklake_core::pending::list(self.lake(), &scope(), Stage::Bronze).await.unwrap();
+        let found = ticklake_core::store::pending::list(self.lake(), &scope(), Stage::Bronze)
+            .await
+            .unwrap();
         found.into_iter().map(|pending| pending.marker).collect()
     }
 

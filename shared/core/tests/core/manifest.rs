@@ -1,4 +1,4 @@
-use ticklake_core::manifest::Manifest;
+use ticklake_core::model::manifest::Manifest;
 use ticklake_core::{Mode, Refusal};
 
 use crate::assert_says;

@@ -1,5 +1,7 @@
 use serde_json::{Value, json};
-use ticklake_core::message::{BronzeCompleted, BronzeIngest, Message, SilverCompleted, parse};
+use ticklake_core::model::message::{
+    BronzeCompleted, BronzeIngest, Message, SilverCompleted, parse,
+};
 
 use crate::{TICK, assert_says, now};
 

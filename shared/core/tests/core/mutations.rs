@@ -5,9 +5,10 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use object_store::path::Path;
 use rand::prelude::*;
-use ticklake_core::archive::Archive;
-use ticklake_core::manifest::Manifest;
-use ticklake_core::{Error, Scope, TickId, layout};
+use ticklake_core::model::layout;
+use ticklake_core::model::manifest::Manifest;
+use ticklake_core::ticks::archive::Archive;
+use ticklake_core::{Error, Scope, TickId};
 
 use crate::TICK;
 use crate::raw_zip::{File, file, zip};

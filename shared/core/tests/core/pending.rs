@@ -1,4 +1,4 @@
-use ticklake_core::pending::{self, Attempt, Marker};
+use ticklake_core::store::pending::{self, Marker, RunningWorker};
 use ticklake_core::{Scope, Stage, TickId};
 use uuid::Uuid;
 
@@ -6,12 +6,12 @@ use crate::faulty_store::Fault;
 use crate::{World, now, scope, tick};
 
 async fn attempt(world: &World, worker: &str, ticks: &[TickId]) -> Marker {
-    let attempt = Attempt { worker: worker.into(), ticks: ticks.into(), started_at: now() };
-    pending::begin_attempt(world.lake(), &scope(), &attempt).await.unwrap()
+    let attempt = RunningWorker { worker: worker.into(), ticks: ticks.into(), started_at: now() };
+    pending::note_loading_worker(world.lake(), &scope(), &attempt).await.unwrap()
 }
 
-async fn bury(world: &World) -> ticklake_core::Result<usize> {
-    pending::bury(world.lake(), &scope(), |attempt| attempt.worker == "dead").await
+async fn record_worker_crashes(world: &World) -> ticklake_core::Result<usize> {
+    pending::record_worker_crashes(world.lake(), &scope(), |attempt| attempt.worker == "dead").await
 }
 
 #[tokio::test]
@@ -22,7 +22,7 @@ async fn every_marker_is_listed_for_its_own_scope_until_cleared() {
     pending::mark(world.lake(), &neighbour, Stage::Bronze, &Marker::Batch(1)).await.unwrap();
     let about_ticks = [Marker::Tick(tick()), Marker::Suspect(tick()), Marker::Death(tick(), id)];
     for marker in
-        about_ticks.into_iter().chain([Marker::Batch(2), Marker::Attempt(id), Marker::Wake(id)])
+        about_ticks.into_iter().chain([Marker::Batch(2), Marker::Worker(id), Marker::Wake(id)])
     {
         pending::mark(world.lake(), &scope(), Stage::Bronze, &marker).await.unwrap();
         assert_eq!(world.markers().await, std::slice::from_ref(&marker));
@@ -38,7 +38,7 @@ async fn a_death_among_several_ticks_only_makes_them_suspects_and_spares_the_liv
     let other = TickId::at(now(), "b").unwrap();
     attempt(&world, "dead", &[tick(), other.clone()]).await;
     let alive = attempt(&world, "alive", &[tick()]).await;
-    assert_eq!(bury(&world).await.unwrap(), 1);
+    assert_eq!(record_worker_crashes(&world).await.unwrap(), 1);
     assert_eq!(world.markers().await, [alive, Marker::Suspect(tick()), Marker::Suspect(other)]);
 }
 
@@ -46,12 +46,13 @@ async fn a_death_among_several_ticks_only_makes_them_suspects_and_spares_the_liv
 async fn a_death_alone_is_charged_once_wherever_the_burial_fails() {
     for (after, lands) in (0..3).flat_map(|after| [(after, false), (after, true)]) {
         let world = World::new();
-        let Marker::Attempt(id) = attempt(&world, "dead", &[tick()]).await else {
+        let Marker::Worker(id) = attempt(&world, "dead", &[tick()]).await else {
             panic!("an attempt")
         };
         world.store.arm(Fault { after, lands });
-        assert!(bury(&world).await.is_err());
-        let (one, other) = tokio::join!(bury(&world), bury(&world));
+        assert!(record_worker_crashes(&world).await.is_err());
+        let (one, other) =
+            tokio::join!(record_worker_crashes(&world), record_worker_crashes(&world));
         one.and(other).unwrap();
         assert_eq!(world.markers().await, [Marker::Death(tick(), id)]);
     }

@@ -1,9 +1,10 @@
 use chrono::TimeDelta;
-use ticklake_core::admission::{Headers, Upload};
-use ticklake_core::journal::{self, Done, Failure, Progress};
-use ticklake_core::status::{Board, Stall, Status};
-use ticklake_core::tick::{Loaded, TableCounts, TickOutcome, Verdict};
-use ticklake_core::{Mode, Stage, TickId, layout};
+use ticklake_core::control::status::{Stall, Status, StatusReader};
+use ticklake_core::model::layout;
+use ticklake_core::model::tick::{Loaded, TableCounts, TickOutcome, Verdict};
+use ticklake_core::store::journal::{self, Done, Failure, Progress};
+use ticklake_core::ticks::admission::{Headers, Upload};
+use ticklake_core::{Mode, Stage, TickId};
 
 use crate::raw_zip::tick_zip;
 use crate::{World, now, scope, tick};
@@ -31,7 +32,7 @@ async fn decided(verdict: Verdict) -> World {
 
 /// Claims a stage's next entry, and returns its number.
 async fn claim(world: &World, stage: Stage) -> u64 {
-    let number = journal::head(world.lake(), &scope(), stage).await.unwrap().number + 1;
+    let number = journal::newest_claimed(world.lake(), &scope(), stage).await.unwrap().number + 1;
     world
         .lake()
         .put(&layout::journal_entry(&scope(), stage, number), &serde_json::Map::new())
@@ -54,8 +55,13 @@ async fn finish(world: &World, stage: Stage, through: u64, failure: Option<(u64,
 }
 
 async fn status(world: &World) -> (Status, Option<Stage>) {
-    let found =
-        Board::read(world.lake(), &scope()).await.unwrap().tick(&tick()).await.unwrap().unwrap();
+    let found = StatusReader::read(world.lake(), &scope())
+        .await
+        .unwrap()
+        .tick(&tick())
+        .await
+        .unwrap()
+        .unwrap();
     assert_eq!(found.reason.is_some(), matches!(found.status, Status::Failed | Status::Rejected));
     (found.status, found.stage)
 }
@@ -125,9 +131,9 @@ async fn recent_ticks_are_the_newest_in_order_and_an_unknown_one_has_no_status()
         let headers = Headers { tick: Some(id(suffix)), ..Headers::default() };
         world.admit(Upload::Bytes(tick_zip("a").into()), &headers).await.unwrap();
     }
-    let board = Board::read(world.lake(), &scope).await.unwrap();
+    let reader = StatusReader::read(world.lake(), &scope).await.unwrap();
     let recent: Vec<_> =
-        board.recent(2).await.unwrap().into_iter().map(|status| status.tick_id).collect();
+        reader.recent(2).await.unwrap().into_iter().map(|status| status.tick_id).collect();
     assert_eq!(recent, [id("a"), id("a-1")]);
-    assert_eq!(board.tick(&tick()).await.unwrap(), None);
+    assert_eq!(reader.tick(&tick()).await.unwrap(), None);
 }

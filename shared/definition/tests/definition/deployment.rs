@@ -5,7 +5,8 @@ use chrono::DateTime;
 use object_store::ObjectStoreExt;
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
-use ticklake_core::{Error, Lake, Result, Scope, layout};
+use ticklake_core::model::layout;
+use ticklake_core::{Error, Lake, Result, Scope};
 use ticklake_definition::{Deployed, current_version, deploy, load};
 
 use crate::{bundle, only_contract};

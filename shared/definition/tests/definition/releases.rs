@@ -5,7 +5,8 @@ use std::sync::Arc;
 
 use chrono::DateTime;
 use object_store::memory::InMemory;
-use ticklake_core::{Lake, OrgId, Result, Scope, layout};
+use ticklake_core::model::layout;
+use ticklake_core::{Lake, OrgId, Result, Scope};
 use ticklake_definition::{Applied, Change, Rollback, apply, current_version, load};
 
 use crate::{bundle, only_contract};

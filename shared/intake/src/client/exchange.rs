@@ -12,8 +12,9 @@ use tokio::io::AsyncReadExt;
 use tokio::sync::Notify;
 use tokio_util::io::ReaderStream;
 
-use super::parcel::{Parcel, unreadable};
-use super::{Event, Observer, Setback, http};
+use super::tick_zip::{TickZip, unreadable};
+use super::{AttemptFailure, Event, Observer};
+use crate::http;
 use crate::wire::ErrorBody;
 
 const READ_BYTES: usize = 256 << 10;
@@ -49,17 +50,17 @@ impl Answer {
         }
     }
 
-    pub fn retry(&self, who: &str) -> Setback {
-        Setback::Retry { reason: self.describe(who), after: self.retry_after }
+    pub fn retry(&self, who: &str) -> AttemptFailure {
+        AttemptFailure::Retry { reason: self.describe(who), after: self.retry_after }
     }
 }
 
 /// Sends `request`, with `zip` as its body if there is one.
 pub(super) async fn exchange(
     request: RequestBuilder,
-    zip: Option<(&Parcel, &Observer)>,
+    zip: Option<(&TickZip, &Observer)>,
     stall: Duration,
-) -> Result<Answer, Setback> {
+) -> Result<Answer, AttemptFailure> {
     let moved = Arc::new(Notify::new());
     let (length, body) = match zip {
         Some((zip, observer)) => (zip.bytes, stream(zip, observer.clone(), moved.clone()).await?),
@@ -74,10 +75,14 @@ pub(super) async fn exchange(
         },
         () = stalled => format!("nothing was sent or answered for {stall:?}"),
     };
-    Err(Setback::Retry { reason, after: None })
+    Err(AttemptFailure::Retry { reason, after: None })
 }
 
-async fn stream(zip: &Parcel, observer: Observer, moved: Arc<Notify>) -> Result<Body, Setback> {
+async fn stream(
+    zip: &TickZip,
+    observer: Observer,
+    moved: Arc<Notify>,
+) -> Result<Body, AttemptFailure> {
     let file = tokio::fs::File::open(&zip.path).await.map_err(unreadable)?;
     let mut sent = 0;
     let blocks = ReaderStream::with_capacity(file.take(zip.bytes), READ_BYTES);

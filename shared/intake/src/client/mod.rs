@@ -2,13 +2,14 @@
 //! tick, so the caller may delete its copy; a PUT that S3 accepted is not yet that.
 
 mod exchange;
-pub mod http;
-mod parcel;
 mod status;
+mod tick_zip;
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use backon::{BackoffBuilder, ExponentialBackoff, ExponentialBuilder};
+use exchange::{Answer, exchange};
 use reqwest::header::{CONTENT_TYPE, HeaderValue};
 use reqwest::{RequestBuilder, StatusCode};
 use serde::Serialize;
@@ -16,10 +17,11 @@ use ticklake_core::Scope;
 use url::Url;
 
 use crate::credentials::Secret;
+use crate::http;
 use crate::wire::{self, ErrorBody, Grant, Receipt};
-use exchange::{Answer, exchange};
-pub use parcel::Parcel;
-pub use status::Told;
+
+pub use status::RemoteStatus;
+pub use tick_zip::TickZip;
 
 /// In base64, with its headers, this much still fits the 6 MB of a Lambda's request.
 pub const MAX_POST_BYTES: u64 = 4 << 20;
@@ -91,7 +93,7 @@ pub enum Event {
 pub type Observer = Arc<dyn Fn(Event) + Send + Sync>;
 
 /// Why an attempt did not deliver the tick.
-enum Setback {
+enum AttemptFailure {
     Retry {
         reason: String,
         after: Option<Duration>,
@@ -101,7 +103,7 @@ enum Setback {
     Final(SendError),
 }
 
-impl From<SendError> for Setback {
+impl From<SendError> for AttemptFailure {
     fn from(error: SendError) -> Self {
         Self::Final(error)
     }
@@ -118,7 +120,7 @@ pub struct Client {
 
 /// What the attempts at one tick remember.
 struct Job<'a> {
-    zip: &'a Parcel,
+    zip: &'a TickZip,
     observer: &'a Observer,
     sha256: Option<String>,
     /// Whether S3 has taken this job's PUT.
@@ -147,7 +149,7 @@ impl Client {
         Ok(Self { http, url, scope, secret, options })
     }
 
-    pub async fn send(&self, zip: &Parcel, observer: &Observer) -> Result<Delivery, SendError> {
+    pub async fn send(&self, zip: &TickZip, observer: &Observer) -> Result<Delivery, SendError> {
         let (by_size, other) = match zip.bytes {
             ..=MAX_POST_BYTES => (Route::Post, Route::Presigned),
             _ => (Route::Presigned, Route::Post),
@@ -156,6 +158,7 @@ impl Client {
         let mut fallback = self.options.route.is_none().then_some(other);
         let mut job = Job { zip, observer, sha256: None, uploaded: false };
         let mut attempts = 0;
+        let mut pauses = self.pauses();
         loop {
             let attempt = match route {
                 Route::Post => self.post(&job).await,
@@ -163,16 +166,18 @@ impl Client {
             };
             match attempt {
                 Ok(delivery) => return Ok(delivery),
-                Err(Setback::Final(error)) => return Err(error),
-                Err(Setback::WrongRoute(reason)) => {
+                Err(AttemptFailure::Final(error)) => return Err(error),
+                Err(AttemptFailure::WrongRoute(reason)) => {
                     route = fallback.take().ok_or(SendError::Refused(reason))?;
                 }
-                Err(Setback::Retry { reason, after }) => {
+                Err(AttemptFailure::Retry { reason, after }) => {
                     attempts += 1;
-                    if attempts > self.options.retries {
+                    let Some(pause) = pauses.next() else {
                         return Err(SendError::GaveUp { attempts, reason });
-                    }
-                    let pause = self.pause(attempts, after);
+                    };
+                    // A server's Retry-After may lengthen a pause, up to the longest.
+                    let pause =
+                        pause.max(after.unwrap_or_default()).min(self.options.longest_pause);
                     observer(Event::Retrying { reason, pause });
                     tokio::time::sleep(pause).await;
                 }
@@ -180,24 +185,27 @@ impl Client {
         }
     }
 
-    fn pause(&self, attempts: u32, asked: Option<Duration>) -> Duration {
-        let Options { first_pause, longest_pause, .. } = self.options;
-        let doubled = first_pause.saturating_mul(2u32.saturating_pow(attempts - 1));
-        let jittered = doubled.min(longest_pause).mul_f64(rand::random_range(0.5..=1.0));
-        jittered.max(asked.unwrap_or_default()).min(longest_pause)
+    /// One for each retry. Jitter adds up to as much again, so the builder gets half of each time.
+    fn pauses(&self) -> ExponentialBackoff {
+        ExponentialBuilder::new()
+            .with_min_delay(self.options.first_pause / 2)
+            .with_max_delay(self.options.longest_pause / 2)
+            .with_jitter()
+            .with_max_times(self.options.retries as usize)
+            .build()
     }
 
-    async fn post(&self, job: &Job<'_>) -> Result<Delivery, Setback> {
+    async fn post(&self, job: &Job<'_>) -> Result<Delivery, AttemptFailure> {
         let request = self.request(wire::INGEST, job.zip).header(CONTENT_TYPE, wire::ZIP_TYPE);
         let answer = exchange(request, Some((job.zip, job.observer)), self.options.stall).await?;
         // A 413 in other words than the API's comes from a Function URL or a proxy in front of it.
         if answer.status == StatusCode::PAYLOAD_TOO_LARGE && answer.json::<ErrorBody>().is_none() {
-            return Err(Setback::WrongRoute(answer.describe(SERVER)));
+            return Err(AttemptFailure::WrongRoute(answer.describe(SERVER)));
         }
         verdict(&answer, job, Route::Post)
     }
 
-    async fn upload(&self, job: &mut Job<'_>) -> Result<Delivery, Setback> {
+    async fn upload(&self, job: &mut Job<'_>) -> Result<Delivery, AttemptFailure> {
         let mut answer = self.ask(job).await?;
         if answer.status == StatusCode::OK {
             let grant = answer.json().ok_or_else(|| not_the_api(&answer))?;
@@ -207,14 +215,14 @@ impl Client {
         match answer.status {
             StatusCode::OK => {
                 let reason = "the server does not see the uploaded ZIP".into();
-                Err(Setback::Retry { reason, after: None })
+                Err(AttemptFailure::Retry { reason, after: None })
             }
-            StatusCode::NOT_FOUND => Err(Setback::WrongRoute(answer.describe(SERVER))),
+            StatusCode::NOT_FOUND => Err(AttemptFailure::WrongRoute(answer.describe(SERVER))),
             _ => verdict(&answer, job, Route::Presigned),
         }
     }
 
-    async fn ask(&self, job: &mut Job<'_>) -> Result<Answer, Setback> {
+    async fn ask(&self, job: &mut Job<'_>) -> Result<Answer, AttemptFailure> {
         let sha256 = match &job.sha256 {
             Some(known) => known,
             None => job.sha256.insert(job.zip.sha256().await?),
@@ -227,7 +235,7 @@ impl Client {
         exchange(request, None, self.options.stall).await
     }
 
-    async fn put(&self, job: &mut Job<'_>, grant: Grant) -> Result<(), Setback> {
+    async fn put(&self, job: &mut Job<'_>, grant: Grant) -> Result<(), AttemptFailure> {
         let add = |request: RequestBuilder, (name, value)| request.header(name, value);
         let request = grant.headers.into_iter().fold(self.http.put(grant.url), add);
         let answer = exchange(request, Some((job.zip, job.observer)), self.options.stall).await?;
@@ -241,7 +249,7 @@ impl Client {
         Ok(())
     }
 
-    fn request(&self, path: &str, zip: &Parcel) -> RequestBuilder {
+    fn request(&self, path: &str, zip: &TickZip) -> RequestBuilder {
         self.http
             .post(http::below(&self.url, path))
             .header(wire::API_KEY, self.scope.org.as_str())
@@ -254,7 +262,7 @@ impl Client {
     }
 }
 
-fn verdict(answer: &Answer, job: &Job<'_>, via: Route) -> Result<Delivery, Setback> {
+fn verdict(answer: &Answer, job: &Job<'_>, via: Route) -> Result<Delivery, AttemptFailure> {
     match answer.status {
         StatusCode::ACCEPTED | StatusCode::CONFLICT => {
             let receipt = answer.json().filter(|found: &Receipt| found.tick_id == job.zip.tick);
@@ -268,7 +276,7 @@ fn verdict(answer: &Answer, job: &Job<'_>, via: Route) -> Result<Delivery, Setba
     }
 }
 
-fn not_the_api(answer: &Answer) -> Setback {
+fn not_the_api(answer: &Answer) -> AttemptFailure {
     let reason = answer.describe(SERVER);
     SendError::Refused(format!("{reason}; that is not the intake API's answer: check the URL"))
         .into()

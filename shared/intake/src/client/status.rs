@@ -4,16 +4,17 @@ use std::time::Duration;
 
 use reqwest::StatusCode;
 use ticklake_core::TickId;
-use ticklake_core::status::TickStatus;
+use ticklake_core::control::status::TickStatus;
 
+use super::Client;
 use super::exchange::exchange;
-use super::{Client, http};
+use crate::http;
 use crate::wire::{self, ErrorBody};
 
 const ANSWER_WITHIN: Duration = Duration::from_secs(20);
 
 #[derive(Debug)]
-pub enum Told {
+pub enum RemoteStatus {
     Status(Box<TickStatus>),
     /// The server has no such tick.
     Unknown,
@@ -24,23 +25,25 @@ pub enum Told {
 }
 
 impl Client {
-    pub async fn status(&self, tick: &TickId) -> Told {
+    pub async fn status(&self, tick: &TickId) -> RemoteStatus {
         let request = self
             .http
             .get(http::below(&self.url, &format!("{}/{tick}", wire::TICKS)))
             .header(wire::API_KEY, self.scope.org.as_str())
             .header(wire::API_SECRET, self.secret.clone())
             .header(wire::PIPELINE, self.scope.pipeline.as_str());
-        let Ok(answer) = exchange(request, None, ANSWER_WITHIN).await else { return Told::Nothing };
+        let Ok(answer) = exchange(request, None, ANSWER_WITHIN).await else {
+            return RemoteStatus::Nothing;
+        };
         let is_unknown =
             answer.json().is_some_and(|body: ErrorBody| body.error == wire::UNKNOWN_TICK);
         match answer.status {
-            StatusCode::OK => answer.json().map_or(Told::Nothing, Told::Status),
-            StatusCode::NOT_FOUND if is_unknown => Told::Unknown,
+            StatusCode::OK => answer.json().map_or(RemoteStatus::Nothing, RemoteStatus::Status),
+            StatusCode::NOT_FOUND if is_unknown => RemoteStatus::Unknown,
             StatusCode::NOT_FOUND
             | StatusCode::METHOD_NOT_ALLOWED
-            | StatusCode::NOT_IMPLEMENTED => Told::NoRoute,
-            _ => Told::Nothing,
+            | StatusCode::NOT_IMPLEMENTED => RemoteStatus::NoRoute,
+            _ => RemoteStatus::Nothing,
         }
     }
 }

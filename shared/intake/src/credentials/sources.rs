@@ -11,7 +11,7 @@ use tokio::sync::OnceCell;
 use url::Url;
 
 use super::Source;
-use crate::client::http;
+use crate::http;
 
 const HUB_PATH: &str = "/api/internal/agent-credentials";
 
@@ -57,7 +57,7 @@ pub struct File(pub PathBuf);
 impl Source for File {
     async fn fetch(&self) -> Result<String, String> {
         match tokio::fs::read(&self.0).await {
-            Ok(bytes) => Ok(ticklake_core::text::decode(&bytes)),
+            Ok(bytes) => Ok(ticklake_core::model::text::decode(&bytes)),
             Err(error) => Err(format!("cannot read {}: {error}", self.0.display())),
         }
     }

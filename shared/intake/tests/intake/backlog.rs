@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use object_store::memory::InMemory;
-use ticklake_core::message::{Message, SilverCompleted, Subject};
-use ticklake_core::pending::{self, Marker};
+use ticklake_core::model::message::{Message, SilverCompleted, Subject};
 use ticklake_core::ports::Queue;
+use ticklake_core::store::pending::{self, Marker};
 use ticklake_core::{Lake, Scope, Stage};
-use ticklake_intake::backlog::{Backlog, Pace};
+use ticklake_intake::backlog::{Backlog, Schedule};
 use tokio::sync::{mpsc, oneshot};
 
 use crate::support::TICK;
@@ -29,13 +29,13 @@ fn empty_lake() -> Lake {
     Lake::new(Arc::new(InMemory::new()))
 }
 
-fn pace(orgs_at_once: usize, pause: Duration) -> Pace {
+fn schedule(orgs_at_once: usize, pause: Duration) -> Schedule {
     let sweep_every = Duration::from_secs(3600);
-    Pace { orgs_at_once, sweep_every, first_pause: pause, longest_pause: pause }
+    Schedule { orgs_at_once, sweep_every, first_pause: pause, longest_pause: pause }
 }
 
 impl Bench {
-    fn start(lake: Lake, pace: Pace) -> Self {
+    fn start(lake: Lake, schedule: Schedule) -> Self {
         let backlog = Arc::new(Backlog::default());
         let (starts, started) = mpsc::unbounded_channel();
         let finish = move |scope| {
@@ -44,7 +44,7 @@ impl Bench {
             async { ended.await.expect("a run that the test dropped panics") }
         };
         let working = backlog.clone();
-        tokio::spawn(async move { working.work(&lake, pace, finish).await });
+        tokio::spawn(async move { working.work(&lake, schedule, finish).await });
         Self { backlog, started }
     }
 
@@ -77,15 +77,15 @@ impl Bench {
 async fn work_left_in_the_lake_is_picked_up_at_the_start() {
     let lake = empty_lake();
     let work = Marker::Batch(3);
-    let other = Marker::Attempt(uuid::Uuid::nil());
+    let other = Marker::Worker(uuid::Uuid::nil());
     pending::mark(&lake, &scope("a/idle"), Stage::Bronze, &other).await.unwrap();
     pending::mark(&lake, &scope("b/left"), Stage::Gold, &work).await.unwrap();
-    Bench::start(lake, pace(1, Duration::ZERO)).finish(&["b/left"]).await;
+    Bench::start(lake, schedule(1, Duration::ZERO)).finish(&["b/left"]).await;
 }
 
 #[tokio::test]
 async fn orgs_take_turns_however_much_one_of_them_sends() {
-    let mut bench = Bench::start(empty_lake(), pace(1, Duration::ZERO));
+    let mut bench = Bench::start(empty_lake(), schedule(1, Duration::ZERO));
     bench.wake(&["a/1", "a/2", "a/2", "a/3", "b/1"]).await;
     let first = bench.expect("a/1").await;
     bench.wake(&["a/1", "c/1"]).await;
@@ -95,7 +95,7 @@ async fn orgs_take_turns_however_much_one_of_them_sends() {
 
 #[tokio::test]
 async fn a_long_run_holds_up_only_its_own_org() {
-    let mut bench = Bench::start(empty_lake(), pace(2, Duration::ZERO));
+    let mut bench = Bench::start(empty_lake(), schedule(2, Duration::ZERO));
     bench.wake(&["a/1", "a/2", "b/1", "c/1"]).await;
     let long = bench.expect("a/1").await;
     bench.finish(&["b/1", "c/1"]).await;
@@ -105,7 +105,7 @@ async fn a_long_run_holds_up_only_its_own_org() {
 
 #[tokio::test]
 async fn a_run_that_fails_or_panics_is_tried_again_without_a_message() {
-    let mut bench = Bench::start(empty_lake(), pace(1, Duration::from_millis(1)));
+    let mut bench = Bench::start(empty_lake(), schedule(1, Duration::from_millis(1)));
     bench.wake(&["a/1"]).await;
     bench.expect("a/1").await.send(Err("storage is down".into())).unwrap();
     drop(bench.expect("a/1").await);
@@ -114,7 +114,7 @@ async fn a_run_that_fails_or_panics_is_tried_again_without_a_message() {
 
 #[tokio::test]
 async fn a_failing_scope_rests_while_the_others_go_on() {
-    let mut bench = Bench::start(empty_lake(), pace(1, Duration::from_secs(3600)));
+    let mut bench = Bench::start(empty_lake(), schedule(1, Duration::from_secs(3600)));
     bench.wake(&["a/1"]).await;
     let failing = bench.expect("a/1").await;
     bench.wake(&["a/1", "b/1"]).await;

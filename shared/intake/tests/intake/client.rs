@@ -79,7 +79,7 @@ impl Rig {
         let secret = Secret::new("acme-secret");
         let client = Client::new(url, scope(), &secret, self.options.clone())?;
         assert!(!format!("{client:?}").contains("acme-secret"));
-        client.send(&Parcel::open(&path, &scope(), None)?, &observer).await
+        client.send(&TickZip::open(&path, &scope(), None)?, &observer).await
     }
 
     async fn delivers(&self, zip: &[u8]) -> (Route, bool) {

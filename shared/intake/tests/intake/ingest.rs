@@ -4,9 +4,9 @@ use std::sync::atomic::Ordering::SeqCst;
 
 use axum::http::Method;
 use serde_json::json;
-use ticklake_core::layout;
-use ticklake_core::message::Message;
-use ticklake_core::tick::{TickOutcome, Verdict};
+use ticklake_core::model::layout;
+use ticklake_core::model::message::Message;
+use ticklake_core::model::tick::{TickOutcome, Verdict};
 
 use crate::support::*;
 

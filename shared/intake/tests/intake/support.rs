@@ -2,7 +2,8 @@
 
 use std::io::{Cursor, Write};
 use std::net::SocketAddr;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -18,7 +19,7 @@ use object_store::{Attribute, ObjectStore, PutMode, PutOptions};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use ticklake_aws::S3Location;
-use ticklake_core::message::Message;
+use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Clock, Mailbox, Queue, Services};
 use ticklake_core::{Error, Lake, Scope};
 use ticklake_intake::aws::S3Presigner;

@@ -4,10 +4,10 @@ use base64::prelude::*;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use sha2::{Digest, Sha256};
-use ticklake_core::admission::{self, Admitted, Headers};
-use ticklake_core::archive::Archive;
-use ticklake_core::message::Message;
-use ticklake_core::tick::Arrival;
+use ticklake_core::model::message::Message;
+use ticklake_core::model::tick::Arrival;
+use ticklake_core::ticks::admission::{self, Admitted, Headers};
+use ticklake_core::ticks::archive::Archive;
 use ticklake_intake::wire::Grant;
 
 use crate::support::*;

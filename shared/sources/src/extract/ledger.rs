@@ -7,17 +7,18 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
+use ticklake_core::model::provenance::Origin;
 use ticklake_core::ports::Services;
-use ticklake_core::provenance::Origin;
-use ticklake_core::tick::Standing;
-use ticklake_core::{Lake, Mode, Scope, TableName, TickId, admission};
+use ticklake_core::ticks::admission;
+use ticklake_core::ticks::attempts::LatestAttempt;
+use ticklake_core::{Lake, Mode, Scope, TableName, TickId};
 
 use crate::log::{Log, State};
 use crate::{Error, Result, ids};
 
 /// What became of a tick, from best to worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Fate {
+pub enum TickFate {
     Loaded,
     /// Accepted, and not known to have been judged.
     Waiting,
@@ -65,16 +66,20 @@ impl Ledger {
         Ok(Self { log: Log::read(&store, &scope).await?, store, scope })
     }
 
-    /// The ticks whose fates [`Self::settle`] needs.
+    /// The ticks whose fates [`Self::record_fates`] needs.
     pub fn ticks(&self) -> BTreeSet<TickId> {
         self.log.state.tables.values().flatten().flat_map(|step| step.ticks.clone()).collect()
     }
 
     /// Drops the steps that do not count, and returns the tables that had one.
-    pub fn settle(&mut self, fates: &BTreeMap<TickId, Fate>, now: DateTime<Utc>) -> Vec<TableName> {
+    pub fn record_fates(
+        &mut self,
+        fates: &BTreeMap<TickId, TickFate>,
+        now: DateTime<Utc>,
+    ) -> Vec<TableName> {
         let Steps { tables, floor } = &mut self.log.state;
-        let counts = |(tick, fate): &(&TickId, &Fate)| {
-            **fate != Fate::Lost || !ids::is_too_far_ahead(tick, now)
+        let counts = |(tick, fate): &(&TickId, &TickFate)| {
+            **fate != TickFate::Lost || !ids::is_too_far_ahead(tick, now)
         };
         *floor = fates
             .iter()
@@ -88,24 +93,24 @@ impl Ledger {
         tables.iter_mut().filter_map(broken).collect()
     }
 
-    /// [`Self::settle`] by the lake's own records. An admission that was cut short is completed.
+    /// [`Self::record_fates`] by the lake's own records. An admission that was cut short is completed.
     pub async fn settle_in_lake(&mut self, services: &Services) -> Result<Vec<TableName>> {
         let now = services.clock.now();
         let mut fates = BTreeMap::new();
         for tick in self.ticks() {
-            let fate = match Standing::read(&services.lake, &self.scope, &tick).await? {
-                Some(standing) if standing.is_waiting() => {
-                    admission::readmit(services, &self.scope, &standing.record).await?;
-                    Fate::Waiting
+            let fate = match LatestAttempt::read(&services.lake, &self.scope, &tick).await? {
+                Some(latest) if latest.is_waiting() => {
+                    admission::readmit(services, &self.scope, &latest.record).await?;
+                    TickFate::Waiting
                 }
-                Some(standing) if standing.loaded().is_some() => Fate::Loaded,
-                Some(_) | None => Fate::Lost,
+                Some(latest) if latest.loaded().is_some() => TickFate::Loaded,
+                Some(_) | None => TickFate::Lost,
             };
             fates.insert(tick, fate);
         }
         let ahead = ids::ahead(&services.lake, &self.scope, now).await?;
         self.log.state.floor = self.log.state.floor.take().max(ahead);
-        Ok(self.settle(&fates, now))
+        Ok(self.record_fates(&fates, now))
     }
 
     /// Keeps a spool folder from growing. Only for a ledger that a lock keeps to one run.
@@ -147,13 +152,13 @@ impl Ledger {
 }
 
 /// Cuts `steps` at the first with a lost tick, and says whether there was none.
-fn keep_sound(steps: &mut Vec<Step>, fates: &BTreeMap<TickId, Fate>) -> bool {
+fn keep_sound(steps: &mut Vec<Step>, fates: &BTreeMap<TickId, TickFate>) -> bool {
     let fate = |step: &Step| {
-        step.ticks.iter().map(|tick| fates.get(tick).copied().unwrap_or(Fate::Lost)).max()
+        step.ticks.iter().map(|tick| fates.get(tick).copied().unwrap_or(TickFate::Lost)).max()
     };
-    let lost = steps.iter().position(|step| fate(step) == Some(Fate::Lost));
+    let lost = steps.iter().position(|step| fate(step) == Some(TickFate::Lost));
     steps.truncate(lost.unwrap_or(steps.len()));
-    let loaded = steps.iter().take_while(|step| fate(step) == Some(Fate::Loaded)).count();
+    let loaded = steps.iter().take_while(|step| fate(step) == Some(TickFate::Loaded)).count();
     if loaded > 0 {
         steps.drain(..loaded - 1);
         // One tick is enough to notice a lake that has been replaced.

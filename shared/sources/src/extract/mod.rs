@@ -14,16 +14,17 @@ use std::path::PathBuf;
 use chrono::{DateTime, Utc};
 use futures::TryStreamExt;
 use serde::Serialize;
-use ticklake_core::provenance::Origin;
+use ticklake_core::model::provenance::Origin;
 use ticklake_core::{Mode, Scratch, TableName, TickId};
 use ticklake_definition::Definition;
 use tokio_postgres::SimpleQueryMessage;
 
-pub use self::ledger::{Fate, Ledger};
 use self::pieces::{Piece, Pieces};
 use self::plan::Job;
 use crate::postgres::{self, Database, Rows};
 use crate::{Result, ids};
+
+pub use self::ledger::{Ledger, TickFate};
 
 const BATCH_BYTES: u64 = 2 << 20;
 
@@ -70,7 +71,7 @@ struct Read {
     empty: Piece,
 }
 
-/// `on_rows` hears of each batch. The ledger must have been settled.
+/// `on_rows` hears of each batch. The ledger must have its ticks' fates recorded.
 pub async fn extract(
     database: Database,
     definition: &Definition,

@@ -5,16 +5,19 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::io::BufWriter;
 
-use ticklake_core::archive::MAX_ENTRIES;
-use ticklake_core::provenance::{Provenance, Reached};
-use ticklake_core::{Mode, Scope, Scratch, TableName, TickId, layout};
+use ticklake_core::model::layout;
+use ticklake_core::model::manifest::Manifest;
+use ticklake_core::model::provenance::{Provenance, Reached};
+use ticklake_core::ticks::archive::MAX_ENTRIES;
+use ticklake_core::ticks::writer::{NewFile, TickWriter};
+use ticklake_core::{Mode, Scope, Scratch, TableName, TickId};
 
 use super::ledger::Step;
 use super::pieces::{MAX_DECODED_BYTES, MAX_ROWS, Piece};
 use super::{Packed, Read};
 use crate::Result;
-use crate::tick_zip::TickZip;
 
 /// More than a file takes in the ZIP's headers and in the manifest.
 const ENTRY_BYTES: u64 = 1536;
@@ -89,23 +92,30 @@ pub(super) fn write(
     let pack = |(tick, load): (&TickId, &Load)| {
         let path = scratch.file(&layout::zip_name(tick));
         let output = File::create(&path)?;
-        let mut zip = TickZip::new(&output, scope, tick, load.mode);
+        let mut manifest = Manifest::for_scope(scope, tick, load.mode);
+        let mut snapshots = reads.iter().filter(|read| read.job.mode == Mode::Full);
+        if load.mode == Mode::Full {
+            // Tells a contract's limit on shrinking how many rows follow in the deltas.
+            for read in snapshots {
+                let total_rows = read.pieces.iter().map(|piece| piece.rows).sum();
+                manifest.total_rows.insert(read.job.table.clone(), total_rows);
+            }
+        } else if snapshots.any(|read| load.carries(&read.job.table)) {
+            // Has this delta rejected if the full tick whose snapshot it completes was.
+            manifest.continues = Some(ids[0].clone());
+        }
+
+        let mut zip = TickWriter::new(BufWriter::new(output), manifest);
         for (table, piece) in &load.files {
-            zip.add(&piece.entry, table, Some(piece.rows), File::open(&piece.file)?)?;
+            let content = File::open(&piece.file)?;
+            let bytes = content.metadata()?.len();
+            let rows = Some(piece.rows);
+            zip.add(NewFile { path: &piece.entry, table, rows, bytes, modified: None }, content)?;
             fs::remove_file(&piece.file)?;
-        }
-        for read in
-            reads.iter().filter(|read| load.mode == Mode::Full && read.job.mode == Mode::Full)
-        {
-            zip.announce(&read.job.table, read.pieces.iter().map(|piece| piece.rows).sum());
-        }
-        let is_part = |read: &Read| read.job.mode == Mode::Full && load.carries(&read.job.table);
-        if load.mode == Mode::Delta && reads.iter().any(is_part) {
-            zip.continue_from(&ids[0]);
         }
         let mut watermarks = reached.clone();
         watermarks.retain(|table, _| load.carries(table));
-        zip.finish(Provenance { watermarks, ..Provenance::default() })?;
+        zip.finish(Some(Provenance { watermarks, ..Provenance::default() }))?;
         Ok(Packed { tick: tick.clone(), path })
     };
     Ok((ids.iter().zip(loads).map(pack).collect::<Result<_>>()?, steps))

@@ -1,5 +1,6 @@
 //! Matches contracts to the database's tables, and decides for each between a snapshot and a delta.
 
+use postgres_protocol::escape::escape_identifier;
 use sha2::{Digest, Sha256};
 use ticklake_core::{Mode, TableName};
 use ticklake_definition::names::folded;
@@ -7,7 +8,7 @@ use ticklake_definition::{ColumnType, Contract, Definition};
 
 use super::watermark::Watermark;
 use super::{Ledger, Request};
-use crate::postgres::{Column, Database, Kind, Relation, quoted};
+use crate::postgres::{Column, Database, Kind, Relation};
 use crate::{Error, Result};
 
 pub(super) struct Job {
@@ -21,7 +22,8 @@ pub(super) struct Job {
 
 impl Job {
     pub fn select(&self) -> String {
-        let columns: Vec<_> = self.columns.iter().map(|(name, _)| quoted(name)).collect();
+        let columns: Vec<_> =
+            self.columns.iter().map(|(name, _)| escape_identifier(name)).collect();
         let condition = self.watermark.as_ref().and_then(Watermark::condition);
         let condition = condition.as_deref().unwrap_or("true");
         format!("select {} from {} where {condition}", columns.join(", "), self.relation.sql())

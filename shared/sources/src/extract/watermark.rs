@@ -5,10 +5,11 @@
 
 use chrono::{DateTime, Datelike, LocalResult, NaiveDate, NaiveDateTime, TimeDelta, TimeZone};
 use chrono_tz::Tz;
+use postgres_protocol::escape::escape_identifier;
 use ticklake_core::TableName;
 use ticklake_definition::Contract;
 
-use crate::postgres::{self, Column, Kind, quoted};
+use crate::postgres::{self, Column, Kind};
 
 const MINUTES_A_DAY: u64 = 24 * 60;
 
@@ -71,7 +72,7 @@ impl Watermark {
 
     /// `None` for every row.
     pub fn condition(&self) -> Option<String> {
-        let column = quoted(&self.column);
+        let column = escape_identifier(&self.column);
         let from = self.lower_bound(self.value?)?;
         Some(format!("{column} >= {from} or {column} is null"))
     }

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use chrono::{DateTime, Utc};
 use object_store::ObjectStoreExt;
-use ticklake_core::status::{Board, Status};
+use ticklake_core::control::status::{Status, StatusReader};
 use ticklake_core::{Lake, Scope};
 use ticklake_definition::Definition;
 
@@ -28,7 +28,7 @@ pub async fn expired<E: Display>(
     if known.versions.is_empty() {
         return Ok(Vec::new());
     }
-    let board = Board::read(lake, scope).await?;
+    let reader = StatusReader::read(lake, scope).await?;
     let mut expired = Vec::new();
     let mut needed = BTreeSet::new();
     for contract in definition.contracts.values() {
@@ -38,7 +38,7 @@ pub async fn expired<E: Display>(
             let has_expired = if let Some(days) = days
                 // A file that cannot be compared with its tick stays.
 && let Ok(Some(version)) = known.version_of(lake, scope, &file).await
-                && let Some(tick) = board.tick(&version.tick).await?
+                && let Some(tick) = reader.tick(&version.tick).await?
             {
                 tick.status == Status::Done
                     && now >= tick.queued_at
@@ -46,7 +46,11 @@ pub async fn expired<E: Display>(
             } else {
                 false
             };
-            if has_expired { expired.push(file) } else { drop(needed.insert(file.path)) }
+            if has_expired {
+                expired.push(file);
+            } else {
+                needed.insert(file.path);
+            }
         }
     }
     // Inserting also drops a second contract's listing of the same file.

@@ -1,7 +1,7 @@
 //! One landing file as it was listed. It is packed, or deleted, only while it is still that.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufWriter, Seek, Write};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::sync::Arc;
 
@@ -10,10 +10,11 @@ use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectMeta, ObjectStore, ObjectStoreExt};
 use serde::{Deserialize, Serialize};
-use ticklake_core::provenance::{Landed, Provenance};
+use ticklake_core::model::manifest::Manifest;
+use ticklake_core::model::provenance::{Landed, Provenance};
+use ticklake_core::ticks::writer::{NewFile, TickWriter};
 use ticklake_core::{Mode, Scope, TableName, TickId};
 
-use crate::tick_zip::TickZip;
 use crate::{Error, Result};
 
 const MAGIC: &[u8; 4] = b"PAR1";
@@ -95,13 +96,20 @@ impl LandingFile {
                 "not a whole Parquet file: run `ticklake land` again once it is written, or remove it".into(),
             ));
         }
-        let mut zip = TickZip::new(output, scope, tick, Mode::Delta);
-        zip.add(&self.entry, &self.table, None, content)?;
+        let manifest = Manifest::for_scope(scope, tick, Mode::Delta);
+        let mut zip = TickWriter::new(BufWriter::new(output), manifest);
+        let file = NewFile {
+            path: &self.entry,
+            table: &self.table,
+            rows: None,
+            bytes: self.size,
+            modified: None,
+        };
+        (&content).rewind()?;
+        zip.add(file, &content)?;
         let landed = Landed { path: self.path.clone(), modified: self.stamp.modified };
-        zip.finish(Provenance {
-            landed: [(self.entry.clone(), landed)].into(),
-            ..Provenance::default()
-        })?;
+        let landed = [(self.entry.clone(), landed)].into();
+        zip.finish(Some(Provenance { landed, ..Provenance::default() }))?;
         if self.is_unchanged().await? {
             Ok(())
         } else {

@@ -13,8 +13,9 @@ use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStore};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
-use ticklake_core::archive::is_parquet;
-use ticklake_core::{Lake, OrgId, Put, Scope, layout};
+use ticklake_core::model::layout;
+use ticklake_core::ticks::archive::is_parquet;
+use ticklake_core::{Lake, OrgId, Put, Scope};
 use ticklake_definition::Contract;
 
 use super::file::{self, LandingFile, Stamp};

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use std::io::BufReader;
 
 use serde::{Deserialize, Serialize};
-use ticklake_core::archive::Archive;
-use ticklake_core::provenance::Origin;
-use ticklake_core::tick::{Arrival, TickRecord};
-use ticklake_core::{Lake, Scope, TickId, layout};
+use ticklake_core::model::layout;
+use ticklake_core::model::provenance::Origin;
+use ticklake_core::model::tick::{Arrival, TickRecord};
+use ticklake_core::ticks::archive::Archive;
+use ticklake_core::{Lake, Scope, TickId};
 
 use super::file::{LandingFile, Stamp};
 use crate::Result;

@@ -15,23 +15,25 @@ use std::fs::File;
 
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
-use ticklake_core::admission::{self, Headers, Upload};
-use ticklake_core::journal::Done;
+use ticklake_core::model::layout;
+use ticklake_core::model::provenance::Origin;
 use ticklake_core::ports::Services;
-use ticklake_core::provenance::Origin;
-use ticklake_core::tick::Standing;
-use ticklake_core::{
-    Lake, Refusal, Scope, Scratch, Stage, TableName, TickId, layout, offboarding, retry, setbacks,
-};
+use ticklake_core::store::journal::Done;
+use ticklake_core::store::offboarding;
+use ticklake_core::ticks::admission::{self, Headers, Upload};
+use ticklake_core::ticks::attempts::LatestAttempt;
+use ticklake_core::ticks::{failed_ticks, retry};
+use ticklake_core::{Lake, Refusal, Scope, Scratch, Stage, TableName, TickId};
 use ticklake_definition::Definition;
 
-pub use self::expiry::{delete, expired};
-pub use self::file::LandingFile;
 use self::folder::Folder;
-pub use self::folder::list;
 use self::ledger::{Claim, Files, Version};
 use crate::log::Log;
 use crate::{Error, Result, ids};
+
+pub use self::expiry::{delete, expired};
+pub use self::file::LandingFile;
+pub use self::folder::list;
 
 const AT_ONCE: usize = 8;
 
@@ -60,7 +62,7 @@ impl Offered {
 }
 
 /// The ticks that bronze has not loaded; `None` for one that was never admitted.
-type Unloaded = BTreeMap<TickId, Option<Standing>>;
+type Unloaded = BTreeMap<TickId, Option<LatestAttempt>>;
 
 /// Admits a tick for each file that is new. `version` is the definition's, and `open_bucket` opens
 /// an `s3://bucket/prefix`.
@@ -73,12 +75,12 @@ pub async fn land<E: Display>(
 ) -> Result<Landing> {
     let lake = &services.lake;
     offboarding::refuse(lake, &scope.org).await?;
-    let dismissed = setbacks::dismissed(lake, scope).await?;
+    let dismissed = failed_ticks::dismissed(lake, scope).await?;
     // A loser goes round again, and then someone else has made progress.
     let (mut landing, due, unloaded) = loop {
         // Read before the listing, so that an older listing is never taken for a rewrite.
         let mut log = Log::<Files>::read(lake, scope).await?;
-        let unloaded = settle(services, scope, &mut log.state).await?;
+        let unloaded = check_claimed_ticks(services, scope, &mut log.state).await?;
         let mut landing = Landing::default();
         let mut due = Vec::new();
         let mut new = Vec::new();
@@ -116,7 +118,7 @@ pub async fn land<E: Display>(
     };
     let offer = async |(tick, file): (TickId, LandingFile)| {
         let offered = match unloaded.get(&tick) {
-            Some(Some(standing)) => retry_if_redefined(services, scope, standing, version).await,
+            Some(Some(latest)) => retry_if_redefined(services, scope, latest, version).await,
             _ => admit(services, scope, &tick, &file, scratch).await,
         };
         match offered {
@@ -133,28 +135,32 @@ pub async fn land<E: Display>(
 }
 
 /// Marks the versions that bronze has loaded, and completes admissions that were cut short.
-async fn settle(services: &Services, scope: &Scope, files: &mut Files) -> Result<Unloaded> {
+async fn check_claimed_ticks(
+    services: &Services,
+    scope: &Scope,
+    files: &mut Files,
+) -> Result<Unloaded> {
     let lake = &services.lake;
-    let settle = async |version: &mut Version| {
+    let check = async |version: &mut Version| {
         let tick = &version.tick;
-        let mut standing = Standing::read(lake, scope, tick).await?;
+        let mut latest = LatestAttempt::read(lake, scope, tick).await?;
         let zip = layout::incoming(scope, &layout::zip_name(tick));
-        if standing.is_none() && lake.head(&zip).await?.is_some() {
+        if latest.is_none() && lake.head(&zip).await?.is_some() {
             unless_judged(
                 admission::admit_in_place(services, &zip, &Headers::default(), u64::MAX).await,
             )?;
-            standing = Standing::read(lake, scope, tick).await?;
+            latest = LatestAttempt::read(lake, scope, tick).await?;
         }
-        if let Some(waiting) = standing.as_ref().filter(|standing| standing.is_waiting()) {
+        if let Some(waiting) = latest.as_ref().filter(|latest| latest.is_waiting()) {
             unless_judged(admission::readmit(services, scope, &waiting.record).await)?;
         }
-        version.loaded = standing.as_ref().is_some_and(|standing| standing.loaded().is_some());
-        Ok::<_, Error>((!version.loaded).then(|| (version.tick.clone(), standing)))
+        version.loaded = latest.as_ref().is_some_and(|latest| latest.loaded().is_some());
+        Ok::<_, Error>((!version.loaded).then(|| (version.tick.clone(), latest)))
     };
     let open = files.versions.values_mut().filter(|version| !version.loaded);
-    let settled: Vec<_> =
-        futures::stream::iter(open).map(settle).buffered(4 * AT_ONCE).try_collect().await?;
-    Ok(settled.into_iter().flatten().collect())
+    let unloaded: Vec<_> =
+        futures::stream::iter(open).map(check).buffered(4 * AT_ONCE).try_collect().await?;
+    Ok(unloaded.into_iter().flatten().collect())
 }
 
 /// Another run may have admitted the tick meanwhile, and bronze rejected it. Its status says so.
@@ -208,10 +214,10 @@ async fn admit(
 async fn retry_if_redefined(
     services: &Services,
     scope: &Scope,
-    standing: &Standing,
+    latest: &LatestAttempt,
     version: u64,
 ) -> Result<()> {
-    let Some(outcome) = &standing.outcome else { return Ok(()) };
+    let Some(outcome) = &latest.outcome else { return Ok(()) };
     let judged = layout::journal_done(scope, Stage::Bronze, outcome.batch);
     let judged: Option<Done> = services.lake.get(&judged).await?;
     if judged.is_some_and(|judged| judged.progress.definition != version) {

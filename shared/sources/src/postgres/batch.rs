@@ -117,9 +117,9 @@ fn build(kind: &Kind, items: &[&Item]) -> Result<(ArrayRef, Vec<usize>)> {
         Kind::Long => each::<Int64Type>(kind, texts, |text| text.parse().ok()),
         Kind::Float => each::<Float32Type>(kind, texts, |text| text.parse().ok()),
         Kind::Double => each::<Float64Type>(kind, texts, |text| text.parse().ok()),
-        &Kind::Decimal { precision, scale } => {
-            each::<Decimal128Type>(kind, texts, |text| text::decimal(text, precision, scale))
-        }
+        &Kind::Decimal { precision, scale } => each::<Decimal128Type>(kind, texts, |text| {
+            ticklake_values::exact_decimal(text, precision, scale)
+        }),
         Kind::Date => {
             each::<Date32Type>(kind, texts, |text| Some(text::date(text)?.to_epoch_days()))
         }

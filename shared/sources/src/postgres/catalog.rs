@@ -1,5 +1,6 @@
 //! What the database's catalogue says of its tables and views. Any role can read it.
 
+use postgres_protocol::escape::escape_identifier;
 use tokio_postgres::Row;
 use tokio_postgres::types::{ToSql, Type};
 
@@ -85,7 +86,7 @@ const REWRITTEN: &str = "
 
 impl Relation {
     pub(crate) fn sql(&self) -> String {
-        format!("{}.{}", quoted(&self.schema), quoted(&self.name))
+        format!("{}.{}", escape_identifier(&self.schema), escape_identifier(&self.name))
     }
 
     fn of(row: &Row) -> Result<Self, tokio_postgres::Error> {
@@ -98,10 +99,6 @@ impl Relation {
             is_lockable: row.try_get(5)?,
         })
     }
-}
-
-pub(crate) fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }
 
 /// The parts of a dotted name, each as SQL reads it and as it is written.

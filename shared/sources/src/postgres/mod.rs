@@ -16,7 +16,6 @@ use tokio_postgres_rustls::MakeRustlsConnect;
 
 pub use self::address::Address;
 pub(crate) use self::batch::{Batch, Rows};
-pub(crate) use self::catalog::quoted;
 pub use self::catalog::{Column, Relation};
 pub use self::kind::Kind;
 pub(crate) use self::text::{date, timestamp};

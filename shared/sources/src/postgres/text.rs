@@ -45,21 +45,6 @@ fn seconds(text: &str) -> Option<i64> {
     parts.map(|(part, unit)| Some(i64::from(part.parse::<u8>().ok()?) * unit)).sum()
 }
 
-/// The value times ten to the scale.
-pub(super) fn decimal(text: &str, precision: u8, scale: u8) -> Option<i128> {
-    let unsigned = text.strip_prefix('-').unwrap_or(text);
-    let (whole, fraction) = unsigned.split_once('.').unwrap_or((unsigned, ""));
-    let add = |sum: i128, digit: char| sum.checked_mul(10)?.checked_add(digit.to_digit(10)?.into());
-    let digits = whole.chars().chain(fraction.chars()).try_fold(0, add)?;
-    let padding = usize::from(scale).checked_sub(fraction.len())?;
-    let value = digits.checked_mul(10i128.pow(padding as u32))?;
-    (value < 10i128.pow(precision.into())).then_some(if text.starts_with('-') {
-        -value
-    } else {
-        value
-    })
-}
-
 /// A value, or a part of an array.
 #[derive(Debug)]
 pub(super) enum Item<'a> {

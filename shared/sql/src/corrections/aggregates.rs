@@ -14,16 +14,16 @@ use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit, when};
+use ticklake_pg::typed::call::{self, Call, Shown, Simplified, cast_kernel};
+use ticklake_pg::typed::keys::{from_key, needs_key};
+use ticklake_pg::typed::row::{Row, Value};
+use ticklake_pg::typed::types::{self, Kind, Purpose};
+use ticklake_pg::typed::{Operand, Typing};
+use ticklake_pg::values::float;
 
 use super::time_arithmetic::divide_interval;
-use super::{frames, moving};
+use super::{frames, moments, moving};
 use crate::Result;
-use crate::postgres::float;
-use crate::typed::call::{self, Call, Shown, Simplified, cast_kernel};
-use crate::typed::keys::{from_key, needs_key};
-use crate::typed::row::{Row, Value};
-use crate::typed::types::{self, Kind, Purpose};
-use crate::typed::{Operand, Typing};
 
 /// DataFusion adds decimals without a check, in ten more digits than they have.
 const SUM_DIGITS: i32 = 10;
@@ -100,7 +100,10 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
             aggregate.percentile(value, fraction, typing)?
         }
         _ if is_statistical(name) => {
-            let moving = moving::function(name).filter(|_| is_moving(expr));
+            // Distinct values are gathered in one place, so DataFusion's own unites no means there.
+            let takes_numbers = operands.iter().all(|operand| operand.kind.is_number());
+            let own =
+                moments::function(name, operands.len()).filter(|_| takes_numbers && !is_distinct);
             let doubles = operands.iter().zip(arguments).map(|(operand, written)| match written {
                 // A whole literal is a setting, such as a number of centroids.
                 Expr::Literal(value, _)
@@ -111,7 +114,7 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
                 _ if operand.kind.is_number() => typing.convert(operand, &DataType::Float64),
                 _ => Ok(written.clone()),
             });
-            aggregate.of(moving, doubles.collect::<Result<_>>()?)
+            aggregate.of(own, doubles.collect::<Result<_>>()?)
         }
         ("string_agg", _) => {
             let texts = operands.iter().map(|operand| typing.convert(operand, &DataType::Utf8));
@@ -119,7 +122,10 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
         }
         _ => aggregate.of(
             None,
-            operands.iter().map(|operand| typing.settle(&operand.expr)).collect::<Result<_>>()?,
+            operands
+                .iter()
+                .map(|operand| typing.resolve_type(&operand.expr))
+                .collect::<Result<_>>()?,
         ),
     }))
 }

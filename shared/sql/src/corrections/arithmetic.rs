@@ -13,14 +13,14 @@ use arrow::datatypes::{DataType, Decimal128Type, Float64Type};
 use arrow::error::ArrowError;
 use datafusion::common::plan_err;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use ticklake_pg::typed::call::{self, Call, Shown};
+use ticklake_pg::typed::row::{Row, Value, map_rows, too_large};
+use ticklake_pg::typed::types::{self, Kind, Purpose};
+use ticklake_pg::typed::{Operand, Typing};
+use ticklake_pg::values::numeric::{Numeric, TOO_LONG};
+use ticklake_pg::values::{Computed, DIVISION_BY_ZERO, float};
 
 use crate::Result;
-use crate::postgres::numeric::{Numeric, TOO_LONG};
-use crate::postgres::{Computed, DIVISION_BY_ZERO, float};
-use crate::typed::call::{self, Call, Shown};
-use crate::typed::row::{Row, Value, map_rows, too_large};
-use crate::typed::types::{self, Kind, Purpose};
-use crate::typed::{Operand, Typing};
 
 /// What a minus sign is spelled as. DataFusion's own takes only some types.
 pub(super) const NEGATE: &str = "negate";

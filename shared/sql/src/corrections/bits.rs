@@ -9,12 +9,12 @@ use arrow::datatypes::DataType;
 use base64::Engine;
 use datafusion::common::plan_err;
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, binary_expr};
+use ticklake_pg::typed::Typing;
+use ticklake_pg::typed::row::Value;
+use ticklake_pg::typed::types::Kind;
 
 use super::function;
 use crate::Result;
-use crate::typed::Typing;
-use crate::typed::row::Value;
-use crate::typed::types::Kind;
 
 /// PostgreSQL breaks base64 after each 76 characters, which hold this many bytes.
 const LINE_BYTES: usize = 57;

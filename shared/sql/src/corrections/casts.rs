@@ -13,14 +13,14 @@ use datafusion::common::plan_err;
 use datafusion::logical_expr::Expr;
 use datafusion::logical_expr::planner::TypePlanner;
 use datafusion::sql::sqlparser::ast::{self, CharacterLength, ExactNumberInfo, TimezoneInfo};
+use ticklake_pg::typed::call::{Call, Shown};
+use ticklake_pg::typed::row::{OnFailure, Value};
+use ticklake_pg::typed::types::{self, Kind};
+use ticklake_pg::typed::{Operand, Typing};
+use ticklake_pg::values::calendar::{DAY, SECOND};
+use ticklake_pg::values::json;
 
 use crate::Result;
-use crate::postgres::calendar::{DAY, SECOND};
-use crate::postgres::json;
-use crate::typed::call::{Call, Shown};
-use crate::typed::row::{OnFailure, Value};
-use crate::typed::types::{self, Kind};
-use crate::typed::{Operand, Typing};
 
 /// What a type says beyond Arrow's. It travels from [`Types`] to [`correct`] as a field's metadata.
 const LENGTH: &str = "length";

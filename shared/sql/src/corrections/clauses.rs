@@ -13,10 +13,10 @@ use datafusion::sql::sqlparser::ast::{
     self, Expr, LimitClause, NamedWindowDefinition, NamedWindowExpr, Query, Select, Spanned,
     TableFactor, VisitMut, VisitorMut, WindowSpec, WindowType,
 };
+use ticklake_pg::fault::Origin;
+use ticklake_pg::syntax::{flow, visited};
 
 use super::Source;
-use crate::fault::Origin;
-use crate::syntax::{flow, visited};
 use crate::{Error, Result};
 
 pub(super) fn rewrite(query: &mut Query, source: &Source) -> Result<()> {

@@ -14,14 +14,14 @@ use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction, SetComp
 use datafusion::logical_expr::{
     Between, BinaryExpr, Case, Expr, LogicalPlanBuilder, Operator, Subquery, binary_expr, lit, when,
 };
+use ticklake_pg::typed::call::{self, Shown};
+use ticklake_pg::typed::keys::{from_key, needs_key};
+use ticklake_pg::typed::types::{self, Kind, Purpose};
+use ticklake_pg::typed::{Operand, Typing};
+use ticklake_pg::values::calendar::DAY;
 
 use super::{in_lists, json};
 use crate::Result;
-use crate::postgres::calendar::DAY;
-use crate::typed::call::{self, Shown};
-use crate::typed::keys::{from_key, needs_key};
-use crate::typed::types::{self, Kind, Purpose};
-use crate::typed::{Operand, Typing};
 
 /// No folded name has a space, so none of the user's is this.
 const COMPARED: &str = "compared value";
@@ -192,7 +192,7 @@ fn choice(call: &ScalarFunction, typing: &Typing) -> Result<Option<Expr>> {
     Ok(Some(match name {
         _ if common.is_null() && name != "make_array" => lit(ScalarValue::Null),
         "make_array" => {
-            call.func.call(exprs().map(|item| typing.settle(&item)).collect::<Result<_>>()?)
+            call.func.call(exprs().map(|item| typing.resolve_type(&item)).collect::<Result<_>>()?)
         }
         "nullif" if needs_key(&common) || common != written[0].data_type => {
             // The first keeps its own type, where PostgreSQL compares the two without converting it.

@@ -20,11 +20,11 @@ use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{
     Aggregate, ColumnarValue, JoinType, LogicalPlan, Volatility, create_udf, lit,
 };
+use ticklake_pg::fault::Site;
+use ticklake_pg::typed::call::Call;
 
 use crate::Result;
-use crate::fault::Site;
 use crate::plans::{all_columns, project, renamed};
-use crate::typed::call::Call;
 
 pub(super) fn forget(plan: LogicalPlan) -> Result<LogicalPlan> {
     let any_value = Arc::new(|_: &[_]| Ok(ColumnarValue::Scalar(ScalarValue::from(true))));

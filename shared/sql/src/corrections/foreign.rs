@@ -16,11 +16,11 @@ use datafusion::logical_expr::{
     ColumnarValue, Expr, ExprSchemable, ReturnFieldArgs, ScalarFunctionArgs, ScalarUDF,
     ScalarUDFImpl, Signature,
 };
+use ticklake_pg::fault::Site;
+use ticklake_pg::typed::Typing;
+use ticklake_pg::typed::types::{self, Kind};
 
 use crate::Result;
-use crate::fault::Site;
-use crate::typed::Typing;
-use crate::typed::types::{self, Kind};
 
 /// DataFusion's optimiser knows these by their Rust types. None has a value in its errors.
 const STRUCTURAL: [&str; 5] = ["get_field", "named_struct", "struct", "make_array", "array_has"];
@@ -42,10 +42,10 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
     } else {
         ScalarUDF::new_from_impl(Located { inner: call.func.clone(), site: typing.site.clone() })
     };
-    let settled = call.args.iter().map(|argument| typing.settle(argument));
-    let settled = function.call(settled.collect::<Result<_>>()?);
-    if settled.get_type(typing.schema).is_ok() {
-        return Ok(Some(settled));
+    let resolved = call.args.iter().map(|argument| typing.resolve_type(argument));
+    let resolved = function.call(resolved.collect::<Result<_>>()?);
+    if resolved.get_type(typing.schema).is_ok() {
+        return Ok(Some(resolved));
     }
     // A literal with a point is exact, and many of them take only doubles.
     let doubles = typing.operands(&call.args)?.into_iter().map(|operand| match operand.kind {

@@ -9,14 +9,14 @@ use arrow::datatypes::DataType;
 use chrono_tz::Tz;
 use datafusion::common::{ScalarValue, plan_datafusion_err, plan_err};
 use datafusion::logical_expr::{Expr, SortExpr, WindowFrame, WindowFrameBound, WindowFrameUnits};
+use ticklake_pg::typed::Typing;
+use ticklake_pg::typed::keys::needs_key;
+use ticklake_pg::typed::types::{self, Kind};
+use ticklake_pg::values::interval::Interval;
+use ticklake_pg::values::numeric::Numeric;
+use ticklake_pg::values::zone::Zone;
 
 use crate::Result;
-use crate::postgres::interval::Interval;
-use crate::postgres::numeric::Numeric;
-use crate::postgres::zone::Zone;
-use crate::typed::Typing;
-use crate::typed::keys::needs_key;
-use crate::typed::types::{self, Kind};
 
 pub(super) fn with_keys(mut expr: Expr, typing: &Typing) -> Result<Expr> {
     match &mut expr {
@@ -73,8 +73,8 @@ fn measurable(value: &Expr, offsets: &[String], typing: &Typing) -> Result<Expr>
         Kind::Integer | Kind::Numeric => {
             let places =
                 offsets.iter().filter_map(|offset| Some(Numeric::parse(offset).ok()?.scale));
-            let settled = types::settled(&value.data_type);
-            match (types::digits(&settled), places.max().unwrap_or(0)) {
+            let resolved = types::resolved(&value.data_type);
+            match (types::digits(&resolved), places.max().unwrap_or(0)) {
                 ((..=10, 0), 0) => DataType::Int64,
                 ((_, own), theirs) => DataType::Decimal128(38, own.max(theirs) as i8),
             }

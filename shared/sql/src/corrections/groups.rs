@@ -9,10 +9,10 @@ use std::sync::Arc;
 use datafusion::common::tree_node::Transformed;
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan};
+use ticklake_pg::typed::{Operand, Typing, types};
 
 use crate::Result;
 use crate::plans::{all_columns, project, renamed};
-use crate::typed::{Operand, Typing, types};
 
 pub(super) fn by_length(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan> {
     let grouped = plan.transform_up_with_subqueries(|node| {

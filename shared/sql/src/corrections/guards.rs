@@ -13,10 +13,10 @@ use datafusion::logical_expr::utils::{conjunction, split_binary_owned, split_con
 use datafusion::logical_expr::{
     BinaryExpr, Case, Expr, LogicalPlan, Operator, binary_expr, lit, when,
 };
+use ticklake_pg::typed::Typing;
+use ticklake_pg::typed::call::{Call, Shown};
 
 use crate::Result;
-use crate::typed::Typing;
-use crate::typed::call::{Call, Shown};
 
 /// `sum(a / b) FILTER (WHERE b <> 0)` divides only where the filter holds. This comes before the
 /// optimiser, which may compute an argument that two aggregates share ahead of both.

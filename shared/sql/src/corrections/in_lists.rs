@@ -11,10 +11,10 @@
 use arrow::datatypes::DataType;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::{BinaryExpr, Expr, LogicalPlan, Operator};
+use ticklake_pg::typed::Typing;
+use ticklake_pg::typed::call::{Call, Shown};
 
 use crate::Result;
-use crate::typed::Typing;
-use crate::typed::call::{Call, Shown};
 
 pub(super) fn fenced(list: Expr, typing: &Typing) -> Expr {
     Call::fence(DataType::Boolean).of(typing, vec![list])

@@ -10,11 +10,11 @@
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::utils::merge_schema;
 use datafusion::logical_expr::{BinaryExpr, Expr, ExprSchemable, LogicalPlan, Operator};
+use ticklake_pg::typed::call::{Call, Shown};
+use ticklake_pg::typed::{Operand, Typing};
 
 use crate::Result;
 use crate::pack::pack;
-use crate::typed::call::{Call, Shown};
-use crate::typed::{Operand, Typing};
 
 pub(super) fn pack_nulls(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan> {
     let packed = plan.transform_up_with_subqueries(|node| {

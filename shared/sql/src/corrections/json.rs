@@ -8,14 +8,14 @@
 use arrow::datatypes::DataType;
 use datafusion::common::plan_err;
 use datafusion::logical_expr::Expr;
+use ticklake_pg::typed::Typing;
+use ticklake_pg::typed::call::{Call, Shown};
+use ticklake_pg::typed::row::Value;
+use ticklake_pg::typed::types::Kind;
+use ticklake_pg::values::json;
 
 use super::function;
 use crate::Result;
-use crate::postgres::json;
-use crate::typed::Typing;
-use crate::typed::call::{Call, Shown};
-use crate::typed::row::Value;
-use crate::typed::types::Kind;
 
 pub(super) const PART: &str = "json_part";
 pub(super) const TEXT: &str = "json_text";

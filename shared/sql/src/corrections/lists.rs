@@ -13,11 +13,10 @@ use datafusion::functions_nested::expr_fn::{
     array_has, array_position, array_remove_all, array_replace_all, cardinality,
 };
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator, cast, lit, when};
+use ticklake_pg::typed::types::{Kind, Purpose};
+use ticklake_pg::typed::{Operand, Typing, call};
 
 use crate::Result;
-use crate::typed::call;
-use crate::typed::types::{Kind, Purpose};
-use crate::typed::{Operand, Typing};
 
 /// What `value = ANY (list)` is spelled as.
 pub(super) const EQUALS_ANY: &str = "equals_any";
@@ -99,7 +98,7 @@ fn item(list: &Operand) -> DataType {
 
 /// A list, and values that are to be found in it or put in it, with one type of item.
 fn with_items(list: &Operand, values: &[Operand], typing: &Typing) -> Result<(Expr, Vec<Expr>)> {
-    let an_item = Operand::new(list.expr.clone(), crate::typed::types::standard(&item(list)));
+    let an_item = Operand::new(list.expr.clone(), ticklake_pg::typed::types::standard(&item(list)));
     let common = typing.common_type(&[&[an_item], values].concat(), Purpose::Alternatives)?;
     let values =
         values.iter().map(|value| typing.convert(value, &common)).collect::<Result<_>>()?;

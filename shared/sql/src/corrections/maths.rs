@@ -8,15 +8,14 @@
 use arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::logical_expr::{Expr, Operator, lit};
+use ticklake_pg::typed::row::{Row, Value};
+use ticklake_pg::typed::types::{self, Kind};
+use ticklake_pg::typed::{Operand, Typing, call};
+use ticklake_pg::values::numeric::{MAX_PLACES, Numeric};
+use ticklake_pg::values::{Computed, float};
 
 use super::{arithmetic, function};
 use crate::Result;
-use crate::postgres::numeric::{MAX_PLACES, Numeric};
-use crate::postgres::{Computed, float};
-use crate::typed::call;
-use crate::typed::row::{Row, Value};
-use crate::typed::types::{self, Kind};
-use crate::typed::{Operand, Typing};
 
 pub(super) const OWN: &[&str] = &["mod", "div", "sign", "ceiling"];
 

@@ -20,6 +20,7 @@ mod join_keys;
 mod json;
 mod lists;
 mod maths;
+mod moments;
 mod moving;
 mod names;
 mod order;
@@ -48,12 +49,13 @@ use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::sql::sqlparser::ast;
+use ticklake_pg::fault::{Origin, Site};
+use ticklake_pg::typed::Typing;
+
+use crate::{Relation, Result};
 
 pub(crate) use self::casts::Types;
 pub(crate) use self::domain::OUTER_VALUES;
-use crate::fault::{Origin, Site};
-use crate::typed::Typing;
-use crate::{Relation, Result};
 
 /// Raise it when any SQL gets another answer or type. Every table that SQL made is then made again.
 pub const MEANING: u32 = 2;

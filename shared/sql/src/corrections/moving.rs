@@ -1,4 +1,4 @@
-//! Aggregates of doubles over a frame that moves, computed afresh for each row.
+//! Sums and averages of doubles over a frame that moves, computed afresh for each row.
 //!
 //! ```text
 //! before  sum over [1e20, 1], less the 1e20 that left the frame, is 0
@@ -23,10 +23,6 @@ pub(super) fn function(name: &str) -> Option<Arc<AggregateUDF>> {
     let formula: Formula = match name {
         "sum" => sum,
         "avg" => mean,
-        "var" => |values| variance(values, 1),
-        "var_pop" => |values| variance(values, 0),
-        "stddev" => |values| variance(values, 1).map(f64::sqrt),
-        "stddev_pop" => |values| variance(values, 0).map(f64::sqrt),
         _ => return None,
     };
     static FUNCTIONS: std::sync::Mutex<Vec<Arc<AggregateUDF>>> = std::sync::Mutex::new(Vec::new());
@@ -51,14 +47,6 @@ fn sum(values: &VecDeque<f64>) -> Option<f64> {
 
 fn mean(values: &VecDeque<f64>) -> Option<f64> {
     Some(sum(values)? / values.len() as f64)
-}
-
-/// A sample has one degree of freedom `less` than it has values.
-fn variance(values: &VecDeque<f64>, less: usize) -> Option<f64> {
-    let mean = mean(values)?;
-    let freedom = values.len() - less;
-    let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
-    (freedom > 0).then(|| squares / freedom as f64)
 }
 
 #[derive(Debug)]

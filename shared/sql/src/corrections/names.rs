@@ -15,11 +15,11 @@ use datafusion::sql::sqlparser::ast::{
     self, Distinct, Expr, JoinConstraint, ObjectName, OrderByKind, Query, Select, SelectItem,
     SetExpr, TableAlias, TableFactor, TableWithJoins, VisitMut, VisitorMut,
 };
+use ticklake_pg::syntax::{self, flow, quoted, visited};
 
 use super::Source;
 use super::scope::{Scope, Table, constraint};
 use super::select_list::{Outputs, Use, expand_wildcards, item_name, make_way_for, name_item};
-use crate::syntax::{self, flow, quoted, visited};
 use crate::{Error, Result};
 
 const AUDIT_PREFIX: &str = "_metadata_";

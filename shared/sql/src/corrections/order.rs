@@ -5,7 +5,7 @@
 //!           Sort ratio                 Sort key(ratio)
 //! ```
 //!
-//! [`crate::typed::keys`] says why floats and intervals need a key. In a subquery, DataFusion drops
+//! [`ticklake_pg::typed::keys`] says why floats and intervals need a key. In a subquery, DataFusion drops
 //! the sort under an `OFFSET` that has no `LIMIT`.
 
 use datafusion::common::config::ConfigOptions;
@@ -14,10 +14,10 @@ use datafusion::logical_expr::expr_rewriter::NamePreserver;
 use datafusion::logical_expr::{
     Distinct, Expr, ExprSchemable, FetchType, LogicalPlan, SortExpr, lit,
 };
+use ticklake_pg::typed::{Operand, Typing};
 
 use super::totals::ALL_ROWS;
 use crate::Result;
-use crate::typed::{Operand, Typing};
 
 /// DataFusion would make room for as many groups as a `LIMIT` allows, and panic on a large one.
 pub(super) fn without_top_groups(options: &mut ConfigOptions) {

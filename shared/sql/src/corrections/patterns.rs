@@ -8,19 +8,19 @@
 use arrow::datatypes::DataType;
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::logical_expr::Expr;
+use ticklake_pg::typed::call::{Call, Shown};
+use ticklake_pg::typed::row::{OnFailure, Row, Value};
+use ticklake_pg::typed::types::{self, Kind};
+use ticklake_pg::typed::{Operand, Typing};
+use ticklake_pg::values::calendar::{self, SECOND};
+use ticklake_pg::values::number_pattern::Pattern;
+use ticklake_pg::values::time_text::Written;
+use ticklake_pg::values::zone::Zone;
+use ticklake_pg::values::{Computed, float, time_pattern};
 
 use super::function;
 use super::times::as_time;
 use crate::Result;
-use crate::postgres::calendar::{self, SECOND};
-use crate::postgres::number_pattern::Pattern;
-use crate::postgres::time_text::Written;
-use crate::postgres::zone::Zone;
-use crate::postgres::{Computed, float, time_pattern};
-use crate::typed::call::{Call, Shown};
-use crate::typed::row::{OnFailure, Row, Value};
-use crate::typed::types::{self, Kind};
-use crate::typed::{Operand, Typing};
 
 pub(super) const OWN: &[&str] = &["try_to_date", "try_to_timestamp"];
 

@@ -8,11 +8,11 @@
 use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
+use ticklake_pg::typed::Typing;
+use ticklake_pg::typed::call::{Call, Shown};
+use ticklake_pg::typed::convert::PLACES_VARY;
 
 use crate::Result;
-use crate::typed::Typing;
-use crate::typed::call::{Call, Shown};
-use crate::typed::convert::PLACES_VARY;
 
 pub(super) fn check(plan: LogicalPlan, _: &Typing) -> Result<LogicalPlan> {
     plan.apply_with_subqueries(|node| {

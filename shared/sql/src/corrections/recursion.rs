@@ -13,12 +13,12 @@ use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 use datafusion::sql::sqlparser::ast::{self, SetExpr, TableFactor};
+use ticklake_pg::syntax;
+use ticklake_pg::typed::Typing;
+use ticklake_pg::typed::types::{self, Kind};
 
 use crate::Result;
 use crate::plans::{all_columns, project, renamed};
-use crate::syntax;
-use crate::typed::Typing;
-use crate::typed::types::{self, Kind};
 
 /// No folded name has a space, so none of the user's is this.
 const FIRST_TERM: &str = "first term";

@@ -4,9 +4,9 @@ use datafusion::common::plan_err;
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator, Expr, Ident, JoinConstraint, JoinOperator, ObjectName,
 };
+use ticklake_pg::syntax::{self, quoted};
 
 use crate::Result;
-use crate::syntax::{self, quoted};
 
 #[derive(Clone)]
 pub(super) struct Column {

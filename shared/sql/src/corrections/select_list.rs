@@ -8,11 +8,11 @@ use datafusion::sql::sqlparser::ast::{
     self, ExcludeSelectItem, Expr, ObjectName, SelectItem, SelectItemQualifiedWildcardKind,
     WildcardAdditionalOptions,
 };
+use ticklake_pg::syntax::quoted;
 
 use super::scope::{Item, Scope, Table};
 use crate::Result;
 use crate::relation::REPEAT;
-use crate::syntax::quoted;
 
 const UNNAMED: &str = "?column?";
 

@@ -15,14 +15,14 @@ use datafusion::logical_expr::{Expr, lit};
 use datafusion::sql::sqlparser::ast::{
     self, Query, Select, SelectItem, SetExpr, TableAlias, TableFactor, VisitMut, VisitorMut,
 };
+use ticklake_pg::syntax::{self, flow, visited};
+use ticklake_pg::typed::row::{Row, Value};
+use ticklake_pg::typed::types::{self, Kind, Purpose};
+use ticklake_pg::typed::{Operand, Typing};
+use ticklake_pg::values::zone::Zone;
+use ticklake_pg::values::{Computed, calendar};
 
 use super::{Source, function};
-use crate::postgres::zone::Zone;
-use crate::postgres::{Computed, calendar};
-use crate::syntax::{self, flow, visited};
-use crate::typed::row::{Row, Value};
-use crate::typed::types::{self, Kind, Purpose};
-use crate::typed::{Operand, Typing};
 use crate::{Error, Result};
 
 pub(super) const OWN: &[&str] = &[SERIES];
@@ -195,7 +195,7 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
 }
 
 fn numbers(operands: &[Operand], typing: &Typing) -> Result<Expr> {
-    let common = types::settled(&typing.common_type(operands, Purpose::Operator)?);
+    let common = types::resolved(&typing.common_type(operands, Purpose::Operator)?);
     let common = if common.is_null() { DataType::Int64 } else { common };
     if !matches!(Kind::of(&common), Kind::Integer | Kind::Numeric) {
         return plan_err!(
@@ -208,7 +208,7 @@ fn numbers(operands: &[Operand], typing: &Typing) -> Result<Expr> {
         let step = row.numeric(2);
         let direction = step.digits.cmp(&Default::default());
         let is_past =
-            |at: &crate::postgres::numeric::Numeric| at.digits.cmp(&end.digits) == direction;
+            |at: &ticklake_pg::values::numeric::Numeric| at.digits.cmp(&end.digits) == direction;
         list(row.numeric(0), step.is_zero(), is_past, |at| at.plus(step), Value::Numeric)
     };
     let returns = DataType::new_list(common.clone(), true);

@@ -22,12 +22,12 @@ use datafusion::scalar::ScalarValue;
 use datafusion::sql::sqlparser::ast::{
     self, Query, SetExpr, SetOperator, SetQuantifier, VisitMut, VisitorMut,
 };
+use ticklake_pg::syntax::{self, flow, visited};
+use ticklake_pg::typed::types::{Kind, Purpose};
+use ticklake_pg::typed::{Operand, Typing};
 
 use super::Source;
 use crate::plans::all_columns;
-use crate::syntax::{self, flow, visited};
-use crate::typed::types::{Kind, Purpose};
-use crate::typed::{Operand, Typing};
 use crate::{Error, Result};
 
 /// No folded name has a space, so none of the user's is this.

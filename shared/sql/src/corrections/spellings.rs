@@ -10,11 +10,11 @@ use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::sql::sqlparser::ast::{
     self, BinaryOperator as Op, DateTimeField, Expr, Query, SetExpr, UnaryOperator, Value,
 };
+use ticklake_pg::fault::Site;
+use ticklake_pg::syntax::{self, call, marked, text, unmarked};
+use ticklake_pg::values::numeric::Numeric;
 
 use crate::Result;
-use crate::fault::Site;
-use crate::postgres::numeric::Numeric;
-use crate::syntax::{self, call, marked, text, unmarked};
 
 const ARRAY: &str = "make_array";
 

@@ -27,13 +27,13 @@ use datafusion::logical_expr::{
     Aggregate, BinaryExpr, Expr, ExprSchemable, Join, JoinType, LogicalPlan, LogicalPlanBuilder,
     Operator, Subquery, binary_expr, lit, when,
 };
+use ticklake_pg::typed::Typing;
+use ticklake_pg::typed::call::{Call, Shown};
+use ticklake_pg::typed::row::Value;
 
 use super::domain::{Domain, Namer, outer_columns};
 use crate::Result;
 use crate::plans::{all_columns, filter, named, project};
-use crate::typed::Typing;
-use crate::typed::call::{Call, Shown};
-use crate::typed::row::Value;
 
 pub(super) fn to_joins(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan> {
     let namer = Namer::default();

@@ -10,14 +10,14 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow::datatypes::DataType;
 use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::logical_expr::{BinaryExpr, Expr, Like, Operator, binary_expr, lit};
+use ticklake_pg::typed::call::{Call, Shown};
+use ticklake_pg::typed::row::{Row, Value};
+use ticklake_pg::typed::types::Kind;
+use ticklake_pg::typed::{Operand, Typing};
+use ticklake_pg::values::Computed;
+use ticklake_pg::values::regex::{self, Pattern};
 
 use crate::Result;
-use crate::postgres::Computed;
-use crate::postgres::regex::{self, Pattern};
-use crate::typed::call::{Call, Shown};
-use crate::typed::row::{Row, Value};
-use crate::typed::types::Kind;
-use crate::typed::{Operand, Typing};
 
 type TextFunction = fn(&Row) -> Computed<String>;
 

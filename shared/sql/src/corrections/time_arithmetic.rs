@@ -8,17 +8,17 @@
 use arrow::datatypes::DataType;
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
+use ticklake_pg::typed::call::{self, Call, Shown};
+use ticklake_pg::typed::row::{Row, Value};
+use ticklake_pg::typed::types::{self, Kind, Purpose};
+use ticklake_pg::typed::{Operand, Typing};
+use ticklake_pg::values::calendar::{self, DAY};
+use ticklake_pg::values::time_text::Written;
+use ticklake_pg::values::zone::Zone;
+use ticklake_pg::values::{Computed, DIVISION_BY_ZERO};
 
 use super::arithmetic::{NEGATE, is_arithmetic};
 use crate::Result;
-use crate::postgres::calendar::{self, DAY};
-use crate::postgres::time_text::Written;
-use crate::postgres::zone::Zone;
-use crate::postgres::{Computed, DIVISION_BY_ZERO};
-use crate::typed::call::{self, Call, Shown};
-use crate::typed::row::{Row, Value};
-use crate::typed::types::{self, Kind, Purpose};
-use crate::typed::{Operand, Typing};
 
 pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
     let is_temporal = |operand: &Operand| (Kind::Date..=Kind::Interval).contains(&operand.kind);

@@ -11,18 +11,18 @@ use datafusion::common::{plan_datafusion_err, plan_err};
 use datafusion::functions::datetime::now;
 use datafusion::logical_expr::{Expr, lit};
 use ticklake_definition::SessionZone;
+use ticklake_pg::typed::call::{Call, Shown};
+use ticklake_pg::typed::row::{Row, Value};
+use ticklake_pg::typed::types::{self, Kind, Purpose};
+use ticklake_pg::typed::{Operand, Typing};
+use ticklake_pg::values::Computed;
+use ticklake_pg::values::calendar::{self, DAY, SECOND, Unit};
+use ticklake_pg::values::interval::Interval;
+use ticklake_pg::values::numeric::Numeric;
+use ticklake_pg::values::zone::Zone;
 
 use super::function;
 use crate::Result;
-use crate::postgres::Computed;
-use crate::postgres::calendar::{self, DAY, SECOND, Unit};
-use crate::postgres::interval::Interval;
-use crate::postgres::numeric::Numeric;
-use crate::postgres::zone::Zone;
-use crate::typed::call::{Call, Shown};
-use crate::typed::row::{Row, Value};
-use crate::typed::types::{self, Kind, Purpose};
-use crate::typed::{Operand, Typing};
 
 pub(super) const OWN: &[&str] = &[
     "age",

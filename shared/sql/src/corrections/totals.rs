@@ -12,9 +12,9 @@
 
 use datafusion::common::tree_node::Transformed;
 use datafusion::logical_expr::{Expr, ExprSchemable, LogicalPlan, LogicalPlanBuilder, lit};
+use ticklake_pg::typed::Typing;
 
 use crate::Result;
-use crate::typed::Typing;
 
 /// A limit that cuts nothing, and that an offset can still be added to.
 pub(super) const ALL_ROWS: usize = usize::MAX >> 2;

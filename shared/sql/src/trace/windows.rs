@@ -34,7 +34,7 @@ impl<'a> Over<'a> {
 }
 
 /// The positions that a value needs, and when it depends on the order of peers.
-struct Reach {
+struct FrameBounds {
     first: Expr,
     last: Expr,
     tied: Option<Expr>,
@@ -81,7 +81,8 @@ impl Tracer<'_> {
     fn frame(&mut self, rows: &mut Tagged, call: &WindowFunction, needs: Needs) -> Traced<Needs> {
         let over = Over::new(&call.params.partition_by, &call.params.order_by);
         let position = self.add(&mut rows.plan, row_number_udwf(), Vec::new(), &over)?;
-        let Reach { first, last, tied } = self.reach(&mut rows.plan, call, &over, &position)?;
+        let FrameBounds { first, last, tied } =
+            self.reach(&mut rows.plan, call, &over, &position)?;
         let key = pack(over.partition.to_vec());
         let tag = Tag::Rows {
             members: Box::new(rows.plan.clone()),
@@ -104,7 +105,7 @@ impl Tracer<'_> {
         call: &WindowFunction,
         over: &Over,
         position: &Expr,
-    ) -> Traced<Reach> {
+    ) -> Traced<FrameBounds> {
         let (first_peer, last_peer) = self.peers(rows, over)?;
         let has_peers = first_peer.clone().not_eq(last_peer);
         let flag = vec![cast(has_peers.clone(), DataType::Int64)];
@@ -137,7 +138,7 @@ impl Tracer<'_> {
                 )
             }
         };
-        Ok(Reach { first, last, tied })
+        Ok(FrameBounds { first, last, tied })
     }
 
     /// The positions of the first and the last row that sort as each row does.

@@ -1,0 +1,28 @@
+//! Carries the times and limits that freshness is judged by from one batch to the next.
+
+use chrono::{DateTime, Utc};
+use ticklake_core::model::arrivals::Arrivals;
+use ticklake_definition::Definition;
+use ticklake_state::BronzeState;
+
+pub(crate) fn update(
+    arrivals: &mut Arrivals,
+    batch: &BronzeState,
+    definition: &Definition,
+    now: DateTime<Utc>,
+) {
+    // A renamed table is as fresh as it was under its old name.
+    for (name, table) in &batch.tables {
+        for former in table.former_names.keys().filter(|old| !batch.tables.contains_key(*old)) {
+            let newest = arrivals.tables.remove(former).max(arrivals.tables.get(name).copied());
+            arrivals.tables.extend(newest.map(|at| (name.clone(), at)));
+        }
+    }
+    for decided in &batch.ticks {
+        arrivals.note(&decided.tick, &decided.verdict, now);
+    }
+    let contracts = definition.contracts.iter();
+    let limits =
+        contracts.filter_map(|(name, contract)| Some((name.clone(), contract.max_age_minutes?)));
+    arrivals.limits = limits.collect();
+}

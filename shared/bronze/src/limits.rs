@@ -1,0 +1,255 @@
+//! Holds a staged tick to its contracts' `limits`, by what silver would make of it.
+//!
+//! With `max_shrink: 50%`, a full tick of 10 rows is rejected if silver has 1,000. With
+//! `max_quarantined: 20%`, so is a tick of which 30 rows in 100 fail the rules.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use arrow::array::AsArray;
+use ticklake_context::{Error, Result};
+use ticklake_core::model::layout::Layer;
+use ticklake_core::store::journal::newest_done;
+use ticklake_core::{Mode, Stage, TableName, TickId};
+use ticklake_definition::{Contract, Definition};
+use ticklake_journal::{Commits, JournalHead, Staging};
+use ticklake_rules::{BronzeRows, CompiledContract, RowCounter};
+use ticklake_state::{BronzeState, SilverState, columns, may_have_ticks_from, read_as};
+use ticklake_tables::{DataFile, StoredFile};
+
+use crate::tick::{StagedTable, StagedTick};
+
+pub(crate) struct LimitCheck<'a> {
+    pub staging: &'a Staging,
+    pub counter: &'a dyn RowCounter,
+    pub head: &'a JournalHead<BronzeState>,
+    /// What the batch has accepted before this tick.
+    pub accepted: &'a Commits,
+    pub tick: &'a TickId,
+}
+
+/// One table of the tick.
+struct Candidate<'a> {
+    name: &'a TableName,
+    staged: &'a StagedTable,
+    compiled: Arc<CompiledContract>,
+    mode: Mode,
+}
+
+impl LimitCheck<'_> {
+    /// An [`Error::Data`] for a tick that is past a limit, or that cannot be judged.
+    pub async fn enforce(&self, definition: &Definition, staged: &StagedTick) -> Result<()> {
+        for (name, table) in &staged.tables {
+            let Some(contract) = definition.contracts.get(name) else { continue };
+            let reason = match self.broken_limit(contract, table, staged.loaded.mode).await {
+                Ok(None) => continue,
+                Ok(Some(reason)) => reason,
+                Err(error @ (Error::Data(_) | Error::Memory(_))) => {
+                    format!("its limits could not be judged ({error})")
+                }
+                Err(error) => return Err(error),
+            };
+            return Err(Error::Data(format!(
+                "{name}: {reason}; if the tick is right, run `ticklake retry {} --force`",
+                self.tick
+            )));
+        }
+        Ok(())
+    }
+
+    /// How the tick passes one of the contract's limits, if it does.
+    async fn broken_limit(
+        &self,
+        contract: &Contract,
+        staged: &StagedTable,
+        mode: Mode,
+    ) -> Result<Option<String>> {
+        // A superseded snapshot still ends, in a history table, the versions of the keys that it lacks.
+        let may_shrink = mode == Mode::Full && (self.is_newest_full(staged) || contract.history);
+        let max_shrink =
+            contract.limits.max_shrink.filter(|_| may_shrink && staged.state.live_rows > 0);
+        let max_quarantined = contract.limits.max_quarantined.filter(|_| staged.counts.rows > 0);
+        if max_shrink.is_none() && max_quarantined.is_none() {
+            return Ok(None);
+        }
+        let compiled =
+            CompiledContract::compile(&self.staging.cx, contract, &staged.state.source_fields())?;
+        let table = Candidate { name: &contract.table, staged, compiled: Arc::new(compiled), mode };
+        if let Some(limit) = max_quarantined
+            && let Some(reason) = self.quarantines_too_many(&table, limit).await?
+        {
+            return Ok(Some(reason));
+        }
+        match max_shrink {
+            Some(limit) => self.shrinks_too_much(&table, limit).await,
+            None => Ok(None),
+        }
+    }
+
+    fn is_newest_full(&self, staged: &StagedTable) -> bool {
+        Some(self.tick) > staged.state.newest_full.as_ref()
+    }
+
+    async fn quarantines_too_many(
+        &self,
+        table: &Candidate<'_>,
+        limit: f64,
+    ) -> Result<Option<String>> {
+        let rows = table.staged.counts.rows;
+        let valid =
+            self.counter.valid_rows(self.rows(table, table.staged.files.clone(), None)).await?;
+        let mut failed = rows.saturating_sub(valid);
+        if table.mode == Mode::Delta && share(failed, rows) > limit {
+            failed = failed.saturating_sub(self.quarantined_before(table).await?);
+        }
+        if share(failed, rows) <= limit {
+            return Ok(None);
+        }
+        let excess = describe_excess(failed, rows, "max_quarantined", limit);
+        Ok(Some(format!("{failed} of the tick's {rows} rows would go to quarantine, {excess}")))
+    }
+
+    /// The tick's rows that quarantine has already. A lookback sends them again, and they may be all
+    /// that a quiet table sends.
+    async fn quarantined_before(&self, table: &Candidate<'_>) -> Result<u64> {
+        let cx = &self.staging.cx;
+        let quarantine = Layer::Quarantine.table(table.name);
+        let silver = newest_done(cx.lake(), &cx.scope, Stage::Silver).await?;
+        let Some(version) = silver.versions.get(&quarantine) else { return Ok(0) };
+        let quarantine_files = cx.files_at(&quarantine, *version).await?;
+        let quarantine_folder = cx.folder(&quarantine);
+        let tick_files = table.staged.files.clone();
+        let bronze_folder = cx.folder(&Layer::Bronze.table(table.name));
+        let staging = self.staging.clone();
+        let count = move || {
+            let mut quarantined = HashSet::new();
+            for file in &quarantine_files {
+                quarantined.extend(row_hashes(&staging.fetch(&quarantine_folder, file)?)?);
+            }
+            let mut count = 0;
+            for file in &tick_files {
+                let sent = row_hashes(&staging.fetch(&bronze_folder, file)?)?;
+                count += sent.iter().filter(|hash| quarantined.contains(*hash)).count() as u64;
+            }
+            Ok(count)
+        };
+        cx.pool.spawn(count).await
+    }
+
+    async fn shrinks_too_much(&self, table: &Candidate<'_>, limit: f64) -> Result<Option<String>> {
+        let after = self.rows_after_tick(table).await?;
+        // Bronze's count has every re-send in it, so silver has no more than that. This spares a
+        // usual tick the exact count.
+        let at_most = table.staged.state.live_rows;
+        if share(at_most.saturating_sub(after), at_most) <= limit {
+            return Ok(None);
+        }
+        let before = self.rows_before_tick(table).await?;
+        let lost = before.saturating_sub(after);
+        if share(lost, before) <= limit {
+            return Ok(None);
+        }
+        let excess = describe_excess(lost, before, "max_shrink", limit);
+        Ok(Some(format!(
+            "this full tick would shrink the table from {before} rows to {after}, by {excess}"
+        )))
+    }
+
+    /// The size of the silver table once it has taken in this full tick.
+    async fn rows_after_tick(&self, table: &Candidate<'_>) -> Result<u64> {
+        let staged = table.staged;
+        // A late full tick leaves the rows of newer ticks standing.
+        let mut files = Vec::new();
+        if self.is_newest_full(staged) {
+            files = self.accepted_files(table, Some(self.tick)).await?;
+        }
+        let mut whole_snapshot = 0;
+        if let Some(total) = staged.total_rows {
+            // The rest of a split snapshot follows in deltas, and is taken at its word.
+            let own =
+                self.counter.silver_rows(self.rows(table, staged.files.clone(), None)).await?;
+            whole_snapshot = own + (total - staged.counts.rows);
+            if files.is_empty() {
+                return Ok(whole_snapshot);
+            }
+        }
+        files.extend(staged.files.iter().cloned());
+        let counted = self.counter.silver_rows(self.rows(table, files, Some(self.tick))).await?;
+        Ok(counted.max(whole_snapshot))
+    }
+
+    /// The size of the silver table without this tick. Silver's own count serves where it has taken
+    /// in just what bronze has, under the same contract.
+    async fn rows_before_tick(&self, table: &Candidate<'_>) -> Result<u64> {
+        let bronze = &table.staged.state;
+        let silver = JournalHead::<SilverState>::newest(&self.staging.cx).await?;
+        if let Some(known) = silver.state().tables.get(table.name)
+            && bronze.past_changed_in() <= silver.done.progress.through
+            && known.fingerprint == table.compiled.fingerprint
+            && known.bronze_rows == bronze.rows
+            && known.newest_full == bronze.newest_full
+        {
+            return Ok(known.rows);
+        }
+        let from = bronze.newest_full.as_ref();
+        let files = self.accepted_files(table, from).await?;
+        self.counter.silver_rows(self.rows(table, files, from)).await
+    }
+
+    /// The files that may have rows of ticks from `from` onward, this batch's included.
+    async fn accepted_files(
+        &self,
+        table: &Candidate<'_>,
+        from: Option<&TickId>,
+    ) -> Result<Vec<DataFile>> {
+        if table.staged.state.newest_tick.as_ref() < from {
+            return Ok(Vec::new());
+        }
+        let id = Layer::Bronze.table(table.name);
+        let mut files = Vec::new();
+        // A name that was renamed away still has files, whose rows are now another table's.
+        if self.head.state().tables.contains_key(table.name) {
+            files = self.head.files(&self.staging.cx, &id).await?;
+        }
+        if let Some(commit) = self.accepted.get(&id) {
+            files.extend(commit.add.iter().cloned());
+        }
+        files.retain(|file| may_have_ticks_from(file, from));
+        Ok(files)
+    }
+
+    fn rows<'r>(
+        &'r self,
+        table: &'r Candidate<'_>,
+        files: Vec<DataFile>,
+        from: Option<&'r TickId>,
+    ) -> BronzeRows<'r> {
+        BronzeRows {
+            staging: self.staging,
+            compiled: &table.compiled,
+            table: table.name,
+            files,
+            from,
+        }
+    }
+}
+
+/// As numbers, which take half the memory of their text.
+fn row_hashes(file: &StoredFile) -> Result<Vec<u128>> {
+    let hashes = read_as(file, &columns::added(columns::ROW_HASH), None)?;
+    let hashes = hashes.as_string::<i32>().iter().flatten();
+    Ok(hashes.filter_map(|hash| u128::from_str_radix(hash, 16).ok()).collect())
+}
+
+fn share(part: u64, whole: u64) -> f64 {
+    part as f64 / whole.max(1) as f64
+}
+
+/// Such as `30.1%, and limits.max_quarantined is 20%`.
+fn describe_excess(part: u64, whole: u64, key: &str, limit: f64) -> String {
+    // Rounded up, so that it never reads as within the limit.
+    let percent = (part * 1000).div_ceil(whole.max(1)) as f64 / 10.0;
+    // 0.07 times 100 is 7.000000000000001.
+    let limit_percent = (limit * 1e8).round() / 1e6;
+    format!("{percent}%, and limits.{key} is {limit_percent}%")
+}

@@ -1,0 +1,105 @@
+//! Bronze's work, from the waiting ticks to a claimed batch.
+
+use ticklake_context::{Context, Error, Result, StageReport};
+use ticklake_core::Stage;
+use ticklake_core::model::tick::Verdict;
+use ticklake_core::store::pending::{self, Marker, RunningWorker};
+use ticklake_journal::{Claim, JournalHead};
+use ticklake_rules::RowCounter;
+use ticklake_state::compact::CompactionMode;
+use ticklake_state::{BronzeState, DecidedTick};
+
+use crate::batch::{self, Ticks};
+use crate::entry::{claim, recover_head};
+use crate::queue::{self, WaitingTick};
+use crate::upkeep::merge_small_files;
+use crate::{export, rename};
+
+/// Loads all that waits, a batch at a time.
+pub async fn run(cx: &Context, counter: &dyn RowCounter) -> Result<StageReport> {
+    let mut report = StageReport::default();
+    let mut head = recover_head(cx).await?;
+    loop {
+        // Only after the head is finished do the ticks' outcomes say which ones still wait.
+        let adopted = head.done.progress.definition;
+        let (ticks, deployed) =
+            tokio::try_join!(queue::next_ticks(cx, adopted), cx.current_definition_version())?;
+        if ticks.is_empty() && deployed <= adopted {
+            merge_small_files(cx, &head, CompactionMode::Tiered).await?;
+            return Ok(report);
+        }
+        let ticks = Some(Ticks { waiting: ticks, counter });
+        head = match load_batch(cx, &head, deployed.max(adopted), ticks).await? {
+            Claim::Won(new_head) => {
+                add_to_report(&mut report, &new_head.state().ticks);
+                *new_head
+            }
+            Claim::Lost => recover_head(cx).await?,
+        };
+    }
+}
+
+/// Brings the current definition into force through a batch with no ticks, and returns whether it
+/// was new to this scope. Silver takes it up from that batch.
+pub async fn adopt_definition(cx: &Context) -> Result<bool> {
+    let mut was_new = false;
+    loop {
+        let head = recover_head(cx).await?;
+        let adopted = head.done.progress.definition;
+        let deployed = cx.current_definition_version().await?;
+        if deployed <= adopted {
+            queue::list_markers(cx, adopted).await?;
+            return Ok(was_new);
+        }
+        was_new |= load_batch(cx, &head, deployed, None).await?.is_won();
+    }
+}
+
+/// Stages and claims one batch, under the definition's `version`.
+async fn load_batch(
+    cx: &Context,
+    head: &JournalHead<BronzeState>,
+    version: u64,
+    ticks: Option<Ticks<'_>>,
+) -> Result<Claim<BronzeState>> {
+    let definition = cx.definition(version).await?;
+    // A rename gets a batch of its own. The ticks join the next, and so meet every row under one name.
+    let ticks = ticks.filter(|_| rename::due(head.state(), &definition).is_empty());
+    if definition.duckdb_export {
+        export::check_possible(cx, head.done.number).await?;
+    }
+    let waiting = ticks.as_ref().map_or(&[][..], |ticks| &ticks.waiting);
+    cx.check_size(waiting.iter().map(|tick| tick.record.zip_bytes).sum())?;
+
+    // If this worker dies while it stages, the marker says which ticks may have killed it.
+    let marker = note_loading_worker(cx, waiting).await?;
+    let staging = head.staging(cx);
+    let staged = batch::stage(&staging, head, &definition, ticks).await;
+    let cleared = pending::clear(cx.lake(), &cx.scope, Stage::Bronze, &marker).await;
+    let mut new = staging.discard_on_error(staged).await?;
+    staging.discard_on_error(cleared.map_err(Error::from)).await?;
+
+    new.state.wakes_silver |= version != head.done.progress.definition;
+    new.progress.definition = version;
+    claim(head, &staging, new).await
+}
+
+async fn note_loading_worker(cx: &Context, ticks: &[WaitingTick]) -> Result<Marker> {
+    let worker = RunningWorker {
+        worker: cx.settings.worker.clone(),
+        ticks: ticks.iter().map(|tick| tick.record.tick.clone()).collect(),
+        started_at: cx.now(),
+    };
+    Ok(pending::note_loading_worker(cx.lake(), &cx.scope, &worker).await?)
+}
+
+fn add_to_report(report: &mut StageReport, ticks: &[DecidedTick]) {
+    for decided in ticks {
+        report.ticks.push(decided.tick.clone());
+        match decided.verdict {
+            Verdict::Loaded(_) => {}
+            Verdict::Rejected { .. } => report.rejected += 1,
+            Verdict::Failed { .. } => report.failed += 1,
+        }
+    }
+}

@@ -1,0 +1,186 @@
+//! How a tick's files change a bronze table's schema, and which of a file's columns fills which.
+//!
+//! Columns are only ever added. A column keeps the type under which it first had a value; until then
+//! no file has it, and its type may still change.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use ticklake_context::{Error, Result, fingerprint};
+use ticklake_definition::names::{folded, stored};
+use ticklake_definition::{Column, Contract};
+use ticklake_state::{BronzeTableState, columns};
+use ticklake_tables::DeltaSchema;
+use ticklake_tickfile::TickFile;
+use ticklake_values::{arrow_type, widen};
+
+/// How one file fills one of the table's source columns.
+pub(crate) struct ColumnPlan {
+    pub field: FieldRef,
+    /// The file's column, unless it is missing or has no value.
+    pub source: Option<usize>,
+    /// The contract's type, which an older table may not have.
+    pub declared: Option<DataType>,
+    /// Whether it counts toward the row hash.
+    pub is_hashed: bool,
+    /// Whether files are written with it. See [`BronzeTableState::all_null_columns`].
+    pub is_stored: bool,
+}
+
+/// The table once it has every column of the contract and of `files`.
+pub(crate) fn evolve(
+    mut table: BronzeTableState,
+    contract: Option<&Contract>,
+    files: &[Arc<TickFile>],
+) -> Result<BronzeTableState> {
+    let mut schema =
+        GrowingSchema { fields: table.source_fields(), all_null: &mut table.all_null_columns };
+    for Column { name, kind, .. } in declared_columns(contract) {
+        match kind {
+            Some(kind) => schema.add_typed(name, arrow_type(kind)),
+            None => drop(schema.add_without_values(name, DataType::Utf8)),
+        }
+    }
+    for file in files {
+        schema.add_file(contract, file).map_err(|error| error.at(&file.entry.path))?;
+    }
+    let fields = columns::with_added(&schema.fields, &columns::BRONZE);
+    table.schema = DeltaSchema(Arc::new(Schema::new(fields)));
+
+    let basis = hash_basis(contract);
+    if basis != table.hash_basis {
+        table.hash_basis = basis;
+        table.old_hashes_through = table.newest_tick.clone();
+    }
+    Ok(table)
+}
+
+/// One for each of the table's source columns, in order.
+pub(crate) fn column_plans(
+    table: &BronzeTableState,
+    contract: Option<&Contract>,
+    file: &TickFile,
+) -> Vec<ColumnPlan> {
+    let names = target_names(contract, file).into_iter().enumerate();
+    let in_file: HashMap<_, _> = names.map(|(at, name)| (folded(&name), at)).collect();
+    let declared = declared_columns(contract).iter();
+    let declared: HashMap<_, _> = declared.map(|column| (folded(&column.name), column)).collect();
+    // The hash covers the columns that silver keeps, so that a change in another is no update.
+    let silver_keeps_all = declared.is_empty() || is_partial(contract);
+    let plan = |field: FieldRef| {
+        let name = folded(field.name());
+        let column = declared.get(&name);
+        ColumnPlan {
+            source: in_file.get(&name).copied().filter(|at| !file.all_null[*at]),
+            declared: column.and_then(|column| column.kind.as_ref()).map(arrow_type),
+            is_hashed: column.is_some() || silver_keeps_all,
+            is_stored: !table.all_null_columns.contains(field.name()),
+            field,
+        }
+    };
+    table.source_fields().into_iter().map(plan).collect()
+}
+
+struct GrowingSchema<'a> {
+    fields: Vec<FieldRef>,
+    all_null: &'a mut BTreeSet<String>,
+}
+
+impl GrowingSchema<'_> {
+    fn add_file(&mut self, contract: Option<&Contract>, file: &TickFile) -> Result<()> {
+        let names = target_names(contract, file);
+        // An empty snapshot has no row that could lack anything.
+        if let Some(contract) = contract.filter(|_| file.rows > 0) {
+            require_columns(contract, &names)?;
+        }
+        for (at, name) in names.iter().enumerate() {
+            let has_declared_type = |column: &Column| column.name == *name && column.kind.is_some();
+            if declared_columns(contract).iter().any(has_declared_type) {
+                continue;
+            }
+            let kind = file.spellings[at].kind(file.fields()[at].data_type())?;
+            let kind = ticklake_values::nearest(&kind).map_err(|reason| {
+                Error::Data(format!("column {name}: {reason}; change it at the source"))
+            })?;
+            if file.all_null[at] {
+                self.add_without_values(name, arrow_type(&kind));
+            } else {
+                self.add_typed(name, arrow_type(&kind));
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the column's position. One that the table has already is left as it is.
+    fn add_without_values(&mut self, name: &str, kind: DataType) -> usize {
+        if let Some(at) = columns::position(&self.fields, name) {
+            return at;
+        }
+        self.all_null.insert(name.to_owned());
+        self.fields.push(columns::field(name, kind));
+        self.fields.len() - 1
+    }
+
+    /// Fixes the type of a column that had no value so far. One that had gains only the new
+    /// members of its structs.
+    fn add_typed(&mut self, name: &str, kind: DataType) {
+        let at = self.add_without_values(name, kind.clone());
+        let known = &self.fields[at];
+        let was_all_null = self.all_null.remove(known.name());
+        let kind = if was_all_null { kind } else { widen(known.data_type(), &kind) };
+        self.fields[at] = columns::field(known.name(), kind);
+    }
+}
+
+fn declared_columns(contract: Option<&Contract>) -> &[Column] {
+    contract.map_or(&[], |contract| &contract.columns)
+}
+
+fn is_partial(contract: Option<&Contract>) -> bool {
+    contract.is_some_and(|contract| contract.partial)
+}
+
+/// See [`BronzeTableState::hash_basis`].
+fn hash_basis(contract: Option<&Contract>) -> String {
+    let declared = declared_columns(contract).iter();
+    let mut columns: Vec<_> = declared.map(|column| (folded(&column.name), &column.kind)).collect();
+    columns.sort_by(|a, b| a.0.cmp(&b.0));
+    fingerprint(&(columns, is_partial(contract)))
+}
+
+/// For each of a file's columns, the name that it goes by: the contract's, else its own.
+fn target_names(contract: Option<&Contract>, file: &TickFile) -> Vec<String> {
+    let present: Vec<_> = file.fields().iter().map(|field| folded(field.name())).collect();
+    let mut names: Vec<_> = file.fields().iter().map(|field| stored(field.name())).collect();
+    for column in declared_columns(contract) {
+        let newest_first = std::iter::once(&column.name).chain(&column.previous_names);
+        let mut spellings = newest_first.map(|name| folded(name));
+        if let Some(at) = spellings.find_map(|name| present.iter().position(|other| *other == name))
+        {
+            names[at].clone_from(&column.name);
+        }
+    }
+    names
+}
+
+/// Refuses a file whose every row would go to quarantine for lack of a column.
+fn require_columns(contract: &Contract, present: &[String]) -> Result<()> {
+    let is_derived =
+        |name: &String| contract.derived.iter().any(|(derived, _)| folded(derived) == folded(name));
+    let is_declared = |name: &String| contract.columns.iter().any(|column| column.name == *name);
+    let keys = contract.primary_key.iter().filter(|key| is_declared(key) || !is_derived(key));
+    let not_null = contract.columns.iter().filter(|column| !column.nullable);
+
+    let keys = keys.map(|key| (key, "a key column"));
+    let not_null = not_null.map(|column| (&column.name, "not nullable"));
+    for (name, role) in keys.chain(not_null) {
+        if !present.iter().any(|other| folded(other) == folded(name)) {
+            return Err(Error::Data(format!(
+                "column {name} is missing, and is {role} in {}; send it, or list its old name under previous_names",
+                contract.file
+            )));
+        }
+    }
+    Ok(())
+}

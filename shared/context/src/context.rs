@@ -1,0 +1,139 @@
+//! The engine at work on one scope.
+
+use std::sync::{Arc, OnceLock};
+
+use chrono::{DateTime, Utc};
+use object_store::ObjectStore;
+use object_store::path::Path;
+use ticklake_core::model::layout::{self, TableId};
+use ticklake_core::ports::Services;
+use ticklake_core::{Lake, Scope};
+use ticklake_definition::{Definition, DefinitionCache};
+use ticklake_sql::Session;
+use ticklake_tables::{DataFile, Table};
+
+use crate::error::{Error, Result};
+use crate::pool::Pool;
+use crate::settings::Settings;
+
+/// Cloning is cheap, and the clones share the pool and the session.
+#[derive(Clone)]
+pub struct Context {
+    pub services: Services,
+    pub settings: Arc<Settings>,
+    pub scope: Scope,
+    pub pool: Pool,
+    session: Arc<OnceLock<Session>>,
+    /// Shared among scopes, so that work on many orgs reads each version once.
+    definitions: Arc<DefinitionCache>,
+    /// The first version that was loaded, which is nearly always the only one.
+    first_definition: Arc<OnceLock<(u64, Definition)>>,
+}
+
+impl Context {
+    pub fn new(
+        services: Services,
+        settings: Arc<Settings>,
+        definitions: Arc<DefinitionCache>,
+        scope: Scope,
+    ) -> Self {
+        Self {
+            pool: Pool::new(settings.threads, services.lake.is_remote()),
+            session: Arc::default(),
+            first_definition: Arc::default(),
+            services,
+            settings,
+            scope,
+            definitions,
+        }
+    }
+
+    pub fn lake(&self) -> &Lake {
+        &self.services.lake
+    }
+
+    pub fn store(&self) -> &dyn ObjectStore {
+        self.lake().store().as_ref()
+    }
+
+    pub fn now(&self) -> DateTime<Utc> {
+        self.services.clock.now()
+    }
+
+    /// Where a table's data files and Delta log are.
+    pub fn folder(&self, table: &TableId) -> Path {
+        layout::table(&self.scope, table)
+    }
+
+    /// Where its stage keeps the files that a table's readers do not see, such as its index.
+    pub fn state_folder(&self, table: &TableId) -> Path {
+        layout::table_state(&self.scope, table)
+    }
+
+    pub fn table(&self, table: &TableId) -> Table {
+        Table::new(self.lake().store(), self.folder(table))
+    }
+
+    /// The data files of one Delta version of a table.
+    pub async fn files_at(&self, table: &TableId, version: u64) -> Result<Vec<DataFile>> {
+        Ok(self.table(table).snapshot(version).await?.files)
+    }
+
+    /// Made on first use: a tick whose contracts have no SQL never pays for it.
+    pub fn session(&self) -> Result<&Session> {
+        if let Some(session) = self.session.get() {
+            return Ok(session);
+        }
+        let session = Session::new(
+            self.lake().store().clone(),
+            self.settings.memory_bytes,
+            self.settings.threads,
+            self.settings.without_correction.as_deref(),
+        )?;
+        Ok(self.session.get_or_init(|| session))
+    }
+
+    /// The newest version that was deployed, which the stages may not have taken up yet.
+    pub async fn current_definition_version(&self) -> Result<u64> {
+        Ok(ticklake_definition::current_version(self.lake(), &self.scope.pipeline).await?)
+    }
+
+    pub async fn current_definition(&self) -> Result<Definition> {
+        self.definition(self.current_definition_version().await?).await
+    }
+
+    /// A version of the definition, as this org sees it.
+    pub async fn definition(&self, version: u64) -> Result<Definition> {
+        if let Some((first_version, definition)) = self.first_definition.get()
+            && *first_version == version
+        {
+            return Ok(definition.clone());
+        }
+        let loaded = self.definitions.load(self.lake(), &self.scope, version).await?;
+        self.first_definition.get_or_init(|| (version, loaded.clone()));
+        Ok(loaded)
+    }
+
+    /// Whether a version gives this org other files than the pipeline's own.
+    pub async fn is_canary(&self, version: u64) -> Result<bool> {
+        Ok(self.definitions.is_canary(self.lake(), &self.scope, version).await?)
+    }
+
+    /// Fails with [`Error::TooLarge`] in a function that is to leave this much to an ECS task.
+    pub fn check_size(&self, input_bytes: u64) -> Result<()> {
+        match self.settings.max_input_bytes {
+            Some(limit) if input_bytes > limit => Err(Error::TooLarge),
+            _ => Ok(()),
+        }
+    }
+
+    /// The reason to record for a table that failed. Where recording would be wrong, because a
+    /// retry may help or a larger worker will take over, the error is returned instead.
+    pub fn failure_reason(&self, error: Error) -> Result<String> {
+        match error {
+            Error::Memory(_) if self.settings.max_input_bytes.is_some() => Err(Error::TooLarge),
+            Error::Data(_) | Error::Memory(_) => Ok(error.to_string()),
+            Error::Lake(_) | Error::TooLarge => Err(error),
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! The two records of a tick, each written once: how it arrived, and what bronze made of it.
+//!
+//! A tick that was rejected or failed may be tried again. Each attempt has a numbered pair of its own,
+//! so a worker that is late with an earlier outcome cannot undo it.
+
+use std::collections::BTreeMap;
+
+use chrono::{DateTime, Utc};
+use object_store::path::Path;
+use serde::{Deserialize, Serialize};
+
+use crate::model::layout;
+use crate::{Dt, Mode, Scope, TableName, TickId};
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TickRecord {
+    pub tick: TickId,
+    /// The ZIP's name in the `incoming` folder, or among the corrected ones.
+    pub zip_name: String,
+    pub zip_bytes: u64,
+    pub queued_at: DateTime<Utc>,
+    pub arrival: Arrival,
+    #[serde(default, skip_serializing_if = "Retry::is_none")]
+    pub retry: Retry,
+}
+
+/// How an operator asked for a tick to be tried again. The default stands for its arrival.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Retry {
+    /// From 1.
+    pub number: u32,
+    /// The contracts' limits on shrinking and on quarantine do not apply.
+    pub forced: bool,
+    /// The ZIP is one that an operator gave, in this attempt or an earlier one.
+    pub corrected: bool,
+}
+
+impl Retry {
+    fn is_none(&self) -> bool {
+        self.number == 0
+    }
+}
+
+impl TickRecord {
+    pub fn zip_key(&self, scope: &Scope) -> Path {
+        if self.retry.corrected {
+            layout::corrected_zip(scope, &self.zip_name)
+        } else {
+            layout::incoming(scope, &self.zip_name)
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Arrival {
+    Admitted(Envelope),
+    /// The ZIP was put in place by its sender, and is not a tick.
+    Refused {
+        reason: String,
+    },
+}
+
+/// What the manifest and the headers agreed on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Envelope {
+    pub mode: Mode,
+    pub dt: Dt,
+    pub project_id: Option<String>,
+    /// Of the ZIP's Parquet entries. It tells a replay from other content under the same id.
+    pub digest: String,
+    /// The full tick whose snapshot this one is a part of.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub continues: Option<TickId>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TickOutcome {
+    pub tick: TickId,
+    /// The number of the bronze journal's entry that decided it.
+    pub batch: u64,
+    pub verdict: Verdict,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Verdict {
+    Loaded(Loaded),
+    Rejected {
+        reason: String,
+    },
+    /// Loading it kept killing the worker.
+    Failed {
+        reason: String,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Loaded {
+    pub mode: Mode,
+    pub project_id: Option<String>,
+    pub tables: BTreeMap<TableName, TableCounts>,
+    /// Files of the ZIP that were not loaded because they are not Parquet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub ignored_files: Vec<String>,
+    /// A full tick whose `total_rows` says that deltas complete its snapshot.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub split: bool,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TableCounts {
+    pub files: u64,
+    pub rows: u64,
+    /// Rows with a value in `_metadata_rescued`.
+    pub rescued: u64,
+    /// Earlier rows that this full tick supersedes.
+    pub replaced: u64,
+}

@@ -1,0 +1,52 @@
+//! What a lake in a directory leaves that its store neither lists nor deletes: empty folders, and
+//! the half-written files of killed processes. In a bucket these functions do nothing.
+
+use std::io;
+use std::time::Duration;
+
+use object_store::path::Path;
+use walkdir::{DirEntry, WalkDir};
+
+use crate::{Lake, Result, Scope};
+
+/// A live writer touches its file more often than this.
+const QUIET: Duration = Duration::from_secs(2);
+
+pub(crate) fn remove_folder(lake: &Lake, folder: &Path) -> Result<()> {
+    Ok(lake.local_path(folder).map_or(Ok(()), |path| unless_gone(std::fs::remove_dir_all(path)))?)
+}
+
+/// Removes a scope's half-written files that nothing has written to for `age`.
+pub fn remove_partial_files(lake: &Lake, scope: &Scope, age: Duration) -> Result<()> {
+    let Some(folder) = lake.local_path(&Path::from(scope.to_string())) else { return Ok(()) };
+    for entry in WalkDir::new(folder) {
+        let removed = entry.map_err(io::Error::from).and_then(|entry| {
+            let name = entry.file_name().to_string_lossy();
+            if entry.file_type().is_dir() || !is_partial(&name) {
+                return Ok(());
+            }
+            remove_if_idle(&entry, age.max(QUIET))
+        });
+        // A live worker renames and deletes files under the walk.
+        unless_gone(removed)?;
+    }
+    Ok(())
+}
+
+/// object_store writes to `<name>#<number>`, and renames that.
+fn is_partial(name: &str) -> bool {
+    name.rsplit_once('#').is_some_and(|(_, number)| number.parse::<u32>().is_ok())
+}
+
+fn remove_if_idle(entry: &DirEntry, age: Duration) -> io::Result<()> {
+    if entry.metadata()?.modified()?.elapsed().is_ok_and(|idle| idle >= age) {
+        std::fs::remove_file(entry.path())
+    } else {
+        Ok(())
+    }
+}
+
+fn unless_gone(result: io::Result<()>) -> io::Result<()> {
+    result
+        .or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
+}

@@ -1,0 +1,8 @@
+//! The lake's storage, and the small records in it by which workers coordinate.
+
+pub mod directory;
+pub mod journal;
+pub(crate) mod lake;
+pub mod offboarding;
+pub mod pending;
+pub(crate) mod scratch;

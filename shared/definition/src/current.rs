@@ -1,0 +1,30 @@
+//! Finds the newest version of a pipeline's definition without listing the versions.
+//!
+//! A version is current as soon as it exists. The pointer only saves readers a walk from 1, so a
+//! deploy that is killed, or that writes the pointer late, changes nothing that they see.
+
+use serde::{Deserialize, Serialize};
+use ticklake_core::model::layout;
+use ticklake_core::{Error, Lake, PipelineName, Result};
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Pointer {
+    pub version: u64,
+}
+
+/// The newest version, or 0 where nothing has been deployed.
+pub async fn current_version(lake: &Lake, pipeline: &PipelineName) -> Result<u64> {
+    let mut version = match lake.get::<Pointer>(&layout::definition_pointer(pipeline)).await {
+        Ok(Some(pointer)) if exists(lake, pipeline, pointer.version).await? => pointer.version,
+        Ok(_) | Err(Error::Damaged { .. }) => 0,
+        Err(error) => return Err(error),
+    };
+    while exists(lake, pipeline, version + 1).await? {
+        version += 1;
+    }
+    Ok(version)
+}
+
+async fn exists(lake: &Lake, pipeline: &PipelineName, version: u64) -> Result<bool> {
+    Ok(lake.head(&layout::definition(pipeline, version)).await?.is_some())
+}

@@ -1,0 +1,75 @@
+//! Takes row values out of the records that outlive tables' versions: files' statistics, unmatched
+//! mapping values, and the reasons of silver and gold, which may quote a value.
+
+use object_store::ObjectStoreExt;
+use object_store::path::Path;
+use serde_json::Value;
+use ticklake_context::{Context, Result, concurrently};
+use ticklake_core::Stage;
+use ticklake_core::model::layout;
+
+const REDACTED: &str = "the reason was removed by an erasure";
+
+/// The entries before `floor`, which no worker will finish or follow again.
+pub(super) async fn redact_journal(cx: &Context, stage: Stage, floor: u64) -> Result<()> {
+    let entries = (1..floor).map(|number| layout::journal_entry(&cx.scope, stage, number));
+    let done = (1..floor).filter(|_| stage != Stage::Bronze);
+    let keys = entries.chain(done.map(|number| layout::journal_done(&cx.scope, stage, number)));
+    let redact = |record: &mut Value| {
+        for failure in members(record.pointer_mut("/progress/failures")) {
+            failure["reason"] = REDACTED.into();
+        }
+        for table in members(record.pointer_mut("/body/tables")) {
+            let unmatched = table.get_mut("unmatched").and_then(Value::as_array_mut);
+            unmatched
+                .into_iter()
+                .flatten()
+                .for_each(|mapping| mapping["values"] = Value::Array(Vec::new()));
+        }
+        drop_statistics(record);
+    };
+    concurrently(keys.map(|key| rewrite(cx, key, redact))).await.map(drop)
+}
+
+pub(super) async fn redact_events(cx: &Context) -> Result<()> {
+    let redact = |event: &mut Value| {
+        let is_a_ticks = event["run"]["facets"]["ticklake"]["stage"] == Stage::Bronze.as_str();
+        if let Some(message) =
+            event.pointer_mut("/run/facets/errorMessage/message").filter(|_| !is_a_ticks)
+        {
+            *message = REDACTED.into();
+        }
+    };
+    let files = cx.lake().list(&layout::event_files(&cx.scope)).await?;
+    concurrently(files.into_iter().map(|file| rewrite(cx, file.location, redact))).await.map(drop)
+}
+
+/// Applies `change` to each line of JSON, and writes the object only if that changed it.
+async fn rewrite(cx: &Context, key: Path, change: impl Fn(&mut Value)) -> Result<()> {
+    let Some(bytes) = cx.lake().get_bytes(&key).await? else { return Ok(()) };
+    let lines =
+        serde_json::Deserializer::from_slice(&bytes).into_iter().collect::<Result<Vec<Value>, _>>();
+    let before = lines.map_err(|error| ticklake_core::Error::damaged(&key, error))?;
+    let mut after = before.clone();
+    after.iter_mut().for_each(change);
+    if after != before {
+        let text: String = after.iter().map(|line| format!("{line}\n")).collect();
+        cx.store().put(&key, text.into()).await?;
+    }
+    Ok(())
+}
+
+fn members(object: Option<&mut Value>) -> impl Iterator<Item = &mut Value> {
+    object.and_then(Value::as_object_mut).into_iter().flat_map(|keys| keys.values_mut())
+}
+
+fn drop_statistics(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(drop_statistics),
+        Value::Object(file) if file.get("path").is_some_and(Value::is_string) => {
+            file.shift_remove("stats");
+        }
+        Value::Object(keys) => keys.values_mut().for_each(drop_statistics),
+        _ => {}
+    }
+}

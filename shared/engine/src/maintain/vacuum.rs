@@ -1,0 +1,237 @@
+//! Finds the files of a stage that nothing can need again.
+//!
+//! A file's name has the number of the journal entry that it was staged for. Say that we keep entry
+//! 40, the *floor*, and all later ones. `part-35` can go if entry 40's tables do not have it, since no
+//! later entry brings a file back. `part-43` can go if entry 43 did not commit it: its worker lost a
+//! race. So no live worker's file is touched, whatever the clocks say. Files of other programs stay.
+
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fmt::Debug;
+
+use arrow::array::AsArray;
+use chrono::{DateTime, Utc};
+use object_store::ObjectMeta;
+use object_store::path::Path;
+use serde_json::Value;
+use ticklake_context::{Context, Result, concurrently};
+use ticklake_core::model::layout::{self, Layer, TableId};
+use ticklake_core::store::journal::Done;
+use ticklake_core::{Error as LakeError, Stage};
+use ticklake_journal::{JournalHead, StageState, read_done, read_entry};
+use ticklake_tables::{DataFile, LOG_FOLDER, LogListing, StoredFile, staged_for};
+
+/// What must stay readable in a stage.
+pub(crate) struct Keep<'a> {
+    /// This entry and all later ones.
+    pub floor: u64,
+    /// Earlier versions too.
+    pub pins: BTreeMap<TableId, BTreeSet<u64>>,
+    /// Unclaimed files this new: a reload that lost its entry to a tick copies them to a later one.
+    pub staged_after: DateTime<Utc>,
+    /// Other tables are not looked at.
+    pub only: &'a (dyn Fn(&TableId) -> bool + Sync),
+}
+
+#[derive(Debug, Default)]
+pub(crate) struct Garbage {
+    pub files: Vec<ObjectMeta>,
+    pub log_files: Vec<ObjectMeta>,
+    /// Staged for the entry after the head, by a worker that may be alive.
+    pub undecided: Vec<ObjectMeta>,
+    /// Those that must exist before any log file goes, oldest first for each table.
+    checkpoints: Vec<(TableId, u64)>,
+}
+
+#[derive(Default)]
+struct Folder {
+    data: Vec<(u64, ObjectMeta)>,
+    log: LogListing,
+}
+
+impl Garbage {
+    pub async fn find<S: StageState>(
+        cx: &Context,
+        head: &JournalHead<S>,
+        keep: Keep<'_>,
+    ) -> Result<Self> {
+        let mut garbage = Self::default();
+        let floor = match keep.floor {
+            0 => Done::default(),
+            number => read_done(cx, S::STAGE, number).await?,
+        };
+        let mut above_floor = BTreeMap::<_, Vec<_>>::new();
+        let last = head.done.number;
+        for (table, folder) in folders(cx, S::STAGE, layout::layer).await? {
+            if !(keep.only)(&table) {
+                continue;
+            }
+            let mut versions = keep.pins.get(&table).cloned().unwrap_or_default();
+            versions.insert(floor.versions.get(&table).copied().unwrap_or(0));
+            let live = garbage.trim_log(cx, &table, &folder.log, versions, &head.done).await?;
+            for (entry, object) in folder.data {
+                match entry {
+                    _ if live.contains(file_name(&object)) => {}
+                    entry if entry <= keep.floor => garbage.files.push(object),
+                    entry if entry <= last => above_floor.entry(entry).or_default().push(object),
+                    _ => garbage.undecided.push(object),
+                }
+            }
+        }
+        let staged_after = keep.staged_after;
+        let unclaimed = above_floor.into_iter().map(|(number, mut objects)| async move {
+            let named = files_named_in(&read_entry::<S>(cx, number).await?.commits);
+            objects.retain(|object| {
+                !named.contains(file_name(object)) && object.last_modified <= staged_after
+            });
+            Ok(objects)
+        });
+        garbage.files.extend(concurrently(unclaimed).await?.concat());
+        garbage.find_state(cx, head, &keep).await?;
+        Ok(garbage)
+    }
+
+    /// Notes the log files before the oldest of `versions`, and returns the files that those have.
+    async fn trim_log(
+        &mut self,
+        cx: &Context,
+        table: &TableId,
+        log: &LogListing,
+        versions: BTreeSet<u64>,
+        head: &Done,
+    ) -> Result<HashSet<String>> {
+        let Some(newest) = log.newest() else { return Ok(HashSet::new()) };
+        let oldest = log.oldest().ok_or_else(|| {
+            // A listing beside another cleanup can show a gap without the checkpoint that covers it.
+            let reason = format!("the Delta log of {table} lacks a commit");
+            LakeError::Service { service: "storage", reason }
+        })?;
+        // An earlier cleanup may have kept less than this one would.
+        let mut versions = BTreeSet::from_iter(versions.into_iter().map(|at| at.max(oldest)));
+        let first = versions.first().copied().unwrap_or(0);
+        self.log_files.extend(log.before(first));
+        let checkpoints = BTreeSet::from([first, newest]).into_iter();
+        let lacking = checkpoints.filter(|at| *at > 0 && !log.has_checkpoint(*at));
+        self.checkpoints.extend(lacking.map(|at| (table.clone(), at)));
+        versions.extend(head.versions.get(table).map(|at| oldest.max(*at)));
+        versions.insert(newest);
+        let delta = cx.table(table);
+        let mut live = HashSet::new();
+        for version in versions {
+            live.extend(delta.snapshot(version).await?.files.into_iter().map(|file| file.path));
+        }
+        Ok(live)
+    }
+
+    /// A state file stays if the floor or the head names it, itself or through an index.
+    async fn find_state<S: StageState>(
+        &mut self,
+        cx: &Context,
+        head: &JournalHead<S>,
+        keep: &Keep<'_>,
+    ) -> Result<()> {
+        let mut named = files_named_in(head.state());
+        named.extend(files_named_in(&read_entry::<S>(cx, keep.floor).await?.state));
+        for (table, folder) in folders(cx, S::STAGE, layout::layer_state).await? {
+            if !(keep.only)(&table) {
+                continue;
+            }
+            let indexes = folder.data.iter().map(|(_, object)| object);
+            let indexes = indexes
+                .filter(|object| S::STAGE == Stage::Silver && named.contains(file_name(object)));
+            let place = &cx.state_folder(&table);
+            let listed = concurrently(indexes.map(|index| listed_in(cx, place, index))).await?;
+            named.extend(listed.into_iter().flatten());
+            for (entry, object) in folder.data {
+                if entry > head.done.number {
+                    self.undecided.push(object);
+                } else if entry <= keep.floor && !named.contains(file_name(&object)) {
+                    self.files.push(object);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Spares readers the commits since the last checkpoint, and destroys nothing.
+    pub async fn checkpoint(&self, cx: &Context) -> Result<u64> {
+        for (table, version) in &self.checkpoints {
+            cx.table(table).checkpoint(*version).await?;
+        }
+        Ok(self.checkpoints.len() as u64)
+    }
+
+    /// Only after [`Self::checkpoint`].
+    pub async fn remove(&self, cx: &Context) -> Result<()> {
+        for objects in [&self.files, &self.log_files] {
+            cx.lake()
+                .delete_all(objects.iter().map(|object| object.location.clone()).collect())
+                .await?;
+        }
+        Ok(())
+    }
+}
+
+fn file_name(object: &ObjectMeta) -> &str {
+    object.location.filename().unwrap_or_default()
+}
+
+/// The folders, by table, under the place that `root` gives for each of a stage's layers.
+async fn folders(
+    cx: &Context,
+    stage: Stage,
+    root: fn(&ticklake_core::Scope, Layer) -> Path,
+) -> Result<BTreeMap<TableId, Folder>> {
+    let mut found: BTreeMap<_, Folder> = BTreeMap::new();
+    for layer in Layer::ALL.into_iter().filter(|layer| layer.stage() == stage) {
+        let root = root(&cx.scope, layer);
+        // The rest of `control` is records, of which there are many.
+        let listed = match layer {
+            Layer::Control => root.clone().join(TableId::processed_files().name.as_str()),
+            _ => root.clone(),
+        };
+        for object in cx.lake().list(&listed).await? {
+            let parts = object.location.prefix_match(&root).into_iter().flatten();
+            let parts = Vec::from_iter(parts.map(|part| part.as_ref().to_owned()));
+            let Some(table) = parts.first().and_then(|name| name.parse().ok()) else { continue };
+            let table = layer.table(&table);
+            if table.name.as_str() != parts[0] {
+                continue;
+            }
+            let folder = found.entry(table).or_default();
+            match &parts[1..] {
+                [file] => folder.data.extend(staged_for(file).map(|entry| (entry, object))),
+                [log, _] if log == LOG_FOLDER => folder.log.add(object),
+                _ => {}
+            }
+        }
+    }
+    Ok(found)
+}
+
+/// Every data file that a record names, wherever it does, so that no new kind of state is missed.
+fn files_named_in(record: &impl serde::Serialize) -> HashSet<String> {
+    let mut left = vec![serde_json::json!(record)];
+    let mut names = HashSet::new();
+    while let Some(value) = left.pop() {
+        match value {
+            Value::String(text) if staged_for(&text).is_some() => drop(names.insert(text)),
+            Value::Array(items) => left.extend(items),
+            Value::Object(keys) => left.extend(keys.into_iter().map(|(_, value)| value)),
+            _ => {}
+        }
+    }
+    names
+}
+
+/// The files that an index has in its `*_path` columns.
+async fn listed_in(cx: &Context, folder: &Path, index: &ObjectMeta) -> Result<Vec<String>> {
+    let file = DataFile { path: file_name(index).into(), bytes: index.size, rows: 0, stats: None };
+    let index = StoredFile::fetch(cx.store(), folder, &file).await?;
+    let mut listed = Vec::new();
+    for field in index.schema().fields().iter().filter(|field| field.name().ends_with("_path")) {
+        let column = index.column(field.name(), None)?;
+        let paths = column.iter().filter_map(|column| column.as_string_opt::<i32>());
+        listed.extend(paths.flatten().flatten().map(str::to_owned));
+    }
+    Ok(listed)
+}

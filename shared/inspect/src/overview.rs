@@ -1,0 +1,83 @@
+//! The state of a scope's tables, from the three newest journal entries and no data file.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use serde::Serialize;
+use ticklake_context::{Context, Result};
+use ticklake_core::model::arrivals::Freshness;
+use ticklake_core::model::layout::Layer;
+use ticklake_core::store::journal::Progress;
+use ticklake_core::{TableName, TickId};
+use ticklake_journal::JournalHead;
+use ticklake_state::{BronzeState, GoldState, SilverState, Unmatched};
+
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Overview {
+    pub tables: BTreeMap<TableName, TableOverview>,
+    /// Why each failing silver or gold table is behind.
+    pub failures: Vec<String>,
+    /// Of bronze, silver and gold.
+    #[serde(skip)]
+    pub(crate) progress: [Progress; 3],
+}
+
+/// Row counts by layer; `None` where the layer has no such table.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct TableOverview {
+    /// The newest that carried it.
+    pub last_tick: Option<TickId>,
+    /// Only [`crate::health`] fills it in.
+    pub freshness: Option<Freshness>,
+    pub bronze: Option<u64>,
+    pub silver: Option<u64>,
+    pub quarantine: Option<u64>,
+    pub gold: Option<u64>,
+    /// The keys that silver has in an older version, because their newest was quarantined.
+    pub stale_keys: u64,
+    /// The rows that fail each `warn` rule.
+    pub warnings: BTreeMap<String, u64>,
+    pub unmatched: Vec<Unmatched>,
+}
+
+pub async fn overview(cx: &Context) -> Result<Overview> {
+    let (bronze, silver, gold) = tokio::try_join!(
+        JournalHead::<BronzeState>::newest(cx),
+        JournalHead::<SilverState>::newest(cx),
+        JournalHead::<GoldState>::newest(cx)
+    )?;
+    let version = gold.done.progress.definition.max(silver.done.progress.definition);
+    let definition = cx.definition(version).await?;
+    // The tables of previous names stay in the lake, and in the journals, as they were left.
+    let is_current =
+        |layer: Layer, name: &TableName| definition.current(&layer.table(name)).name == *name;
+
+    let mut tables: BTreeMap<TableName, TableOverview> = BTreeMap::new();
+    for (name, state) in bronze.entry.state.tables {
+        let table = tables.entry(name).or_default();
+        table.bronze = Some(state.rows);
+        table.last_tick = state.newest_tick;
+    }
+    for (name, state) in silver.entry.state.tables {
+        if is_current(Layer::Silver, &name) {
+            let table = tables.entry(name).or_default();
+            table.silver = Some(state.rows);
+            // A history table has no quarantine.
+            table.quarantine = state.history_of.is_none().then_some(state.quarantined);
+            table.stale_keys = state.stale.keys;
+            table.warnings = state.warnings;
+        }
+    }
+    for (name, state) in gold.entry.state.tables {
+        if is_current(Layer::Gold, &name) {
+            let table = tables.entry(name).or_default();
+            table.gold = Some(state.rows());
+            table.unmatched = state.unmatched;
+        }
+    }
+    let failures =
+        silver.done.progress.failures.values().chain(gold.done.progress.failures.values());
+    let failures = failures.map(|failure| failure.reason.clone()).collect();
+    let progress = [bronze.done.progress, silver.done.progress, gold.done.progress];
+    Ok(Overview { tables, failures, progress })
+}

@@ -1,0 +1,137 @@
+//! Claiming an entry, and finishing one.
+
+use std::collections::BTreeMap;
+
+use ticklake_context::{Context, Result, concurrently};
+use ticklake_core::Put;
+use ticklake_core::model::layout::{self, Layer, TableId};
+use ticklake_core::store::journal::{self, Done};
+use ticklake_tables::Txn;
+
+use crate::entry::{Entry, NewEntry, StageState, read_entry};
+use crate::head::JournalHead;
+use crate::staging::Staging;
+
+/// The part of finishing an entry that is a stage's own.
+pub trait StageWriter {
+    type State: StageState;
+
+    /// Tells the world of an entry whose tables are committed: events, records, markers and
+    /// messages. It may run many times for one entry. It must clear the stage's markers last, since
+    /// they are what brings another worker if this one dies.
+    fn announce(
+        cx: &Context,
+        entry: &Entry<Self::State>,
+        done: &Done,
+    ) -> impl Future<Output = Result<()>> + Send;
+}
+
+/// Losing the race for an entry is an ordinary result, and not an error.
+#[must_use]
+pub enum Claim<S> {
+    /// The entry is finished, and is the journal's head.
+    Won(Box<JournalHead<S>>),
+    /// Another worker got that number. The staged files are deleted: start again from the new head.
+    Lost,
+}
+
+impl<S> Claim<S> {
+    pub fn is_won(&self) -> bool {
+        matches!(self, Self::Won(_))
+    }
+}
+
+/// The head of the journal, for a writer. If its claimer has not finished it, that is done first.
+pub async fn recover_head<W: StageWriter>(cx: &Context) -> Result<JournalHead<W::State>> {
+    let claimed = journal::newest_claimed(cx.lake(), &cx.scope, W::State::STAGE).await?;
+    let entry = read_entry(cx, claimed.number).await?;
+    // The hint is written last, so an entry that it names has been through every step.
+    if claimed.hint.number == claimed.number {
+        return Ok(JournalHead { done: claimed.hint, entry });
+    }
+    finish::<W>(cx, entry).await
+}
+
+/// Claims the entry after `head`, and only that one, and finishes it.
+pub async fn claim<W: StageWriter>(
+    head: &JournalHead<W::State>,
+    staging: &Staging,
+    new: NewEntry<W::State>,
+) -> Result<Claim<W::State>> {
+    let cx = &staging.cx;
+    let NewEntry { mut progress, mut commits, state } = new;
+    commits.retain(|_, commit| !commit.is_empty());
+    let changes_a_schema = commits.values().any(|commit| commit.schema.is_some());
+    progress.schema_changed_in =
+        if changes_a_schema { head.next_number() } else { head.done.progress.schema_changed_in };
+    let entry = Entry {
+        number: head.next_number(),
+        id: uuid::Uuid::new_v4(),
+        worker: cx.settings.worker.clone(),
+        started_at: staging.started_at,
+        claimed_at: cx.now(),
+        progress,
+        versions_before: head.done.versions.clone(),
+        commits,
+        state,
+    };
+
+    let key = layout::journal_entry(&cx.scope, W::State::STAGE, entry.number);
+    let claimed = match cx.lake().create(&key, &entry).await? {
+        Put::Created => entry,
+        // The store's client repeated a write that had landed, and an erasure has rewritten it since.
+        Put::Existing(stored) if stored.id == entry.id => stored,
+        Put::Existing(_) => {
+            staging.discard().await;
+            return Ok(Claim::Lost);
+        }
+    };
+    Ok(Claim::Won(Box::new(finish::<W>(cx, claimed).await?)))
+}
+
+/// Every step can be repeated, by any worker, with the same result.
+async fn finish<W: StageWriter>(
+    cx: &Context,
+    entry: Entry<W::State>,
+) -> Result<JournalHead<W::State>> {
+    let versions = commit_tables(cx, &entry).await?;
+    let done = write_done(cx, &entry, versions).await?;
+    W::announce(cx, &entry, &done).await?;
+    cx.lake().put(&layout::journal_hint(&cx.scope, W::State::STAGE), &done).await?;
+    Ok(JournalHead { done, entry })
+}
+
+/// Returns the Delta version of each of the stage's tables. A commit carries the entry's number as
+/// its transaction, by which a table knows that it has had the commit already.
+async fn commit_tables<S: StageState>(
+    cx: &Context,
+    entry: &Entry<S>,
+) -> Result<BTreeMap<TableId, u64>> {
+    let commits = entry.commits.iter().map(|(table, commit)| {
+        let txn = Txn {
+            app_id: S::STAGE.as_str(),
+            number: entry.number,
+            base: entry.versions_before.get(table).copied(),
+            append_only: table.layer == Layer::Bronze,
+            at: entry.claimed_at,
+        };
+        async move { Ok((table.clone(), cx.table(table).commit(commit, txn).await?)) }
+    });
+    let mut versions = entry.versions_before.clone();
+    versions.extend(concurrently(commits).await?);
+    Ok(versions)
+}
+
+/// The first record to be written stands, so that all readers see the same versions.
+async fn write_done<S: StageState>(
+    cx: &Context,
+    entry: &Entry<S>,
+    versions: BTreeMap<TableId, u64>,
+) -> Result<Done> {
+    let done = Done { number: entry.number, progress: entry.progress.clone(), versions };
+    let key = layout::journal_done(&cx.scope, S::STAGE, entry.number);
+    Ok(match cx.lake().create(&key, &done).await? {
+        Put::Created => done,
+        Put::Existing(first) => first,
+    })
+}

@@ -1,0 +1,327 @@
+//! Takes incoming rows into one segment of a history table.
+//!
+//! The segment's file has each key's versions in order. Its tombstones have the other events, each
+//! with its position among its key's; an absence is the one without a hash.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, Int64Array, StringArray, TimestampMicrosecondArray,
+};
+use arrow::compute::interleave;
+use arrow::datatypes::{DataType, Date32Type, FieldRef, Int64Type, TimestampMicrosecondType};
+use arrow::row::{Row, RowConverter, Rows, SortField};
+use ticklake_context::Result;
+use ticklake_core::TickId;
+use ticklake_rules::CompiledContract;
+use ticklake_state::{columns, encoder, read_as};
+use ticklake_tables::{Chunk, DataFile, EncodedFile};
+
+use super::timeline::{self, Event, Kind, Replay};
+use crate::segments::{MergeJob, Origin, Segment, SegmentedTable, Side, Sides};
+
+const POSITION: &str = "_metadata_position";
+const DAY_MICROS: i64 = 86_400_000_000;
+
+/// The columns of a tombstone that are also silver's, but for the hash and the tick.
+fn key_and_watermark(compiled: &CompiledContract) -> Vec<usize> {
+    compiled.tombstone_columns().into_iter().filter(|at| *at < compiled.row_hash_column()).collect()
+}
+
+pub(super) fn tombstone_fields(compiled: &CompiledContract) -> Vec<FieldRef> {
+    let own = key_and_watermark(compiled)
+        .into_iter()
+        .chain([compiled.row_hash_column(), compiled.tick_id_column()]);
+    let own = own.map(|at| compiled.schema.fields()[at].clone());
+    own.chain([columns::field(POSITION, DataType::Int64)]).collect()
+}
+
+pub(super) struct MergedSegments {
+    /// See [`MergeJob::replaces`].
+    pub replaces: Option<usize>,
+    /// Whether any key's events differ from those that it had.
+    pub changed: bool,
+    pub segments: Vec<Segment>,
+}
+
+pub(super) fn merge(
+    table: &SegmentedTable,
+    replay: &Replay,
+    job: MergeJob,
+) -> Result<MergedSegments> {
+    let compiled = table.compiled.as_ref();
+    let sides = Sides::read(table, &job)?;
+    // One converter for all three sides, so that their watermarks can be compared as bytes.
+    let watermark_type =
+        compiled.watermark().map(|at| compiled.schema.field(at).data_type().clone());
+    let converter =
+        watermark_type.map(|kind| RowConverter::new(vec![SortField::new(kind)])).transpose()?;
+    let event_columns = Origin::ALL
+        .iter()
+        .map(|origin| EventColumns::read(compiled, sides.get(*origin), converter.as_ref()));
+    let event_columns = event_columns.collect::<Result<Vec<_>>>()?;
+
+    let (timelines, changed) = Inputs::new(compiled, &sides, &event_columns)?.replay(replay, &job);
+    let segments = match &job.segment {
+        Some(segment) if !changed && job.covers_whole_segment() => vec![segment.clone()],
+        _ => Writer { table, sides: &sides, timelines }.write(job.is_tail)?,
+    };
+    Ok(MergedSegments { replaces: job.replaces, changed, segments })
+}
+
+/// The columns of one side that make its rows events.
+struct EventColumns {
+    hashes: StringArray,
+    ticks: StringArray,
+    watermarks: Option<Rows>,
+    time: Option<ArrayRef>,
+}
+
+impl EventColumns {
+    fn read(
+        compiled: &CompiledContract,
+        side: &Side,
+        watermarks: Option<&RowConverter>,
+    ) -> Result<Self> {
+        let watermark = compiled.watermark().map(|at| side.column(at)).transpose()?;
+        let watermarks = watermarks
+            .zip(watermark.clone())
+            .map(|(watermarks, watermark)| watermarks.convert_columns(&[watermark]));
+        Ok(Self {
+            hashes: side.column(compiled.row_hash_column())?.as_string().clone(),
+            ticks: side.column(compiled.tick_id_column())?.as_string().clone(),
+            watermarks: watermarks.transpose()?,
+            time: compiled.time_watermark().and(watermark),
+        })
+    }
+
+    fn event(&self, kind: Kind, origin: Origin, row: usize) -> Event<'_> {
+        let micros = |time: &ArrayRef| match time.as_primitive_opt::<Date32Type>() {
+            Some(days) => i64::from(days.value(row)).checked_mul(DAY_MICROS),
+            None => Some(time.as_primitive::<TimestampMicrosecondType>().value(row)),
+        };
+        Event {
+            kind,
+            tick: self.ticks.value(row),
+            watermark: self
+                .watermarks
+                .as_ref()
+                .map_or(&[], |watermarks| watermarks.row(row).data()),
+            hash: if kind == Kind::Absence { "" } else { self.hashes.value(row) },
+            time: self.time.as_ref().filter(|time| time.is_valid(row)).and_then(micros),
+            source: (origin as usize, row),
+        }
+    }
+}
+
+struct Inputs<'a> {
+    sides: &'a Sides<'a>,
+    event_columns: &'a [EventColumns],
+    /// Of the tombstones.
+    positions: Int64Array,
+    /// Of the incoming rows.
+    files: StringArray,
+    rows: Int64Array,
+}
+
+/// The events of consecutive keys.
+#[derive(Default)]
+struct Timelines<'a> {
+    events: Vec<Event<'a>>,
+    keys: Vec<(Row<'a>, Range<usize>)>,
+}
+
+impl<'a> Inputs<'a> {
+    fn new(
+        compiled: &CompiledContract,
+        sides: &'a Sides<'a>,
+        event_columns: &'a [EventColumns],
+    ) -> Result<Self> {
+        let Sides { tombstones, incoming, .. } = sides;
+        let positions = match &tombstones.file {
+            Some(file) => read_as(file, &columns::field(POSITION, DataType::Int64), None)?
+                .as_primitive()
+                .clone(),
+            None => Int64Array::new_null(0),
+        };
+        Ok(Self {
+            sides,
+            event_columns,
+            positions,
+            files: incoming.column(compiled.source_file_column())?.as_string().clone(),
+            rows: incoming
+                .column(compiled.source_row_column())?
+                .as_primitive::<Int64Type>()
+                .clone(),
+        })
+    }
+
+    /// The job's keys with their events, and whether any are other than they were.
+    fn replay(&self, replay: &'a Replay, job: &MergeJob) -> (Timelines<'a>, bool) {
+        let mut all = Timelines::default();
+        let mut changed = false;
+        let mut next = [0; 3];
+        let mut before = Vec::new();
+        let mut after = Vec::new();
+        let mut incoming_events = Vec::new();
+        let key_at = |side: usize, row: usize| {
+            let keys: &'a Rows = &self.sides.get(Origin::ALL[side]).keys;
+            (row < keys.num_rows()).then(|| keys.row(row))
+        };
+        // All three sides are in key order. Each round takes the least key, and its rows on each side.
+        while let Some(key) = (0..3).filter_map(|side| key_at(side, next[side])).min() {
+            let [versions, tombstones, incoming] = [0, 1, 2].map(|side| {
+                let start = next[side];
+                next[side] += (start..).take_while(|row| key_at(side, *row) == Some(key)).count();
+                start..next[side]
+            });
+            if !job.covers(key) {
+                continue;
+            }
+            self.stored_events(versions, tombstones, &mut before);
+            self.incoming_events(incoming, &mut incoming_events);
+            after.clone_from(&before);
+            replay.apply(&mut after, &incoming_events);
+            let identity = |event: &Event<'a>| (event.tick, event.content());
+            changed |= before.iter().map(identity).ne(after.iter().map(identity));
+            let start = all.events.len();
+            all.events.append(&mut after);
+            all.keys.push((key, start..all.events.len()));
+        }
+        (all, changed)
+    }
+
+    /// A key's versions and tombstones, woven back into one list by the tombstones' positions.
+    fn stored_events(
+        &self,
+        versions: Range<usize>,
+        tombstones: Range<usize>,
+        events: &mut Vec<Event<'a>>,
+    ) {
+        let table = &self.event_columns[Origin::Table as usize];
+        let ends = &self.event_columns[Origin::Tombstones as usize];
+        let mut versions = versions.map(|row| table.event(Kind::Version, Origin::Table, row));
+        events.clear();
+        for row in tombstones {
+            let between = (self.positions.value(row) as usize).saturating_sub(events.len());
+            events.extend(versions.by_ref().take(between));
+            let kind = if ends.hashes.is_null(row) { Kind::Absence } else { Kind::Deletion };
+            events.push(ends.event(kind, Origin::Tombstones, row));
+        }
+        events.extend(versions);
+    }
+
+    fn incoming_events(&self, rows: Range<usize>, events: &mut Vec<Event<'a>>) {
+        let kind = |row| if self.sides.deletes.value(row) { Kind::Deletion } else { Kind::Version };
+        let event_columns = &self.event_columns[Origin::Incoming as usize];
+        events.clear();
+        events.extend(rows.map(|row| event_columns.event(kind(row), Origin::Incoming, row)));
+        events.sort_by_key(|&Event { tick, watermark, source: (_, row), .. }| {
+            (tick, watermark, self.files.value(row), self.rows.value(row))
+        });
+    }
+}
+
+struct Writer<'a> {
+    table: &'a SegmentedTable,
+    sides: &'a Sides<'a>,
+    timelines: Timelines<'a>,
+}
+
+impl Writer<'_> {
+    /// Even segments of at most a file's size that divide no key. The table's last is kept small,
+    /// since the next tick will probably rewrite it.
+    fn write(&self, is_tail: bool) -> Result<Vec<Segment>> {
+        let body = self.table.rows_before_tail(self.timelines.events.len(), is_tail);
+        let count = body.div_ceil(self.table.sizes().file_rows).max(self.sides.files_by_size());
+        // A key goes to the piece in which its first event falls. The tail is piece number `count`.
+        let piece = |events: &Range<usize>| (events.start * count / body.max(1)).min(count);
+        let pieces = self.timelines.keys.chunk_by(|a, b| piece(&a.1) == piece(&b.1));
+        let segment = |keys: &[(Row, Range<usize>)]| {
+            let events = || keys.iter().map(|(_, events)| &self.timelines.events[events.clone()]);
+            let first = keys[0].0.owned();
+            let last = keys[keys.len() - 1].0.owned();
+            Ok(Segment::new(first, last, self.versions(events())?, self.tombstones(events())?))
+        };
+        pieces.map(segment).collect()
+    }
+
+    fn versions<'e>(
+        &self,
+        keys: impl Iterator<Item = &'e [Event<'e>]>,
+    ) -> Result<Option<DataFile>> {
+        let mut picks = Vec::new();
+        let mut from = Vec::new();
+        let mut to = Vec::new();
+        let mut known = HashMap::new();
+        let parse =
+            |tick: &str| tick.parse().map_or(0, |tick: TickId| tick.time().timestamp_micros());
+        for events in keys {
+            let times =
+                timeline::times(events, |tick| *known.entry(tick).or_insert_with(|| parse(tick)));
+            for (at, event) in events.iter().enumerate().filter(|(_, e)| e.kind == Kind::Version) {
+                picks.push(event.source);
+                from.push(Some(times[at]));
+                to.push(times.get(at + 1).copied());
+            }
+        }
+        if picks.is_empty() {
+            return Ok(None);
+        }
+        let current: BooleanArray = to.iter().map(|to| Some(to.is_none())).collect();
+        let time = |times: Vec<Option<i64>>| -> ArrayRef {
+            Arc::new(
+                TimestampMicrosecondArray::from(times).with_data_type(ticklake_values::timestamp()),
+            )
+        };
+        let compiled = &self.table.compiled;
+        let own = (0..compiled.column_count()).map(|at| self.picked(at, &picks));
+        let columns = own.chain([time(from), time(to), Arc::new(current)].map(Ok));
+        let file = encoded(super::schema(compiled).fields(), columns)?;
+        self.table.staging.put(&self.table.folder, file).map(Some)
+    }
+
+    fn tombstones<'e>(
+        &self,
+        keys: impl Iterator<Item = &'e [Event<'e>]>,
+    ) -> Result<Option<DataFile>> {
+        let ends = keys.flat_map(|events| events.iter().zip(0_i64..));
+        let (ends, positions): (Vec<&Event>, Vec<i64>) =
+            ends.filter(|(event, _)| event.kind != Kind::Version).unzip();
+        if ends.is_empty() {
+            return Ok(None);
+        }
+        let hashes = ends.iter().map(|end| (end.kind == Kind::Deletion).then_some(end.hash));
+        let added: [ArrayRef; 3] = [
+            Arc::new(hashes.collect::<StringArray>()),
+            Arc::new(StringArray::from_iter_values(ends.iter().map(|end| end.tick))),
+            Arc::new(Int64Array::from(positions)),
+        ];
+        let compiled = &self.table.compiled;
+        let picks = Vec::from_iter(ends.iter().map(|end| end.source));
+        let own = key_and_watermark(compiled).into_iter().map(|at| self.picked(at, &picks));
+        let file = encoded(&tombstone_fields(compiled), own.chain(added.map(Ok)))?;
+        self.table.staging.put(&self.table.state_folder, file).map(Some)
+    }
+
+    fn picked(&self, at: usize, picks: &[(usize, usize)]) -> Result<ArrayRef> {
+        let sources = Origin::ALL.iter().map(|origin| self.sides.get(*origin).column_once(at));
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        Ok(interleave(&sources.iter().map(AsRef::as_ref).collect::<Vec<_>>(), picks)?)
+    }
+}
+
+/// Each column is decoded only when its turn comes.
+fn encoded(
+    fields: &[FieldRef],
+    columns: impl Iterator<Item = Result<ArrayRef>>,
+) -> Result<EncodedFile> {
+    let chunk = |(field, column): (&FieldRef, Result<ArrayRef>)| -> Result<Chunk> {
+        let mut encoder = encoder(field);
+        encoder.write(&column?)?;
+        Ok(encoder.finish()?)
+    };
+    Ok(EncodedFile::assemble(fields.iter().zip(columns).map(chunk).collect::<Result<_>>()?)?)
+}

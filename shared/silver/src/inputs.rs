@@ -1,0 +1,181 @@
+//! Reads a table's bronze files through its contract: the valid rows go to the caller, and the
+//! failing ones to files for the quarantine.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::{AsArray, UInt32Array};
+use object_store::path::Path;
+use ticklake_context::{Error, FileSizes, Result};
+use ticklake_core::model::layout::Layer;
+use ticklake_core::{TableName, TickId};
+use ticklake_journal::Staging;
+use ticklake_rules::{CheckedRows, CompiledContract};
+use ticklake_state::tick_range;
+use ticklake_tables::{DataFile, StoredFile};
+
+/// Whose failing rows are staged for the quarantine.
+pub(crate) enum Quarantining {
+    All,
+    /// The quarantine has those of other ticks already.
+    Ticks(BTreeSet<TickId>),
+    /// For rows that are only counted, or are looked at a second time.
+    Nothing,
+}
+
+/// What a reader has found wrong so far.
+#[derive(Default)]
+pub(crate) struct Findings {
+    /// The staged files.
+    pub quarantine: Vec<DataFile>,
+    /// How many of their rows fail each check.
+    pub failures: BTreeMap<String, u64>,
+    /// How many rows fail each `warn` rule.
+    pub warnings: BTreeMap<String, u64>,
+}
+
+/// It is shared among the jobs that read the files.
+pub(crate) struct BronzeReader {
+    pub staging: Staging,
+    pub compiled: Arc<CompiledContract>,
+    pub table: TableName,
+    /// Rows of earlier ticks are passed over.
+    from: Option<TickId>,
+    quarantining: Quarantining,
+    findings: Mutex<Findings>,
+}
+
+/// What is done with the rows of one tick.
+#[derive(Clone, Copy)]
+struct Treatment {
+    is_read: bool,
+    is_quarantined: bool,
+}
+
+impl BronzeReader {
+    pub fn new(
+        staging: &Staging,
+        compiled: &Arc<CompiledContract>,
+        table: &TableName,
+        from: Option<&TickId>,
+        quarantining: Quarantining,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            staging: staging.clone(),
+            compiled: compiled.clone(),
+            table: table.clone(),
+            from: from.cloned(),
+            quarantining,
+            findings: Mutex::default(),
+        })
+    }
+
+    /// A reader of the same rows that stages nothing.
+    pub fn without_quarantining(&self) -> Arc<Self> {
+        Self::new(
+            &self.staging,
+            &self.compiled,
+            &self.table,
+            self.from.as_ref(),
+            Quarantining::Nothing,
+        )
+    }
+
+    pub fn folder(&self, layer: Layer) -> Path {
+        self.staging.cx.folder(&layer.table(&self.table))
+    }
+
+    /// Calls `accept` with each slice of `file`, and with those of its rows that are wanted and valid.
+    pub fn read(
+        &self,
+        file: &DataFile,
+        mut accept: impl FnMut(&CheckedRows, UInt32Array) -> Result<()>,
+    ) -> Result<()> {
+        let settings = &self.staging.cx.settings;
+        let stored = self.staging.fetch(&self.folder(Layer::Bronze), file)?;
+        let only_tick =
+            tick_range(file).filter(|(first, last)| first == last).map(|(tick, _)| tick);
+        for span in slices(&stored, settings.sizes) {
+            let rows = CheckedRows::read(&self.compiled, &stored, span)?;
+            let treatments = match &only_tick {
+                Some(tick) => vec![self.treatment(tick); rows.count],
+                None => self.treatment_of_each(&rows)?,
+            };
+            self.quarantine(&rows, &treatments)?;
+
+            let mut is_valid: Vec<_> = treatments.iter().map(|row| row.is_read).collect();
+            for row in rows.failures.keys() {
+                is_valid[*row] = false;
+            }
+            let valid: Vec<_> =
+                (0..rows.count as u32).filter(|row| is_valid[*row as usize]).collect();
+            if !valid.is_empty() {
+                accept(&rows, valid.into())?;
+            }
+            settings.observer.advance(rows.count as u64);
+        }
+        Ok(())
+    }
+
+    pub fn take_findings(&self) -> Findings {
+        std::mem::take(&mut self.findings.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn treatment(&self, tick: &TickId) -> Treatment {
+        let is_read = Some(tick) >= self.from.as_ref();
+        let is_quarantined = match &self.quarantining {
+            Quarantining::All => is_read,
+            Quarantining::Ticks(ticks) => is_read && ticks.contains(tick),
+            Quarantining::Nothing => false,
+        };
+        Treatment { is_read, is_quarantined }
+    }
+
+    /// For a file that was merged from several ticks' files.
+    fn treatment_of_each(&self, rows: &CheckedRows) -> Result<Vec<Treatment>> {
+        let ticks = rows.column(self.compiled.tick_id_column())?;
+        let ticks: Vec<_> = ticks.as_string::<i32>().iter().collect();
+        let mut treatments = Vec::with_capacity(rows.count);
+        // A tick's rows lie together, so its id is parsed once.
+        for run in ticks.chunk_by(|a, b| a == b) {
+            let Some(tick) = run[0].and_then(|id| id.parse().ok()) else {
+                return Err(Error::Data(
+                    "bronze has rows that ticklake did not write; remove them".into(),
+                ));
+            };
+            treatments.extend(std::iter::repeat_n(self.treatment(&tick), run.len()));
+        }
+        Ok(treatments)
+    }
+
+    fn quarantine(&self, rows: &CheckedRows, treatments: &[Treatment]) -> Result<()> {
+        let failed: Vec<_> =
+            rows.failures.iter().filter(|(row, _)| treatments[**row].is_quarantined).collect();
+        let mut file = None;
+        if !failed.is_empty() {
+            let picks = UInt32Array::from_iter_values(failed.iter().map(|(row, _)| **row as u32));
+            let batch = rows.to_quarantine_batch(&picks)?;
+            file = Some(self.staging.put_batch(&self.folder(Layer::Quarantine), &batch)?);
+        }
+
+        let mut findings = self.findings.lock().unwrap_or_else(PoisonError::into_inner);
+        findings.quarantine.extend(file);
+        for check in failed.into_iter().flat_map(|(_, checks)| checks) {
+            *findings.failures.entry(check.clone()).or_default() += 1;
+        }
+        for (_, rule) in rows.warnings.iter().filter(|(row, _)| treatments[*row].is_quarantined) {
+            *findings.warnings.entry((*rule).to_owned()).or_default() += 1;
+        }
+        Ok(())
+    }
+}
+
+/// Even slices, each no larger than a silver file may be. Most files are one slice.
+fn slices(file: &StoredFile, sizes: FileSizes) -> impl Iterator<Item = Range<usize>> + use<> {
+    let rows = file.rows();
+    let by_rows = if rows > sizes.max_rows() { rows.div_ceil(sizes.file_rows) } else { 1 };
+    let by_bytes = file.plain_bytes() as usize / FileSizes::FILE_BYTES;
+    let length = rows.div_ceil(by_rows.max(by_bytes)).max(1);
+    (0..rows).step_by(length).map(move |start| start..rows.min(start + length))
+}

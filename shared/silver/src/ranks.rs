@@ -1,0 +1,89 @@
+//! Rows cut down to what decides a key's winner: the key, then its order, then one flag.
+
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
+use arrow::datatypes::{DataType, Schema, SchemaRef};
+use arrow::row::{self, RowConverter, SortField};
+use futures::stream::BoxStream;
+use ticklake_context::Result;
+use ticklake_rules::CheckedRows;
+use ticklake_state::columns;
+use ticklake_tables::DataFile;
+
+use crate::inputs::BronzeReader;
+use crate::segments::{self, MergeJob, SegmentedTable};
+
+/// The layout of such rows, for one table.
+pub(crate) struct Ranks {
+    pub table: Arc<SegmentedTable>,
+    pub schema: SchemaRef,
+    /// Where silver has each column but the flag.
+    columns: Vec<usize>,
+    /// Positions in `schema`.
+    pub order: Vec<usize>,
+    converter: RowConverter,
+}
+
+impl Ranks {
+    /// `flag` names the last column.
+    pub fn new(reader: &BronzeReader, flag: &str) -> Result<Self> {
+        let compiled = &reader.compiled;
+        let columns = reader.compiled.tombstone_columns();
+        let fields = columns.iter().map(|at| compiled.schema.fields()[*at].clone());
+        let fields: Vec<_> = fields.chain([columns::field(flag, DataType::Boolean)]).collect();
+        let order = compiled.order.iter().filter_map(|at| columns.iter().position(|own| own == at));
+        let order: Vec<_> = order.collect();
+        let kinds = order.iter().map(|at| SortField::new(fields[*at].data_type().clone()));
+        Ok(Self {
+            table: Arc::new(SegmentedTable::new(&reader.staging, compiled, &reader.table)?),
+            converter: RowConverter::new(kinds.collect())?,
+            schema: Arc::new(Schema::new(fields)),
+            columns,
+            order,
+        })
+    }
+
+    /// The given ascending rows of bronze, flagged where they delete.
+    pub fn of_bronze(&self, rows: &CheckedRows, picks: &UInt32Array) -> Result<RecordBatch> {
+        let columns = self.columns.iter().map(|at| rows.column_of(*at, picks));
+        let columns = columns.chain([Ok(rows.deletions(picks))]).collect::<Result<_>>()?;
+        Ok(RecordBatch::try_new(self.schema.clone(), columns)?)
+    }
+
+    /// The last column.
+    pub fn flags(rows: &RecordBatch) -> &BooleanArray {
+        rows.column(rows.num_columns() - 1).as_boolean()
+    }
+
+    pub fn keys(&self, columns: &[ArrayRef]) -> Result<row::Rows> {
+        self.table.keys.encode(columns[..self.table.compiled.keys.len()].iter().cloned().map(Ok))
+    }
+
+    /// Bytes that are greater for the row that wins.
+    pub fn ranks(&self, columns: &[ArrayRef]) -> Result<row::Rows> {
+        let order: Vec<_> = self.order.iter().map(|at| columns[*at].clone()).collect();
+        Ok(self.converter.convert_columns(&order)?)
+    }
+
+    /// The row that wins each key, among rows in key order.
+    pub fn winners(&self, rows: &RecordBatch) -> Result<UInt32Array> {
+        let keys = self.keys(rows.columns())?;
+        let ranks = self.ranks(rows.columns())?;
+        let all: Vec<_> = (0..rows.num_rows()).collect();
+        let groups = all.chunk_by(|a, b| keys.row(*a) == keys.row(*b));
+        let winners = groups.filter_map(|rows| rows.iter().max_by_key(|row| ranks.row(**row)));
+        Ok(UInt32Array::from_iter_values(winners.map(|row| *row as u32)))
+    }
+
+    /// What `read` makes of the files, in key order, in parts that fit in memory and divide no key.
+    pub async fn sorted_parts(
+        &self,
+        files: Vec<DataFile>,
+        read: impl Fn(DataFile) -> Result<Vec<RecordBatch>> + Send + Sync + 'static,
+    ) -> Result<BoxStream<'static, Result<MergeJob>>> {
+        let keys: Vec<_> = (0..self.table.compiled.keys.len()).collect();
+        let sorted = segments::sort_by_key(&self.table, keys.clone(), files, read);
+        Ok(segments::split_into_jobs(sorted.await?, self.table.clone(), keys, Vec::new()))
+    }
+}

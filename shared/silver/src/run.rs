@@ -1,0 +1,175 @@
+//! Silver's work, from bronze's new batches to a claimed entry.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use futures::StreamExt;
+use ticklake_context::{Context, Error, Result, StageReport};
+use ticklake_core::model::layout::Layer;
+use ticklake_core::store::journal::{Failure, Progress};
+use ticklake_core::{Stage, TableName};
+use ticklake_definition::Definition;
+use ticklake_journal::{Commits, JournalHead, NewEntry, Staging, clear_batch_markers};
+use ticklake_sql::MEANING;
+use ticklake_state::{CompletedTick, DecidedTick, SilverState};
+
+use crate::entry::{claim, recover_head};
+use crate::table;
+use crate::upstream::{self, Upstream};
+
+/// Small tables mostly wait for the store, so several are brought up to date side by side.
+const TABLES_AT_ONCE: usize = 4;
+
+/// Takes in all of bronze's new batches, in one entry, and tries the failing tables again.
+pub async fn run(cx: &Context) -> Result<StageReport> {
+    loop {
+        let head = recover_head(cx).await?;
+        let before = &head.done.progress;
+        let upstream = Upstream::read(cx, before.through).await?;
+        let has_news = upstream.wakes_silver() || was_computed_by_older_sql(head.state());
+        if !has_news && before.failures.is_empty() {
+            return nothing_to_do(cx, before).await;
+        }
+
+        let staging = head.staging(cx);
+        let new = staging.discard_on_error(stage_entry(&staging, &head, &upstream).await).await?;
+        // An entry that only said that the same tables still fail would wake gold for nothing.
+        if !has_news && new.progress.failures.keys().eq(before.failures.keys()) {
+            return nothing_to_do(cx, before).await;
+        }
+        let report = StageReport {
+            ticks: new.state.ticks.iter().map(|completed| completed.tick.clone()).collect(),
+            rejected: 0,
+            failed: new.progress.failures.len() as u64,
+        };
+        if claim(&head, &staging, new).await?.is_won() {
+            return Ok(report);
+        }
+    }
+}
+
+fn was_computed_by_older_sql(silver: &SilverState) -> bool {
+    !silver.tables.is_empty() && silver.sql_meaning != MEANING
+}
+
+/// A marker may be left from a message that came twice.
+async fn nothing_to_do(cx: &Context, progress: &Progress) -> Result<StageReport> {
+    clear_batch_markers(cx, Stage::Silver, progress.through).await?;
+    Ok(StageReport::default())
+}
+
+/// Brings every table that it can up to date.
+async fn stage_entry(
+    staging: &Staging,
+    head: &JournalHead<SilverState>,
+    upstream: &Upstream,
+) -> Result<NewEntry<SilverState>> {
+    let cx = &staging.cx;
+    let mut new = NewEntry {
+        progress: Progress { failures: BTreeMap::new(), ..upstream.bronze.done.progress.clone() },
+        commits: Commits::new(),
+        state: SilverState { sql_meaning: MEANING, ..head.state().for_next_entry() },
+    };
+    let definition = cx.definition(new.progress.definition).await?;
+    stop_tables_without_contracts(cx, &definition, head, &mut new).await?;
+
+    let updates = definition.contracts.values().map(|contract| async move {
+        let child = staging.child();
+        let updated = table::update(&child, contract, head, upstream).await;
+        staging.keep_or_discard(child, updated).await
+    });
+    let updates = futures::stream::iter(updates.collect::<Vec<_>>()).buffered(TABLES_AT_ONCE);
+    for (name, updated) in definition.contracts.keys().zip(updates.collect::<Vec<_>>().await) {
+        match updated {
+            Ok(changes) => {
+                new.state.tables.extend(changes.tables);
+                new.state.lineage.extend(changes.lineage);
+                new.commits.extend(changes.commits);
+            }
+            Err(error) => record_failure(cx, name, error, &head.done.progress, &mut new)?,
+        }
+    }
+
+    new.state.ticks = completed_ticks(cx, &head.done.progress, upstream, &new).await?;
+    Ok(new)
+}
+
+/// A table that has lost its contract stays as it is, and is rebuilt if it gets one again. A history
+/// that its contract has turned off is emptied, since its current rows would go on claiming to be so.
+async fn stop_tables_without_contracts(
+    cx: &Context,
+    definition: &Definition,
+    head: &JournalHead<SilverState>,
+    new: &mut NewEntry<SilverState>,
+) -> Result<()> {
+    for (name, table) in &head.state().tables {
+        let id = Layer::Silver.table(name);
+        if definition.contract_of(&id).is_some() {
+            continue;
+        }
+        if table.history_of.as_ref().is_some_and(|of| definition.contracts.contains_key(of)) {
+            new.state.tables.remove(name);
+            new.state.lineage.remove(&id);
+            new.commits.insert(id.clone(), head.commit_that_empties(cx, &id).await?);
+        } else if let Some(table) = new.state.tables.get_mut(name) {
+            table.mark_outdated();
+        }
+    }
+    Ok(())
+}
+
+/// The table keeps its last good rows. An error that a retry may cure is returned instead.
+fn record_failure(
+    cx: &Context,
+    name: &TableName,
+    error: Error,
+    before: &Progress,
+    new: &mut NewEntry<SilverState>,
+) -> Result<()> {
+    let reason = cx.failure_reason(error.at(format_args!("silver.{name}")))?;
+    tracing::warn!(org = %cx.scope.org, pipeline = %cx.scope.pipeline, table = %name, "silver failed; the status has the reason");
+    let inputs = BTreeSet::from([name.clone()]);
+    let failure = Failure { since: before.first_batch_lacking(name), reason, inputs };
+    new.progress.failures.insert(name.clone(), failure);
+    if let Some(table) = new.state.tables.get_mut(name) {
+        table.mark_outdated();
+    }
+    Ok(())
+}
+
+/// The ticks that silver reflects from `new` on, and so sends a message for: those of the new
+/// batches, and those that a table which has now recovered was holding up.
+async fn completed_ticks(
+    cx: &Context,
+    before: &Progress,
+    upstream: &Upstream,
+    new: &NewEntry<SilverState>,
+) -> Result<Vec<CompletedTick>> {
+    let still_failing = &new.progress.failures;
+    let recovered = before.failures.iter().filter(|(name, _)| !still_failing.contains_key(*name));
+    let earlier_batches = match recovered.map(|(_, failure)| failure.since).min() {
+        Some(first) => upstream::read_batches(cx, first..before.through + 1).await?,
+        None => Vec::new(),
+    };
+    let earlier = earlier_batches.iter().flat_map(|batch| &batch.state.ticks);
+    let held_up = earlier.filter(|tick| carries_any(tick, &before.failures));
+    let arrived = upstream.new_batches().flat_map(|batch| &batch.state.ticks);
+
+    let has_changed = |name: &&TableName| {
+        new.commits.get(&Layer::Silver.table(name)).is_some_and(|commit| !commit.is_empty())
+    };
+    let mut completed = Vec::new();
+    for decided in held_up.chain(arrived).filter(|tick| !carries_any(tick, still_failing)) {
+        let Some(loaded) = decided.loaded() else { continue };
+        completed.push(CompletedTick {
+            tick: decided.tick.clone(),
+            project_id: loaded.project_id.clone(),
+            changed: loaded.tables.keys().filter(has_changed).cloned().collect(),
+        });
+    }
+    Ok(completed)
+}
+
+fn carries_any(tick: &DecidedTick, failures: &BTreeMap<TableName, Failure>) -> bool {
+    tick.loaded()
+        .is_some_and(|loaded| loaded.tables.keys().any(|table| failures.contains_key(table)))
+}

@@ -1,0 +1,147 @@
+//! The list of a table's segments, with the exact range of each.
+//!
+//! Delta's statistics are too coarse to route a key: they are per column, and cut short. So the
+//! ranges are kept in a Parquet file beside the table, with two rows for each segment:
+//!
+//! ```text
+//! key_0  file_path  file_bytes  file_rows  tombstones_path ...
+//!     1  part-7-a         5120        100  null                 the first key, and the files
+//!   100  null             null       null  null                 the last key
+//! ```
+
+use std::fmt::Debug;
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
+use arrow::datatypes::{DataType, FieldRef, Int64Type};
+use arrow::row::{OwnedRow, Row, RowConverter, Rows, SortField};
+use ticklake_context::Result;
+use ticklake_rules::CompiledContract;
+use ticklake_state::{columns, read_as};
+use ticklake_tables::{DataFile, StoredFile};
+
+#[derive(Clone, Debug)]
+pub(crate) struct Segment {
+    pub first: OwnedRow,
+    pub last: OwnedRow,
+    /// Its rows, in the table.
+    pub file: Option<DataFile>,
+    /// Its deleted keys, with the order of the rows that deleted them, so that an older row cannot
+    /// bring a key back. They are kept beside the table.
+    pub tombstones: Option<DataFile>,
+    /// Whether its rows come from before a new full tick. This is not stored.
+    pub superseded: bool,
+}
+
+impl Segment {
+    pub fn new(
+        first: OwnedRow,
+        last: OwnedRow,
+        file: Option<DataFile>,
+        tombstones: Option<DataFile>,
+    ) -> Self {
+        Self { first, last, file, tombstones, superseded: false }
+    }
+
+    /// Its rows and tombstones.
+    pub fn entries(&self) -> usize {
+        self.file.iter().chain(&self.tombstones).map(|file| file.rows as usize).sum()
+    }
+}
+
+/// The position of the segment that a key belongs in: the last that starts at or before it, else
+/// the first.
+pub(crate) fn segment_for(segments: &[Segment], key: Row) -> usize {
+    segments.partition_point(|segment| segment.first.row() <= key).saturating_sub(1)
+}
+
+/// Where a segment from `first` to `last` would go, if it overlaps no other.
+pub(crate) fn free_place(segments: &[Segment], first: Row, last: Row) -> Option<usize> {
+    let at = segments.partition_point(|segment| segment.last.row() < first);
+    segments.get(at).is_none_or(|next| last < next.first.row()).then_some(at)
+}
+
+/// Turns keys into bytes that compare as the keys do. The bytes are never stored.
+pub(crate) struct KeyEncoder {
+    converter: RowConverter,
+    /// The key's columns, as the index names them.
+    fields: Vec<FieldRef>,
+}
+
+impl KeyEncoder {
+    pub fn new(compiled: &CompiledContract) -> Result<Self> {
+        let mut fields = Vec::new();
+        for (number, column) in compiled.keys.iter().enumerate() {
+            let kind = compiled.schema.field(*column).data_type().clone();
+            fields.push(columns::field(&format!("key_{number}"), kind));
+        }
+        let sort_fields = fields.iter().map(|field| SortField::new(field.data_type().clone()));
+        Ok(Self { converter: RowConverter::new(sort_fields.collect())?, fields })
+    }
+
+    pub fn encode(&self, columns: impl Iterator<Item = Result<ArrayRef>>) -> Result<Rows> {
+        Ok(self.converter.convert_columns(&columns.collect::<Result<Vec<_>>>()?)?)
+    }
+
+    pub fn no_keys(&self) -> Rows {
+        self.converter.empty_rows(0, 0)
+    }
+
+    pub fn read_index(&self, index: &StoredFile) -> Result<Vec<Segment>> {
+        let keys = self.encode(self.fields.iter().map(|field| read_as(index, field, None)))?;
+        let files = read_files(index, "file")?;
+        let tombstones = read_files(index, "tombstones")?;
+        let mut segments = Vec::new();
+        for (at, (file, tombstones)) in files.into_iter().zip(tombstones).enumerate() {
+            let first = keys.row(2 * at).owned();
+            let last = keys.row(2 * at + 1).owned();
+            segments.push(Segment::new(first, last, file, tombstones));
+        }
+        Ok(segments)
+    }
+
+    pub fn write_index(&self, segments: &[Segment]) -> Result<RecordBatch> {
+        let bounds = segments.iter().flat_map(|segment| [segment.first.row(), segment.last.row()]);
+        let names = self.fields.iter().map(|field| field.name().clone());
+        let mut columns: Vec<_> = names.zip(self.converter.convert_rows(bounds)?).collect();
+        columns.extend(file_columns("file", segments.iter().map(|segment| segment.file.as_ref())));
+        columns.extend(file_columns(
+            "tombstones",
+            segments.iter().map(|segment| segment.tombstones.as_ref()),
+        ));
+        Ok(RecordBatch::try_from_iter(columns)?)
+    }
+}
+
+/// Each segment's file of one kind, from the columns that start with `prefix`.
+fn read_files(index: &StoredFile, prefix: &str) -> Result<Vec<Option<DataFile>>> {
+    let column = |suffix: &str, kind| {
+        read_as(index, &columns::field(&format!("{prefix}_{suffix}"), kind), None)
+    };
+    let paths = column("path", DataType::Utf8)?;
+    let bytes = column("bytes", DataType::Int64)?;
+    let rows = column("rows", DataType::Int64)?;
+    let file = |at| DataFile {
+        path: paths.as_string::<i32>().value(at).to_owned(),
+        bytes: bytes.as_primitive::<Int64Type>().value(at) as u64,
+        rows: rows.as_primitive::<Int64Type>().value(at) as u64,
+        stats: None,
+    };
+    Ok((0..paths.len()).step_by(2).map(|at| paths.is_valid(at).then(|| file(at))).collect())
+}
+
+/// Cleanup finds a table's state files by the columns that end in `_path`.
+fn file_columns<'a>(
+    prefix: &str,
+    files: impl Iterator<Item = Option<&'a DataFile>>,
+) -> [(String, ArrayRef); 3] {
+    let files: Vec<_> = files.flat_map(|file| [file, None]).collect();
+    let paths: StringArray = files.iter().map(|file| file.map(|file| &file.path)).collect();
+    let bytes: Int64Array = files.iter().map(|file| file.map(|file| file.bytes as i64)).collect();
+    let rows: Int64Array = files.iter().map(|file| file.map(|file| file.rows as i64)).collect();
+    [
+        (format!("{prefix}_path"), Arc::new(paths)),
+        (format!("{prefix}_bytes"), Arc::new(bytes)),
+        (format!("{prefix}_rows"), Arc::new(rows)),
+    ]
+}

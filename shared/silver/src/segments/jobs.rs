@@ -1,0 +1,178 @@
+//! Cuts sorted rows into jobs that can be merged side by side: at each segment's start, and
+//! wherever one segment would get more than a file's worth at once.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::row::{OwnedRow, Row};
+use futures::stream::BoxStream;
+use futures::{StreamExt, TryStreamExt};
+use ticklake_context::{FileSizes, Result};
+
+use super::index;
+use crate::segments::{Segment, SegmentedTable};
+
+/// Incoming rows in key order, and the part of the table that they fall in.
+pub(crate) struct MergeJob {
+    pub incoming: Vec<RecordBatch>,
+    /// The segment that they are merged with; `None` for rows that only make new segments.
+    pub segment: Option<Segment>,
+    /// That segment's position in the table's list.
+    pub replaces: Option<usize>,
+    /// Where several jobs share a segment, this one has its keys from `lower` up to, and without,
+    /// `upper`.
+    lower: Option<OwnedRow>,
+    upper: Option<OwnedRow>,
+    /// Whether no key of the table comes after these.
+    pub is_tail: bool,
+}
+
+impl MergeJob {
+    /// For a segment that has to be looked at although no row falls in it.
+    pub fn without_rows(segment: Segment, position: usize) -> Self {
+        Self {
+            incoming: Vec::new(),
+            segment: Some(segment),
+            replaces: Some(position),
+            lower: None,
+            upper: None,
+            is_tail: false,
+        }
+    }
+
+    /// Whether one of the segment's keys is this job's.
+    pub fn covers(&self, key: Row) -> bool {
+        self.lower.as_ref().is_none_or(|lower| lower.row() <= key)
+            && self.upper.as_ref().is_none_or(|upper| key < upper.row())
+    }
+
+    pub fn covers_whole_segment(&self) -> bool {
+        self.lower.is_none() && self.upper.is_none()
+    }
+}
+
+/// `key_columns` are positions in the `sorted` batches. All rows of a key go to one job.
+pub(crate) fn split_into_jobs(
+    sorted: BoxStream<'static, Result<RecordBatch>>,
+    table: Arc<SegmentedTable>,
+    key_columns: Vec<usize>,
+    segments: Vec<Segment>,
+) -> BoxStream<'static, Result<MergeJob>> {
+    let mut splitter = Splitter { table, key_columns, segments, open: None };
+    // A last `None` closes the job that is still open.
+    let batches = sorted.map_ok(Some).chain(futures::stream::iter([Ok(None)]));
+    let finished = batches.map(move |batch| match batch? {
+        Some(batch) => splitter.push(&batch),
+        None => Ok(Vec::from_iter(splitter.close(None))),
+    });
+    finished.map_ok(|jobs| futures::stream::iter(jobs.into_iter().map(Ok))).try_flatten().boxed()
+}
+
+struct Splitter {
+    table: Arc<SegmentedTable>,
+    key_columns: Vec<usize>,
+    segments: Vec<Segment>,
+    open: Option<OpenJob>,
+}
+
+/// A job that can still take rows.
+struct OpenJob {
+    /// The position of the segment that its rows fall in.
+    position: usize,
+    /// Its first key, if the job before it was for the same segment.
+    lower: Option<OwnedRow>,
+    first: OwnedRow,
+    last: OwnedRow,
+    batches: Vec<RecordBatch>,
+    rows: usize,
+    bytes: usize,
+}
+
+impl OpenJob {
+    fn new(position: usize, first: Row, lower: Option<OwnedRow>) -> Self {
+        Self {
+            position,
+            lower,
+            first: first.owned(),
+            last: first.owned(),
+            batches: Vec::new(),
+            rows: 0,
+            bytes: 0,
+        }
+    }
+
+    /// A full job still takes further rows of its last key.
+    fn is_full_before(&self, key: Row, sizes: FileSizes) -> bool {
+        (self.rows >= sizes.file_rows || self.bytes >= FileSizes::FILE_BYTES)
+            && self.last.row() < key
+    }
+}
+
+impl Splitter {
+    /// Returns the jobs that the batch completes.
+    fn push(&mut self, batch: &RecordBatch) -> Result<Vec<MergeJob>> {
+        let sizes = self.table.sizes();
+        let keys = self
+            .table
+            .keys
+            .encode(self.key_columns.iter().map(|at| Ok(batch.column(*at).clone())))?;
+        let count = batch.num_rows();
+        let row_bytes = batch.get_array_memory_size() / count.max(1);
+        let mut finished = Vec::new();
+        let mut start = 0;
+        while start < count {
+            let key = keys.row(start);
+            let position = index::segment_for(&self.segments, key);
+            let mut lower = None;
+            match &self.open {
+                Some(open) if open.position != position => finished.extend(self.close(None)),
+                Some(open) if open.is_full_before(key, sizes) => {
+                    lower = Some(key.owned());
+                    finished.extend(self.close(lower.clone()));
+                }
+                _ => {}
+            }
+
+            let open = self.open.get_or_insert_with(|| OpenJob::new(position, key, lower));
+            let next_segment = self.segments.get(position + 1).map(|segment| segment.first.row());
+            let is_in_segment = |row: &usize| next_segment.is_none_or(|next| keys.row(*row) < next);
+            let room = sizes.file_rows.saturating_sub(open.rows).max(1);
+            let length = (start..count).take(room).take_while(is_in_segment).count();
+            open.batches.push(batch.slice(start, length));
+            open.rows += length;
+            open.bytes += length * row_bytes;
+            start += length;
+            open.last = keys.row(start - 1).owned();
+        }
+        Ok(finished)
+    }
+
+    /// `next_key` is that of the next row, where that row falls in the same segment.
+    fn close(&mut self, next_key: Option<OwnedRow>) -> Option<MergeJob> {
+        let open = self.open.take()?;
+        let is_last_segment = open.position + 1 >= self.segments.len();
+        let mut job = MergeJob {
+            incoming: open.batches,
+            segment: None,
+            replaces: None,
+            lower: None,
+            upper: None,
+            is_tail: is_last_segment && next_key.is_none(),
+        };
+        let Some(segment) = self.segments.get(open.position) else { return Some(job) };
+
+        // Rows past the table's end leave its last segment alone, once that is no longer small.
+        let only_appends = is_last_segment
+            && segment.last < open.first
+            && segment.entries() >= self.table.sizes().tail_rows();
+        let earlier_job_had_all_keys =
+            open.lower.as_ref().is_some_and(|lower| segment.last < *lower);
+        if !only_appends && !earlier_job_had_all_keys {
+            job.segment = Some(segment.clone());
+            job.replaces = Some(open.position);
+            job.lower = open.lower;
+            job.upper = next_key.filter(|next| *next <= segment.last);
+        }
+        Some(job)
+    }
+}

@@ -1,0 +1,58 @@
+//! Silver entries that take in no batch: they merge files, empty tables, or only take a number.
+
+use std::collections::BTreeSet;
+
+use ticklake_context::{Context, Result};
+use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_journal::{Claim, Commits, JournalHead};
+use ticklake_state::compact::{self, CompactionMode};
+use ticklake_state::{SilverState, columns};
+
+use crate::entry::{claim, recover_head};
+
+/// Claims an entry that changes no table. Losing the race uses up its number just as well.
+pub async fn claim_empty_entry(cx: &Context) -> Result<()> {
+    let head = recover_head(cx).await?;
+    if head.done.number > 0 {
+        let new = head.next_entry(Commits::new(), head.state().for_next_entry());
+        let _ = claim(&head, &head.staging(cx), new).await?;
+    }
+    Ok(())
+}
+
+/// Of quarantines and of tables without a key; returns how many files were merged.
+pub async fn merge_small_files(cx: &Context) -> Result<u64> {
+    let head = recover_head(cx).await?;
+    let staging = head.staging(cx);
+    let mut new = head.next_entry(Commits::new(), head.state().for_next_entry());
+    for (name, table) in &mut new.state.tables {
+        let quarantine_schema = columns::quarantine_schema(&table.schema.0);
+        for (id, schema, small_files) in [
+            (Layer::Silver.table(name), &table.schema.0, &mut table.small_files),
+            (Layer::Quarantine.table(name), &quarantine_schema, &mut table.small_quarantine_files),
+        ] {
+            let fields = schema.fields().to_vec();
+            let commit =
+                compact::plan(&staging, cx.folder(&id), fields, small_files, CompactionMode::All)
+                    .await?;
+            compact::track(small_files, &commit, cx.settings.sizes);
+            new.commits.insert(id, commit);
+        }
+    }
+    let merged: u64 = new.commits.values().map(|commit| commit.remove.len() as u64).sum();
+    let is_claimed = merged > 0 && claim(&head, &staging, new).await?.is_won();
+    Ok(if is_claimed { merged } else { 0 })
+}
+
+/// Empties tables that no contract keeps up any more, and forgets them.
+pub async fn empty_tables(
+    cx: &Context,
+    head: &JournalHead<SilverState>,
+    tables: &BTreeSet<TableId>,
+) -> Result<Claim<SilverState>> {
+    let mut state = head.state().for_next_entry();
+    state.tables.retain(|name, _| !tables.contains(&Layer::Silver.table(name)));
+    state.lineage.retain(|table, _| !tables.contains(table));
+    let commits = head.commits_that_empty(cx, tables).await?;
+    claim(head, &head.staging(cx), head.next_entry(commits, state)).await
+}

@@ -1,0 +1,143 @@
+//! What a bronze entry, or *batch*, records.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fmt::Debug;
+
+use arrow::datatypes::{FieldRef, SchemaRef};
+use serde::{Deserialize, Serialize};
+use ticklake_core::model::layout::TableId;
+use ticklake_core::model::tick::{Loaded, Verdict};
+use ticklake_core::{Stage, TableName, TickId};
+use ticklake_journal::StageState;
+use ticklake_tables::{DataFile, DeltaSchema};
+
+use crate::columns;
+use crate::extract_watermark::ExtractWatermark;
+use crate::lineage::{HasLineage, LastWrites};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BronzeState {
+    /// The ticks that this batch decided on.
+    pub ticks: Vec<DecidedTick>,
+    /// Whether silver has anything to do for this batch.
+    pub wakes_silver: bool,
+    pub tables: BTreeMap<TableName, BronzeTableState>,
+    /// The files that are worth merging, by table.
+    #[serde(rename = "small")]
+    pub small_files: BTreeMap<TableId, Vec<DataFile>>,
+    pub lineage: LastWrites,
+    /// The name of the list of erased keys, where there is one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub erasures: Option<String>,
+}
+
+impl BronzeState {
+    /// What the next batch starts from: the same tables, and no tick.
+    pub fn for_next_entry(&self) -> Self {
+        Self { ticks: Vec::new(), wakes_silver: false, ..self.clone() }
+    }
+
+    /// The ticks that this batch loaded and that carry `table`.
+    pub fn ticks_carrying<'a>(&'a self, table: &'a TableName) -> impl Iterator<Item = &'a TickId> {
+        let carries = |decided: &&DecidedTick| {
+            decided.loaded().is_some_and(|loaded| loaded.tables.contains_key(table))
+        };
+        self.ticks.iter().filter(carries).map(|decided| &decided.tick)
+    }
+}
+
+impl StageState for BronzeState {
+    const STAGE: Stage = Stage::Bronze;
+}
+
+impl HasLineage for BronzeState {
+    fn last_writes(&self) -> &LastWrites {
+        &self.lineage
+    }
+
+    fn schema_and_rows(&self, table: &TableId) -> Option<(SchemaRef, u64)> {
+        self.tables.get(&table.name).map(|table| (table.schema.0.clone(), table.rows))
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DecidedTick {
+    pub tick: TickId,
+    /// Which attempt was decided: 0 for the tick's arrival, else a retry's number.
+    pub retry: u32,
+    pub verdict: Verdict,
+}
+
+impl DecidedTick {
+    /// `None` for a tick that was rejected or that failed.
+    pub fn loaded(&self) -> Option<&Loaded> {
+        match &self.verdict {
+            Verdict::Loaded(loaded) => Some(loaded),
+            Verdict::Rejected { .. } | Verdict::Failed { .. } => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct BronzeTableState {
+    pub schema: DeltaSchema,
+    /// Columns that have had no value yet. No file has them, so their types can still change.
+    #[serde(rename = "unsettled")]
+    pub all_null_columns: BTreeSet<String>,
+    /// What `control.ingestion_watermark` shows.
+    #[serde(default, skip_serializing_if = "ExtractWatermark::is_empty")]
+    pub watermark: ExtractWatermark,
+    pub newest_full: Option<TickId>,
+    pub newest_tick: Option<TickId>,
+    pub rows: u64,
+    /// The rows from the newest full tick onward.
+    pub live_rows: u64,
+    /// A fingerprint of the columns, and their types, that the newest row hashes cover.
+    pub hash_basis: String,
+    /// The row hash covers the contract's columns. Ticks up to this one were hashed under an older
+    /// column list, so an equal hash does not prove an equal row.
+    #[serde(rename = "other_basis_through")]
+    pub old_hashes_through: Option<TickId>,
+    /// The newest batch that brought it the rows of a previous name; 0 where none has.
+    pub renamed_in: u64,
+    /// The names whose rows it took over, and in which batch, so that a rollback can give them back.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub former_names: BTreeMap<TableName, u64>,
+    /// Each item is the folded names that a contract has given one column. With them an erasure
+    /// finds a column's values even after the contract has stopped listing its previous names.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub aliases: BTreeSet<Vec<String>>,
+    /// The newest batch that changed or removed rows which it had; 0 where none has.
+    pub rewritten_in: u64,
+}
+
+impl BronzeTableState {
+    /// The columns that come from the source.
+    pub fn source_fields(&self) -> Vec<FieldRef> {
+        let fields = self.schema.0.fields().iter();
+        fields.filter(|field| !columns::is_added(field.name())).cloned().collect()
+    }
+
+    /// The columns that its files are written with.
+    pub fn stored_fields(&self) -> Vec<FieldRef> {
+        let fields = self.schema.0.fields().iter();
+        fields.filter(|field| !self.all_null_columns.contains(field.name())).cloned().collect()
+    }
+
+    /// The newest batch that did more than add a tick's rows, after which silver must start afresh.
+    pub fn past_changed_in(&self) -> u64 {
+        self.renamed_in.max(self.rewritten_in)
+    }
+}
+
+/// The first and last tick in a bronze file, where its statistics say.
+pub fn tick_range(file: &DataFile) -> Option<(TickId, TickId)> {
+    let stats: serde_json::Value = serde_json::from_str(file.stats.as_ref()?).ok()?;
+    let bound = |side: &str| stats[side][columns::TICK_ID].as_str()?.parse().ok();
+    bound("minValues").zip(bound("maxValues"))
+}
+
+/// Whether a bronze file may have rows of the tick `from` or of a later one. `None` is any tick.
+pub fn may_have_ticks_from(file: &DataFile, from: Option<&TickId>) -> bool {
+    tick_range(file).is_none_or(|(_, last)| Some(&last) >= from)
+}

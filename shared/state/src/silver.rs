@@ -1,0 +1,130 @@
+//! What a silver entry records.
+
+use std::collections::BTreeMap;
+use std::fmt::Debug;
+
+use arrow::datatypes::SchemaRef;
+use serde::{Deserialize, Serialize};
+use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::{Stage, TableName, TickId};
+use ticklake_journal::StageState;
+use ticklake_tables::{DataFile, DeltaSchema};
+
+use crate::columns;
+use crate::lineage::{self, HasLineage, LastWrites};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SilverState {
+    /// The [`ticklake_sql::MEANING`] that SQL had; 0 in an entry of the first release. Gold runs
+    /// after any silver entry, so the one that raises this has both layers computed again.
+    #[serde(default)]
+    pub sql_meaning: u32,
+    /// The ticks that silver reflects from this entry on.
+    pub ticks: Vec<CompletedTick>,
+    /// History tables are here too, under their own names.
+    pub tables: BTreeMap<TableName, SilverTableState>,
+    pub lineage: LastWrites,
+}
+
+impl SilverState {
+    /// What the next entry starts from: the same tables, and no tick.
+    pub fn for_next_entry(&self) -> Self {
+        Self {
+            sql_meaning: self.sql_meaning,
+            ticks: Vec::new(),
+            tables: self.tables.clone(),
+            lineage: lineage::carried(&self.lineage),
+        }
+    }
+}
+
+impl StageState for SilverState {
+    const STAGE: Stage = Stage::Silver;
+}
+
+impl HasLineage for SilverState {
+    fn last_writes(&self) -> &LastWrites {
+        &self.lineage
+    }
+
+    fn schema_and_rows(&self, id: &TableId) -> Option<(SchemaRef, u64)> {
+        let table = self.tables.get(&id.name)?;
+        Some(match id.layer {
+            Layer::Quarantine => (columns::quarantine_schema(&table.schema.0), table.quarantined),
+            _ => (table.schema.0.clone(), table.rows),
+        })
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CompletedTick {
+    pub tick: TickId,
+    pub project_id: Option<String>,
+    /// Those of the tick's tables that the entry changed.
+    pub changed: Vec<TableName>,
+}
+
+/// A silver table, with its quarantine.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct SilverTableState {
+    /// Of all that the table's rows depend on, but for the ticks. See [`Self::is_outdated`].
+    pub fingerprint: String,
+    pub schema: DeltaSchema,
+    /// As bronze had them when the table was last brought up to date.
+    pub newest_full: Option<TickId>,
+    pub newest_tick: Option<TickId>,
+    /// The file with the key range of each segment, for a table with a key.
+    pub index: Option<DataFile>,
+    pub rows: u64,
+    pub quarantined: u64,
+    /// How many rows have failed each `warn` rule, from the newest full tick onward.
+    pub warnings: BTreeMap<String, u64>,
+    /// The files that are worth merging, for a table without a key.
+    #[serde(rename = "small")]
+    pub small_files: Vec<DataFile>,
+    #[serde(rename = "small_quarantine")]
+    pub small_quarantine_files: Vec<DataFile>,
+    #[serde(rename = "judged")]
+    pub rule_counts: RuleCounts,
+    /// How many rows bronze had when the table was last brought up to date.
+    pub bronze_rows: u64,
+    pub stale: StaleKeys,
+    /// For a history table, the table whose history it is.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub history_of: Option<TableName>,
+}
+
+impl SilverTableState {
+    /// Whether the table has missed ticks, because it failed or had no contract. No contract has
+    /// the empty fingerprint, so its next update is a rebuild.
+    pub fn is_outdated(&self) -> bool {
+        self.fingerprint.is_empty()
+    }
+
+    pub fn mark_outdated(&mut self) {
+        self.fingerprint.clear();
+    }
+}
+
+/// How the rows fared that a table took in last.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct RuleCounts {
+    /// The silver entry that took them in.
+    pub entry: u64,
+    /// How many failed each rule, of either kind, and each check that `_metadata_failed_rules` names.
+    pub failing: BTreeMap<String, u64>,
+}
+
+/// The keys that silver serves in an older version, because their newest is in quarantine.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct StaleKeys {
+    pub keys: u64,
+    /// The quarantined rows that no valid row outranks, in the table's state folder. Each file is
+    /// sorted by key, and no two share a key.
+    pub files: Vec<DataFile>,
+}
+
+impl StaleKeys {
+    /// The column of those files that says whether silver has a row for the key.
+    pub const SERVED: &str = "_metadata_served";
+}
