@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use ticklake_aws::{Env, SqsQueue};
 use ticklake_core::control::status::{Status, StatusReader, TickStatus};

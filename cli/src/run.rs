@@ -5,7 +5,6 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use futures::{StreamExt, TryStreamExt};
 use ticklake_context::Settings;
 use ticklake_core::control::outbox::Timeouts;
 use ticklake_core::control::status::{Status, StatusReader, TickStatus};

@@ -4,7 +4,6 @@
 
 use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
-use std::os::unix::fs::FileExt;
 
 use futures::TryStreamExt;
 use object_store::path::Path;

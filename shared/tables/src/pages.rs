@@ -1,7 +1,7 @@
 //! Chunks whose pages are written directly, where Parquet's general encoder would waste time: a
 //! constant is one run however many rows it has, and a hash has nothing to compress.
 
-use arrow::array::{Array, AsArray, StringArray};
+use arrow::array::{Array, StringArray};
 use arrow::datatypes::FieldRef;
 use bytes::Bytes;
 use parquet::basic::{Compression, Encoding};
