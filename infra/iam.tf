@@ -38,7 +38,7 @@ locals {
   # `write` only adds or replaces, and `delete` only deletes; `own` does both, and reads.
   jobs = {
     admit = {
-      read  = concat(["_lake.json", local.incoming, local.ticks], local.standing)
+      read  = concat(["_lake.json", local.incoming, local.corrected, local.ticks], local.standing)
       write = ["_lake.json", local.ticks, local.setbacks, "_pending/${local.scope}/bronze/tick.*", "_pending/${local.scope}/bronze/retry.*"]
       # The ZIP of an org that was offboarded.
       delete = [local.incoming]

@@ -11,10 +11,10 @@ from typing import Any
 
 # The crates that are tested through the engine, each with its modules of tests/engine/.
 ENGINE_MODULES = {
-    "bronze": ["bronze", "limits", "renames", "export"],
+    "bronze": ["bronze", "limits", "holds", "snapshots", "undo", "renames", "export"],
     "catalog": ["gold", "sql", "renames"],
     "context": ["bronze", "gold"],
-    "engine": ["erasure", "fleet", "housekeeping", "registration", "repair"],
+    "engine": ["damage", "erasure", "fleet", "housekeeping", "registration", "repair"],
     "glue": ["registration"],
     "gold": ["gold"],
     "inspect": ["why", "coverage", "consumers"],
@@ -23,7 +23,7 @@ ENGINE_MODULES = {
     "openlineage": ["openlineage"],
     "pg": ["sql"],
     "rules": ["silver", "values"],
-    "silver": ["silver", "stale"],
+    "silver": ["silver", "stale", "history", "properties", "winners", "drift"],
     "sql": ["sql"],
     "state": ["bronze", "silver", "gold"],
     "tables": ["bronze", "housekeeping"],
@@ -45,7 +45,7 @@ def find_package(crate: str) -> dict[str, Any]:
 
 
 def test_runs(crate: str) -> list[tuple[list[str], list[str]]]:
-    """Cargo's options for each test program, and the filters that choose the crate's tests in it."""
+    """Cargo's options for each test program, and the filters for the crate's tests in it."""
     package = find_package(crate)
     runs: list[tuple[list[str], list[str]]] = []
     for target in package["targets"]:

@@ -2,9 +2,11 @@
 //! orgs that it affects brought up to it.
 
 mod dry_run;
+mod safeguards;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use ticklake_core::store::offboarding;
 
 use futures::StreamExt;
 use serde::Serialize;
@@ -54,6 +56,9 @@ pub struct Deploy {
     /// How many of each org's newest ticks a dry run takes [default: 20]
     #[arg(long, value_name = "N", requires = "dry_run")]
     ticks: Option<usize>,
+    /// Deploy although a table is dropped or loses over half of its rows, or a canary ends
+    #[arg(long, conflicts_with = "dry_run")]
+    yes: bool,
     /// Rebuild the affected orgs here and now [default for a directory]
     #[arg(long, conflicts_with = "no_wait")]
     wait: bool,
@@ -80,7 +85,7 @@ struct Outcome {
 impl Deploy {
     pub async fn run(self, options: &Options) -> Result<()> {
         let orgs = BTreeSet::from_iter(self.orgs.iter().cloned());
-        let (change, mut summary) = match &self.dir {
+        let (mut change, mut summary) = match &self.dir {
             Some(dir) => {
                 let (bundle, summary) = definition::validate(dir, options).await?;
                 (Change::Deploy { bundle, orgs: orgs.clone() }, summary)
@@ -91,6 +96,15 @@ impl Deploy {
         };
         let reads = self.dry_run || self.rollback;
         let lake = if reads { options.read_lake()? } else { options.open_lake()? };
+        if let Change::Deploy { bundle, .. } = &mut change {
+            for org in
+                offboarding::all(&lake).await?.iter().filter(|org| bundle.remove_overlay(org))
+            {
+                summary.notes.push(format!(
+                    "org {org} was offboarded, so orgs/{org} is left out: delete it"
+                ));
+            }
+        }
         let mut named = orgs;
         if let Change::Deploy { bundle, .. } = &change {
             named.extend(bundle.orgs());
@@ -110,6 +124,7 @@ impl Deploy {
         if self.dry_run {
             dry_run::run(options, lake, &change, self.ticks, summary).await
         } else {
+            safeguards::check(options, &lake, &change, self.yes).await?;
             self.apply(options, lake, &change, summary).await
         }
     }
@@ -139,11 +154,6 @@ impl Deploy {
         let errors =
             if waited { apply_to_woken(engine, &woken, &mut outcome).await } else { Vec::new() };
         let printed = outcome.print(options, &self.headline(options, &applied));
-        if self.orgs.is_empty() && woken.len() > 1 && options.is_typed("org") {
-            output::note(
-                "note: --org does not narrow a deploy, so this was for every org; --orgs does",
-            );
-        }
         if self.rollback && applied.deployed.changed {
             output::note(
                 "note: ticks that were loaded meanwhile keep their types, time zone and column names in bronze, and rejected ones stay rejected: see `ticklake rebuild --from zips` and `ticklake retry`",

@@ -31,6 +31,9 @@ pub struct Erase {
     /// Do it; otherwise it is only shown
     #[arg(long)]
     yes: bool,
+    /// Also empty the files in kept ZIPs that cannot be searched, and delete unreadable ZIPs
+    #[arg(long, requires_all = ["key", "yes"])]
+    discard_unreadable: bool,
     /// For the audit trail, which is kept for ever: do not name the person
     #[arg(long, value_name = "TEXT")]
     reason: Option<String>,
@@ -54,7 +57,8 @@ impl Erase {
             _ if self.list => key::list(options).await,
             Some(table) => {
                 let key = self.key.iter().map(|pair| split(pair)).collect::<Result<_>>()?;
-                key::erase(options, &EraseRequest { table, key, audit }, self.yes).await
+                let request = EraseRequest { table, key, audit, discard_unreadable: self.discard_unreadable };
+                key::erase(options, &request, self.yes).await
             }
             None if !options.is_typed("org") => Err(Failure::Usage(
                 "give --table and --key to erase a key, or --org alone to offboard a customer"

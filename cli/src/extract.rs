@@ -11,7 +11,7 @@ use ticklake_core::control::status::Status;
 use ticklake_core::ports::{Clock, SystemClock};
 use ticklake_core::store::offboarding;
 use ticklake_core::ticks::admission::{self, Headers, Upload};
-use ticklake_core::{Mode, Scratch, TableName, TickId};
+use ticklake_core::{Scratch, TableName, TickId};
 use ticklake_definition::Definition;
 use ticklake_sources::extract::{self, Extracted, Ledger, Packed, Request, TableRead};
 use ticklake_sources::postgres::{Address, Database};
@@ -169,7 +169,7 @@ fn note_broken(tables: &[TableName]) {
     if !tables.is_empty() {
         let tables = tables.iter().map(TableName::as_str).collect::<Vec<_>>().join(", ");
         output::note(format_args!(
-            "note: an earlier extract was cut short or rejected, so its rows are read again: {tables}"
+            "note: an earlier extract was cut short, rejected or undone, so its rows are read again: {tables}"
         ));
     }
 }
@@ -178,15 +178,6 @@ impl Report {
     fn conclude(&self) -> Result<()> {
         let is_bad = |tick: &&HandedOver| tick.status.is_some_and(sources::ended_badly);
         let bad = self.ticks.iter().filter(is_bad).count();
-        let mut tables = self.tables.iter();
-        if bad > 0
-            && self.ticks.first().filter(is_bad).is_none()
-            && tables.any(|read| read.mode == Mode::Full)
-        {
-            output::note(
-                "note: silver may have only part of a table that was read whole, until all these ticks or a new extract go through",
-            );
-        }
         match bad {
             0 => Ok(()),
             bad => Err(Failure::Refused(format!(

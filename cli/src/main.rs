@@ -3,6 +3,7 @@
 mod coverage;
 mod definition;
 mod deploy;
+mod differences;
 mod erase;
 mod events;
 mod extract;
@@ -29,6 +30,7 @@ mod serve;
 mod signals;
 mod sources;
 mod status;
+mod undo;
 mod why;
 mod worker;
 
@@ -83,6 +85,7 @@ enum Command {
     Serve(serve::Serve),
     Send(send::Send),
     Retry(retry::Retry),
+    Undo(undo::Undo),
     Rebuild(rebuild::Rebuild),
     Maintain(maintain::Maintain),
     Erase(erase::Erase),
@@ -113,6 +116,7 @@ impl Command {
             Self::Serve(command) => command.run(options).await,
             Self::Send(command) => command.run(options).await,
             Self::Retry(command) => command.run(options).await,
+            Self::Undo(command) => command.run(options).await,
             Self::Rebuild(command) => command.run(options).await,
             Self::Maintain(command) => command.run(options).await,
             Self::Erase(command) => command.run(options).await,

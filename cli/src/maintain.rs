@@ -3,6 +3,7 @@
 use chrono::TimeDelta;
 use indicatif::HumanBytes;
 use serde::Serialize;
+use ticklake_context::unless_damaged;
 use ticklake_core::store::offboarding;
 use ticklake_engine::{Amount, Erased, MaintainOptions, Maintained};
 use ticklake_sources::landing;
@@ -18,7 +19,7 @@ Examples:
   ticklake maintain                     # merge and checkpoint, and show what could be deleted
   ticklake maintain --all-orgs --yes";
 
-/// Merge small files, write checkpoints, and delete old versions and expired ZIPs
+/// Merge small files, write checkpoints, look for damage, and delete old versions and expired ZIPs
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Maintain {
@@ -85,14 +86,16 @@ impl Maintain {
         if self.yes {
             landing::delete(&expired).await?;
         }
-        ticklake_engine::sync_glue(&engine.context(scope)).await?;
+        // A damaged table is in the report already.
+        unless_damaged(ticklake_engine::sync_glue(&engine.context(scope)).await)?;
         Ok(MaintainReport { deleted: self.yes, maintained, landing_files, erasures })
     }
 }
 
 impl OrgReport for MaintainReport {
     fn lines(&self) -> Vec<String> {
-        let Maintained { merged_files, checkpoints, data_files, log_files, zips } = self.maintained;
+        let Maintained { merged_files, checkpoints, data_files, log_files, zips, .. } =
+            self.maintained;
         let kinds = [
             ("old data file", data_files),
             ("log file", log_files),
@@ -118,6 +121,9 @@ impl OrgReport for MaintainReport {
 
     fn problems(&self) -> Vec<String> {
         let blocked = self.erasures.iter().flat_map(|erased| &erased.blocked);
-        blocked.map(|reason| format!("an erasure waits for {reason}")).collect()
+        let blocked = blocked.map(|reason| format!("an erasure is unfinished: {reason}"));
+        let damaged =
+            self.maintained.damaged.iter().map(|(table, damage)| format!("{table}: {damage}"));
+        damaged.chain(blocked).collect()
     }
 }

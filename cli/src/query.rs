@@ -1,5 +1,7 @@
 //! `ticklake query`.
 
+use crate::failure::Failure;
+use crate::operator;
 use std::io::{self, BufWriter, Write};
 
 use futures::TryStreamExt;
@@ -30,7 +32,13 @@ pub struct Query {
 
 impl Query {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let engine = options::engine(options.read_lake()?, options::settings()?);
+        let lake = options.read_lake()?;
+        // Its tables read as empty, which is right for an org that has yet to send its first tick.
+        if let Err(lacking @ Failure::Refused(_)) = operator::require(&lake, &options.scope()).await
+        {
+            output::note(format_args!("note: {lacking}"));
+        }
+        let engine = options::engine(lake, options::settings()?);
         let answer = ticklake_inspect::query(&engine.context(&options.scope()), &self.sql).await?;
         if options.json { print_json(answer).await } else { self.print_table(answer).await }
     }

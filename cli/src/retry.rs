@@ -1,6 +1,8 @@
 //! `ticklake retry`.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
+use ticklake_core::ticks::snapshots;
 
 use serde::Serialize;
 use ticklake_aws::{Env, SqsQueue};
@@ -27,14 +29,14 @@ Examples:
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Retry {
-    /// The ticks [default: all that are rejected or failed, and not dismissed]
+    /// The ticks [default: all that are rejected or failed, and not dismissed or undone]
     #[arg(value_name = "TICK", conflicts_with = "all_orgs")]
     ticks: Vec<TickId>,
     /// A corrected ZIP for the one tick given; the original is kept
     #[arg(long, value_name = "ZIP", requires = "ticks")]
     zip: Option<PathBuf>,
-    /// Take the ticks although they pass a contract's limits on shrinking or quarantine
-    #[arg(long)]
+    /// Take the named ticks although a limit holds them, or their snapshot is incomplete
+    #[arg(long, requires = "ticks")]
     force: bool,
     /// Leave the ticks out for good: `status` stops counting them, and they run only when named
     #[arg(long, requires = "ticks", conflicts_with_all = ["zip", "force", "no_wait"])]
@@ -89,7 +91,11 @@ impl Retry {
 
     async fn dismiss(&self, org: &OrgPipeline) -> Result<Dismissed> {
         let mut report = Dismissed::default();
+        let mut ticks = BTreeSet::from_iter(self.ticks.iter().cloned());
         for tick in &self.ticks {
+            ticks.extend(org.chain.engine.abandon_snapshot(&org.scope, tick).await?);
+        }
+        for tick in &ticks {
             match failed_ticks::dismiss(org.lake(), &org.scope, tick).await {
                 Ok(()) => report.dismissed.push(tick.clone()),
                 Err(Error::Refused(refusal)) => report.refusals.push(refusal.to_string()),
@@ -114,13 +120,19 @@ impl Retry {
         let request = Request { force: self.force, corrected };
         let mut retried = Retried::default();
         let ticks = if self.ticks.is_empty() { due(org).await? } else { self.ticks.clone() };
-        // A full tick alone would leave its tables with only the first part of their rows.
-        let mut parts = failed_ticks::parts_of(org.lake(), &org.scope, &self.ticks).await?;
-        parts.retain(|part| !ticks.contains(part));
+        let mut parts = BTreeSet::new();
+        for tick in &self.ticks {
+            if self.force {
+                parts.extend(org.chain.engine.abandon_snapshot(&org.scope, tick).await?);
+            }
+            parts.extend(snapshots::retried_with(org.lake(), &org.scope, tick).await?);
+        }
         let plain = Request::default();
         let mut asked = Vec::new();
-        let requests = ticks.into_iter().map(|tick| (tick, &request));
-        for (tick, request) in requests.chain(parts.into_iter().map(|part| (part, &plain))) {
+        // In id order, so that a snapshot's full tick waits before its parts do.
+        let mut requests: BTreeMap<_, _> = parts.into_iter().map(|part| (part, &plain)).collect();
+        requests.extend(ticks.into_iter().map(|tick| (tick, &request)));
+        for (tick, request) in requests {
             match retry::request(&org.chain.services, &org.scope, &tick, request).await {
                 Ok(_) => asked.push(tick),
                 Err(Error::Refused(refusal)) => retried.refusals.push(format!("{tick}: {refusal}")),
@@ -141,7 +153,12 @@ async fn due(org: &OrgPipeline) -> Result<Vec<TickId>> {
     let (mut ticks, dismissed) =
         tokio::try_join!(all_ticks(lake, scope), failed_ticks::dismissed(lake, scope))?;
     ticks.retain(|tick| !dismissed.contains(tick));
-    let is_due = |one: &TickStatus| matches!(one.status, Status::Rejected | Status::Failed);
+    let is_due = |one: &TickStatus| match one.status {
+        Status::Rejected | Status::Failed => !one.undone,
+        // A retry that was killed has queued it, and this one must say how it ends.
+        Status::Queued => one.retries > 0,
+        Status::Bronze | Status::Silver | Status::Done => false,
+    };
     Ok(statuses(org, &ticks).await?.into_iter().filter(is_due).map(|one| one.tick_id).collect())
 }
 

@@ -1,8 +1,10 @@
 //! `ticklake run`.
 
+use crate::output::counted;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use ticklake_core::store::journal::newest_done;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ticklake_context::Settings;
@@ -67,6 +69,7 @@ impl Run {
                 Err(error) => return Err(error.into()),
             }
         }
+        let silver_before = newest_done(&chain.services.lake, &scope, Stage::Silver).await?.number;
         let drained = tokio::select! {
             drained = chain.drain(&scope, self.until) => drained.map_err(Failure::from),
             Ok(()) = signals::stop_requested() => {
@@ -90,6 +93,7 @@ impl Run {
             false if statuses.is_empty() => output::note("no tick was pending"),
             false => status::print_ticks(&statuses, is_replay)?,
         }
+        note_quarantined(&chain, &scope, silver_before).await?;
         let timeouts = if statuses.is_empty() { Timeouts::AMPLE } else { Timeouts::BRIEF };
         events::post(&chain.engine, &scope, timeouts).await;
         self.conclude(&reader, &statuses, refused)
@@ -124,6 +128,24 @@ impl Run {
             (bad, all) => Err(Failure::Refused(format!("{bad} of {all} ticks did not go through"))),
         }
     }
+}
+
+/// Names the rules and columns by which silver has set rows aside since its entry `before`.
+async fn note_quarantined(chain: &Chain, scope: &Scope, before: u64) -> Result<()> {
+    for (name, table) in ticklake_inspect::overview(&chain.engine.context(scope)).await?.tables {
+        if table.set_aside.entry > before && !table.set_aside.failing.is_empty() {
+            let checks = table.set_aside.failing.iter();
+            let checks: Vec<_> = checks
+                .map(|(check, rows)| format!("{check} ({})", counted(*rows, "row")))
+                .collect();
+            output::note(format_args!(
+                "{name}: set aside by {}; see quarantine.{name}",
+                checks.join(", ")
+            ));
+            status::quarantine_troubles(&name, &table).iter().for_each(output::note);
+        }
+    }
+    Ok(())
 }
 
 async fn admit(chain: &Chain, scope: &Scope, zip: &Path) -> ticklake_core::Result<Admitted> {

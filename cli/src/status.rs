@@ -2,10 +2,12 @@
 
 mod orgs;
 
+use ticklake_core::TableName;
 use ticklake_core::TickId;
 use ticklake_core::control::status::{StatusReader, TickStatus};
 use ticklake_core::model::tick::TableCounts;
 use ticklake_inspect::Overview;
+use ticklake_inspect::TableOverview;
 use ticklake_state::Unmatched;
 
 use crate::failure::{Failure, Result};
@@ -154,6 +156,10 @@ fn print_tables(overview: &Overview) -> Result<()> {
         output::table(&header, |at| (1..5).contains(&at), rows)?;
     }
     for (name, table) in &overview.tables {
+        drift(name, table)
+            .into_iter()
+            .chain(quarantine_troubles(name, table))
+            .try_for_each(|line| output::line(output::printable(&line)))?;
         if table.stale_keys > 0 {
             output::line(format_args!(
                 "silver.{name}: an older version is served for {}, whose newest is in quarantine; see stale.{name}",
@@ -169,6 +175,46 @@ fn print_tables(overview: &Overview) -> Result<()> {
     }
     unmatched(overview).try_for_each(output::line)?;
     overview.failures.iter().try_for_each(|reason| output::line(format_args!("failing: {reason}")))
+}
+
+fn drift(name: &TableName, table: &TableOverview) -> Vec<String> {
+    let mut lines = Vec::new();
+    for (what, columns) in
+        [("new", &table.drift.new_columns), ("missing", &table.drift.missing_columns)]
+    {
+        let columns: Vec<_> = columns.iter().map(String::as_str).collect();
+        if !columns.is_empty() {
+            lines.push(format!("bronze.{name}: {what} columns: {}", columns.join(", ")));
+        }
+    }
+    if table.duplicate_keys > 0 {
+        lines.push(format!(
+            "silver.{name}: the newest snapshot has different rows under {}, and one row of each is kept; check primary_key",
+            counted(table.duplicate_keys, "duplicate key")
+        ));
+    }
+    lines
+}
+
+/// What puts a table's org in trouble, of all that quarantine does to it.
+pub fn quarantine_troubles(name: &TableName, table: &TableOverview) -> Vec<String> {
+    let remedy = "correct the source or the contract, or undo the tick";
+    let mut lines = Vec::new();
+    if table.lost_keys > 0 {
+        lines.push(format!(
+            "silver.{name}: a full tick lost {} to quarantine; {remedy}",
+            counted(table.lost_keys, "key")
+        ));
+    }
+    if let Some(newest) = &table.mostly_quarantined {
+        lines.push(format!(
+            "silver.{name}: quarantine has {} of the {} of {}; {remedy}",
+            count(newest.quarantined),
+            counted(newest.rows, "row"),
+            newest.tick
+        ));
+    }
+    lines
 }
 
 /// A line for each mapping that lacks values which a gold table has.

@@ -1,7 +1,10 @@
 //! `erase`.
 
+use object_store::ObjectStoreExt;
 use ticklake_core::control::status::Status;
+use ticklake_core::model::layout;
 use ticklake_core::store::offboarding::{self, Audit};
+use ticklake_core::ticks::admission::admit_in_place;
 use ticklake_core::ticks::retry::Request;
 use ticklake_core::{Error, Refusal, Scope, Stage};
 use ticklake_engine::{EraseRequest, Erased};
@@ -35,7 +38,12 @@ fn tick(number: usize, people: &[(i64, &str, i64)]) -> Tick {
 
 pub fn request(table: &str, key: &[(&str, &str)]) -> EraseRequest {
     let key = key.iter().map(|(column, value)| (column.to_string(), value.to_string())).collect();
-    EraseRequest { table: table.parse().unwrap(), key, audit: Audit::default() }
+    EraseRequest {
+        table: table.parse().unwrap(),
+        key,
+        audit: Audit::default(),
+        discard_unreadable: false,
+    }
 }
 
 async fn erase(world: &World, key: &[(&str, &str)]) -> Erased {
@@ -145,7 +153,7 @@ async fn a_table_that_cannot_be_made_again_holds_the_erasure_open() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn of_tables_that_left_the_definition_only_those_made_from_the_person_are_emptied() {
+async fn tables_that_left_the_definition_keep_nothing_of_the_person() {
     let gold = |name, from| {
         (
             format!("gold/{name}.yml"),
@@ -168,10 +176,9 @@ async fn of_tables_that_left_the_definition_only_those_made_from_the_person_are_
     let repointed = gold("a", "silver.pets");
     world.deploy(&[files[0], files[1], (&repointed.0, &repointed.1)]).await.unwrap();
     world.run(&Stage::ALL).await;
-    let erased = erase(&world, &[("id", "7")]).await;
-    assert_eq!(rows(erased.emptied), ["gold.b"]);
+    erase(&world, &[("id", "7")]).await;
     assert_no_trace(&world).await;
-    assert_eq!(world.rows("gold.d", "name").await, ["Rex"]);
+    assert_eq!(world.rows("gold.a", "name").await, ["Rex"]);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -291,4 +298,106 @@ async fn an_erasure_does_not_reach_a_table_that_once_had_the_name() {
     world.run(&Stage::ALL).await;
     world.load(sent(3, "c")).await;
     assert_eq!(world.rows("silver.c", "id").await, ["7", "7"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_computed_key_is_erased_in_every_spelling_now_and_later() {
+    let contract =
+        "table_name: people\nprimary_key: [email]\nsilver: {columns: {email: lower(email)}}";
+    for given in ["zeb@x.org", "Zeb@X.org"] {
+        let world = World::defined(&[("contracts/people.yml", contract)]).await;
+        let spelt = |number, email| {
+            Tick::delta(number)
+                .with("people", [("email", texts([email, "ann"])), ("name", texts([NAME, "Ann"]))])
+        };
+        world.load(spelt(1, "Zeb@X.org")).await;
+        world.load(spelt(2, "ZEB@x.org")).await;
+        assert_eq!(erase(&world, &[("email", given)]).await.bronze_rows, 2);
+        world.load(spelt(3, "zEb@x.ORG")).await;
+        assert_no_trace(&world).await;
+        assert_eq!(world.rows("silver.people", "email").await, ["ann"]);
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_row_that_is_found_by_another_column_goes_in_all_of_its_versions() {
+    let world = World::defined(&[PEOPLE]).await;
+    world.load(tick(1, &[(1, "Ann", 30), (7, NAME, 30)])).await;
+    world.load(tick(2, &[(7, "Zeb Newname", 31)])).await;
+    assert_eq!(erase(&world, &[("name", "Zeb Newname")]).await.bronze_rows, 2);
+    world.load(tick(3, &[(7, NAME, 32)])).await;
+    assert_no_trace(&world).await;
+    assert_eq!(world.rows("silver.people", "id").await, ["1"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn rows_under_a_name_that_is_declared_later_go_with_that_deploy() {
+    let world = World::defined(&[PEOPLE]).await;
+    world.load(tick(1, &[(1, "Ann", 30), (7, NAME, 30)])).await;
+    erase(&world, &[("id", "7")]).await;
+    let renamed = [("nr", longs([7, 2])), ("name", texts([NAME, "Bo"]))];
+    world.load(Tick::delta(2).with("guests", renamed)).await;
+
+    let contract = "table_name: guests\nprevious_names: [people]\nprimary_key: [nr]
+schema: [{name: nr, type: long, previous_names: [id]}, {name: name, type: string}]";
+    world.deploy(&[("contracts/guests.yml", contract)]).await.unwrap();
+    world.run(&Stage::ALL).await;
+    assert_eq!(world.rows("silver.guests", "name").await, ["Ann", "Bo"]);
+    let trail = ticklake_engine::erasures(&world.engine().context(&world.scope)).await.unwrap();
+    assert_eq!(trail[0].completed_at, None);
+    world.engine().complete_erasures(&world.scope).await.unwrap();
+    assert_no_trace(&world).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_zip_that_is_refused_or_written_over_later_loses_the_rows() {
+    let world = World::defined(&[PEOPLE]).await;
+    world.load(tick(1, &[(1, "Ann", 30)])).await;
+    erase(&world, &[("id", "7")]).await;
+    // The first takes the place of a finished tick, and the second has another id in its manifest.
+    for number in [1, 2] {
+        let key = layout::incoming(&world.scope, &layout::zip_name(&id(number)));
+        world.lake().store().put(&key, tick(1, &[(7, NAME, 30)]).zip().into()).await.unwrap();
+        let admitted = admit_in_place(&world.services, &key, &Default::default(), u64::MAX).await;
+        assert!(admitted.is_err());
+        world.run(&[Stage::Bronze]).await;
+        assert_no_trace(&world).await;
+    }
+    let unannounced = layout::incoming(&world.scope, "copy.zip");
+    world.lake().store().put(&unannounced, tick(3, &[(7, NAME, 30)]).zip().into()).await.unwrap();
+    world.engine().complete_erasures(&world.scope).await.unwrap();
+    assert_no_trace(&world).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_file_that_cannot_be_searched_holds_it_open_until_it_is_discarded() {
+    let world = World::defined(&[PEOPLE]).await;
+    let with_a_log = tick(1, &[(1, "Ann", 30)]).with_file("agent.log", NAME.into());
+    world.load(with_a_log.clone()).await;
+    assert!(erase(&world, &[("id", "7")]).await.blocked[0].contains("agent.log"));
+
+    let discarding = EraseRequest { discard_unreadable: true, ..request("people", &[("id", "7")]) };
+    assert_eq!(world.engine().erase(&world.scope, &discarding).await.unwrap().0.blocked, [""; 0]);
+    assert_no_trace(&world).await;
+    assert!(world.admit(&with_a_log).await.unwrap().replay);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn no_row_is_removed_while_bronze_says_that_it_is_append_only() {
+    let world = World::defined(&[PEOPLE]).await;
+    world.load(tick(1, &[(1, "Ann", 30), (7, NAME, 30)])).await;
+    world.load(tick(2, &[(2, "Bo", 30)])).await;
+    world.undo(&id(2)).await;
+    let mut is_append_only = false;
+    let mut removals = 0;
+    for commit in world.commits("bronze.people").await {
+        if commit.contains("delta.appendOnly") && commit.contains("metaData") {
+            is_append_only = commit.contains(r#""delta.appendOnly":"true""#);
+        }
+        if commit.contains(r#"{"remove""#) {
+            assert!(!is_append_only);
+            removals += 1;
+        }
+    }
+    assert_eq!((removals, is_append_only), (1, true));
 }

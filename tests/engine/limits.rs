@@ -94,12 +94,14 @@ async fn a_late_full_tick_counts_newer_rows_and_a_superseded_one_shrinks_nothing
 async fn a_split_snapshot_is_judged_by_its_total() {
     let world = limited("max_shrink: 0.25", KEY).await;
     world.load(with(Tick::full(1), &[(0..20, "a")])).await;
-    let part = |number, total_rows| Tick { total_rows, ..with(Tick::full(number), &[(0..5, "a")]) };
-    world.load(part(2, json!({"t": 14}))).await;
+    for (number, total) in [(2, 14), (4, 15)] {
+        let first = with(Tick::full(number), &[(0..5, "a")]);
+        world.load(Tick { total_rows: json!({"t": total}), ..first }).await;
+        world.load(with(Tick::delta(number + 1), &[(5..total, "a")])).await;
+    }
     assert!(rejection(&world, 2).await.unwrap().contains("from 20 rows to 14"));
-    world.load(part(3, json!(20))).await;
-    assert!(rejection(&world, 3).await.unwrap().contains("from 20 rows to 5"));
-    assert_eq!(world.load(part(4, json!({"t": 15}))).await.status, Status::Done);
+    assert!(rejection(&world, 3).await.unwrap().contains("continues the snapshot"));
+    assert_eq!(world.rows("silver.t", "id").await.len(), 15);
 }
 
 #[tokio::test(flavor = "multi_thread")]

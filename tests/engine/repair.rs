@@ -125,7 +125,11 @@ async fn a_wrong_time_zone_is_put_right_from_the_zips() {
         Reloaded { ticks: 2, ticks_kept: 0 }
     );
     world.run(&Stage::ALL).await;
-    assert_eq!(world.commits("bronze.t").await.len(), commits + 1);
+    let new_commits = world.commits("bronze.t").await.split_off(commits);
+    assert_eq!(
+        new_commits.iter().filter(|commit| commit.contains(r#""dataChange":true"#)).count(),
+        1
+    );
     for table in ["bronze.t", "silver.t", "gold.g"] {
         assert_eq!(hours(&world, table).await, ["1|15", "2|15"], "{table}");
     }

@@ -250,7 +250,7 @@ async fn a_commit_by_another_program_doubles_and_loses_nothing() {
         )
         .await
         .unwrap();
-        let optimize = Commit { schema: None, add: vec![new], remove: old, compacts: true };
+        let optimize = Commit { add: vec![new], remove: old, compacts: true, ..Commit::default() };
         let txn = Txn {
             app_id: "other",
             number: 9,

@@ -3,9 +3,11 @@
 //! One process runs at a time, until it ends or stalls, so a seed fixes who does what and at which
 //! call each fault strikes. Only the order of one process's own parallel calls can vary.
 
+use crate::support::model::Absence;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
+use ticklake_core::store::offboarding;
 
 use chrono::TimeDelta;
 use futures::FutureExt;
@@ -34,7 +36,7 @@ use crate::support::operator::{Answer, CLEAN_UP, Command};
 use crate::support::oracle::{self, Violation};
 use crate::support::{World, for_each_seed, unless_it_panics};
 
-/// Fewer than make a tick `failed`, so that every tick must end `done` or `rejected`.
+/// Fewer than make a tick `failed`.
 const MAX_DEATHS: usize = 4;
 
 /// What a process leaves for the schedule to act on.
@@ -74,7 +76,8 @@ impl Simulation {
         let variant = rng.random_range(0..model::VARIANTS);
         model::deploy(&world, variant).await.unwrap();
         let count = if is_long(seed) { rng.random_range(4..8) } else { rng.random_range(1..4) };
-        let samples = model::samples(&mut rng, count);
+        let mut samples = model::samples(&mut rng, count);
+        model::add_accidents(&mut rng, &mut samples);
         let mut unsent = samples.clone();
         unsent.shuffle(&mut rng);
         let (messages, completions, launched, tasks, tokens, stalled) = Default::default();
@@ -383,17 +386,48 @@ impl Simulation {
         Err(Vec::from_iter(violations).join("\nor else: "))
     }
 
+    /// The lake is asked only where the operator's answers leave it open.
+    async fn is_offboarded(&self) -> Result<bool, Violation> {
+        let note = offboarding::read(self.world.lake(), &self.world.scope.org).await.unwrap();
+        if !self.logbook.offboarded().contains(&note.is_some()) {
+            return Err(format!("the org's offboarding is {note:?}"));
+        }
+        Ok(note.is_some())
+    }
+
+    /// Once housekeeping has swept up after the processes that raced with it, the org stays out.
+    async fn check_nothing_is_left(&self) -> Result<(), Violation> {
+        let World { scope, .. } = &self.world;
+        offboarding::sweep(self.world.lake(), &scope.org).await.unwrap();
+        let sent = self.world.admit(&self.samples[0].tick).await;
+        self.world.run(&Stage::ALL).await;
+        let mut left = self.world.lake().list(&Default::default()).await.unwrap();
+        left.retain(|object| {
+            object.location.parts().any(|part| part.as_ref() == scope.org.as_str())
+        });
+        if sent.is_ok() || !left.is_empty() {
+            return Err(format!(
+                "after offboarding, a tick got {sent:?} and the lake has {left:?}"
+            ));
+        }
+        Ok(())
+    }
+
     /// Each has ended as it should, and was announced only if it was loaded.
     async fn check_ticks(&self, samples: &[Sample]) -> Result<(), Violation> {
-        for Sample { tick, damaged, .. } in samples {
+        for sample @ Sample { tick, absence, .. } in samples {
             let status = self.world.status(&tick.id).await;
-            let expected = if *damaged { Status::Rejected } else { Status::Done };
+            let expected = match absence {
+                Some(Absence::Incomplete) => Status::Queued,
+                _ if sample.is_loaded() => Status::Done,
+                _ => Status::Rejected,
+            };
             if status.status != expected {
                 return Err(format!("{status:?} should be {expected}"));
             }
             let announced =
                 [true, false].map(|bronze| self.completions.contains(&(tick.id.clone(), bronze)));
-            if announced != [!damaged; 2] {
+            if announced != [sample.is_loaded(); 2] && *absence != Some(Absence::Undone) {
                 return Err(format!("the completion messages of {} are {announced:?}", tick.id));
             }
         }
@@ -437,13 +471,20 @@ async fn schedule(seed: u64, sabotage: Option<Sabotage>) -> Result<(), Violation
         simulation.misbehave().await;
     }
     simulation.settle().await;
+    if simulation.is_offboarded().await? {
+        return simulation.check_nothing_is_left().await;
+    }
+    if simulation.logbook.may_have_damage() {
+        simulation.world.engine().reload(&simulation.world.scope).await.unwrap();
+        simulation.settle().await;
+    }
     if simulation.rng.random_bool(0.25) {
         // What the scheduled housekeeping would do next must leave the tables as they should be.
         let engine = simulation.world.engine();
         let scope = &simulation.world.scope;
         let erased = engine.complete_erasures(scope).await.unwrap();
         assert!(erased.is_none_or(|erased| erased.blocked.is_empty()));
-        engine.maintain(scope, CLEAN_UP).await.unwrap();
+        assert_eq!(engine.maintain(scope, CLEAN_UP).await.unwrap().damaged, [].into());
     }
     simulation.check_guarantees().await
 }

@@ -203,3 +203,16 @@ def test_what_is_no_database_is_refused_by_name(lake):
         assert path.name in said
         assert cause in said
     assert "the output too" in lake.cli("pack", tick, "-o", tick, code=1).stderr
+
+
+def test_it_follows_text_watermarks_deletes_without_one_and_an_undo(lake):
+    keys = {"incremental": {"watermark_column": "w"}, "silver": {"deleted_when": "v = 'gone'"}}
+    lake.deploy(ON | contract("t", **keys))
+    lake.load({"t.parquet": {"id": [1, 1, 2], "w": ["10", "9", "9"], "v": ["a", "b", "c"]}})
+    later = lake.pack({"t.parquet": {"id": [2, 2], "w": [None, "1"], "v": ["gone", "d"]}})
+    lake.cli("run", later)
+    with export_of(lake) as rows:
+        assert rows("select v from bronze_t") == [("a",), ("d",)]
+    lake.cli("undo", later.stem, "--yes")
+    with export_of(lake) as rows:
+        assert rows("select v from bronze_t") == [("a",), ("c",)]

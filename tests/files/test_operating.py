@@ -55,7 +55,7 @@ def test_erase_shows_first_then_leaves_no_trace_and_tables_that_others_read(lake
     assert "would remove 1 row from bronze.people" in shown.stdout
     assert "notes.txt" in shown.stdout
     assert traces(lake) == before != []
-    lake.cli(*ERASE, "--yes", "--reason", "ticket 88")
+    lake.cli(*ERASE, "--yes", "--discard-unreadable", "--reason", "ticket 88")
     assert traces(lake) == []
 
     lake.cli("run", first, lake.pack({"people.parquet": people(7, 3)}))
@@ -67,6 +67,30 @@ def test_erase_shows_first_then_leaves_no_trace_and_tables_that_others_read(lake
     assert (entry["reason"], entry["columns"], entry["bronze_rows"]) == ("ticket 88", ["id"], 1)
     with zipfile.ZipFile(lake.path("incoming") / first.name) as kept:
         assert json.loads(kept.read("_manifest.json"))["agent"] == "1.2"
+
+
+def test_an_erased_value_leaves_the_dictionaries_of_files_that_have_no_such_row(lake):
+    def categories():
+        for path in lake.folder.rglob("*.zip"):
+            with zipfile.ZipFile(path) as archive:
+                yield from pq.read_table(archive.open("people.parquet"))["name"].chunks
+        for path in lake.folder.rglob("part-*.parquet"):
+            if "name" in pq.read_schema(path).names:
+                yield from pq.read_table(path, read_dictionary=["name"])["name"].chunks
+
+    def is_in_a_dictionary():
+        return any(NAME in chunk.dictionary.to_pylist() for chunk in categories())
+
+    # Enough rows for bronze and silver to copy the column as it is.
+    names = pa.array([NAME] + ["Ann"] * 5000).dictionary_encode()
+    filtered = pa.table({"id": range(7, 5008), "name": names}).slice(1)
+    lake.deploy(contract("people"))
+    lake.load({"people.parquet": parquet(filtered)})
+    assert is_in_a_dictionary()
+    lake.cli(*ERASE, "--yes")
+    lake.load({"people.parquet": parquet(filtered)})
+    assert not is_in_a_dictionary()
+    assert lake.read("bronze/people").num_rows == 10_000
 
 
 def test_the_other_rows_of_any_writers_file_load_as_before_an_erasure(lake):
@@ -148,7 +172,7 @@ def test_a_dismissed_tick_troubles_nobody_until_it_is_named(lake):
 
     lake.cli("retry", bad.stem, "--dismiss")
     lake.deploy(contract("people"))
-    lake.cli("retry", "--force")
+    lake.cli("retry")
     assert lake.read("silver/people")["id"].to_pylist() == [1]
     lake.cli("retry", bad.stem)
     assert lake.read("silver/people")["id"].to_pylist() == [1, 9]

@@ -290,3 +290,38 @@ def test_a_watermark_does_not_outlive_a_truncate_or_a_views_query(desk, db):
     db.run("truncate t; insert into t values (1, 1); create or replace view v as select * from t")
     assert read(desk.extract(db)) == {"t": ("full", 1), "v": ("full", 1)}
     assert read(desk.extract(db)) == {"t": ("delta", 1), "v": ("delta", 1)}
+
+
+def test_the_rows_of_an_undone_extract_are_read_again(desk, db):
+    db.run(LARGE)
+    desk.deploy(contract("t", "version"))
+    desk.extract(db)
+    ticks = []
+    for key in (1, 2, 3):
+        db.run(f"update t set v = 'new', version = {5000 + key} where id = {key}")
+        ticks += desk.extract(db)["ticks"]
+    desk.run("undo", ticks[0]["tick_id"], "--yes")
+    assert read(desk.extract(db)) == {"t": ("full", 4000)}
+    assert read(desk.extract(db))["t"][0] == "delta"
+    desk.assert_mirrors(db, "t")
+
+
+def test_an_erased_key_that_was_the_watermark_is_stored_nowhere(desk, db):
+    key = 987654321987
+    db.run(f"create table t (id bigint primary key); insert into t values (1), ({key})")
+    desk.deploy(contract("t", "id"))
+    desk.extract(db)
+
+    def files_with_the_key():
+        for path in desk.folder.rglob("*.*"):
+            if path.suffix == ".zip":
+                with zipfile.ZipFile(path) as archive:
+                    content = archive.read("_manifest.json")
+            else:
+                content = path.read_bytes() if path.is_file() else b""
+            if str(key).encode() in content:
+                yield path.parent.name
+
+    assert {"incoming", "extract", "bronze"} <= set(files_with_the_key())
+    desk.run("erase", "--table", "t", "--key", f"id={key}", "--yes")
+    assert list(files_with_the_key()) == []

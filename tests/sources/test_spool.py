@@ -38,8 +38,10 @@ def agent(tmp_path, desk, db):
 
 def settled(desk):
     for _ in range(1200):
-        statuses = [tick["status"] for tick in desk.run("status")]
-        if set(statuses) <= {"done", "rejected"}:
+        ticks = desk.run("status")
+        statuses = [tick["status"] for tick in ticks]
+        # A part of an incomplete snapshot has a reason too, and stays queued.
+        if all(tick["status"] == "done" or "reason" in tick for tick in ticks):
             return statuses
         time.sleep(0.1)
     raise AssertionError(statuses)
@@ -70,7 +72,7 @@ def test_a_kill_between_parts_is_completed_from_the_spool(desk, agent, db):
             server,
             lambda relay: agent.start(*agent.arguments(db, relay.url, "--max-zip-bytes", 20000)),
         )
-        assert (settled(desk), desk.watermarks()) == (["done"], {})
+        assert (settled(desk), desk.watermarks()) == (["queued"], {})
         assert read(agent.send(db, server.url)) == {"t": ("delta", 1)}
         assert set(settled(desk)) == {"done"}
     assert len(desk.table("bronze/t")) == 901

@@ -1,12 +1,13 @@
 //! `ticklake deploy --dry-run`: a trial for each org that the change affects, and its report.
 
+use crate::differences::differences;
 use std::sync::Arc;
 
 use object_store::local::LocalFileSystem;
 use serde::Serialize;
 use ticklake_core::{Lake, OrgId, Scope, Scratch};
 use ticklake_definition::{Change, Release, Rollback};
-use ticklake_engine::trial::{self, RowChanges, TableChanges, Trial};
+use ticklake_engine::trial::{self, Trial};
 
 use super::names;
 use crate::definition::Summary;
@@ -152,23 +153,4 @@ fn print(trial: &Trial) -> Result<()> {
     );
     output::line(format_args!("org {}, over {}", trial.org, counted(trial.ticks.len(), "tick")))?;
     lines.iter().try_for_each(|line| output::line(format_args!("  {}", printable(line))))
-}
-
-fn differences(changes: &TableChanges) -> Vec<String> {
-    let table = &changes.table;
-    let RowChanges { before, after, added, removed, changed } = changes.rows;
-    let [before, after, added, removed, changed] =
-        [before, after, added, removed, changed].map(count);
-    let mut lines = vec![if changes.is_new {
-        format!("{table}: a new table, with {after} rows")
-    } else {
-        format!(
-            "{table}: {before} -> {after} rows ({added} added, {removed} removed, {changed} changed)"
-        )
-    }];
-    if !changes.new_columns.is_empty() {
-        lines.push(format!("{table}: new columns {}", changes.new_columns.join(", ")));
-    }
-    lines.extend(changes.consumers.iter().map(|who| format!("{table}: affects {who}")));
-    lines
 }

@@ -1,10 +1,7 @@
 //! `ticklake erase --table --key`, and its audit trail. Nothing that is printed has the key's value.
 
 use serde::Serialize;
-use ticklake_core::TableName;
 use ticklake_core::store::offboarding;
-use ticklake_definition::Definition;
-use ticklake_definition::names::folded;
 use ticklake_engine::{Audited, EraseRequest, Erased, KeySearch};
 use ticklake_sources::landing;
 
@@ -47,36 +44,11 @@ pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Resu
             "note: your own task makes silver, which still has the rows: run it again, and delete its old versions",
         );
     }
-    let definition = org.definition().await?;
-    if is_computed(&definition, &search.table, request) {
-        output::note(
-            "note: silver computes this column, and the source's values are what is compared: look in bronze for other spellings, and erase each",
-        );
-    }
-    if !is_within_key(&definition, &search.table, request) {
-        output::note(
-            "note: this is not the table's primary key, so versions of a row with another value stay, and silver may serve one again",
-        );
-    }
     match found.blocked.first() {
         _ if !yes => Err(super::unconfirmed()),
         None => Ok(()),
-        Some(reason) => Err(Failure::Refused(format!(
-            "a table still has the rows, since it cannot be made again: mend it and run `ticklake maintain --yes`. {reason}"
-        ))),
+        Some(reason) => Err(Failure::Refused(format!("the erasure is unfinished: {reason}"))),
     }
-}
-
-fn is_computed(definition: &Definition, table: &TableName, request: &EraseRequest) -> bool {
-    let mut derived = definition.contracts.get(table).into_iter().flat_map(|one| &one.derived);
-    derived.any(|(column, _)| request.key.iter().any(|(name, _)| folded(name) == folded(column)))
-}
-
-/// Whether all versions of a row agree in the columns that were given.
-fn is_within_key(definition: &Definition, table: &TableName, request: &EraseRequest) -> bool {
-    let key = definition.contracts.get(table).map_or(&[][..], |contract| &contract.primary_key);
-    let is_in_key = |name: &String| key.iter().any(|part| folded(part) == folded(name));
-    key.is_empty() || request.key.iter().all(|(name, _)| is_in_key(name))
 }
 
 /// The landing files that have the key, loaded or not. Those that cannot be read join `unread`.
@@ -125,8 +97,6 @@ fn print(
             "no row has this key: values are compared exactly, and a UUID is in lower case. Later ticks lose such rows all the same",
         )?;
     }
-    let emptied = Vec::from_iter(found.emptied.iter().map(ToString::to_string));
-    names("these tables have left the definition, so they lose all their rows:", &emptied)?;
     names("these landing files still have the key, and are for you to change:", landing_files)?;
     names(
         "these were not searched, since they are not readable Parquet or lack the key's column:",

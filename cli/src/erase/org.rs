@@ -14,7 +14,8 @@ pub async fn offboard(options: &Options, audit: &Audit, yes: bool) -> Result<()>
     let lake = options.read_lake()?;
     let org = &options.org;
     let held = Amount::of(&offboarding::objects(&lake, org).await?);
-    if held.files == 0 && offboarding::read(&lake, org).await?.is_none() {
+    let definitions = ticklake_definition::forget_org(&lake, org, false).await?;
+    if held.files + definitions == 0 && offboarding::read(&lake, org).await?.is_none() {
         return Err(Failure::Refused(format!(
             "the lake has nothing of org {org}: check --lake and --org"
         )));
@@ -28,10 +29,12 @@ pub async fn offboard(options: &Options, audit: &Audit, yes: bool) -> Result<()>
             ticklake_engine::drop_glue_database(&engine.context(&scope)).await?;
         }
         offboarding::offboard(&lake, org, audit).await?;
+        ticklake_definition::forget_org(&lake, org, true).await?;
     }
     if options.json {
         output::json(&json!({
-            "org_id": org, "erased": yes, "pipelines": pipelines, "files": held.files, "bytes": held.bytes
+            "org_id": org, "erased": yes, "pipelines": pipelines, "files": held.files, "bytes": held.bytes,
+            "definitions": definitions
         }))?
     } else {
         output::line(format_args!(
@@ -42,6 +45,13 @@ pub async fn offboard(options: &Options, audit: &Audit, yes: bool) -> Result<()>
             pipelines.join(", "),
             if yes { "will refuse" } else { "refuse" },
         ))?
+    }
+    if definitions > 0 && !options.json {
+        let verb = if yes { "took" } else { "would take" };
+        output::line(format_args!(
+            "{verb} its own files out of {}",
+            counted(definitions, "stored definition")
+        ))?;
     }
     if yes { Ok(()) } else { Err(super::unconfirmed()) }
 }

@@ -111,6 +111,8 @@ fn troubles(health: &Health) -> Vec<String> {
             .rejected_or_failed
             .first()
             .map(|_| format!("rejected or failed: {}", health.rejected_or_failed.len())),
+        health.incomplete.keys().next().map(|tick| format!("incomplete snapshot: {tick}")),
+        listed("quarantine", health.quarantining_tables.iter().map(ToString::to_string).collect()),
         listed("stalled", health.stalls.keys().map(ToString::to_string).collect()),
         listed("failing", health.failing_tables.clone()),
         listed("stale", health.stale_tables.iter().map(ToString::to_string).collect()),
@@ -136,11 +138,16 @@ pub fn freshness(freshness: &Freshness) -> String {
     let loaded = freshness
         .loaded_at
         .map_or("never".into(), |_| format!("{} ago", span(freshness.age_seconds)));
-    match freshness.max_age_minutes.map(|minutes| span(u64::from(minutes) * 60)) {
-        Some(limit) if freshness.stale => format!("{loaded}, STALE (limit {limit})"),
-        Some(limit) => format!("{loaded} (limit {limit})"),
-        None => loaded,
+    let limit = |minutes: u32| format!("limit {}", span(u64::from(minutes) * 60));
+    let mut limits = Vec::from_iter(freshness.max_age_minutes.map(limit));
+    if let Some(watermark) = &freshness.watermark {
+        let age = watermark
+            .newest_watermark
+            .map_or("no watermark".into(), |at| format!("watermark {} old", since(at)));
+        limits.push(format!("{age}, {}", limit(watermark.max_watermark_age_minutes)));
     }
+    let stale = if freshness.stale { ", STALE" } else { "" };
+    if limits.is_empty() { loaded } else { format!("{loaded}{stale} ({})", limits.join("; ")) }
 }
 
 fn since(at: DateTime<Utc>) -> String {

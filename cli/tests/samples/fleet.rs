@@ -187,7 +187,7 @@ fn a_dry_run_shows_what_a_new_type_does_to_rows_that_bronze_has_already() {
     let trial = &desk.ok(&["deploy", "d", "--dry-run"])["orgs"][0];
     let after = |key: &str| trial[key][0]["rows"]["after"].clone();
     assert_eq!([after("tables"), after("until_reload")], [2, 0]);
-    desk.ok(&["deploy", "d"]);
+    desk.ok(&["deploy", "d", "--yes"]);
     assert_eq!(desk.ok(&["query", "select * from silver.t"]), json!([]));
 }
 
@@ -218,8 +218,8 @@ fn the_fleets_status_shows_who_is_in_trouble_and_a_damaged_org_hides_no_other() 
 
     let again = desk.ok(&["deploy", "d", "--orgs", "gamma"]);
     assert!(again["changed"] == false && again["failures"]["gamma"].is_array(), "{again}");
-    desk.write("lake/acme/default/control/journal/silver.json", "{");
-    desk.assert_refused(&["status", "--all-orgs"], &["org acme", "silver.json is damaged"]);
+    desk.write("lake/acme/default/control/journal/silver/00000000000000000001.json", "{");
+    desk.assert_refused(&["status", "--all-orgs"], &["org acme", "1.json is damaged"]);
     let text = desk.text(&["status", "--all-orgs"]);
     let states = [
         ("acme", "! unreadable"),

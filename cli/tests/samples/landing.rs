@@ -85,3 +85,27 @@ async fn only_files_that_are_done_unchanged_and_past_a_retention_are_deleted() {
     assert!(desk.path(&file("brief", "raced")).exists());
     assert!(after(10_000).await.is_empty());
 }
+
+#[tokio::test]
+async fn a_file_that_is_touched_or_moved_is_not_loaded_again_and_a_new_delivery_is() {
+    let desk = Desk::new();
+    deployed(&desk).await;
+    let loaded = || {
+        desk.ok(&["land"]);
+        desk.rows("select count(*) from silver.kept")[0][0].clone()
+    };
+    let path = |name| desk.path(&file("kept", name));
+    put(&desk, "kept", "a", 1);
+    assert_eq!(loaded(), 1);
+
+    put(&desk, "kept", "a", 1);
+    assert_eq!(loaded(), 1, "written again as it was");
+    std::fs::rename(path("a"), path("b")).unwrap();
+    assert_eq!(loaded(), 1, "moved");
+    put(&desk, "kept", "c", 1);
+    std::fs::remove_file(path("b")).unwrap();
+    assert_eq!(loaded(), 1, "moved as in a bucket, by a copy");
+
+    put(&desk, "kept", "d", 1);
+    assert_eq!(loaded(), 2, "the other file is still there");
+}

@@ -7,6 +7,7 @@ mod init;
 mod landing;
 mod lineage;
 mod pack;
+mod safety;
 mod serve;
 mod worker;
 

@@ -1,6 +1,7 @@
 #[path = "../../fixture.rs"]
 mod fixture;
 
+use object_store::ObjectStoreExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -194,7 +195,7 @@ async fn silent_table_is_counted_at_every_sweep_and_a_damaged_org_does_not_hide_
     assert_eq!(world.counted("TablesStale"), 1);
 
     let damaged = layout::journal_hint(&Scope::new("aaa", "hotel").unwrap(), Stage::Bronze);
-    lake.put(&damaged, &serde_json::Map::new()).await.unwrap();
+    lake.store().put(&damaged, r#"{"format": 99}"#.into()).await.unwrap();
     let error = function(&world, Policy::default()).handle(json!({})).await.unwrap_err();
     assert!(error.to_string().contains("aaa/hotel"), "{error}");
     assert_eq!(world.counted("TablesStale"), 1);

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
+use ticklake_core::store::synced::SyncedDirectory;
 
 use async_trait::async_trait;
 use aws_config::meta::region::ProvideRegion;
@@ -9,7 +10,6 @@ use aws_config::profile::ProfileFileRegionProvider;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use aws_sdk_sqs::error::DisplayErrorContext;
 use object_store::aws::{AmazonS3Builder, AwsCredential, S3CopyIfNotExists};
-use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use object_store::{ClientOptions, CredentialProvider, RetryConfig};
 use ticklake_core::Lake;
@@ -45,7 +45,7 @@ pub(crate) fn open(env: &Env, location: &str) -> Result<Lake, ConfigError> {
     }
     std::fs::create_dir_all(location)
         .map_err(|error| bad_lake(location, format!("{error}; name a writable directory")))?;
-    let store = LocalFileSystem::new_with_prefix(location);
+    let store = SyncedDirectory::new(location);
     let lake = Lake::new(Arc::new(store.map_err(|error| bad_lake(location, error))?));
     let root = std::fs::canonicalize(location).map_err(|error| bad_lake(location, error))?;
     Ok(lake.located("file".into(), format!("{}/", root.display())))

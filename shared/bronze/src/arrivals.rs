@@ -1,5 +1,6 @@
 //! Carries the times and limits that freshness is judged by from one batch to the next.
 
+use crate::snapshot;
 use chrono::{DateTime, Utc};
 use ticklake_core::model::arrivals::Arrivals;
 use ticklake_definition::Definition;
@@ -18,11 +19,14 @@ pub(crate) fn update(
             arrivals.tables.extend(newest.map(|at| (name.clone(), at)));
         }
     }
+    arrivals.tables.retain(|name, _| batch.tables.contains_key(name));
+
     for decided in &batch.ticks {
         arrivals.note(&decided.tick, &decided.verdict, now);
     }
+    arrivals.incomplete = snapshot::what_is_missing(&batch.parked, definition);
     let contracts = definition.contracts.iter();
-    let limits =
-        contracts.filter_map(|(name, contract)| Some((name.clone(), contract.max_age_minutes?)));
+    let limits = contracts
+        .filter_map(|(name, contract)| Some((name.clone(), contract.freshness.max_age_minutes?)));
     arrivals.limits = limits.collect();
 }

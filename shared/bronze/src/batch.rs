@@ -1,21 +1,25 @@
 //! Gathers ticks, each whole or not at all, into one commit for each table.
 
+use crate::{holds, live_rows, rewrite, snapshot};
 use futures::StreamExt;
+use std::ops::Bound;
+use std::sync::Arc;
+use ticklake_context::unless_damaged;
 use ticklake_context::{Error, Result};
+use ticklake_core::TableName;
 use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_core::model::tick::{Loaded, TickRecord, Verdict};
-use ticklake_core::ticks::attempts::LatestAttempt;
 use ticklake_core::{Mode, Scope, TickId};
 use ticklake_definition::Definition;
 use ticklake_journal::{Commits, JournalHead, NewEntry, Staging};
 use ticklake_rules::RowCounter;
+use ticklake_state::BronzeTableState;
 use ticklake_state::{BronzeState, DecidedTick, processed_files};
 use ticklake_tables::{Commit, DeltaSchema};
 
 use crate::erased_keys::{self, ErasedKeys};
 use crate::limits::LimitCheck;
 use crate::lineage::record_lineage;
-use crate::live_rows::committed_rows_after;
 use crate::queue::{MAX_DEATHS, WaitingTick};
 use crate::rename;
 use crate::tick::{self, StagedTable, StagedTick};
@@ -33,10 +37,12 @@ pub(crate) struct Ticks<'a> {
 }
 
 /// Stages the batch after `head`: the renames that `definition` asks for, and then the ticks.
+/// `version` is the definition's.
 pub(crate) async fn stage(
     staging: &Staging,
     head: &JournalHead<BronzeState>,
     definition: &Definition,
+    version: u64,
     ticks: Option<Ticks<'_>>,
 ) -> Result<NewEntry<BronzeState>> {
     let mut batch = Batch {
@@ -49,6 +55,9 @@ pub(crate) async fn stage(
     for (previous, contract) in rename::due(head.state(), definition) {
         rename::stage(staging, head, &mut batch.new, previous, contract).await?;
     }
+    if erased_keys::search_is_due(head.state(), version) {
+        erased_keys::search_again(staging, head, &mut batch.new, version).await?;
+    }
     if let Some(ticks) = ticks {
         batch.decide_all(ticks).await?;
     }
@@ -57,6 +66,12 @@ pub(crate) async fn stage(
     batch.add_processed_files().await?;
     record_lineage(&staging.cx, head.next_number(), definition, &mut batch.new).await?;
     Ok(batch.new)
+}
+
+/// What deciding on a tick needs, beside the batch.
+struct Loader<'a> {
+    erased_keys: &'a Arc<ErasedKeys>,
+    counter: &'a dyn RowCounter,
 }
 
 struct Batch<'a> {
@@ -73,6 +88,7 @@ impl Batch<'_> {
         let cx = &self.staging.cx;
         let definition = self.definition;
         let erased_keys = &ErasedKeys::load(cx, self.head.state()).await?;
+        let loader = Loader { erased_keys, counter };
         let all_small = waiting.iter().all(|tick| tick.record.zip_bytes <= PREFETCH_BYTES);
         let fetches = waiting.into_iter().map(|WaitingTick { record, deaths }| async move {
             // Even opening its ZIP may be what killed the workers.
@@ -86,47 +102,75 @@ impl Batch<'_> {
         let mut fetched = futures::stream::iter(fetches.collect::<Vec<_>>())
             .buffered(if all_small { PREFETCH_TICKS } else { 1 });
         while let Some((record, unpacked)) = fetched.next().await {
-            let verdict = match unpacked {
-                Some(unpacked) => self.decide(&record, unpacked, counter).await?,
-                None => Verdict::Failed {
-                    reason: format!(
-                        "{MAX_DEATHS} workers died while loading it; give the task more memory or disk and run `ticklake retry`, or split the tick and send it under new ids"
-                    ),
-                },
+            // A parked tick that was sent again may just have been loaded with its last part.
+            if self.new.state.ticks.iter().any(|decided| decided.tick == record.tick) {
+                continue;
+            }
+            self.new.state.parked.remove(&record.tick);
+            let Some(unpacked) = unpacked else {
+                let reason = format!(
+                    "{MAX_DEATHS} workers died while loading it; give the task more memory or disk and run `ticklake retry`, or split the tick and send it under new ids"
+                );
+                self.record(&record, Verdict::Failed { reason });
+                continue;
             };
-            let decided = DecidedTick { tick: record.tick, retry: record.retry.number, verdict };
-            self.new.state.ticks.push(decided);
+            if let Err(error) = self.decide(&record, unpacked, &loader).await {
+                self.record_fault(&record, error)?;
+            }
         }
+        for records in snapshot::superseded(cx, &self.new.state, definition).await? {
+            self.load_snapshot(&records, &loader).await?;
+        }
+        snapshot::reject_orphans(&mut self.new.state);
         Ok(())
     }
 
-    /// A fault in the tick is a verdict. `Err` is for one in the store, which decides nothing.
+    /// Loads a tick, parks it, or loads the snapshot that it completes.
     async fn decide(
         &mut self,
         record: &TickRecord,
         unpacked: Result<UnpackedTick>,
-        counter: &dyn RowCounter,
-    ) -> Result<Verdict> {
-        let child = self.staging.child();
-        let staged = match unpacked {
-            Ok(unpacked) => self.stage_tick(&child, record, unpacked, counter).await,
-            Err(error) => Err(error),
+        loader: &Loader<'_>,
+    ) -> Result<()> {
+        let cx = &self.staging.cx;
+        let unpacked = unpacked?;
+        let Some(full) = snapshot::full_tick_of(cx, &self.new.state, record, &unpacked).await?
+        else {
+            let child = self.staging.child();
+            let staged = self.stage_tick(&child, record, unpacked, loader).await;
+            let staged = self.staging.keep_or_discard(child, staged).await?;
+            return self.accept(record, staged, &[]).await;
         };
-        let Scope { org, pipeline } = &self.staging.cx.scope;
-        let tick = &record.tick;
-        match self.staging.keep_or_discard(child, staged).await {
-            Ok(staged) => {
-                let loaded = self.accept(tick, staged).await?;
-                let rows: u64 = loaded.tables.values().map(|counts| counts.rows).sum();
-                tracing::info!(%org, %pipeline, %tick, rows, "tick staged");
-                Ok(Verdict::Loaded(loaded))
-            }
-            Err(error) if tick::is_ticks_fault(&error) => {
-                tracing::warn!(%org, %pipeline, %tick, "tick rejected; its status has the reason");
-                Ok(Verdict::Rejected { reason: error.to_string() })
-            }
-            Err(error) => Err(error),
+        snapshot::park(&mut self.new.state, self.head.next_number(), record, &full, unpacked);
+        match snapshot::complete(cx, &self.new.state, self.definition, &full).await? {
+            Some(records) => self.load_snapshot(&records, loader).await,
+            None => Ok(()),
         }
+    }
+
+    /// Loads all of the parked `records`. If one is at fault it is rejected, and the others wait on.
+    async fn load_snapshot(&mut self, records: &[TickRecord], loader: &Loader<'_>) -> Result<()> {
+        let cx = &self.staging.cx;
+        cx.check_size(records.iter().map(|record| record.zip_bytes).sum())?;
+        let ticks: Vec<_> = records.iter().map(|record| record.tick.clone()).collect();
+        let before = (self.new.state.clone(), self.new.commits.clone(), self.processed_files.len());
+        let child = self.staging.child();
+        for record in records {
+            let load = async {
+                let unpacked = loader.erased_keys.unpack(cx, self.definition, record).await?;
+                let staged = self.stage_tick(&child, record, unpacked, loader).await?;
+                self.accept(record, staged, &ticks).await
+            };
+            if let Err(error) = load.await {
+                child.discard().await;
+                let (state, commits, processed_files) = before;
+                self.new.state = state;
+                self.new.commits = commits;
+                self.processed_files.truncate(processed_files);
+                return self.record_fault(record, error);
+            }
+        }
+        self.staging.keep_or_discard(child, Ok(())).await
     }
 
     async fn stage_tick(
@@ -134,56 +178,68 @@ impl Batch<'_> {
         staging: &Staging,
         record: &TickRecord,
         unpacked: UnpackedTick,
-        counter: &dyn RowCounter,
+        loader: &Loader<'_>,
     ) -> Result<StagedTick> {
         let tick = &record.tick;
-        let is_forced = record.retry.forced;
-        if !is_forced && let Some(full) = &unpacked.envelope.continues {
-            self.require_snapshot(full).await?;
-        }
         let staged =
             tick::stage(staging, self.definition, &self.new.state.tables, tick, unpacked).await?;
-        if !is_forced {
-            let check =
-                LimitCheck { staging, counter, head: self.head, accepted: &self.new.commits, tick };
+        if !record.retry.forced {
+            let check = LimitCheck {
+                staging,
+                counter: loader.counter,
+                head: self.head,
+                accepted: &self.new.commits,
+                tick,
+            };
+            Box::pin(holds::enforce(&check, record, &staged)).await?;
             Box::pin(check.enforce(self.definition, &staged)).await?;
         }
         Ok(staged)
     }
 
-    /// Without its full tick, a part of a snapshot would be added to the snapshot before. One whose
-    /// full tick has yet to be decided is let in, since order does not matter.
-    async fn require_snapshot(&self, full: &TickId) -> Result<()> {
-        let cx = &self.staging.cx;
-        let stayed_out = match self.new.state.ticks.iter().find(|decided| decided.tick == *full) {
-            Some(in_this_batch) => in_this_batch.loaded().is_none(),
-            None => {
-                let latest = LatestAttempt::read(cx.lake(), &cx.scope, full).await?;
-                latest.is_some_and(|attempt| attempt.ended_badly())
-            }
+    fn record(&mut self, record: &TickRecord, verdict: Verdict) {
+        self.new.state.parked.remove(&record.tick);
+        self.new.state.ticks.push(DecidedTick {
+            tick: record.tick.clone(),
+            retry: record.retry.number,
+            verdict,
+        });
+    }
+
+    /// A fault in the tick, or damage in a table that it has to be judged by, is a verdict. One in
+    /// the store decides nothing, and is returned.
+    fn record_fault(&mut self, record: &TickRecord, error: Error) -> Result<()> {
+        let reason = error.to_string();
+        let verdict = match error {
+            Error::Damaged(_) => Verdict::Failed { reason },
+            error if tick::is_ticks_fault(&error) => Verdict::Rejected { reason },
+            error => return Err(error),
         };
-        if stayed_out {
-            return Err(Error::Data(format!(
-                "it continues the snapshot {full}, which did not reach bronze: retry that tick, or send a new snapshot"
-            )));
-        }
+        let Scope { org, pipeline } = &self.staging.cx.scope;
+        tracing::warn!(%org, %pipeline, tick = %record.tick, "tick rejected; its status has the reason");
+        self.record(record, verdict);
         Ok(())
     }
 
-    /// Adds a tick's files to the commits, and its rows to its tables' counts.
-    async fn accept(&mut self, tick: &TickId, staged: StagedTick) -> Result<Loaded> {
+    /// Adds a tick's files to the commits, and its rows to its tables' counts. `snapshot` are the
+    /// ticks that it is loaded with.
+    async fn accept(
+        &mut self,
+        record: &TickRecord,
+        staged: StagedTick,
+        snapshot: &[TickId],
+    ) -> Result<()> {
+        let tick = &record.tick;
         let StagedTick { mut loaded, tables, processed_files } = staged;
         for (name, StagedTable { mut state, files, mut counts, .. }) in tables {
             // A tick from before the newest full one is stored, and never reaches silver.
             let is_live = Some(tick) >= state.newest_full.as_ref();
             if is_live && loaded.mode == Mode::Full {
-                // A late full tick leaves the rows of newer ticks standing. A batch is in tick
-                // order, so those are all committed.
-                let newer_rows =
-                    committed_rows_after(self.staging, self.head, &name, &state, tick).await?;
+                let newer_rows = self.rows_after(&name, &state, tick).await?;
                 counts.replaced = state.live_rows.saturating_sub(newer_rows);
                 state.live_rows = newer_rows;
                 state.newest_full = Some(tick.clone());
+                state.last_part = snapshot.last().cloned();
             }
             if is_live {
                 state.live_rows += counts.rows;
@@ -196,7 +252,30 @@ impl Batch<'_> {
         }
         self.processed_files.extend(processed_files);
         self.new.state.wakes_silver = true;
-        Ok(loaded)
+        let Scope { org, pipeline } = &self.staging.cx.scope;
+        let rows: u64 = loaded.tables.values().map(|counts| counts.rows).sum();
+        tracing::info!(%org, %pipeline, %tick, rows, "tick staged");
+        self.record(record, Verdict::Loaded(Loaded { snapshot: snapshot.to_vec(), ..loaded }));
+        Ok(())
+    }
+
+    /// A late full tick leaves the rows of newer ticks standing. Of a damaged table none are
+    /// counted, until the rebuild that it needs counts them all.
+    async fn rows_after(
+        &self,
+        name: &TableName,
+        table: &BronzeTableState,
+        tick: &TickId,
+    ) -> Result<u64> {
+        if table.newest_tick.as_ref() <= Some(tick) {
+            return Ok(0);
+        }
+        let count = async {
+            let files =
+                rewrite::files_after(&self.staging.cx, self.head, &self.new.commits, name).await?;
+            live_rows::count(self.staging, name, files, Bound::Excluded(tick)).await
+        };
+        Ok(unless_damaged(count.await)?.unwrap_or(0))
     }
 
     /// See [`BronzeTableState::aliases`].
@@ -221,9 +300,16 @@ impl Batch<'_> {
             if before.is_none_or(|before| before.schema != *schema) {
                 commit.schema = Some(schema.clone());
             }
-            if before.is_none() {
-                // A name that is taken up again after a rename still has the rows that moved away.
-                commit.remove = self.head.files(&self.staging.cx, table).await?;
+            if before.is_none() && self.head.done.versions.contains_key(table) {
+                // The first release left a renamed table's rows under its old name too.
+                commit.reset = self.head.commit_that_restarts(&self.staging.cx, table).await?.reset;
+            }
+            if before.is_none()
+                && self.head.done.progress.retired.contains_key(table)
+                && let Some(state) = self.new.state.tables.get_mut(&table.name)
+            {
+                // Silver may still have the rows of the table that had this name before.
+                state.rewritten_in = self.head.next_number();
             }
         }
         Ok(())
@@ -233,13 +319,9 @@ impl Batch<'_> {
         if self.processed_files.is_empty() {
             return Ok(());
         }
-        let cx = &self.staging.cx;
         let table = TableId::processed_files();
-        let rows = std::mem::take(&mut self.processed_files);
-        let staging = self.staging.clone();
-        let folder = cx.folder(&table);
-        let write = move || staging.put_batch(&folder, &processed_files::batch(&rows)?);
-        let file = cx.pool.spawn(write).await?;
+        let file =
+            processed_files::stage(self.staging, std::mem::take(&mut self.processed_files)).await?;
         let is_new = !self.head.done.versions.contains_key(&table);
         let schema = is_new.then(|| DeltaSchema(processed_files::schema()));
         self.new.commits.insert(table, Commit { schema, add: vec![file], ..Commit::default() });

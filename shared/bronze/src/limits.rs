@@ -2,9 +2,15 @@
 //!
 //! With `max_shrink: 50%`, a full tick of 10 rows is rejected if silver has 1,000. With
 //! `max_quarantined: 20%`, so is a tick of which 30 rows in 100 fail the rules.
+//!
+//! A table of 1,000 rows or more has `max_shrink: 90%` by default. Counts and statistics show that a
+//! usual full tick is nowhere near that, so only a doubtful one is read again.
 
+use crate::rewrite;
 use std::collections::HashSet;
 use std::sync::Arc;
+use ticklake_context::unless_damaged;
+use ticklake_definition::names::folded;
 
 use arrow::array::AsArray;
 use ticklake_context::{Error, Result};
@@ -18,6 +24,10 @@ use ticklake_state::{BronzeState, SilverState, columns, may_have_ticks_from, rea
 use ticklake_tables::{DataFile, StoredFile};
 
 use crate::tick::{StagedTable, StagedTick};
+
+const DEFAULT_MAX_SHRINK: f64 = 0.9;
+/// A smaller table may well be emptied by its source, and is soon sent again.
+const DEFAULT_FROM_ROWS: u64 = 1000;
 
 pub(crate) struct LimitCheck<'a> {
     pub staging: &'a Staging,
@@ -66,8 +76,11 @@ impl LimitCheck<'_> {
     ) -> Result<Option<String>> {
         // A superseded snapshot still ends, in a history table, the versions of the keys that it lacks.
         let may_shrink = mode == Mode::Full && (self.is_newest_full(staged) || contract.history);
-        let max_shrink =
-            contract.limits.max_shrink.filter(|_| may_shrink && staged.state.live_rows > 0);
+        let mut max_shrink = contract.limits.max_shrink.map(|limit| (limit, 1));
+        if may_shrink && max_shrink.is_none() && self.may_lose_nearly_all(contract, staged).await? {
+            max_shrink = Some((DEFAULT_MAX_SHRINK, DEFAULT_FROM_ROWS));
+        }
+        let max_shrink = max_shrink.filter(|_| may_shrink && staged.state.live_rows > 0);
         let max_quarantined = contract.limits.max_quarantined.filter(|_| staged.counts.rows > 0);
         if max_shrink.is_none() && max_quarantined.is_none() {
             return Ok(None);
@@ -81,9 +94,29 @@ impl LimitCheck<'_> {
             return Ok(Some(reason));
         }
         match max_shrink {
-            Some(limit) => self.shrinks_too_much(&table, limit).await,
+            Some((limit, from_rows)) => self.shrinks_too_much(&table, limit, from_rows).await,
             None => Ok(None),
         }
+    }
+
+    /// Whether a full tick could pass the default limit, as far as is known without reading a row.
+    async fn may_lose_nearly_all(&self, contract: &Contract, staged: &StagedTable) -> Result<bool> {
+        let to_come = staged.total_rows.map_or(0, |total| total - staged.counts.rows);
+        let after = likely_rows(contract, staged) + to_come;
+        let is_doubtful = |before: u64| {
+            before >= DEFAULT_FROM_ROWS
+                && share(before.saturating_sub(after), before) > DEFAULT_MAX_SHRINK
+        };
+        if !is_doubtful(staged.state.live_rows) {
+            return Ok(false);
+        }
+        // Bronze's count has every re-send in it. Silver's does not, but may be behind.
+        let silver = JournalHead::<SilverState>::newest(&self.staging.cx).await?;
+        let known = silver.state().tables.get(&contract.table);
+        let is_current = staged.state.past_changed_in() <= silver.done.progress.through;
+        Ok(known.filter(|known| is_current && !known.is_outdated()).is_none_or(|known| {
+            is_doubtful(known.rows + staged.state.rows.saturating_sub(known.bronze_rows))
+        }))
     }
 
     fn is_newest_full(&self, staged: &StagedTable) -> bool {
@@ -100,7 +133,8 @@ impl LimitCheck<'_> {
             self.counter.valid_rows(self.rows(table, table.staged.files.clone(), None)).await?;
         let mut failed = rows.saturating_sub(valid);
         if table.mode == Mode::Delta && share(failed, rows) > limit {
-            failed = failed.saturating_sub(self.quarantined_before(table).await?);
+            failed = failed
+                .saturating_sub(unless_damaged(self.quarantined_before(table).await)?.unwrap_or(0));
         }
         if share(failed, rows) <= limit {
             return Ok(None);
@@ -136,7 +170,13 @@ impl LimitCheck<'_> {
         cx.pool.spawn(count).await
     }
 
-    async fn shrinks_too_much(&self, table: &Candidate<'_>, limit: f64) -> Result<Option<String>> {
+    /// A table with fewer rows than `from_rows` may lose any share of them.
+    async fn shrinks_too_much(
+        &self,
+        table: &Candidate<'_>,
+        limit: f64,
+        from_rows: u64,
+    ) -> Result<Option<String>> {
         let after = self.rows_after_tick(table).await?;
         // Bronze's count has every re-send in it, so silver has no more than that. This spares a
         // usual tick the exact count.
@@ -146,7 +186,7 @@ impl LimitCheck<'_> {
         }
         let before = self.rows_before_tick(table).await?;
         let lost = before.saturating_sub(after);
-        if share(lost, before) <= limit {
+        if before < from_rows || share(lost, before) <= limit {
             return Ok(None);
         }
         let excess = describe_excess(lost, before, "max_shrink", limit);
@@ -165,7 +205,7 @@ impl LimitCheck<'_> {
         }
         let mut whole_snapshot = 0;
         if let Some(total) = staged.total_rows {
-            // The rest of a split snapshot follows in deltas, and is taken at its word.
+            // The rest of a split snapshot follows in this batch, and each row counts as a key.
             let own =
                 self.counter.silver_rows(self.rows(table, staged.files.clone(), None)).await?;
             whole_snapshot = own + (total - staged.counts.rows);
@@ -205,17 +245,14 @@ impl LimitCheck<'_> {
         if table.staged.state.newest_tick.as_ref() < from {
             return Ok(Vec::new());
         }
-        let id = Layer::Bronze.table(table.name);
-        let mut files = Vec::new();
-        // A name that was renamed away still has files, whose rows are now another table's.
-        if self.head.state().tables.contains_key(table.name) {
-            files = self.head.files(&self.staging.cx, &id).await?;
-        }
-        if let Some(commit) = self.accepted.get(&id) {
-            files.extend(commit.add.iter().cloned());
-        }
+        let mut files = self.table_files(table.name).await?;
         files.retain(|file| may_have_ticks_from(file, from));
         Ok(files)
+    }
+
+    /// All of a table's files, this batch's included.
+    pub async fn table_files(&self, name: &TableName) -> Result<Vec<DataFile>> {
+        rewrite::files_after(&self.staging.cx, self.head, self.accepted, name).await
     }
 
     fn rows<'r>(
@@ -232,6 +269,43 @@ impl LimitCheck<'_> {
             from,
         }
     }
+}
+
+/// The rows that silver is likely to keep of a tick, by its files' statistics: those without a
+/// rescued value or a null in their key, and no more than the key's range has values. No
+/// statistic says how many rows delete their keys, so with `deleted_when` it may be none.
+fn likely_rows(contract: &Contract, staged: &StagedTable) -> u64 {
+    if contract.deleted_when.is_some() {
+        return 0;
+    }
+    let fields = &staged.state.source_fields();
+    let mut rows = staged.counts.rows - staged.counts.rescued;
+    let mut keys = (!contract.primary_key.is_empty()).then_some(1);
+    for name in &contract.primary_key {
+        let is_derived =
+            contract.derived.iter().any(|(derived, _)| folded(derived) == folded(name));
+        let Some(at) = columns::position(fields, name).filter(|_| !is_derived) else {
+            keys = None;
+            continue;
+        };
+        let of_files =
+            |kind| staged.files.iter().map(move |file| file.statistic(kind, fields[at].name()));
+        let nulls: u64 = of_files("nullCount").filter_map(|count| count?.as_u64()).sum();
+        rows = rows.min(staged.counts.rows.saturating_sub(nulls));
+        let bounds: Option<Vec<_>> = of_files("minValues").chain(of_files("maxValues")).collect();
+        let values = bounds.and_then(|bounds| values_between(&bounds));
+        keys = keys.zip(values).map(|(keys, values): (u64, u64)| keys.saturating_mul(values));
+    }
+    keys.map_or(rows, |keys| keys.min(rows))
+}
+
+/// How many values there are from the least of `bounds` to the greatest, where that can be counted.
+fn values_between(bounds: &[serde_json::Value]) -> Option<u64> {
+    if bounds.iter().all(|bound| *bound == bounds[0]) {
+        return Some(1);
+    }
+    let numbers: Vec<_> = bounds.iter().map(serde_json::Value::as_i64).collect::<Option<_>>()?;
+    Some(numbers.iter().max()?.abs_diff(*numbers.iter().min()?).saturating_add(1))
 }
 
 /// As numbers, which take half the memory of their text.

@@ -4,7 +4,9 @@
 //! a time, after all other ticks. A and B then go through, C kills a worker alone, and after
 //! [`MAX_DEATHS`] of those it is recorded as failed.
 
+use crate::{erased_keys, holds};
 use std::collections::BTreeMap;
+use ticklake_core::store::journal::Done;
 
 use ticklake_context::{Context, Result, concurrently};
 use ticklake_core::model::tick::TickRecord;
@@ -48,9 +50,8 @@ impl MarkedTick {
 }
 
 /// The ticks that no worker has died with, in order; else the one suspect with the fewest deaths.
-/// `adopted` is the version of the definition that bronze is at.
-pub(crate) async fn next_ticks(cx: &Context, adopted: u64) -> Result<Vec<WaitingTick>> {
-    let mut marked = group_by_tick(list_markers(cx, adopted).await?);
+pub(crate) async fn next_ticks(cx: &Context, markers: Vec<Marker>) -> Result<Vec<WaitingTick>> {
+    let mut marked = group_by_tick(markers);
     marked.sort_by_key(|tick| (tick.is_suspect(), tick.deaths()));
     for page in marked.chunks(MAX_TICKS) {
         let records = concurrently(page.iter().map(|tick| record_if_waiting(cx, tick))).await?;
@@ -65,18 +66,34 @@ pub(crate) async fn next_ticks(cx: &Context, adopted: u64) -> Result<Vec<Waiting
             chosen.push(WaitingTick { record, deaths: tick.deaths() });
         }
         if !chosen.is_empty() {
-            return Ok(chosen);
+            return Ok(without_those_behind_the_future(chosen));
         }
     }
     Ok(Vec::new())
 }
 
-/// Clears the markers of the definitions up to `adopted`, and returns bronze's others.
-pub(crate) async fn list_markers(cx: &Context, adopted: u64) -> Result<Vec<Marker>> {
+/// A batch is decided in id order. A tick that arrived after a full tick from the future waits for
+/// the next batch, where it meets that one in bronze and is held.
+fn without_those_behind_the_future(mut ticks: Vec<WaitingTick>) -> Vec<WaitingTick> {
+    let records = ticks.iter().map(|tick| &tick.record);
+    let from_the_future = records.filter(|record| holds::is_full_from_the_future(record));
+    if let Some(full) = from_the_future.min_by_key(|record| record.queued_at).cloned() {
+        ticks
+            .retain(|tick| tick.record.tick >= full.tick || tick.record.queued_at < full.queued_at);
+    }
+    ticks
+}
+
+/// Clears the markers of the definitions and batches that `head` has dealt with, and returns
+/// bronze's others.
+pub(crate) async fn list_markers(cx: &Context, head: &Done) -> Result<Vec<Marker>> {
     let listed = pending::list(cx.lake(), &cx.scope, Stage::Bronze).await?;
-    let is_adopted =
-        |marker: &Marker| matches!(marker, Marker::Definition(version) if *version <= adopted);
-    let (spent, others) = listed.into_iter().map(|listed| listed.marker).partition(is_adopted);
+    let is_spent = |marker: &Marker| match marker {
+        Marker::Definition(version) => *version <= head.progress.definition,
+        Marker::Batch(number) => *number <= head.number,
+        _ => false,
+    };
+    let (spent, others) = listed.into_iter().map(|listed| listed.marker).partition(is_spent);
     clear_markers(cx, Stage::Bronze, spent).await?;
     Ok(others)
 }
@@ -105,7 +122,8 @@ async fn record_if_waiting(cx: &Context, marked: &MarkedTick) -> Result<Option<T
         }
         // The outcome may come from a batch that is being finished right now. Its ticks' markers
         // must outlive a death of its finisher, so that batch is finished before any of them goes.
-        recover_head(cx).await?;
+        let head = recover_head(cx).await?;
+        erased_keys::scrub_unloaded_zip(cx, &head, &marked.tick).await?;
     }
     clear_markers(cx, Stage::Bronze, marked.markers.clone()).await?;
     Ok(None)

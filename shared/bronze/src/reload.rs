@@ -4,9 +4,13 @@
 //! on arriving. Those are then added, until a look at the journal finds nothing new. Only a copy
 //! within the store stands between that look and the claim, so live ticks cannot starve a reload.
 
+use crate::entry::claim_as_operator;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::sync::Arc;
+use ticklake_context::unless_damaged;
+use ticklake_state::processed_files;
+use ticklake_tables::DeltaSchema;
 
 use arrow::array::{AsArray, BooleanArray};
 use object_store::path::Path;
@@ -37,18 +41,33 @@ pub struct Reloaded {
     pub ticks_kept: u64,
 }
 
-/// Silver and gold start afresh at their next runs.
+/// Silver and gold start afresh at their next runs. Whatever was deleted or zeroed is restored.
 pub async fn reload(cx: &Context) -> Result<Reloaded> {
+    reload_tables(cx, None).await
+}
+
+/// With `only`, the other tables stay as they are, in every layer.
+pub(crate) async fn reload_tables(
+    cx: &Context,
+    only: Option<BTreeSet<TableName>>,
+) -> Result<Reloaded> {
     loop {
-        adopt_definition(cx).await?;
+        // A rename cannot copy a damaged table, and so has to wait for this.
+        unless_damaged(adopt_definition(cx).await)?;
         let head = recover_head(cx).await?;
-        let mut reload = Reload::new(cx, &head).await?;
+        let mut reload = Reload::new(cx, &head, only.clone()).await?;
         let staged = reload.stage(head).await;
-        let Some(batch) = reload.staging.discard_on_error(staged).await? else {
+        let Some(StagedBatch { head, staging, new }) =
+            reload.staging.discard_on_error(staged).await?
+        else {
             reload.staging.discard().await;
             continue;
         };
-        if claim_with_rebuild(&batch.head, &batch.staging, batch.new).await?.is_won() {
+        let claimed = match only {
+            None => claim_with_rebuild(&head, &staging, new).await?,
+            Some(_) => claim_as_operator(&head, &staging, new).await?,
+        };
+        if claimed.is_won() {
             return reload.write_amended_outcomes().await;
         }
     }
@@ -81,6 +100,8 @@ struct Reload {
     staging: Staging,
     definition: Definition,
     erased_keys: Arc<ErasedKeys>,
+    only: Option<BTreeSet<TableName>>,
+    processed_files: Vec<processed_files::Row>,
     /// For each name that bronze has given up, the table that has its rows.
     renamed_to: BTreeMap<TableName, TableName>,
     seen: BTreeSet<TickId>,
@@ -92,7 +113,11 @@ struct Reload {
 }
 
 impl Reload {
-    async fn new(cx: &Context, head: &JournalHead<BronzeState>) -> Result<Self> {
+    async fn new(
+        cx: &Context,
+        head: &JournalHead<BronzeState>,
+        only: Option<BTreeSet<TableName>>,
+    ) -> Result<Self> {
         let tables = &head.state().tables;
         let mut renamed_to = BTreeMap::new();
         for (name, table) in tables {
@@ -104,6 +129,8 @@ impl Reload {
             definition: cx.definition(head.done.progress.definition).await?,
             erased_keys: ErasedKeys::load(cx, head.state()).await?,
             renamed_to,
+            only,
+            processed_files: Vec::new(),
             seen: BTreeSet::new(),
             kept: BTreeSet::new(),
             tables: BTreeMap::new(),
@@ -111,7 +138,7 @@ impl Reload {
         })
     }
 
-    /// `None` where a deploy or an erasure has outdated the work.
+    /// `None` where a deploy, an undo or an erasure has outdated the work.
     async fn stage(&mut self, first_head: JournalHead<BronzeState>) -> Result<Option<StagedBatch>> {
         let cx = self.staging.cx.clone();
         let first_number = first_head.done.number;
@@ -133,8 +160,37 @@ impl Reload {
         if let Some(unknown) = self.tables.keys().next() {
             return Err(rows_do_not_match(unknown));
         }
+        if self.only.is_none() {
+            self.restore_processed_files(&staging, &head, &mut new).await?;
+        }
+        new.state.wakes_silver = true;
         record_lineage(&cx, head.next_number(), &self.definition, &mut new).await?;
         Ok(Some(StagedBatch { head, staging, new }))
+    }
+
+    /// Only if it is damaged, since its rows say when each file was first loaded.
+    async fn restore_processed_files(
+        &mut self,
+        staging: &Staging,
+        head: &JournalHead<BronzeState>,
+        new: &mut NewEntry<BronzeState>,
+    ) -> Result<()> {
+        let id = TableId::processed_files();
+        let Some(version) = head.done.versions.get(&id) else { return Ok(()) };
+        if unless_damaged(staging.cx.check_table(&id, *version).await)?.is_none() {
+            let mut commit = head.commit_that_restarts(&staging.cx, &id).await?;
+            commit.schema = Some(DeltaSchema(processed_files::schema()));
+            let rows = std::mem::take(&mut self.processed_files);
+            if !rows.is_empty() {
+                commit.add.push(processed_files::stage(staging, rows).await?);
+            }
+            new.commits.insert(id, commit);
+        }
+        Ok(())
+    }
+
+    fn is_wanted(&self, name: &TableName) -> bool {
+        self.only.as_ref().is_none_or(|only| only.contains(&self.table_of(name)))
     }
 
     /// Returns the head whose ticks have all been loaded; `None` as for [`Self::stage`].
@@ -150,6 +206,7 @@ impl Reload {
             let newer = recover_head(&self.staging.cx).await?;
             if newer.done.progress.definition != head.done.progress.definition
                 || newer.state().erasures != head.state().erasures
+                || newer.done.progress.arrivals.undone != head.done.progress.arrivals.undone
             {
                 return Ok(None);
             }
@@ -188,12 +245,16 @@ impl Reload {
             .iter()
             .map(|tick| async { Ok(LatestAttempt::read(cx.lake(), &cx.scope, tick).await?) });
         let mut unseen = Vec::new();
-        for LatestAttempt { record, outcome } in concurrently(reads).await?.into_iter().flatten() {
+        for LatestAttempt { record, outcome, .. } in
+            concurrently(reads).await?.into_iter().flatten()
+        {
             if let Some(TickOutcome { batch, verdict: Verdict::Loaded(loaded), .. }) = outcome
                 && batch <= head.done.number
             {
                 self.seen.insert(record.tick.clone());
-                unseen.push(LoadedTick { record, batch, loaded });
+                if self.only.is_none() || loaded.tables.keys().any(|name| self.is_wanted(name)) {
+                    unseen.push(LoadedTick { record, batch, loaded });
+                }
             }
         }
         Ok(unseen)
@@ -233,6 +294,9 @@ impl Reload {
     fn keep_rows_of(&mut self, tick: &LoadedTick, bronze: &BronzeState) -> bool {
         let id = &tick.record.tick;
         for name in tick.loaded.tables.keys() {
+            if !self.is_wanted(name) {
+                continue;
+            }
             let name = self.table_of(name);
             let Some(before) = bronze.tables.get(&name) else { return false };
             let keeps_history =
@@ -262,6 +326,7 @@ impl Reload {
                 "tick {tick} would be rejected now, so nothing was changed: {error}"
             ))
         })?;
+        self.processed_files.extend(staged.processed_files);
         let mut amended = loaded.clone();
         for (name, staged) in staged.tables {
             if let Some(counts) = amended.tables.get_mut(&name) {
@@ -302,6 +367,7 @@ impl Reload {
         for file in &mut unpacked.files {
             file.entry.table = self.table_of(&file.entry.table);
         }
+        unpacked.files.retain(|file| self.is_wanted(&file.entry.table));
         let tables = self.tables.iter();
         let known = tables.map(|(name, table)| (name.clone(), table.state.clone())).collect();
         tick::stage(&self.staging, &self.definition, &known, &record.tick, unpacked).await
@@ -318,8 +384,14 @@ impl Reload {
     ) -> Result<(Commit, BronzeTableState)> {
         let NewTable { state: loaded, mut commit, rows_by_tick, .. } = table;
         let id = Layer::Bronze.table(name);
-        let old_files = head.files(&staging.cx, &id).await?;
-        let kept_rows = self.remove_old_rows(staging, &id, old_files, &mut commit).await?;
+        let kept_rows =
+            unless_damaged(self.remove_old_rows(staging, head, &id, &mut commit).await)?;
+        if kept_rows.is_none() {
+            commit.reset = head.commit_that_restarts(&staging.cx, &id).await?.reset;
+        }
+        // The superseded rows of a damaged table are lost with it, where their ZIPs have expired.
+        let may_have_lost_rows = kept_rows.is_none() && !self.kept.is_empty();
+        let kept_rows = kept_rows.unwrap_or(0);
         let live =
             rows_by_tick.iter().filter(|(tick, _)| Some(*tick) >= before.newest_full.as_ref());
         let state = BronzeTableState {
@@ -329,23 +401,28 @@ impl Reload {
             all_null_columns: loaded.all_null_columns,
             hash_basis: loaded.hash_basis,
             old_hashes_through: loaded.old_hashes_through,
+            drift: loaded.drift,
+            rewritten_in: head.next_number(),
             ..before.clone()
         };
-        if state.rows < before.rows {
+        if state.rows < before.rows && !may_have_lost_rows {
             return Err(rows_do_not_match(name));
         }
-        commit.schema = (state.schema != before.schema).then(|| state.schema.clone());
+        let needs_schema = commit.reset.is_some() || state.schema != before.schema;
+        commit.schema = needs_schema.then(|| state.schema.clone());
         Ok((commit, state))
     }
 
-    /// Has `commit` remove all of `files` but the rows of kept ticks, and returns how many those are.
+    /// Has `commit` remove all of a table but the rows of kept ticks, and returns how many those are.
     async fn remove_old_rows(
         &self,
         staging: &Staging,
+        head: &JournalHead<BronzeState>,
         table: &TableId,
-        files: Vec<DataFile>,
         commit: &mut Commit,
     ) -> Result<u64> {
+        head.check_log(&staging.cx, table).await?;
+        let files = head.files(&staging.cx, table).await?;
         let job = staging.clone();
         let kept = self.kept.clone();
         let folder = staging.cx.folder(table);

@@ -1,8 +1,7 @@
 //! Carries a renamed table's rows over to its new name, in a batch that has no ticks.
 //!
-//! The files are copied within the store, and the table of the old name stays as it was, since
-//! bronze gives nothing up. Ticks that came under the new name before the deploy have made a table
-//! of their own, which the old rows then join.
+//! The files are copied within the store, and the table of the old name is retired. Ticks that came
+//! under the new name before the deploy have made a table of their own, which the old rows then join.
 
 use std::cmp::Ordering;
 use std::sync::Arc;
@@ -18,7 +17,8 @@ use ticklake_state::{BronzeState, BronzeTableState, columns, read_as};
 use ticklake_tables::{DataFile, DeltaSchema, StoredFile};
 use ticklake_values::{Reading, Rescued, convert, text_at, widen};
 
-use crate::live_rows::{committed_rows_after, rows_after};
+use crate::{live_rows, rewrite};
+use std::ops::Bound;
 
 /// Each table that has to move, with the contract of the name that it moves to.
 pub(crate) fn due<'a>(
@@ -55,7 +55,7 @@ pub(crate) async fn stage(
     let name = &contract.table;
     let table = Layer::Bronze.table(name);
     let Some(mut moved) = new.state.tables.remove(previous) else { return Ok(()) };
-    new.state.small_files.remove(&Layer::Bronze.table(previous));
+    let files = head.files(&staging.cx, &Layer::Bronze.table(previous)).await?;
 
     let mut state = moved.clone();
     if let Some(mut kept) = new.state.tables.remove(name) {
@@ -63,23 +63,19 @@ pub(crate) async fn stage(
         match kept.newest_full.cmp(&moved.newest_full) {
             Ordering::Greater if let Some(full) = &kept.newest_full => {
                 moved.live_rows =
-                    committed_rows_after(staging, head, previous, &moved, full).await?;
+                    live_rows::count(staging, previous, files.clone(), Bound::Excluded(full))
+                        .await?;
             }
             Ordering::Less if let Some(full) = &moved.newest_full => {
-                let moved_earlier = new.commits.get(&table).map(|commit| commit.add.clone());
+                let own = rewrite::files_after(&staging.cx, head, &new.commits, name).await?;
                 kept.live_rows =
-                    rows_after(staging, name, moved_earlier.unwrap_or_default(), full).await?;
-                if head.state().tables.contains_key(name) {
-                    kept.live_rows +=
-                        committed_rows_after(staging, head, name, &kept, full).await?;
-                }
+                    live_rows::count(staging, name, own, Bound::Excluded(full)).await?;
             }
             _ => {}
         }
         state = united(&kept, &moved);
     }
 
-    let files = head.files(&staging.cx, &Layer::Bronze.table(previous)).await?;
     let files = copy_files(staging, files, previous, &moved, contract, &state).await?;
     new.commits.entry(table).or_default().add.extend(files);
     state.renamed_in = head.next_number();
@@ -111,11 +107,13 @@ fn united(kept: &BronzeTableState, moved: &BronzeTableState) -> BronzeTableState
             fields[at] = columns::field(fields[at].name(), kind);
         }
     }
+    let with_newer_snapshot = if kept.newest_full < moved.newest_full { moved } else { kept };
     let newest_tick = kept.newest_tick.clone().max(moved.newest_tick.clone());
     BronzeTableState {
         schema: DeltaSchema(Arc::new(Schema::new(columns::with_added(&fields, &columns::BRONZE)))),
         all_null_columns,
-        newest_full: kept.newest_full.clone().max(moved.newest_full.clone()),
+        newest_full: with_newer_snapshot.newest_full.clone(),
+        last_part: with_newer_snapshot.last_part.clone(),
         old_hashes_through: newest_tick.clone(),
         newest_tick,
         rows: kept.rows + moved.rows,

@@ -1,5 +1,6 @@
 //! Bronze's work, from the waiting ticks to a claimed batch.
 
+use crate::erased_keys;
 use ticklake_context::{Context, Error, Result, StageReport};
 use ticklake_core::Stage;
 use ticklake_core::model::tick::Verdict;
@@ -22,9 +23,12 @@ pub async fn run(cx: &Context, counter: &dyn RowCounter) -> Result<StageReport> 
     loop {
         // Only after the head is finished do the ticks' outcomes say which ones still wait.
         let adopted = head.done.progress.definition;
-        let (ticks, deployed) =
-            tokio::try_join!(queue::next_ticks(cx, adopted), cx.current_definition_version())?;
-        if ticks.is_empty() && deployed <= adopted {
+        let (markers, deployed) =
+            tokio::try_join!(queue::list_markers(cx, &head.done), cx.current_definition_version())?;
+        // An operator has died before its claim or after it. Taking that number settles which.
+        let has_open_claim = markers.iter().any(|marker| matches!(marker, Marker::Batch(_)));
+        let ticks = queue::next_ticks(cx, markers).await?;
+        if ticks.is_empty() && deployed <= adopted && !has_open_claim {
             merge_small_files(cx, &head, CompactionMode::Tiered).await?;
             return Ok(report);
         }
@@ -47,11 +51,12 @@ pub async fn adopt_definition(cx: &Context) -> Result<bool> {
         let head = recover_head(cx).await?;
         let adopted = head.done.progress.definition;
         let deployed = cx.current_definition_version().await?;
-        if deployed <= adopted {
-            queue::list_markers(cx, adopted).await?;
+        if deployed <= adopted && !erased_keys::search_is_due(head.state(), adopted) {
+            queue::list_markers(cx, &head.done).await?;
             return Ok(was_new);
         }
-        was_new |= load_batch(cx, &head, deployed, None).await?.is_won();
+        was_new |= load_batch(cx, &head, deployed.max(adopted), None).await?.is_won()
+            && deployed > adopted;
     }
 }
 
@@ -63,8 +68,11 @@ async fn load_batch(
     ticks: Option<Ticks<'_>>,
 ) -> Result<Claim<BronzeState>> {
     let definition = cx.definition(version).await?;
-    // A rename gets a batch of its own. The ticks join the next, and so meet every row under one name.
-    let ticks = ticks.filter(|_| rename::due(head.state(), &definition).is_empty());
+    // A rename gets a batch of its own, as does a search for erased keys under new names. The ticks
+    // join the next, and so meet every row under one name.
+    let is_upkeep = !rename::due(head.state(), &definition).is_empty()
+        || erased_keys::search_is_due(head.state(), version);
+    let ticks = ticks.filter(|_| !is_upkeep);
     if definition.duckdb_export {
         export::check_possible(cx, head.done.number).await?;
     }
@@ -74,7 +82,7 @@ async fn load_batch(
     // If this worker dies while it stages, the marker says which ticks may have killed it.
     let marker = note_loading_worker(cx, waiting).await?;
     let staging = head.staging(cx);
-    let staged = batch::stage(&staging, head, &definition, ticks).await;
+    let staged = batch::stage(&staging, head, &definition, version, ticks).await;
     let cleared = pending::clear(cx.lake(), &cx.scope, Stage::Bronze, &marker).await;
     let mut new = staging.discard_on_error(staged).await?;
     staging.discard_on_error(cleared.map_err(Error::from)).await?;

@@ -3,6 +3,8 @@
 //! Columns are only ever added. A column keeps the type under which it first had a value; until then
 //! no file has it, and its type may still change.
 
+use crate::erased_keys::spellings_of;
+use std::collections::HashSet;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
@@ -34,6 +36,7 @@ pub(crate) fn evolve(
     contract: Option<&Contract>,
     files: &[Arc<TickFile>],
 ) -> Result<BronzeTableState> {
+    note_drift(&mut table, contract, files);
     let mut schema =
         GrowingSchema { fields: table.source_fields(), all_null: &mut table.all_null_columns };
     for Column { name, kind, .. } in declared_columns(contract) {
@@ -56,6 +59,78 @@ pub(crate) fn evolve(
     Ok(table)
 }
 
+/// A file that lacks declared columns, and brings others that the table has never had.
+pub(crate) struct LikelyRename {
+    pub file: String,
+    pub missing: Vec<Column>,
+    pub new: Vec<String>,
+}
+
+/// `table` is as it was before the file's tick.
+pub(crate) fn likely_rename(
+    table: &BronzeTableState,
+    contract: Option<&Contract>,
+    file: &TickFile,
+) -> Option<LikelyRename> {
+    let names = target_names(contract, file);
+    let present: HashSet<_> = names.iter().map(|name| folded(name)).collect();
+    let declared = declared_columns(contract).iter();
+    let missing: Vec<_> =
+        declared.filter(|column| !present.contains(&folded(&column.name))).cloned().collect();
+    if missing.is_empty() || file.rows == 0 {
+        return None;
+    }
+    let declared = declared_names(contract);
+    let known = folded_names(&table.source_fields());
+    let has_had_values = folded_names(&table.stored_fields());
+    let is_new = |(at, name): &(usize, String)| {
+        let seen = if file.all_null[*at] { &known } else { &has_had_values };
+        !declared.contains(&folded(name)) && !seen.contains(&folded(name))
+    };
+    let new: Vec<_> = names.into_iter().enumerate().filter(is_new).map(|(_, name)| name).collect();
+    (!new.is_empty()).then(|| LikelyRename { file: file.entry.path.clone(), missing, new })
+}
+
+/// See [`ticklake_state::ColumnDrift`]. `table` does not have the files' columns yet.
+fn note_drift(table: &mut BronzeTableState, contract: Option<&Contract>, files: &[Arc<TickFile>]) {
+    let declares_all = !declared_columns(contract).is_empty() && !is_partial(contract);
+    let fields = table.source_fields();
+    let mut expected: Vec<_> =
+        declared_columns(contract).iter().map(|column| column.name.clone()).collect();
+    let declared = declared_names(contract);
+    if !declares_all {
+        let others = fields.iter().map(|field| field.name().clone());
+        expected.extend(others.filter(|name| !declared.contains(&folded(name))));
+    }
+    let known = folded_names(&fields);
+    let mut missing = BTreeSet::new();
+    for file in files {
+        let names = target_names(contract, file);
+        let present: HashSet<_> = names.iter().map(|name| folded(name)).collect();
+        if file.rows > 0 {
+            missing
+                .extend(expected.iter().filter(|name| !present.contains(&folded(name))).cloned());
+        }
+        if declares_all || !fields.is_empty() {
+            let is_new =
+                |name: &String| !known.contains(&folded(name)) && !declared.contains(&folded(name));
+            table.drift.new_columns.extend(names.into_iter().filter(is_new));
+        }
+    }
+    if files.iter().any(|file| file.rows > 0) {
+        table.drift.missing_columns = missing;
+    }
+}
+
+fn folded_names(fields: &[FieldRef]) -> HashSet<String> {
+    fields.iter().map(|field| folded(field.name())).collect()
+}
+
+/// Folded, and with their previous ones.
+fn declared_names(contract: Option<&Contract>) -> HashSet<String> {
+    declared_columns(contract).iter().flat_map(spellings_of).collect()
+}
+
 /// One for each of the table's source columns, in order.
 pub(crate) fn column_plans(
     table: &BronzeTableState,
@@ -68,13 +143,14 @@ pub(crate) fn column_plans(
     let declared: HashMap<_, _> = declared.map(|column| (folded(&column.name), column)).collect();
     // The hash covers the columns that silver keeps, so that a change in another is no update.
     let silver_keeps_all = declared.is_empty() || is_partial(contract);
+    let feeds_silver = declared_names(contract);
     let plan = |field: FieldRef| {
         let name = folded(field.name());
         let column = declared.get(&name);
         ColumnPlan {
             source: in_file.get(&name).copied().filter(|at| !file.all_null[*at]),
             declared: column.and_then(|column| column.kind.as_ref()).map(arrow_type),
-            is_hashed: column.is_some() || silver_keeps_all,
+            is_hashed: silver_keeps_all || feeds_silver.contains(&name),
             is_stored: !table.all_null_columns.contains(field.name()),
             field,
         }
@@ -146,7 +222,10 @@ fn hash_basis(contract: Option<&Contract>) -> String {
     let declared = declared_columns(contract).iter();
     let mut columns: Vec<_> = declared.map(|column| (folded(&column.name), &column.kind)).collect();
     columns.sort_by(|a, b| a.0.cmp(&b.0));
-    fingerprint(&(columns, is_partial(contract)))
+    let basis = fingerprint(&(columns, is_partial(contract)));
+    let declared = declared_columns(contract).iter();
+    let previous: BTreeSet<_> = declared.flat_map(|column| &column.previous_names).collect();
+    if previous.is_empty() { basis } else { fingerprint(&(basis, previous)) }
 }
 
 /// For each of a file's columns, the name that it goes by: the contract's, else its own.

@@ -1,5 +1,6 @@
 //! Stages one tick: all of its files, or an error that rejects it.
 
+use crate::schema::LikelyRename;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -42,6 +43,7 @@ pub(crate) struct StagedTable {
     pub counts: TableCounts,
     /// The rows of the whole snapshot, where a full tick says that it has only some of them.
     pub total_rows: Option<u64>,
+    pub likely_renames: Vec<LikelyRename>,
 }
 
 /// Whether an error from unpacking or staging would come again, and so rejects the tick.
@@ -83,6 +85,7 @@ pub(crate) async fn stage(
         project_id: unpacked.envelope.project_id,
         tables: BTreeMap::new(),
         ignored_files: unpacked.ignored,
+        snapshot: Vec::new(),
         split: tables.values().any(|table| table.total_rows.is_some()),
     };
     Ok(StagedTick { loaded, tables, processed_files })
@@ -122,8 +125,13 @@ impl TickPlanner<'_> {
         before: Option<&BronzeTableState>,
         files: &[Arc<TickFile>],
     ) -> Result<StagedTable> {
-        let mut state =
-            schema::evolve(before.cloned().unwrap_or_default(), self.contract(name), files)?;
+        let before = before.cloned().unwrap_or_default();
+        let contract = self.contract(name);
+        let likely_renames = files
+            .iter()
+            .filter_map(|file| schema::likely_rename(&before, contract, file))
+            .collect();
+        let mut state = schema::evolve(before, contract, files)?;
         if let Some(reached) = self.unpacked.provenance.watermarks.get(name) {
             state.watermark.note(reached, self.now);
         }
@@ -134,7 +142,7 @@ impl TickPlanner<'_> {
         let stated_total = all_names.iter().find_map(|id| self.unpacked.total_rows.get(&id.name));
         let is_full = self.unpacked.envelope.mode == Mode::Full;
         let total_rows = stated_total.copied().filter(|total| is_full && *total > rows);
-        Ok(StagedTable { state, files: Vec::new(), counts, total_rows })
+        Ok(StagedTable { state, files: Vec::new(), counts, total_rows, likely_renames })
     }
 
     fn load_jobs(

@@ -28,6 +28,18 @@ pub(crate) struct UnpackedTick {
     /// The manifest's `total_rows`.
     pub total_rows: BTreeMap<TableName, u64>,
     pub provenance: Provenance,
+    erased_rows: BTreeMap<TableName, u64>,
+}
+
+impl UnpackedTick {
+    /// By the tables' names in the tick, and with the rows that erasures have taken out since.
+    pub fn rows_as_sent(&self) -> BTreeMap<TableName, u64> {
+        let mut rows = self.erased_rows.clone();
+        for file in &self.files {
+            *rows.entry(file.entry.table.clone()).or_default() += file.rows;
+        }
+        rows
+    }
 }
 
 pub(crate) async fn unpack(cx: &Context, record: &TickRecord) -> Result<UnpackedTick> {
@@ -42,12 +54,13 @@ pub(crate) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
     let reader = zip_bytes.clone();
     let (archive, zip) = cx.pool.spawn(move || Ok(Archive::read(reader)?)).await?;
     archive.check_complete().map_err(ticklake_core::Error::from)?;
-    if archive.digest() != envelope.digest {
+    if !envelope.describes(&archive) {
         return Err(Error::Data(format!(
             "{key} was replaced by other content after it was admitted: send both again, under new ids"
         )));
     }
 
+    let erased_rows = archive.erased_rows();
     let open = move |(room, entry): (FileSlice, Entry)| {
         let path = entry.path.clone();
         let bytes = verify(zip.clone(), &zip_bytes, room, &entry)?;
@@ -62,6 +75,7 @@ pub(crate) async fn unpack(cx: &Context, record: &TickRecord) -> Result<Unpacked
         ignored: archive.ignored,
         total_rows: archive.manifest.total_rows,
         provenance: archive.provenance,
+        erased_rows,
     })
 }
 

@@ -1,5 +1,6 @@
 //! Batches that load no tick: they merge small files, ask for a rebuild, or only take a number.
 
+use crate::entry::claim_as_operator;
 use ticklake_context::{Context, Result};
 use ticklake_core::model::layout::Layer;
 use ticklake_journal::{Claim, Commits, JournalHead, NewEntry, Staging};
@@ -72,5 +73,5 @@ pub(crate) async fn claim_with_rebuild(
 ) -> Result<Claim<BronzeState>> {
     new.progress.rebuilt_in = head.next_number();
     new.state.wakes_silver = true;
-    claim(head, staging, new).await
+    claim_as_operator(head, staging, new).await
 }

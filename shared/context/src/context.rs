@@ -10,7 +10,7 @@ use ticklake_core::ports::Services;
 use ticklake_core::{Lake, Scope};
 use ticklake_definition::{Definition, DefinitionCache};
 use ticklake_sql::Session;
-use ticklake_tables::{DataFile, Table};
+use ticklake_tables::{DataFile, Scrutiny, Table};
 
 use crate::error::{Error, Result};
 use crate::pool::Pool;
@@ -79,6 +79,26 @@ impl Context {
         Ok(self.table(table).snapshot(version).await?.files)
     }
 
+    /// An [`Error::Damaged`] if a reader could not open that version.
+    pub async fn check_log(&self, table: &TableId, version: u64) -> Result<()> {
+        Ok(self.table(table).check_log(version, self.scrutiny()).await?)
+    }
+
+    /// An [`Error::Damaged`] if one of the files is not as it was written.
+    pub async fn check_files(&self, folder: &Path, files: &[DataFile]) -> Result<()> {
+        Ok(ticklake_tables::check_files(self.store(), folder, files, self.scrutiny()).await?)
+    }
+
+    /// The same for a version's log and all of its data files.
+    pub async fn check_table(&self, table: &TableId, version: u64) -> Result<()> {
+        self.check_log(table, version).await?;
+        self.check_files(&self.folder(table), &self.files_at(table, version).await?).await
+    }
+
+    fn scrutiny(&self) -> Scrutiny {
+        if self.lake().is_remote() { Scrutiny::Listing } else { Scrutiny::Contents }
+    }
+
     /// Made on first use: a tick whose contracts have no SQL never pays for it.
     pub fn session(&self) -> Result<&Session> {
         if let Some(session) = self.session.get() {
@@ -132,7 +152,7 @@ impl Context {
     pub fn failure_reason(&self, error: Error) -> Result<String> {
         match error {
             Error::Memory(_) if self.settings.max_input_bytes.is_some() => Err(Error::TooLarge),
-            Error::Data(_) | Error::Memory(_) => Ok(error.to_string()),
+            Error::Data(_) | Error::Memory(_) | Error::Damaged(_) => Ok(error.to_string()),
             Error::Lake(_) | Error::TooLarge => Err(error),
         }
     }

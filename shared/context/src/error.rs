@@ -14,6 +14,10 @@ pub enum Error {
     /// The same data and definition would fail the same way, so a stage records it and goes on.
     #[error("{0}")]
     Data(String),
+    /// A stage records it, as it does a fault in the data. A reader may also have been overtaken
+    /// by a cleanup, so for a reader a retry can help.
+    #[error("{0}: `ticklake rebuild --from zips` restores its table")]
+    Damaged(String),
     #[error("{0}: the work does not fit in memory; raise TICKLAKE_MEMORY_BYTES or the task's size")]
     Memory(String),
     #[error(
@@ -26,6 +30,7 @@ impl Error {
     pub fn retry_helps(&self) -> bool {
         match self {
             Self::Lake(error) => error.retry_helps(),
+            Self::Damaged(_) => true,
             Self::Data(_) | Self::Memory(_) | Self::TooLarge => false,
         }
     }
@@ -35,6 +40,7 @@ impl Error {
         match self {
             Self::Data(reason) => Self::Data(format!("{place}: {reason}")),
             Self::Memory(reason) => Self::Memory(format!("{place}: {reason}")),
+            Self::Damaged(reason) => Self::Damaged(format!("{place}: {reason}")),
             other => other,
         }
     }
@@ -95,6 +101,7 @@ impl From<ticklake_tables::Error> for Error {
             ticklake_tables::Error::Store(error) => error.into(),
             ticklake_tables::Error::Parquet(error) => error.into(),
             ticklake_tables::Error::Arrow(error) => error.into(),
+            damaged @ ticklake_tables::Error::Damaged { .. } => Self::Damaged(damaged.to_string()),
             log @ ticklake_tables::Error::Log { .. } => Self::outage(log.to_string()),
         }
     }
@@ -118,5 +125,13 @@ impl From<DataFusionError> for Error {
             DataFusionError::SQL(reason, _) => Self::Data(reason.to_string()),
             root => Self::classify(&error, root.strip_backtrace()),
         }
+    }
+}
+
+/// `None` in place of an [`Error::Damaged`].
+pub fn unless_damaged<T>(result: Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(Error::Damaged(_)) => Ok(None),
+        other => other.map(Some),
     }
 }

@@ -28,7 +28,7 @@ mod settings;
 
 pub use context::Context;
 pub use duckdb::DuckDb;
-pub use error::{Error, Result};
+pub use error::{Error, Result, unless_damaged};
 pub use fingerprint::fingerprint;
 pub use report::StageReport;
 pub use requests::concurrently;

@@ -52,6 +52,13 @@ impl Bundle {
         self.files().filter(move |(path, _)| split_org(path).0.is_none_or(|own| Some(own) == org))
     }
 
+    /// Takes an org's overlay out, and returns whether it had one.
+    pub fn remove_overlay(&mut self, org: &OrgId) -> bool {
+        let before = self.files.len();
+        self.files.retain(|path, _| split_org(path).0 != Some(org.as_str()));
+        self.files.len() < before
+    }
+
     /// The orgs that have an overlay, in order.
     pub fn orgs(&self) -> Vec<OrgId> {
         let orgs = self.files.keys().filter_map(|path| split_org(path).0?.parse().ok());

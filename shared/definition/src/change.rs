@@ -79,6 +79,18 @@ impl Plan {
         &self.after.reach
     }
 
+    /// The orgs that would lose a definition which they were given alone.
+    pub fn ended_canaries(&self) -> BTreeSet<OrgId> {
+        let mut orgs = self.before().map(Release::canary_orgs).unwrap_or_default();
+        orgs.retain(|org| self.reach().includes(org) && !self.after().canary_orgs().contains(org));
+        orgs
+    }
+
+    /// Stores the version and marks no org, for a preview in a copy of the lake.
+    pub async fn store_in(&self, copy: &Lake, pipeline: &PipelineName) -> Result<()> {
+        copy.put(&layout::definition(pipeline, self.current + 1), &self.after).await
+    }
+
     /// Whether any org would have other files, if only by a comment.
     pub fn changes_files(&self) -> bool {
         self.current == 0 || self.before().is_none_or(|before| !before.has_files_of(self.after()))

@@ -1,5 +1,6 @@
 //! Reads and validates one contract.
 
+use crate::model::FreshnessLimits;
 use chrono_tz::{TZ_VARIANTS, Tz};
 use ticklake_core::TableName;
 use ticklake_core::model::spelling::nearest;
@@ -60,7 +61,7 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Option<Contract> {
             .unwrap_or(Tz::UTC),
         session_zone: Default::default(),
         landing: landing(top, problems),
-        max_age_minutes: max_age_minutes(top, problems),
+        freshness: freshness(top, watermark_field.is_some(), problems),
         bronze_alias: bronze_alias(top, problems),
         watermark: watermark_field.and_then(|field| known.resolve(field, problems)),
         incremental: enabled.unwrap_or(watermark_field.is_some()),
@@ -110,12 +111,28 @@ fn limits(top: Fields, problems: &mut Problems) -> TickLimits {
     TickLimits { max_shrink: share("max_shrink"), max_quarantined: share("max_quarantined") }
 }
 
-fn max_age_minutes(top: Fields, problems: &mut Problems) -> Option<u32> {
-    let field = top.section("freshness", &["max_age_minutes"], problems)?.get("max_age_minutes")?;
+fn freshness(top: Fields, has_watermark: bool, problems: &mut Problems) -> FreshnessLimits {
+    let keys = ["max_age_minutes", "max_watermark_age_minutes"];
+    let section = top.section("freshness", &keys, problems);
+    let [of_ticks, of_data] = keys.map(|key| section?.get(key));
+    if let Some(field) = of_data.filter(|_| !has_watermark) {
+        let message = "`max_watermark_age_minutes` needs a date or a time to go by: give `incremental.watermark_column`";
+        problems.at(field.place(), message);
+    }
+    FreshnessLimits {
+        max_age_minutes: of_ticks.and_then(|field| minutes(field, problems)),
+        max_watermark_age_minutes: of_data.and_then(|field| minutes(field, problems)),
+    }
+}
+
+fn minutes(field: Field, problems: &mut Problems) -> Option<u32> {
     let minutes = field.node.as_text().and_then(|text| text.trim().parse().ok());
     let minutes = minutes.filter(|minutes| *minutes > 0);
     if minutes.is_none() {
-        let message = "`max_age_minutes` must be a whole number, 1 or more: for two hours write 120, and for no limit remove it";
+        let message = format!(
+            "`{}` must be a whole number, 1 or more: for two hours write 120, and for no limit remove it",
+            field.key
+        );
         problems.at(field.place(), message);
     }
     minutes

@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 use ticklake_core::model::layout;
-use ticklake_core::{Error, Lake, PipelineName, Result};
+use ticklake_core::{Lake, PipelineName, Result};
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Pointer {
@@ -14,10 +14,9 @@ pub(crate) struct Pointer {
 
 /// The newest version, or 0 where nothing has been deployed.
 pub async fn current_version(lake: &Lake, pipeline: &PipelineName) -> Result<u64> {
-    let mut version = match lake.get::<Pointer>(&layout::definition_pointer(pipeline)).await {
-        Ok(Some(pointer)) if exists(lake, pipeline, pointer.version).await? => pointer.version,
-        Ok(_) | Err(Error::Damaged { .. }) => 0,
-        Err(error) => return Err(error),
+    let mut version = match lake.get_unless_damaged(&layout::definition_pointer(pipeline)).await? {
+        Some(Pointer { version }) if exists(lake, pipeline, version).await? => version,
+        _ => 0,
     };
     while exists(lake, pipeline, version + 1).await? {
         version += 1;

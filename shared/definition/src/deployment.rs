@@ -2,6 +2,7 @@
 //!
 //! Creating version n+1 by put-if-absent is the commit, so of two racing deploys one goes again.
 
+use crate::FreshnessLimits;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, PoisonError};
 
@@ -133,7 +134,28 @@ fn limits_freshness(change: &Change) -> bool {
     let Change::Deploy { bundle, .. } = change else { return false };
     let variants = bundle.variants().unwrap_or_default();
     let mut contracts = variants.iter().flat_map(|(_, definition)| definition.contracts.values());
-    contracts.any(|contract| contract.max_age_minutes.is_some())
+    contracts.any(|contract| contract.freshness != FreshnessLimits::default())
+}
+
+/// Counts the stored versions, of any pipeline, that have an org's own contracts or mappings. With
+/// `remove` they are written again without those, which changes no other org's definition.
+pub async fn forget_org(lake: &Lake, org: &OrgId, remove: bool) -> Result<u64> {
+    let mut found = 0;
+    for name in lake.folders(&layout::definitions()).await? {
+        let Ok(pipeline) = name.parse() else { continue };
+        let versions = Versions { lake, pipeline: &pipeline };
+        for version in 1..=current_version(lake, &pipeline).await? {
+            let Some(mut stored) = versions.unless_damaged(version).await? else { continue };
+            if !stored.release.forget(org) {
+                continue;
+            }
+            found += 1;
+            if remove {
+                lake.put(&layout::definition(&pipeline, version), &stored).await?;
+            }
+        }
+    }
+    Ok(found)
 }
 
 /// The files of a version. Version 0 has none.

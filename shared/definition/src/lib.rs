@@ -40,7 +40,9 @@ mod yaml;
 pub use bundle::Bundle;
 pub use change::{Change, Plan, Rollback, plan};
 pub use current::current_version;
-pub use deployment::{Applied, DefinitionCache, Deployed, apply, deploy, load, release};
+pub use deployment::{
+    Applied, DefinitionCache, Deployed, apply, deploy, forget_org, load, release,
+};
 pub use model::*;
 pub use problems::{Problem, Problems};
 pub use release::Release;

@@ -100,8 +100,7 @@ pub struct Contract {
     /// The definition's, for its SQL.
     pub session_zone: SessionZone,
     pub landing: Option<Landing>,
-    /// `freshness.max_age_minutes`: how long the table may go without a tick.
-    pub max_age_minutes: Option<u32>,
+    pub freshness: FreshnessLimits,
     /// `bronze.full_name`: another name for the bronze table in queries.
     pub bronze_alias: Option<String>,
     pub watermark: Option<String>,
@@ -119,6 +118,15 @@ pub struct Contract {
     pub deleted_when: Option<Sql>,
     pub history: bool,
     pub limits: TickLimits,
+}
+
+/// A contract's `freshness`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct FreshnessLimits {
+    /// How long the table may go without a tick.
+    pub max_age_minutes: Option<u32>,
+    /// How old its newest watermark may be.
+    pub max_watermark_age_minutes: Option<u32>,
 }
 
 /// A contract's `limits`: shares from 0 to 1, past which a tick is rejected.

@@ -59,6 +59,18 @@ impl Release {
         }
     }
 
+    /// Takes out all that only `org` was given, and returns whether there was any.
+    pub(crate) fn forget(&mut self, org: &OrgId) -> bool {
+        let mut had_any = self.canary_orgs().contains(org);
+        self.give(org, &self.bundle.clone());
+        had_any |= self.bundle.remove_overlay(org);
+        for canary in &mut self.canaries {
+            had_any |= canary.bundle.remove_overlay(org);
+        }
+        self.canaries.retain(|canary| canary.bundle != self.bundle);
+        had_any
+    }
+
     pub(crate) fn has_files_of(&self, other: &Self) -> bool {
         let orgs = self.canary_orgs();
         self.bundle == other.bundle

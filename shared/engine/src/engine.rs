@@ -2,6 +2,9 @@
 
 use std::fmt::Debug;
 use std::sync::Arc;
+use ticklake_bronze::Undone;
+use ticklake_bronze::erased_keys::{EraseRequest, ScrubMode};
+use ticklake_core::TickId;
 
 use ticklake_bronze::Reloaded;
 use ticklake_context::{Context, Error, Result, Settings, StageReport};
@@ -13,7 +16,7 @@ use ticklake_definition::DefinitionCache;
 use ticklake_gold::{GoldRequest, GoldResult};
 use ticklake_silver::SilverRowCounter;
 
-use crate::erase::{self, EraseRequest, Erased, KeySearch};
+use crate::erase::{self, Erased, KeySearch};
 use crate::glue;
 use crate::maintain::{self, MaintainOptions, Maintained};
 
@@ -104,6 +107,18 @@ impl Engine {
         unless_offboarded(cx, Box::pin(ticklake_bronze::reload(cx))).await
     }
 
+    /// Takes a loaded tick out of bronze. Silver and gold follow at their next runs.
+    pub async fn undo(&self, scope: &Scope, tick: &TickId) -> Result<Undone> {
+        let cx = &self.context(scope);
+        unless_offboarded(cx, Box::pin(ticklake_bronze::undo(cx, tick))).await
+    }
+
+    /// If `tick` waits for the rest of a split snapshot, rejects that snapshot's ticks and returns them.
+    pub async fn abandon_snapshot(&self, scope: &Scope, tick: &TickId) -> Result<Vec<TickId>> {
+        let cx = &self.context(scope);
+        unless_offboarded(cx, Box::pin(ticklake_bronze::abandon_snapshot(cx, tick))).await
+    }
+
     /// Merges small files, writes checkpoints, and removes what nothing needs any more.
     pub async fn maintain(&self, scope: &Scope, options: MaintainOptions) -> Result<Maintained> {
         let cx = &self.context(scope);
@@ -121,10 +136,10 @@ impl Engine {
         unless_offboarded(cx, Box::pin(erase::erase(cx, request))).await
     }
 
-    /// `None` where all are complete.
+    /// `None` where all are complete. The ZIPs that have come since are searched in any case.
     pub async fn complete_erasures(&self, scope: &Scope) -> Result<Option<Erased>> {
         let cx = &self.context(scope);
-        unless_offboarded(cx, Box::pin(erase::complete(cx))).await
+        unless_offboarded(cx, Box::pin(erase::complete(cx, ScrubMode::Remove))).await
     }
 
     /// Posts OpenLineage events to [`Settings::collector`], if there is one. No stage does so by

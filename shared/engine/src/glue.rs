@@ -122,7 +122,7 @@ impl<'a> GlueDatabase<'a> {
         let scope = &self.cx.scope;
         let stage = layer.stage();
         loop {
-            let done = self.current(layer).await?;
+            let done = newest_done(lake, scope, stage).await?;
             let note = Note {
                 database: self.database.clone(),
                 location: self.location.clone(),
@@ -145,19 +145,6 @@ impl<'a> GlueDatabase<'a> {
             lake.put(&layout::registration(scope, stage), &note).await?;
             noted = Some(note);
         }
-    }
-
-    /// Without the tables that have left the definition. They no longer change, which a dashboard
-    /// could not tell.
-    async fn current(&self, layer: Layer) -> Result<Done> {
-        let mut done = newest_done(self.cx.lake(), &self.cx.scope, layer.stage()).await?;
-        let definition = self.cx.definition(done.progress.definition).await?;
-        done.versions.retain(|table, _| match table.layer {
-            Layer::Gold => definition.gold.contains_key(&table.name),
-            Layer::Silver => definition.contract_of(table).is_some(),
-            _ => true,
-        });
-        Ok(done)
     }
 
     async fn listings(&self, layer: Layer, done: &Done) -> Result<BTreeMap<String, Listing>> {

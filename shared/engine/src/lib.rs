@@ -30,11 +30,13 @@ mod engine;
 mod erase;
 mod glue;
 mod maintain;
+pub mod preview;
 pub mod rollout;
 pub mod trial;
 
 pub use chain::Chain;
 pub use engine::{Engine, Outcome};
-pub use erase::{Audited, EraseRequest, Erased, KeySearch, erasures, plan_erasure};
+pub use erase::{Audited, Erased, KeySearch, erasures, plan_erasure};
 pub use glue::{Registered, drop_glue_database, sync_glue};
 pub use maintain::{Amount, MaintainOptions, Maintained};
+pub use ticklake_bronze::erased_keys::EraseRequest;

@@ -1,5 +1,6 @@
 //! Brings the orgs that a deploy has woken up to its version, in this process.
 
+use crate::erase;
 use std::collections::BTreeSet;
 
 use ticklake_context::{Error, Result};
@@ -36,6 +37,10 @@ pub async fn apply_definition(engine: &Engine, scope: &Scope) -> Result<Vec<Stri
                 return Err(Error::TooLarge);
             }
         }
+    }
+    // A rename may have brought to light more rows of a key that was erased.
+    if erase::was_searched_again(&engine.context(scope)).await? {
+        engine.complete_erasures(scope).await?;
     }
     Ok(StatusReader::read(&engine.services.lake, scope).await?.failure_reasons())
 }

@@ -18,6 +18,7 @@
 //! | 4 | `entry` | Claims one entry with the commits of all the tables |
 
 mod assemble;
+mod damage;
 mod entry;
 mod events;
 mod lineage;
@@ -31,4 +32,4 @@ mod write;
 pub use entry::recover_head;
 pub use request::{GoldRequest, GoldResult, Movement, StepResult};
 pub use run::{run, run_steps};
-pub use upkeep::{claim_empty_entry, empty_tables};
+pub use upkeep::claim_empty_entry;

@@ -131,6 +131,7 @@ pub(crate) async fn last_writes(
 ) -> Result<LastWrites> {
     let entry = head.next_number();
     let mut writes = lineage::carried(&head.state().lineage);
+    writes.retain(|id, _| catalog.gold.contains_key(&id.name));
     let mut new_ticks = new_ticks_in_silver(catalog.cx, head.state().silver_entry, silver).await?;
     for table in gold_plan::in_dependency_order(&catalog.definition)? {
         let id = Layer::Gold.table(&table.table);

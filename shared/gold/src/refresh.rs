@@ -1,6 +1,9 @@
 //! One entry of the gold journal in the making: which tables to build, and what to record.
 
+use crate::damage;
 use std::collections::{BTreeMap, BTreeSet};
+use ticklake_context::unless_damaged;
+use ticklake_core::model::layout::TableId;
 
 use ticklake_catalog::{Catalog, gold_plan};
 use ticklake_context::{Context, Result};
@@ -76,6 +79,21 @@ impl<'a> Refresh<'a> {
             }
             silver_inputs.insert(&table.table, inputs);
         }
+        self.retire_tables().await
+    }
+
+    /// Retires the tables that have left the definition, so that no reader is served frozen rows. A
+    /// renamed table that fails keeps its last good rows under its old name.
+    async fn retire_tables(&mut self) -> Result<()> {
+        let Catalog { cx, definition, gold, .. } = &mut self.catalog;
+        let built: BTreeSet<_> = gold.keys().cloned().collect();
+        gold.retain(|name, _| {
+            let current = definition.current(&Layer::Gold.table(name)).name;
+            definition.gold.contains_key(&current)
+                && (current == *name || !built.contains(&current))
+        });
+        let is_kept = |id: &TableId| gold.contains_key(&id.name);
+        self.commits.extend(self.head.commits_that_retire(cx, is_kept).await?);
         Ok(())
     }
 
@@ -133,20 +151,27 @@ impl<'a> Refresh<'a> {
         table: &GoldTable,
         chosen: Option<&ChosenSteps>,
     ) -> Result<Option<FailedStep>> {
+        let id = Layer::Gold.table(&table.table);
         let child = self.staging.child();
-        let now = InputVersions {
-            entry: self.head.next_number(),
-            definition: self.progress.definition,
-            rebuilt_in: self.silver.done.progress.rebuilt_in,
-            ..InputVersions::default()
+        let mut outcome = self.try_build(&child, table, chosen).await;
+        let suspect = match &outcome {
+            Ok(BuildOutcome::UpToDate) => None,
+            Ok(BuildOutcome::Built { state, .. }) => Some(state.as_ref()),
+            Ok(BuildOutcome::Failed(_)) | Err(_) => self.catalog.gold.get(&table.table),
         };
-        match TableBuilder::new(&child, &self.catalog, table, now).build(chosen).await? {
+        if let Some(state) = suspect
+            && unless_damaged(damage::check_own(&child.cx, self.head, &id, state).await)?.is_none()
+        {
+            child.discard().await;
+            outcome = self.build_afresh(&child, table).await;
+        }
+        match child.discard_on_error(outcome).await? {
             BuildOutcome::UpToDate => {}
             BuildOutcome::Built { state, commit } => {
                 self.staging.keep_or_discard(child, Ok(())).await?;
                 self.catalog.gold.insert(table.table.clone(), *state);
                 if !commit.is_empty() {
-                    self.commits.insert(Layer::Gold.table(&table.table), commit);
+                    self.commits.insert(id, commit);
                 }
             }
             BuildOutcome::Failed(failed) => {
@@ -155,6 +180,34 @@ impl<'a> Refresh<'a> {
             }
         }
         Ok(None)
+    }
+
+    async fn try_build(
+        &self,
+        staging: &Staging,
+        table: &GoldTable,
+        chosen: Option<&ChosenSteps>,
+    ) -> Result<BuildOutcome> {
+        let now = InputVersions {
+            entry: self.head.next_number(),
+            definition: self.progress.definition,
+            rebuilt_in: self.silver.done.progress.rebuilt_in,
+            ..InputVersions::default()
+        };
+        TableBuilder::new(staging, &self.catalog, table, now).build(chosen).await
+    }
+
+    /// For a table whose own files or log are damaged: nothing of them is used.
+    async fn build_afresh(&mut self, staging: &Staging, table: &GoldTable) -> Result<BuildOutcome> {
+        let damaged = self.catalog.gold.remove_entry(&table.table);
+        let outcome = self.try_build(staging, table, None).await;
+        self.catalog.gold.extend(damaged);
+        let mut outcome = outcome?;
+        if let BuildOutcome::Built { commit, .. } = &mut outcome {
+            let id = Layer::Gold.table(&table.table);
+            commit.reset = self.head.commit_that_restarts(&staging.cx, &id).await?.reset;
+        }
+        Ok(outcome)
     }
 
     /// A table that reads one which is behind the others would mix ticks, and so has to wait.

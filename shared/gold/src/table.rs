@@ -1,6 +1,8 @@
 //! Builds one gold table: runs the sources that are due, and has the table assembled from them.
 
+use crate::damage;
 use std::collections::{BTreeMap, HashSet};
+use ticklake_context::Error;
 
 use ticklake_catalog::{Catalog, gold_plan};
 use ticklake_context::{Result, fingerprint};
@@ -61,7 +63,13 @@ impl<'a> TableBuilder<'a> {
     pub async fn build(mut self, chosen: Option<&ChosenSteps>) -> Result<BuildOutcome> {
         match self.try_build(chosen).await {
             Ok(outcome) => Ok(outcome),
-            Err(error) => {
+            Err(mut error) => {
+                if matches!(error, Error::Lake(_))
+                    && let Err(damage @ Error::Damaged(_)) =
+                        damage::check_inputs(self.catalog, self.table).await
+                {
+                    error = damage;
+                }
                 let reason = self.staging.cx.failure_reason(error)?;
                 Ok(BuildOutcome::Failed(FailedStep { step: self.current_step, reason }))
             }
@@ -230,6 +238,6 @@ fn commit_between(before: Option<&GoldTableState>, after: &GoldTableState) -> Co
         schema: has_new_schema.then(|| after.schema.clone()),
         add: only_in(&new_files, &old_files),
         remove: only_in(&old_files, &new_files),
-        compacts: false,
+        ..Commit::default()
     }
 }

@@ -110,6 +110,13 @@ async fn foreign_commits(
     let mut last = 0;
     let mut found = Vec::new();
     for Authorship { version, transactions, operation, engine } in commits {
+        // Around an erasure or an undo, two commits turn `delta.appendOnly` off and on.
+        let sets_property = |(app_id, number): (&String, &i64)| {
+            app_id.starts_with(&format!("{stage}.")) && *number <= head
+        };
+        if transactions.iter().any(sets_property) {
+            continue;
+        }
         match transactions.get(stage.as_str()).filter(|number| (last + 1..=head).contains(number)) {
             Some(number) => last = *number,
             None => found.push(ForeignCommit { table: table.clone(), version, operation, engine }),

@@ -25,7 +25,8 @@ const ORGS_AT_ONCE: usize = 64;
 pub struct Health {
     #[serde(flatten)]
     pub scope: Scope,
-    /// Whether no tick is rejected or failed, no stage stalled, and no table failing or stale.
+    /// Whether no tick is rejected or failed, no snapshot incomplete, no stage stalled, and no table
+    /// failing, stale or losing its rows to quarantine.
     pub healthy: bool,
     /// Ticks that have not ended, in all and by the stage that they wait for.
     pub backlog: u64,
@@ -39,6 +40,10 @@ pub struct Health {
     pub stalls: BTreeMap<Stage, String>,
     pub failing_tables: Vec<String>,
     pub stale_tables: Vec<TableName>,
+    /// The tables with `lost_keys`, or that are `mostly_quarantined`.
+    pub quarantining_tables: Vec<TableName>,
+    /// The ticks that wait for the rest of a split snapshot, each with what is missing.
+    pub incomplete: BTreeMap<TickId, String>,
     pub quarantined: u64,
     /// The version that it last took up. A deploy that changes nothing for it leaves this as it is.
     pub definition: u64,
@@ -104,7 +109,13 @@ async fn health_of(
         stalls(cx, &work),
         is_canary(cx, current)
     )?;
-    let [bronze, silver, gold] = std::mem::take(&mut overview.progress);
+    let [mut bronze, silver, gold] = std::mem::take(&mut overview.progress);
+    bronze.arrivals.watermarks.clone_from(&silver.arrivals.watermarks);
+    let tables = overview.tables.iter();
+    let quarantining =
+        tables.filter(|(_, table)| table.lost_keys > 0 || table.mostly_quarantined.is_some());
+    let quarantining_tables: Vec<_> = quarantining.map(|(name, _)| name.clone()).collect();
+    let incomplete = std::mem::take(&mut bronze.arrivals.incomplete);
     let mut stale_tables = Vec::new();
     for (name, freshness) in bronze.arrivals.freshness(cx.now()) {
         if freshness.stale {
@@ -121,13 +132,19 @@ async fn health_of(
         _ => false,
     };
     let queued_ticks = work.iter().filter_map(|listed| listed.marker.tick());
-    let last_tick = queued_ticks.chain(&rejected_or_failed).chain(&bronze.arrivals.last_tick).max();
+    let last_tick = queued_ticks
+        .chain(incomplete.keys())
+        .chain(&rejected_or_failed)
+        .chain(&bronze.arrivals.last_tick)
+        .max();
     Ok(Health {
         scope: cx.scope.clone(),
         healthy: rejected_or_failed.is_empty()
             && stalls.is_empty()
             && overview.failures.is_empty()
-            && stale_tables.is_empty(),
+            && stale_tables.is_empty()
+            && quarantining_tables.is_empty()
+            && incomplete.is_empty(),
         backlog: waiting.values().sum(),
         waiting,
         waiting_since: work.iter().map(|listed| listed.since).min(),
@@ -136,6 +153,8 @@ async fn health_of(
         stalls,
         failing_tables: failing_silver.chain(failing_gold).collect(),
         stale_tables,
+        quarantining_tables,
+        incomplete,
         quarantined: overview.tables.values().filter_map(|table| table.quarantine).sum(),
         definition: bronze.definition,
         definition_pending: unmarked > Some(bronze.definition) || work.iter().any(carries_a_deploy),

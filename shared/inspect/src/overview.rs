@@ -1,7 +1,11 @@
 //! The state of a scope's tables, from the three newest journal entries and no data file.
 
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt::Debug;
+use ticklake_definition::Contract;
+use ticklake_definition::names::folded;
+use ticklake_state::{ColumnDrift, NewestTickRows, RuleCounts};
 
 use serde::Serialize;
 use ticklake_context::{Context, Result};
@@ -35,6 +39,18 @@ pub struct TableOverview {
     pub gold: Option<u64>,
     /// The keys that silver has in an older version, because their newest was quarantined.
     pub stale_keys: u64,
+    /// The keys that silver had, and that a full tick sent only to quarantine.
+    pub lost_keys: u64,
+    /// The keys under which the newest snapshot has different rows.
+    pub duplicate_keys: u64,
+    /// The newest tick with rows for it, where over half of them are in quarantine.
+    pub mostly_quarantined: Option<NewestTickRows>,
+    #[serde(flatten)]
+    pub drift: ColumnDrift,
+    /// The silver entry that took its rows in last, and how many of those failed each check that
+    /// sends a row to quarantine.
+    #[serde(skip)]
+    pub set_aside: RuleCounts,
     /// The rows that fail each `warn` rule.
     pub warnings: BTreeMap<String, u64>,
     pub unmatched: Vec<Unmatched>,
@@ -48,13 +64,18 @@ pub async fn overview(cx: &Context) -> Result<Overview> {
     )?;
     let version = gold.done.progress.definition.max(silver.done.progress.definition);
     let definition = cx.definition(version).await?;
-    // The tables of previous names stay in the lake, and in the journals, as they were left.
+    // A renamed table that fails still has its last good rows under its previous name.
     let is_current =
         |layer: Layer, name: &TableName| definition.current(&layer.table(name)).name == *name;
 
     let mut tables: BTreeMap<TableName, TableOverview> = BTreeMap::new();
     for (name, state) in bronze.entry.state.tables {
+        let mut drift = state.drift;
+        if let Some(contract) = definition.contracts.get(&name) {
+            forget_what_is_declared(&mut drift, contract);
+        }
         let table = tables.entry(name).or_default();
+        table.drift = drift;
         table.bronze = Some(state.rows);
         table.last_tick = state.newest_tick;
     }
@@ -65,6 +86,12 @@ pub async fn overview(cx: &Context) -> Result<Overview> {
             // A history table has no quarantine.
             table.quarantine = state.history_of.is_none().then_some(state.quarantined);
             table.stale_keys = state.stale.keys;
+            table.lost_keys = state.lost.count();
+            table.duplicate_keys = state.duplicate_keys;
+            table.mostly_quarantined =
+                state.newest_tick_rows.filter(NewestTickRows::is_mostly_quarantined);
+            table.set_aside = state.rule_counts;
+            table.set_aside.failing.retain(|rule, _| !state.warnings.contains_key(rule));
             table.warnings = state.warnings;
         }
     }
@@ -80,4 +107,17 @@ pub async fn overview(cx: &Context) -> Result<Overview> {
     let failures = failures.map(|failure| failure.reason.clone()).collect();
     let progress = [bronze.done.progress, silver.done.progress, gold.done.progress];
     Ok(Overview { tables, failures, progress })
+}
+
+/// A deploy may have declared a new column since it came, or dropped a missing one.
+fn forget_what_is_declared(drift: &mut ColumnDrift, contract: &Contract) {
+    let columns = contract.columns.iter();
+    let names = columns.flat_map(|column| column.previous_names.iter().chain([&column.name]));
+    let declared: BTreeSet<_> = names.map(|name| folded(name)).collect();
+    drift.new_columns.retain(|name| !declared.contains(&folded(name)));
+    if !declared.is_empty() && !contract.partial {
+        drift
+            .missing_columns
+            .retain(|name| contract.columns.iter().any(|column| column.name == *name));
+    }
 }

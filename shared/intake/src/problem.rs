@@ -49,6 +49,7 @@ impl From<Refusal> for Problem {
             Refusal::OtherOrg { .. } => (StatusCode::FORBIDDEN, "other_org"),
             Refusal::Offboarded(_) => (StatusCode::FORBIDDEN, "offboarded"),
             Refusal::TooLarge { .. } => (StatusCode::PAYLOAD_TOO_LARGE, "too_large"),
+            Refusal::UnknownPipeline(_) => (unprocessable, "unknown_pipeline"),
             Refusal::IdTaken(_) => (unprocessable, "id_taken"),
             Refusal::AlreadyRejected { .. } => (unprocessable, "rejected"),
             Refusal::BadId { .. }

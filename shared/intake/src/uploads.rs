@@ -5,6 +5,7 @@
 //! 202 or 409 only if the lake holds the content that the request describes.
 
 use std::time::Duration;
+use ticklake_core::ticks::replay;
 
 use axum::Json;
 use axum::extract::State;
@@ -62,7 +63,10 @@ pub(crate) async fn handle(
         ticklake_core::store::offboarding::refuse(lake, &sent.scope.org)
     )?;
     let admitted = match (known, in_place) {
-        (None, None) => return grant(&shared, &sent, &zip, &key).await,
+        (None, None) => match admission::misspelt_pipeline(lake, &sent.scope.pipeline).await? {
+            Some(refusal) => return Err(refusal.into()),
+            None => return grant(&shared, &sent, &zip, &key).await,
+        },
         (None, Some(_)) => admit_in_place(&shared, &sent, &key).await?,
         (Some(known), _) => admission::readmit(&shared.services, &sent.scope, &known).await?,
     };
@@ -129,17 +133,21 @@ async fn holds(
     if envelope.mode != sent.mode {
         return Ok(false);
     }
-    if let Some(digest) = &zip.entries_digest {
-        return Ok(*digest == envelope.digest);
+    if is_the_same_zip(lake, &record.zip_key(&sent.scope), zip).await? {
+        return Ok(true);
     }
-    let key = record.zip_key(&sent.scope);
-    let Some((object, declared)) = Declared::head(lake, &key).await? else { return Ok(false) };
+    Ok(zip.entries_digest.is_some()
+        && zip.entries_digest == replay::content_digest(lake, &sent.scope, record).await?)
+}
+
+async fn is_the_same_zip(lake: &Lake, key: &Path, zip: &Described) -> Result<bool> {
+    let Some((object, declared)) = Declared::head(lake, key).await? else { return Ok(false) };
     if object.size != zip.bytes {
         return Ok(false);
     }
     match declared.sha256 {
         Some(stored) => Ok(stored == hex::encode(zip.sha256)),
-        None => Ok(hash(lake, &key).await? == zip.sha256),
+        None => Ok(hash(lake, key).await? == zip.sha256),
     }
 }
 

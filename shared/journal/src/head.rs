@@ -1,12 +1,11 @@
 //! A stage as its newest finished entry left it.
 
-use std::collections::BTreeSet;
 use std::fmt::Debug;
 
-use ticklake_context::{Context, Result};
+use ticklake_context::{Context, Result, unless_damaged};
 use ticklake_core::model::layout::TableId;
 use ticklake_core::store::journal::{Done, newest_done};
-use ticklake_tables::{Commit, DataFile};
+use ticklake_tables::{Commit, DataFile, Reset};
 
 use crate::entry::{Commits, Entry, NewEntry, StageState, read_entry};
 use crate::staging::Staging;
@@ -52,23 +51,53 @@ impl<S: StageState> JournalHead<S> {
         }
     }
 
-    /// The commit that leaves a table without rows.
+    /// An [`ticklake_context::Error::Damaged`] if readers cannot open one of the stage's tables.
+    pub async fn check_log(&self, cx: &Context, table: &TableId) -> Result<()> {
+        match self.done.versions.get(table) {
+            Some(version) => cx.check_log(table, *version).await,
+            None => Ok(()),
+        }
+    }
+
+    /// The commit that leaves a table without rows. If its log is damaged, that is a restart, which
+    /// has to be given the table's schema.
     pub async fn commit_that_empties(&self, cx: &Context, table: &TableId) -> Result<Commit> {
-        let files = self.files(cx, table).await?;
+        let read = async {
+            self.check_log(cx, table).await?;
+            self.files(cx, table).await
+        };
+        let Some(files) = unless_damaged(read.await)? else {
+            return self.commit_that_restarts(cx, table).await;
+        };
         let remove = files.iter().map(DataFile::without_stats).collect();
         Ok(Commit { remove, ..Commit::default() })
     }
 
-    /// The same for each of `tables`.
-    pub async fn commits_that_empty(
+    /// The commit that begins a table's log afresh, still without a schema or files.
+    pub async fn commit_that_restarts(&self, cx: &Context, table: &TableId) -> Result<Commit> {
+        let reset = Some(Reset::restart_after(self.last_version(cx, table).await?));
+        Ok(Commit { reset, ..Commit::default() })
+    }
+
+    /// The commits that retire each of the stage's tables for which `is_kept` is false.
+    pub async fn commits_that_retire(
         &self,
         cx: &Context,
-        tables: &BTreeSet<TableId>,
+        is_kept: impl Fn(&TableId) -> bool,
     ) -> Result<Commits> {
         let mut commits = Commits::new();
-        for table in tables {
-            commits.insert(table.clone(), self.commit_that_empties(cx, table).await?);
+        for table in self.done.versions.keys() {
+            if !is_kept(table) {
+                let reset = Some(Reset::Retire { through: self.last_version(cx, table).await? });
+                commits.insert(table.clone(), Commit { reset, ..Commit::default() });
+            }
         }
         Ok(commits)
+    }
+
+    /// The log may have lost its newest version, or have gained another program's.
+    async fn last_version(&self, cx: &Context, table: &TableId) -> Result<u64> {
+        let recorded = self.done.versions.get(table).copied().unwrap_or(0);
+        Ok(cx.table(table).list_log(recorded).await?.newest().unwrap_or(recorded))
     }
 }

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use ticklake_context::{Context, Result, concurrently};
 use ticklake_core::Put;
 use ticklake_core::model::layout::{self, Layer, TableId};
+use ticklake_core::store::directory;
 use ticklake_core::store::journal::{self, Done};
-use ticklake_tables::Txn;
+use ticklake_tables::{Reset, Txn};
 
+use crate::Commits;
 use crate::entry::{Entry, NewEntry, StageState, read_entry};
 use crate::head::JournalHead;
 use crate::staging::Staging;
@@ -61,7 +63,9 @@ pub async fn claim<W: StageWriter>(
     let cx = &staging.cx;
     let NewEntry { mut progress, mut commits, state } = new;
     commits.retain(|_, commit| !commit.is_empty());
-    let changes_a_schema = commits.values().any(|commit| commit.schema.is_some());
+    progress.retired = track_retired(&head.done.progress.retired, &mut commits);
+    let changes_a_schema =
+        commits.values().any(|commit| commit.schema.is_some() || commit.retires());
     progress.schema_changed_in =
         if changes_a_schema { head.next_number() } else { head.done.progress.schema_changed_in };
     let entry = Entry {
@@ -87,6 +91,19 @@ pub async fn claim<W: StageWriter>(
         }
     };
     Ok(Claim::Won(Box::new(finish::<W>(cx, claimed).await?)))
+}
+
+/// The retired tables after `commits`. One that they bring back starts a new log.
+fn track_retired(before: &BTreeMap<TableId, u64>, commits: &mut Commits) -> BTreeMap<TableId, u64> {
+    let mut retired = before.clone();
+    for (table, commit) in commits {
+        if let Some(Reset::Retire { through }) = commit.reset {
+            retired.insert(table.clone(), through);
+        } else if let Some(through) = retired.remove(table) {
+            commit.reset = Some(Reset::restart_after(through));
+        }
+    }
+    retired
 }
 
 /// Every step can be repeated, by any worker, with the same result.
@@ -118,7 +135,14 @@ async fn commit_tables<S: StageState>(
         async move { Ok((table.clone(), cx.table(table).commit(commit, txn).await?)) }
     });
     let mut versions = entry.versions_before.clone();
-    versions.extend(concurrently(commits).await?);
+    for (table, version) in concurrently(commits).await? {
+        if let Some(version) = version {
+            versions.insert(table, version);
+        } else {
+            directory::remove_empty_folder(cx.lake(), &cx.table(&table).log_folder());
+            versions.remove(&table);
+        }
+    }
     Ok(versions)
 }
 
@@ -130,8 +154,11 @@ async fn write_done<S: StageState>(
 ) -> Result<Done> {
     let done = Done { number: entry.number, progress: entry.progress.clone(), versions };
     let key = layout::journal_done(&cx.scope, S::STAGE, entry.number);
-    Ok(match cx.lake().create(&key, &done).await? {
-        Put::Created => done,
-        Put::Existing(first) => first,
-    })
+    match cx.lake().create(&key, &done).await {
+        Ok(Put::Created) => {}
+        Ok(Put::Existing(first)) => return Ok(first),
+        Err(ticklake_core::Error::Damaged { .. }) => cx.lake().put(&key, &done).await?,
+        Err(error) => return Err(error.into()),
+    }
+    Ok(done)
 }

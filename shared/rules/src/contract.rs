@@ -5,7 +5,10 @@
 //! those. With `silver.columns: {name: "upper(name)"}`, the cells are `id`, `name`, the four audit
 //! columns and the new `name`, and silver's second column shows the last cell.
 
+use arrow::array::ArrayRef;
+use chrono_tz::Tz;
 use std::sync::Arc;
+use ticklake_values::watermark_order;
 
 use arrow::datatypes::{DataType, FieldRef, Fields, Schema, SchemaRef};
 use ticklake_context::{Context, Error, Result, fingerprint};
@@ -40,6 +43,10 @@ pub struct CompiledContract {
     pub not_null: Vec<usize>,
     /// The columns that order a key's rows: the watermark if any, then tick, file and row.
     pub order: Vec<usize>,
+    /// Of the contract's times that have none.
+    pub zone: Tz,
+    /// Whether `freshness` limits its age.
+    pub keeps_newest_watermark: bool,
     /// Changes when the same bronze rows could give other silver rows.
     pub fingerprint: String,
 }
@@ -72,9 +79,13 @@ impl CompiledContract {
         order.extend(fields.len() - PLACE_COLUMNS..fields.len());
         let required = contract.columns.iter().filter(|column| !column.nullable);
         let not_null = required.map(|column| find_column(contract, &fields, &column.name));
+        let has_text_watermark =
+            contract.watermark.is_some() && fields[order[0]].data_type() == &DataType::Utf8;
         Ok(Self {
+            zone: contract.timezone,
+            keeps_newest_watermark: contract.freshness.max_watermark_age_minutes.is_some(),
             not_null: not_null.collect::<Result<_>>()?,
-            fingerprint: contract_fingerprint(contract),
+            fingerprint: contract_fingerprint(contract, has_text_watermark),
             schema: Arc::new(Schema::new(fields)),
             sources,
             derived,
@@ -123,6 +134,17 @@ impl CompiledContract {
         self.watermark().filter(|at| {
             matches!(self.schema.field(*at).data_type(), DataType::Date32 | DataType::Timestamp(..))
         })
+    }
+
+    /// One of the columns of [`Self::order`], as values that compare as they should.
+    pub fn comparable(&self, column: usize, values: ArrayRef) -> ArrayRef {
+        if Some(column) == self.watermark() { watermark_order(&values, self.zone) } else { values }
+    }
+
+    /// Whether a row may delete its key and have no watermark. Such a *bare delete* cannot be ranked
+    /// among the key's rows, so it removes all that were uploaded before it, and none after.
+    pub fn may_have_bare_deletes(&self) -> bool {
+        self.watermark().is_some() && self.deleted_when.is_some()
     }
 
     /// The columns that are kept of a deleted key: the key, then its order.
@@ -216,14 +238,21 @@ fn find_flat_columns(
 }
 
 /// The tuples' shape is part of the stored value: another would rebuild every lake's tables.
-fn contract_fingerprint(contract: &Contract) -> String {
+fn contract_fingerprint(contract: &Contract, has_text_watermark: bool) -> String {
     let rules: Vec<_> = silver_rules(contract).collect();
     let has_sql =
         !rules.is_empty() || !contract.derived.is_empty() || contract.deleted_when.is_some();
     let layout =
         (&contract.columns, &contract.primary_key, &contract.watermark, contract.timezone.name());
     let sql = (rules, &contract.derived, &contract.deleted_when);
-    let as_written = fingerprint(&(layout, sql));
+    let mut as_written = fingerprint(&(layout, sql));
+    // The first release ordered such a watermark by its bytes, missed updates under a column's
+    // previous name, and kept no newest watermark.
+    let has_renames = !contract.renamed_columns().is_empty();
+    let keeps_newest_watermark = contract.freshness.max_watermark_age_minutes.is_some();
+    if has_text_watermark || has_renames || keeps_newest_watermark {
+        as_written = fingerprint(&(as_written, keeps_newest_watermark));
+    }
     // A table without SQL is not built again when SQL's meaning changes.
     if has_sql {
         fingerprint(&(as_written, MEANING, contract.session_zone.name()))

@@ -22,6 +22,7 @@
 //! | `id: 3, total: "n/a"` | null | `type:total` |
 //! | `id: null, total: 2` | 2.0 | `primary_key` |
 
+mod computed;
 mod contract;
 mod judged_file;
 mod ranking;
@@ -31,6 +32,7 @@ mod rows;
 mod sources;
 mod visible;
 
+pub use computed::ComputedColumns;
 pub use contract::{CompiledContract, Formula};
 pub use judged_file::JudgedFile;
 pub use ranking::Ranking;

@@ -1,6 +1,8 @@
 //! A bronze row's key and watermark as silver reads them: converted, renamed or derived.
 
+use arrow::datatypes::DataType;
 use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::FieldRef;
@@ -17,29 +19,49 @@ pub struct Ranking(CompiledContract);
 impl Ranking {
     /// `bronze` are the table's source columns.
     pub fn compile(cx: &Context, contract: &Contract, bronze: &[FieldRef]) -> Result<Self> {
-        // Only what the key and the watermark need is kept, so that no rule can make this fail.
-        let mut bare = Contract { rules: Vec::new(), deleted_when: None, ..contract.clone() };
-        let is_key_or_watermark = |name: &str| {
-            let mut columns = contract.primary_key.iter().chain(&contract.watermark);
-            columns.any(|column| folded(column) == folded(name))
-        };
-        let needed = contract.derived.iter().rposition(|(name, _)| is_key_or_watermark(name));
-        bare.derived.truncate(needed.map_or(0, |last| last + 1));
+        // Only what decides the winner is kept, so that no rule can make this fail.
+        let mut bare = Contract { rules: Vec::new(), ..contract.clone() };
+        if contract.watermark.is_none() || contract.deleted_when.is_none() {
+            let is_key_or_watermark = |name: &str| {
+                let mut columns = contract.primary_key.iter().chain(&contract.watermark);
+                columns.any(|column| folded(column) == folded(name))
+            };
+            let needed = contract.derived.iter().rposition(|(name, _)| is_key_or_watermark(name));
+            bare.derived.truncate(needed.map_or(0, |last| last + 1));
+            bare.deleted_when = None;
+        }
         CompiledContract::compile(cx, &bare, bronze).map(Self)
     }
 
-    /// How many of [`Self::columns`] are the key. The rest order a key's rows, the greatest last.
+    /// How many of [`Self::columns`] are the key. Next is whether the row is a bare delete. The rest
+    /// order a key's rows, the greatest last.
     pub fn key_length(&self) -> usize {
         self.0.keys.len()
     }
 
-    pub fn fields(&self) -> impl Iterator<Item = &FieldRef> {
-        self.positions().map(|at| &self.0.schema.fields()[at])
+    /// See [`CompiledContract::may_have_bare_deletes`].
+    pub fn may_have_bare_deletes(&self) -> bool {
+        self.0.may_have_bare_deletes()
+    }
+
+    pub fn types(&self) -> Vec<DataType> {
+        let types = self.positions().map(|at| self.0.schema.field(at).data_type().clone());
+        let mut types: Vec<_> = types.collect();
+        types.insert(self.key_length(), DataType::Boolean);
+        types
     }
 
     pub fn columns(&self, file: &StoredFile, span: Range<usize>) -> Result<Vec<ArrayRef>> {
         let rows = CheckedRows::read(&self.0, file, span)?;
-        self.positions().map(|at| rows.column(at)).collect()
+        let mut columns = Vec::new();
+        for at in &self.0.keys {
+            columns.push(rows.column(*at)?);
+        }
+        columns.push(Arc::new(rows.bare_deletes()?));
+        for at in &self.0.order {
+            columns.push(self.0.comparable(*at, rows.column(*at)?));
+        }
+        Ok(columns)
     }
 
     fn positions(&self) -> impl Iterator<Item = usize> {

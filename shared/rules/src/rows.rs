@@ -3,6 +3,7 @@
 //! A column is decoded only when something asks for it, so rows that pass as they are can be
 //! copied to silver with little more than their keys read.
 
+use arrow::compute::{and, is_null};
 use std::cell::OnceCell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
@@ -182,10 +183,11 @@ impl<'a> CheckedRows<'a> {
             let results = self.evaluate(rule, errors)?;
             let results = results.as_boolean().iter().enumerate();
             let failing = results.filter(|(_, passes)| *passes == Some(false)).map(|(row, _)| row);
-            if *on_fail == OnFail::Warn {
-                self.warnings.extend(failing.map(|row| (row, rule.name.as_str())));
-            } else {
-                failed.extend(failing.map(|row| (row, rule.name.clone())));
+            match on_fail {
+                OnFail::Warn => self.warnings.extend(failing.map(|row| (row, rule.name.as_str()))),
+                OnFail::Quarantine | OnFail::Reject => {
+                    failed.extend(failing.map(|row| (row, rule.name.clone())))
+                }
             }
         }
         Ok(failed)
@@ -287,6 +289,16 @@ impl CheckedRows<'_> {
 
     pub fn has_deletions(&self) -> bool {
         self.deleted.as_ref().is_some_and(BooleanArray::has_true)
+    }
+
+    /// For all the rows. See [`CompiledContract::may_have_bare_deletes`].
+    pub fn bare_deletes(&self) -> Result<BooleanArray> {
+        match (&self.deleted, self.compiled.watermark()) {
+            (Some(deleted), Some(watermark)) => {
+                Ok(and(deleted, &is_null(&self.column(watermark)?)?)?)
+            }
+            _ => Ok(BooleanArray::from(vec![false; self.count])),
+        }
     }
 
     /// Whether each of the rows deletes its key.

@@ -1,9 +1,14 @@
 //! Reads a table's bronze files through its contract: the valid rows go to the caller, and the
 //! failing ones to files for the quarantine.
 
+use arrow::datatypes::{DataType, TimestampMicrosecondType};
+use chrono::{DateTime, TimeDelta, Utc};
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
+use std::sync::MutexGuard;
 use std::sync::{Arc, Mutex, PoisonError};
+use ticklake_state::NewestTickRows;
+use ticklake_values::{Reading, convert, is_ambiguous_watermark, timestamp};
 
 use arrow::array::{AsArray, UInt32Array};
 use object_store::path::Path;
@@ -14,6 +19,9 @@ use ticklake_journal::Staging;
 use ticklake_rules::{CheckedRows, CompiledContract};
 use ticklake_state::tick_range;
 use ticklake_tables::{DataFile, StoredFile};
+
+/// A source's clock, or its idea of the time zone, may be this far ahead.
+const CLOCK_SLACK: TimeDelta = TimeDelta::days(1);
 
 /// Whose failing rows are staged for the quarantine.
 pub(crate) enum Quarantining {
@@ -31,6 +39,10 @@ pub(crate) struct Findings {
     pub quarantine: Vec<DataFile>,
     /// How many of their rows fail each check.
     pub failures: BTreeMap<String, u64>,
+    /// Of the newest tick that has any, among those whose rows may be quarantined.
+    pub newest_tick_rows: Option<NewestTickRows>,
+    /// See [`ticklake_state::SilverTableState::newest_watermark`].
+    pub newest_watermark: Option<DateTime<Utc>>,
     /// How many rows fail each `warn` rule.
     pub warnings: BTreeMap<String, u64>,
 }
@@ -103,6 +115,7 @@ impl BronzeReader {
                 None => self.treatment_of_each(&rows)?,
             };
             self.quarantine(&rows, &treatments)?;
+            self.count_newest_tick(&rows, &treatments, only_tick.as_ref())?;
 
             let mut is_valid: Vec<_> = treatments.iter().map(|row| row.is_read).collect();
             for row in rows.failures.keys() {
@@ -111,7 +124,9 @@ impl BronzeReader {
             let valid: Vec<_> =
                 (0..rows.count as u32).filter(|row| is_valid[*row as usize]).collect();
             if !valid.is_empty() {
-                accept(&rows, valid.into())?;
+                let valid = valid.into();
+                self.check_watermarks(&rows, &valid)?;
+                accept(&rows, valid)?;
             }
             settings.observer.advance(rows.count as u64);
         }
@@ -119,7 +134,83 @@ impl BronzeReader {
     }
 
     pub fn take_findings(&self) -> Findings {
-        std::mem::take(&mut self.findings.lock().unwrap_or_else(PoisonError::into_inner))
+        std::mem::take(&mut self.findings())
+    }
+
+    fn findings(&self) -> MutexGuard<'_, Findings> {
+        self.findings.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    /// Refuses text that cannot be ordered, and notes the newest time.
+    fn check_watermarks(&self, rows: &CheckedRows, valid: &UInt32Array) -> Result<()> {
+        let compiled = &self.compiled;
+        let Some(at) = compiled.watermark() else { return Ok(()) };
+        let field = compiled.schema.field(at);
+        if field.data_type() == &DataType::Utf8 && !compiled.keys.is_empty() {
+            let texts = rows.column_of(at, valid)?;
+            if texts.as_string::<i32>().iter().flatten().any(is_ambiguous_watermark) {
+                return Err(Error::Data(format!(
+                    "the watermark {0} is text with dates or numbers that have no one order, such as 01/02/2024 or 1,5: convert it in silver.columns, as with `{0}: to_timestamp({0}, 'DD/MM/YYYY')`",
+                    field.name()
+                )));
+            }
+        }
+        if compiled.keeps_newest_watermark {
+            let how = Reading { zone: compiled.zone, declared: true };
+            let times = convert(&rows.column_of(at, valid)?, &timestamp(), how)?.array;
+            // One wrong date must not make the table look fresh for ever.
+            let latest = (self.staging.cx.now() + CLOCK_SLACK).timestamp_micros();
+            let times = times.as_primitive::<TimestampMicrosecondType>().iter().flatten();
+            let newest = times
+                .filter(|time| *time <= latest)
+                .max()
+                .and_then(DateTime::from_timestamp_micros);
+            let mut findings = self.findings();
+            findings.newest_watermark = findings.newest_watermark.max(newest);
+        }
+        Ok(())
+    }
+
+    /// `only_tick` is that of all the rows, where they have one.
+    fn count_newest_tick(
+        &self,
+        rows: &CheckedRows,
+        treatments: &[Treatment],
+        only_tick: Option<&TickId>,
+    ) -> Result<()> {
+        let counted = || (0..rows.count).filter(|row| treatments[*row].is_quarantined);
+        if counted().next().is_none() {
+            return Ok(());
+        }
+        let mut found = match only_tick {
+            Some(tick) => NewestTickRows {
+                tick: tick.clone(),
+                rows: rows.count as u64,
+                quarantined: rows.failures.len() as u64,
+            },
+            None => {
+                let ticks = rows.column(self.compiled.tick_id_column())?;
+                let ticks = ticks.as_string::<i32>();
+                let newest = counted().map(|row| ticks.value(row)).max().unwrap_or_default();
+                let is_newest = |row: &usize| ticks.value(*row) == newest;
+                NewestTickRows {
+                    tick: newest.parse().map_err(ticklake_core::Error::from)?,
+                    rows: counted().filter(is_newest).count() as u64,
+                    quarantined: rows.failures.keys().copied().filter(is_newest).count() as u64,
+                }
+            }
+        };
+        let mut findings = self.findings();
+        match &findings.newest_tick_rows {
+            Some(known) if known.tick > found.tick => return Ok(()),
+            Some(known) if known.tick == found.tick => {
+                found.rows += known.rows;
+                found.quarantined += known.quarantined;
+            }
+            _ => {}
+        }
+        findings.newest_tick_rows = Some(found);
+        Ok(())
     }
 
     fn treatment(&self, tick: &TickId) -> Treatment {
@@ -159,7 +250,7 @@ impl BronzeReader {
             file = Some(self.staging.put_batch(&self.folder(Layer::Quarantine), &batch)?);
         }
 
-        let mut findings = self.findings.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut findings = self.findings();
         findings.quarantine.extend(file);
         for check in failed.into_iter().flat_map(|(_, checks)| checks) {
             *findings.failures.entry(check.clone()).or_default() += 1;

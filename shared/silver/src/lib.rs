@@ -37,4 +37,4 @@ mod upstream;
 pub use entry::recover_head;
 pub use row_counter::SilverRowCounter;
 pub use run::run;
-pub use upkeep::{claim_empty_entry, empty_tables, merge_small_files};
+pub use upkeep::{claim_empty_entry, merge_small_files};

@@ -1,5 +1,6 @@
 //! Rows cut down to what decides a key's winner: the key, then its order, then one flag.
 
+use arrow::datatypes::Int64Type;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array};
@@ -13,6 +14,9 @@ use ticklake_tables::DataFile;
 
 use crate::inputs::BronzeReader;
 use crate::segments::{self, MergeJob, SegmentedTable};
+
+/// A tick, a file in it, and a row of that file.
+pub(crate) type Place = (String, String, i64);
 
 /// The layout of such rows, for one table.
 pub(crate) struct Ranks {
@@ -62,8 +66,40 @@ impl Ranks {
 
     /// Bytes that are greater for the row that wins.
     pub fn ranks(&self, columns: &[ArrayRef]) -> Result<row::Rows> {
-        let order: Vec<_> = self.order.iter().map(|at| columns[*at].clone()).collect();
-        Ok(self.converter.convert_columns(&order)?)
+        let compiled = &self.table.compiled;
+        let comparable = |at: &usize| compiled.comparable(self.columns[*at], columns[*at].clone());
+        Ok(self.converter.convert_columns(&Vec::from_iter(self.order.iter().map(comparable)))?)
+    }
+
+    /// Where a row was uploaded.
+    pub fn place(&self, rows: &RecordBatch, row: usize) -> Place {
+        let column = |from_end: usize| rows.column(self.order[self.order.len() - from_end]);
+        let text = |from_end| column(from_end).as_string::<i32>().value(row).to_owned();
+        (text(3), text(2), column(1).as_primitive::<Int64Type>().value(row))
+    }
+
+    /// Among rows that are flagged where they delete.
+    pub fn is_bare_delete(&self, rows: &RecordBatch, row: usize) -> bool {
+        self.table.compiled.may_have_bare_deletes()
+            && Self::flags(rows).value(row)
+            && rows.column(self.order[0]).is_null(row)
+    }
+
+    /// How many keys have a winner that does not delete them, among such rows in key order.
+    pub fn live_keys(&self, rows: &RecordBatch) -> Result<u64> {
+        let keys = self.keys(rows.columns())?;
+        let ranks = self.ranks(rows.columns())?;
+        let all: Vec<_> = (0..rows.num_rows()).collect();
+        let mut live = 0;
+        for versions in all.chunk_by(|a, b| keys.row(*a) == keys.row(*b)) {
+            let bare_deletes = versions.iter().filter(|row| self.is_bare_delete(rows, **row));
+            let last = bare_deletes.map(|row| self.place(rows, *row)).max();
+            let stands =
+                |row: &&usize| last.as_ref().is_none_or(|last| self.place(rows, **row) >= *last);
+            let winner = versions.iter().filter(stands).max_by_key(|row| ranks.row(**row));
+            live += u64::from(winner.is_some_and(|row| !Self::flags(rows).value(*row)));
+        }
+        Ok(live)
     }
 
     /// The row that wins each key, among rows in key order.

@@ -67,10 +67,7 @@ async fn count_live_keys(rows: BronzeRows<'_>) -> Result<u64> {
     };
     let parts = ranks.sorted_parts(rows.files, read).await?;
     let counts = rows.staging.cx.pool.stream(parts, move |part| {
-        let rows = concat_batches(&ranks.schema, &part.incoming)?;
-        let deleted = Ranks::flags(&rows);
-        let winners = ranks.winners(&rows)?;
-        Ok(winners.values().iter().filter(|row| !deleted.value(**row as usize)).count() as u64)
+        ranks.live_keys(&concat_batches(&ranks.schema, &part.incoming)?)
     });
     Ok(counts.try_collect::<Vec<u64>>().await?.into_iter().sum())
 }

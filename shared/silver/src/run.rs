@@ -1,6 +1,8 @@
 //! Silver's work, from bronze's new batches to a claimed entry.
 
 use std::collections::{BTreeMap, BTreeSet};
+use ticklake_core::model::arrivals::NewestWatermark;
+use ticklake_core::model::layout::TableId;
 
 use futures::StreamExt;
 use ticklake_context::{Context, Error, Result, StageReport};
@@ -70,7 +72,6 @@ async fn stage_entry(
         state: SilverState { sql_meaning: MEANING, ..head.state().for_next_entry() },
     };
     let definition = cx.definition(new.progress.definition).await?;
-    stop_tables_without_contracts(cx, &definition, head, &mut new).await?;
 
     let updates = definition.contracts.values().map(|contract| async move {
         let child = staging.child();
@@ -89,32 +90,77 @@ async fn stage_entry(
         }
     }
 
+    check_tables_without_contracts(cx, &definition, head, upstream, &mut new).await?;
+    retire_tables(cx, &definition, head, upstream, &mut new).await?;
+    new.progress.arrivals.watermarks = newest_watermarks(&definition, &new.state);
     new.state.ticks = completed_ticks(cx, &head.done.progress, upstream, &new).await?;
     Ok(new)
 }
 
-/// A table that has lost its contract stays as it is, and is rebuilt if it gets one again. A history
-/// that its contract has turned off is emptied, since its current rows would go on claiming to be so.
-async fn stop_tables_without_contracts(
+/// Such a table ends in bronze, and its tick is not done while nobody can read it there.
+async fn check_tables_without_contracts(
     cx: &Context,
     definition: &Definition,
     head: &JournalHead<SilverState>,
+    upstream: &Upstream,
     new: &mut NewEntry<SilverState>,
 ) -> Result<()> {
-    for (name, table) in &head.state().tables {
-        let id = Layer::Silver.table(name);
-        if definition.contract_of(&id).is_some() {
-            continue;
-        }
-        if table.history_of.as_ref().is_some_and(|of| definition.contracts.contains_key(of)) {
-            new.state.tables.remove(name);
-            new.state.lineage.remove(&id);
-            new.commits.insert(id.clone(), head.commit_that_empties(cx, &id).await?);
-        } else if let Some(table) = new.state.tables.get_mut(name) {
-            table.mark_outdated();
+    let before = &head.done.progress;
+    for name in upstream.bronze.state().tables.keys() {
+        let is_due = before.failures.contains_key(name) || !upstream.new_ticks(name).is_empty();
+        if is_due
+            && !definition.contracts.contains_key(name)
+            && let Err(error) = upstream.bronze.check_log(cx, &Layer::Bronze.table(name)).await
+        {
+            record_failure(cx, name, error, before, new)?;
         }
     }
     Ok(())
+}
+
+/// Retires the tables that nothing keeps up any more, so that no reader is served frozen rows. A
+/// renamed table that fails keeps its last good rows under its old name.
+async fn retire_tables(
+    cx: &Context,
+    definition: &Definition,
+    head: &JournalHead<SilverState>,
+    upstream: &Upstream,
+    new: &mut NewEntry<SilverState>,
+) -> Result<()> {
+    let tables = &new.state.tables;
+    let is_kept = |name: &TableName| {
+        let current = definition.current(&Layer::Silver.table(name));
+        let Some(contract) = definition.contract_of(&current) else { return false };
+        let is_failing = new.progress.failures.contains_key(&contract.table);
+        let has_source = upstream.bronze.state().tables.contains_key(&contract.table);
+        has_source && (current.name == *name || (is_failing && !tables.contains_key(&current.name)))
+    };
+    let kept: BTreeSet<_> = tables.keys().filter(|name| is_kept(name)).cloned().collect();
+    new.state.tables.retain(|name, _| kept.contains(name));
+    let exists = |id: &TableId| match new.state.tables.get(&id.name) {
+        Some(table) => id.layer == Layer::Silver || table.history_of.is_none(),
+        None => false,
+    };
+    new.commits.extend(head.commits_that_retire(cx, exists).await?);
+    new.state.lineage.retain(|id, _| exists(id));
+    Ok(())
+}
+
+fn newest_watermarks(
+    definition: &Definition,
+    silver: &SilverState,
+) -> BTreeMap<TableName, NewestWatermark> {
+    let mut watermarks = BTreeMap::new();
+    for (name, contract) in &definition.contracts {
+        if let Some(max_watermark_age_minutes) = contract.freshness.max_watermark_age_minutes {
+            let newest_watermark = silver.tables.get(name).and_then(|table| table.newest_watermark);
+            watermarks.insert(
+                name.clone(),
+                NewestWatermark { newest_watermark, max_watermark_age_minutes },
+            );
+        }
+    }
+    watermarks
 }
 
 /// The table keeps its last good rows. An error that a retry may cure is returned instead.

@@ -41,15 +41,19 @@ pub(crate) async fn update(
 
     let compiled =
         Arc::new(CompiledContract::compile(&staging.cx, contract, &bronze.source_fields())?);
-    let mut state = head.state().tables.get(name).cloned().unwrap_or_default();
-    let mode = choose_write_mode(&state, &compiled, bronze, must_rebuild(bronze, head, upstream));
+    let before = head.state().tables.get(name).cloned().unwrap_or_default();
+    let mode = choose_write_mode(&before, &compiled, bronze, must_rebuild(bronze, head, upstream));
     let update = TableUpdate { staging, head, upstream, contract, compiled, bronze, mode };
+    check_logs(&update).await?;
 
-    let (reader, files) = choose_rows(&update, &state, &ticks).await?;
+    let (reader, files) = choose_rows(&update, &before, &ticks).await?;
+    let mut state = before.clone();
     let mut silver = write_valid_rows(&update, &reader, files.clone(), &mut state).await?;
     let findings = reader.take_findings();
     state.stale =
         Box::pin(stale::update(&reader, &state, mode, &files, &findings.quarantine)).await?;
+    state.lost = Box::pin(stale::lost::update(&update, &reader, &before, &state.stale)).await?;
+    note_newest(mode, &findings, &mut state);
     let mut quarantine = write_quarantine(&update, findings, &mut state).await?;
     update_state(&update, &mut state, &mut silver, &mut quarantine);
 
@@ -73,6 +77,30 @@ fn is_up_to_date(
         && head.done.progress.definition == upstream.bronze.done.progress.definition
         && head.state().sql_meaning == MEANING
         && !must_rebuild(bronze, head, upstream)
+}
+
+/// A commit on a damaged log would leave readers with wrong rows or none. A rebuild starts silver's
+/// own logs afresh where it has to.
+async fn check_logs(update: &TableUpdate<'_>) -> Result<()> {
+    let cx = update.cx();
+    let own = async |layer: Layer| match update.mode {
+        WriteMode::Rebuild => Ok(()),
+        _ => update.head.check_log(cx, &layer.table(update.name())).await,
+    };
+    let source = Layer::Bronze.table(update.name());
+    let bronze = update.upstream.bronze.check_log(cx, &source);
+    tokio::try_join!(bronze, own(Layer::Silver), own(Layer::Quarantine))?;
+    Ok(())
+}
+
+fn note_newest(mode: WriteMode, findings: &Findings, state: &mut SilverTableState) {
+    if mode != WriteMode::Increment {
+        state.newest_watermark = None;
+        state.newest_tick_rows = None;
+    }
+    state.newest_watermark = state.newest_watermark.max(findings.newest_watermark);
+    let both = state.newest_tick_rows.take().into_iter().chain(findings.newest_tick_rows.clone());
+    state.newest_tick_rows = both.max_by(|a, b| a.tick.cmp(&b.tick));
 }
 
 /// Whether a new batch changed the table's past, or asked for a rebuild.
@@ -148,6 +176,7 @@ async fn write_valid_rows(
     if update.mode == WriteMode::Rebuild || (update.mode == WriteMode::Snapshot && !has_key) {
         commit = emptying_commit(update, Layer::Silver, state.rows).await?;
         state.index = None;
+        state.duplicate_keys = 0;
         state.small_files.clear();
     }
     if !has_key {
@@ -157,8 +186,7 @@ async fn write_valid_rows(
         compact::add_to_commit(&mut commit, update.staging, folder, fields, &mut state.small_files)
             .await?;
     } else if !files.is_empty() || update.mode != WriteMode::Increment {
-        state.index =
-            upsert::merge_by_key(update, reader, state.index.as_ref(), files, &mut commit).await?;
+        upsert::merge_by_key(update, reader, state, files, &mut commit).await?;
     }
     Ok(commit)
 }
@@ -214,9 +242,9 @@ async fn write_quarantine(
     Ok(commit)
 }
 
-/// A table that is known to have no `rows` is spared the reading of its log.
+/// A table that is known to have no `rows`, and a whole log, is spared the reading of it.
 async fn emptying_commit(update: &TableUpdate<'_>, layer: Layer, rows: u64) -> Result<Commit> {
-    if rows == 0 {
+    if rows == 0 && update.mode != WriteMode::Rebuild {
         return Ok(Commit::default());
     }
     update.head.commit_that_empties(update.cx(), &layer.table(update.name())).await
@@ -230,8 +258,11 @@ fn update_state(
     quarantine: &mut Commit,
 ) {
     let schema = DeltaSchema(update.compiled.schema.clone());
-    if state.schema != schema {
+    if state.schema != schema || silver.reset.is_some() {
         silver.schema = Some(schema.clone());
+    }
+    // A table that was a history has had no quarantine.
+    if state.schema != schema || quarantine.reset.is_some() || state.history_of.is_some() {
         quarantine.schema = Some(DeltaSchema(columns::quarantine_schema(&schema.0)));
     }
     state.schema = schema;

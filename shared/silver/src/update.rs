@@ -69,5 +69,6 @@ pub(crate) struct Changes {
 /// The rows of a table that had `rows`, once it has `commit`.
 pub(crate) fn rows_after(rows: u64, commit: &Commit) -> u64 {
     let total = |files: &[DataFile]| files.iter().map(|file| file.rows).sum::<u64>();
+    let rows = if commit.reset.is_some() { 0 } else { rows };
     (rows + total(&commit.add)).saturating_sub(total(&commit.remove))
 }

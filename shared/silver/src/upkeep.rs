@@ -1,12 +1,12 @@
-//! Silver entries that take in no batch: they merge files, empty tables, or only take a number.
+//! Silver entries that take in no batch: they merge files, or only take a number.
 
-use std::collections::BTreeSet;
+use ticklake_context::unless_damaged;
 
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::{Layer, TableId};
-use ticklake_journal::{Claim, Commits, JournalHead};
+use ticklake_core::model::layout::Layer;
+use ticklake_journal::Commits;
+use ticklake_state::columns;
 use ticklake_state::compact::{self, CompactionMode};
-use ticklake_state::{SilverState, columns};
 
 use crate::entry::{claim, recover_head};
 
@@ -32,9 +32,12 @@ pub async fn merge_small_files(cx: &Context) -> Result<u64> {
             (Layer::Quarantine.table(name), &quarantine_schema, &mut table.small_quarantine_files),
         ] {
             let fields = schema.fields().to_vec();
-            let commit =
+            let merge = async {
+                head.check_log(cx, &id).await?;
                 compact::plan(&staging, cx.folder(&id), fields, small_files, CompactionMode::All)
-                    .await?;
+                    .await
+            };
+            let Some(commit) = unless_damaged(merge.await)? else { continue };
             compact::track(small_files, &commit, cx.settings.sizes);
             new.commits.insert(id, commit);
         }
@@ -42,17 +45,4 @@ pub async fn merge_small_files(cx: &Context) -> Result<u64> {
     let merged: u64 = new.commits.values().map(|commit| commit.remove.len() as u64).sum();
     let is_claimed = merged > 0 && claim(&head, &staging, new).await?.is_won();
     Ok(if is_claimed { merged } else { 0 })
-}
-
-/// Empties tables that no contract keeps up any more, and forgets them.
-pub async fn empty_tables(
-    cx: &Context,
-    head: &JournalHead<SilverState>,
-    tables: &BTreeSet<TableId>,
-) -> Result<Claim<SilverState>> {
-    let mut state = head.state().for_next_entry();
-    state.tables.retain(|name, _| !tables.contains(&Layer::Silver.table(name)));
-    state.lineage.retain(|table, _| !tables.contains(table));
-    let commits = head.commits_that_empty(cx, tables).await?;
-    claim(head, &head.staging(cx), head.next_entry(commits, state)).await
 }

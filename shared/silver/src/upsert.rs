@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use ticklake_state::SilverTableState;
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::row::Row;
@@ -18,14 +19,16 @@ use crate::inputs::BronzeReader;
 use crate::segments::{self, Segment, SegmentFields, SegmentedTable, index};
 use crate::update::{TableUpdate, WriteMode};
 
-/// Adds what the bronze `files` change to `commit`, and returns the table's new index.
+/// Adds what the bronze `files` change to `commit`, and gives `state` its new index.
 pub(crate) async fn merge_by_key(
     update: &TableUpdate<'_>,
     reader: &Arc<BronzeReader>,
-    old_index: Option<&DataFile>,
+    state: &mut SilverTableState,
     files: Vec<DataFile>,
     commit: &mut Commit,
-) -> Result<Option<DataFile>> {
+) -> Result<()> {
+    let old_index = state.index.take();
+    let old_index = old_index.as_ref();
     let table = Arc::new(SegmentedTable::new(update.staging, &update.compiled, update.name())?);
     let mut before = table.read_index(old_index).await?;
     for segment in &mut before {
@@ -46,15 +49,19 @@ pub(crate) async fn merge_by_key(
 
     let jobs = segments::split_into_jobs(sorted, table.clone(), keys, segments.clone());
     let job_table = table.clone();
-    let old_hashes_through = update.bronze.old_hashes_through.clone();
+    let bronze = update.bronze.clone();
     let merged = update.cx().pool.stream(jobs, move |job| {
         let replaced = job.replaces;
-        Ok((replaced, segments::merge(&job_table, job, old_hashes_through.as_ref())?))
+        Ok((replaced, segments::merge(&job_table, job, &bronze)?))
     });
     let merged: Vec<_> = merged.try_collect().await?;
 
     let replaced: HashSet<usize> = merged.iter().filter_map(|(replaced, _)| *replaced).collect();
-    let mut after: Vec<Segment> = merged.into_iter().flat_map(|(_, segments)| segments).collect();
+    if update.mode != WriteMode::Increment {
+        state.duplicate_keys = merged.iter().map(|(_, merged)| merged.duplicate_keys).sum();
+    }
+    let mut after: Vec<Segment> =
+        merged.into_iter().flat_map(|(_, merged)| merged.segments).collect();
     for (at, segment) in segments.into_iter().enumerate() {
         // A full tick that has no row in a segment's range has removed all of its keys.
         if !replaced.contains(&at) && !segment.superseded {
@@ -71,7 +78,9 @@ pub(crate) async fn merge_by_key(
             .map(|at| fields[at].clone())
             .collect(),
     };
-    segments::commit_segments(table, fields, old_index, &before, after, commit).await
+    state.index =
+        segments::commit_segments(table, fields, old_index, &before, after, commit).await?;
+    Ok(())
 }
 
 /// Sends each slice of a bronze file one of two ways: into the table as it is, or to the sort.

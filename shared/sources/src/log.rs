@@ -26,7 +26,7 @@ pub(crate) struct Log<S> {
 
 impl<S: State> Log<S> {
     pub async fn read(lake: &Lake, scope: &Scope) -> Result<Self> {
-        let hint = lake.get(&layout::source_log_hint(scope, S::ORIGIN)).await?;
+        let hint = lake.get_unless_damaged(&layout::source_log_hint(scope, S::ORIGIN)).await?;
         let mut log: Self = hint.unwrap_or_default();
         while let Some(entry) =
             lake.get(&layout::source_log(scope, S::ORIGIN, log.number + 1)).await?

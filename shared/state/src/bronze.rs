@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
+use std::ops::RangeInclusive;
 
 use arrow::datatypes::{FieldRef, SchemaRef};
 use serde::{Deserialize, Serialize};
@@ -19,6 +20,12 @@ use crate::lineage::{HasLineage, LastWrites};
 pub struct BronzeState {
     /// The ticks that this batch decided on.
     pub ticks: Vec<DecidedTick>,
+    /// The ticks that this batch took out again.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub undone: Vec<UndoneTick>,
+    /// The ticks that wait for the rest of a split snapshot. They have no outcome yet.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parked: BTreeMap<TickId, ParkedTick>,
     /// Whether silver has anything to do for this batch.
     pub wakes_silver: bool,
     pub tables: BTreeMap<TableName, BronzeTableState>,
@@ -29,12 +36,18 @@ pub struct BronzeState {
     /// The name of the list of erased keys, where there is one.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub erasures: Option<String>,
+    /// The version of the definition under which the tables were last searched for those keys.
+    #[serde(default)]
+    pub searched_under: u64,
+    /// The newest batch that searched them again, under names that a deploy had added; 0 for none.
+    #[serde(default)]
+    pub erased_again_in: u64,
 }
 
 impl BronzeState {
     /// What the next batch starts from: the same tables, and no tick.
     pub fn for_next_entry(&self) -> Self {
-        Self { ticks: Vec::new(), wakes_silver: false, ..self.clone() }
+        Self { ticks: Vec::new(), undone: Vec::new(), wakes_silver: false, ..self.clone() }
     }
 
     /// The ticks that this batch loaded and that carry `table`.
@@ -68,6 +81,28 @@ pub struct DecidedTick {
     pub verdict: Verdict,
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UndoneTick {
+    pub tick: TickId,
+    /// The attempt that had loaded it.
+    pub retry: u32,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ParkedTick {
+    /// The attempt that waits.
+    pub retry: u32,
+    pub forced: bool,
+    /// The full tick of its snapshot, which may be itself.
+    pub full: TickId,
+    /// By the tables' names in the tick. Rows that were erased count.
+    pub rows: BTreeMap<TableName, u64>,
+    /// Of the full tick: the rows of all parts.
+    pub total_rows: BTreeMap<TableName, u64>,
+    /// The batch that last looked at it, and that clears its marker.
+    pub parked_in: u64,
+}
+
 impl DecidedTick {
     /// `None` for a tick that was rejected or that failed.
     pub fn loaded(&self) -> Option<&Loaded> {
@@ -88,7 +123,12 @@ pub struct BronzeTableState {
     #[serde(default, skip_serializing_if = "ExtractWatermark::is_empty")]
     pub watermark: ExtractWatermark,
     pub newest_full: Option<TickId>,
+    /// Where that full tick's snapshot is split, its last part.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub last_part: Option<TickId>,
     pub newest_tick: Option<TickId>,
+    #[serde(default, skip_serializing_if = "ColumnDrift::is_empty")]
+    pub drift: ColumnDrift,
     pub rows: u64,
     /// The rows from the newest full tick onward.
     pub live_rows: u64,
@@ -109,6 +149,24 @@ pub struct BronzeTableState {
     pub aliases: BTreeSet<Vec<String>>,
     /// The newest batch that changed or removed rows which it had; 0 where none has.
     pub rewritten_in: u64,
+    /// A fingerprint of the names under which it was last searched for erased keys.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub searched_for: String,
+}
+
+/// How a source's columns have come to differ from those that were expected.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ColumnDrift {
+    /// Those that the contract did not declare, or else that the first tick did not have.
+    pub new_columns: BTreeSet<String>,
+    /// Those that are declared, or else came before, and that the newest tick with rows lacked.
+    pub missing_columns: BTreeSet<String>,
+}
+
+impl ColumnDrift {
+    fn is_empty(&self) -> bool {
+        self.new_columns.is_empty() && self.missing_columns.is_empty()
+    }
 }
 
 impl BronzeTableState {
@@ -122,6 +180,12 @@ impl BronzeTableState {
     pub fn stored_fields(&self) -> Vec<FieldRef> {
         let fields = self.schema.0.fields().iter();
         fields.filter(|field| !self.all_null_columns.contains(field.name())).cloned().collect()
+    }
+
+    /// From the newest full tick to its last part.
+    pub fn snapshot_ticks(&self) -> Option<RangeInclusive<TickId>> {
+        let full = self.newest_full.clone()?;
+        Some(full.clone()..=self.last_part.clone().unwrap_or(full))
     }
 
     /// The newest batch that did more than add a tick's rows, after which silver must start afresh.

@@ -37,7 +37,7 @@ pub const BRONZE: [&str; 12] = [
     SOURCE_ROW,
     RESCUED,
 ];
-/// Those of them that silver keeps, after the contract's columns: its *audit columns*.
+/// Those of these *audit columns* that silver keeps, after the contract's columns.
 pub const SILVER: [&str; 4] = [ROW_HASH, TICK_ID, SOURCE_FILE, SOURCE_ROW];
 
 /// The field of one of the added columns.

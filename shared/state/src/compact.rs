@@ -30,7 +30,7 @@ pub enum CompactionMode {
 /// Keeps a table's list of small files in step with a commit.
 pub fn track(small_files: &mut Vec<DataFile>, commit: &Commit, sizes: FileSizes) {
     let removed: HashSet<_> = commit.remove.iter().map(|file| &file.path).collect();
-    small_files.retain(|file| !removed.contains(&file.path));
+    small_files.retain(|file| commit.reset.is_none() && !removed.contains(&file.path));
     let is_small =
         |file: &&DataFile| file.bytes < SMALL_FILE_BYTES && file.rows <= sizes.tail_rows() as u64;
     small_files.extend(commit.add.iter().filter(is_small).map(DataFile::without_stats));
@@ -49,7 +49,7 @@ pub async fn plan(
     let job = staging.clone();
     let merge = move |group: Vec<DataFile>| concatenate(&job, &folder, &fields, &group);
     let add = staging.cx.pool.map(groups, merge).await?;
-    Ok(Commit { schema: None, add, remove, compacts: true })
+    Ok(Commit { add, remove, compacts: true, ..Commit::default() })
 }
 
 /// Adds the merging of small files to a commit on a table that is not append-only.

@@ -22,6 +22,20 @@ impl ExtractWatermark {
         *self == Self::default()
     }
 
+    /// Whether `tick` may be of the extract that it shows, or of the one that is arriving.
+    pub fn rests_on(&self, tick: &TickId) -> bool {
+        let shown = self.complete.iter().map(|(reached, _)| &reached.last_tick);
+        let arriving = self.arriving.iter().map(|(last_tick, _)| last_tick);
+        shown.chain(arriving).any(|last_tick| last_tick.time() == tick.time())
+    }
+
+    /// The value is a row's, so an erasure removes it. The next extract brings another.
+    pub fn forget_value(&mut self) {
+        if let Some((reached, _)) = &mut self.complete {
+            reached.value = None;
+        }
+    }
+
     /// Takes note of one of an extract's ticks that carries the table.
     pub fn note(&mut self, reached: &Reached, now: DateTime<Utc>) {
         let arrived = match &self.arriving {

@@ -25,13 +25,20 @@ mod extract_watermark;
 mod files;
 mod gold;
 pub mod lineage;
+mod loaded_ticks;
 pub mod processed_files;
 mod silver;
 
-pub use bronze::{BronzeState, BronzeTableState, DecidedTick, may_have_ticks_from, tick_range};
+pub use bronze::{
+    BronzeState, BronzeTableState, ColumnDrift, DecidedTick, ParkedTick, UndoneTick,
+    may_have_ticks_from, tick_range,
+};
 pub use extract_watermark::ExtractWatermark;
 pub use files::{encoder, keep_rows, read_as};
 pub use gold::{
     GoldState, GoldTableState, InputVersions, SourceOutput, Unmatched, with_indirect_inputs,
 };
-pub use silver::{CompletedTick, RuleCounts, SilverState, SilverTableState, StaleKeys};
+pub use loaded_ticks::{FullTick, NewestTicks, full_ticks_since, newest_ticks_without};
+pub use silver::{
+    CompletedTick, LostKeys, NewestTickRows, RuleCounts, SilverState, SilverTableState, StaleKeys,
+};

@@ -1,11 +1,17 @@
 //! `control.processed_files`: a row for each file that bronze has loaded.
 
 use std::sync::Arc;
+use ticklake_core::model::layout::TableId;
+use ticklake_journal::Staging;
+use ticklake_tables::DataFile;
 
 use arrow::array::{ArrayRef, Int64Array, RecordBatch, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::SchemaRef;
 use chrono::{DateTime, Utc};
 use ticklake_context::Result;
+
+/// The column that has the id of a file's tick.
+pub const TICK_ID: &str = "ingestion_id";
 
 pub struct Row {
     pub source_system: Option<String>,
@@ -24,7 +30,14 @@ pub fn schema() -> SchemaRef {
     Arc::new(arrow::datatypes::Schema::new(fields.collect::<Vec<_>>()))
 }
 
-pub fn batch(rows: &[Row]) -> Result<RecordBatch> {
+/// Stages a file of the table.
+pub async fn stage(staging: &Staging, rows: Vec<Row>) -> Result<DataFile> {
+    let job = staging.clone();
+    let folder = staging.cx.folder(&TableId::processed_files());
+    staging.cx.pool.spawn(move || job.put_batch(&folder, &batch(&rows)?)).await
+}
+
+fn batch(rows: &[Row]) -> Result<RecordBatch> {
     Ok(RecordBatch::try_new(
         schema(),
         columns(rows).into_iter().map(|(_, column)| column).collect(),
@@ -47,7 +60,7 @@ fn columns(rows: &[Row]) -> Vec<(&'static str, ArrayRef)> {
         ("source_file_name", text(|row| row.path.rsplit('/').next().map(str::to_owned))),
         ("file_modification_time", time(|row| row.modified)),
         ("file_size", Arc::new(rows.iter().map(|row| row.size as i64).collect::<Int64Array>())),
-        ("ingestion_id", text(|row| Some(row.ingestion_id.clone()))),
+        (TICK_ID, text(|row| Some(row.ingestion_id.clone()))),
         ("processed_at", time(|row| Some(row.processed_at))),
         ("target_table", text(|row| Some(format!("bronze.{}", row.table)))),
         ("status", text(|_| Some("SUCCESS".into()))),

@@ -1,5 +1,6 @@
 //! What a silver entry records.
 
+use chrono::{DateTime, Utc};
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 
@@ -89,6 +90,16 @@ pub struct SilverTableState {
     /// How many rows bronze had when the table was last brought up to date.
     pub bronze_rows: u64,
     pub stale: StaleKeys,
+    #[serde(default)]
+    pub lost: LostKeys,
+    /// The keys under which the newest snapshot has different valid rows.
+    #[serde(default)]
+    pub duplicate_keys: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub newest_tick_rows: Option<NewestTickRows>,
+    /// Of a valid row, and not in the future. Kept only for a contract that limits its age.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub newest_watermark: Option<DateTime<Utc>>,
     /// For a history table, the table whose history it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history_of: Option<TableName>,
@@ -127,4 +138,31 @@ pub struct StaleKeys {
 impl StaleKeys {
     /// The column of those files that says whether silver has a row for the key.
     pub const SERVED: &str = "_metadata_served";
+}
+
+/// The keys that silver had, and that a full tick took away by sending them only to quarantine.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct LostKeys {
+    /// In the table's state folder, with a row for each key.
+    pub files: Vec<DataFile>,
+}
+
+impl LostKeys {
+    pub fn count(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+}
+
+/// How the rows fared of the newest tick that had any for the table.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewestTickRows {
+    pub tick: TickId,
+    pub rows: u64,
+    pub quarantined: u64,
+}
+
+impl NewestTickRows {
+    pub fn is_mostly_quarantined(&self) -> bool {
+        2 * self.quarantined > self.rows
+    }
 }

@@ -17,7 +17,7 @@ use crate::chunk::Leaf;
 use crate::stats::DeltaStats;
 use crate::{Chunk, Encoder, Result};
 
-const MAGIC: &[u8] = b"PAR1";
+pub(crate) const MAGIC: &[u8] = b"PAR1";
 
 /// A stored Parquet file.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -47,6 +47,12 @@ impl DataFile {
         let copy = Self { path: staged_name(entry), ..self.clone() };
         store.copy(&self.key(from), &copy.key(to)).await?;
         Ok(copy)
+    }
+
+    /// What Delta's statistics say of a column under `minValues`, `maxValues` or `nullCount`.
+    pub fn statistic(&self, kind: &str, column: &str) -> Option<serde_json::Value> {
+        let mut stats: serde_json::Value = serde_json::from_str(self.stats.as_ref()?).ok()?;
+        Some(stats.get_mut(kind)?.get_mut(column)?.take())
     }
 
     /// The file as a record that only has to find it again remembers it.

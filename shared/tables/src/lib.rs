@@ -16,7 +16,11 @@
 
 mod authorship;
 mod chunk;
+mod commit;
+mod committer;
 mod constant;
+mod damage;
+mod dictionary;
 mod encoder;
 mod error;
 mod file;
@@ -30,11 +34,14 @@ mod stats;
 
 pub use authorship::{Authorship, authorship};
 pub use chunk::Chunk;
+pub use commit::{Commit, Reset, Txn};
+pub use damage::{Scrutiny, check_files};
+pub use dictionary::has_unused_entries;
 pub use encoder::Encoder;
 pub use error::{Error, Result};
 pub use file::{DataFile, EncodedFile, staged_for};
 pub use listing::{LOG_FOLDER, LogListing};
-pub use log::{Commit, Snapshot, Table, Txn};
+pub use log::{Snapshot, Table};
 pub use read::StoredFile;
 pub use schema::DeltaSchema;
 pub use stats::Summary;

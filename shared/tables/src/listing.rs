@@ -3,9 +3,14 @@
 use std::collections::BTreeSet;
 
 use object_store::ObjectMeta;
+use object_store::path::Path;
 
 /// The folder of a table's log.
 pub const LOG_FOLDER: &str = "_delta_log";
+
+/// What follows the version in the name of a commit, and of a checkpoint.
+pub(crate) const COMMIT: &str = "json";
+pub(crate) const CHECKPOINT: &str = "checkpoint.parquet";
 
 #[derive(Clone, Debug, Default)]
 pub struct LogListing {
@@ -22,8 +27,8 @@ impl LogListing {
             return;
         };
         match kind {
-            "json" => drop(self.commits.insert(version)),
-            "checkpoint.parquet" => drop(self.checkpoints.insert(version)),
+            COMMIT => drop(self.commits.insert(version)),
+            CHECKPOINT => drop(self.checkpoints.insert(version)),
             _ => {}
         }
         self.files.push((version, object));
@@ -45,6 +50,15 @@ impl LogListing {
 
     pub fn has_checkpoint(&self, version: u64) -> bool {
         self.checkpoints.contains(&version)
+    }
+
+    /// The one that a reader of `version` starts from.
+    pub(crate) fn checkpoint_for(&self, version: u64) -> Option<u64> {
+        self.checkpoints.range(..=version).next_back().copied()
+    }
+
+    pub(crate) fn find(&self, key: &Path) -> Option<&ObjectMeta> {
+        self.files.iter().map(|(_, object)| object).find(|object| object.location == *key)
     }
 
     /// The files that a checkpoint at `version` makes needless, oldest first.

@@ -1,57 +1,21 @@
-//! A table's Delta log: snapshots, and commits that land exactly once.
+//! A table's Delta log: its files, its snapshots, and whether it is whole.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
-use chrono::{DateTime, Utc};
-use deltalake::kernel::transaction::{CommitData, TransactionError};
-use deltalake::kernel::{Action, Add, Metadata, MetadataExt, Remove, Transaction, new_metadata};
-use deltalake::logstore::{CommitOrBytes, LogStoreRef, default_logstore};
-use deltalake::protocol::{DeltaOperation, SaveMode};
+use deltalake::logstore::{LogStoreRef, default_logstore};
 use deltalake::{DeltaResult, DeltaTable, DeltaTableError};
 use futures::TryStreamExt;
-use object_store::ObjectStore;
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use serde::{Deserialize, Serialize};
+use object_store::{ObjectStore, ObjectStoreExt};
 
-use crate::log_store::LogFiles;
-use crate::{DataFile, DeltaSchema, Error, Result};
+use crate::damage::{self, Scrutiny};
+use crate::listing::{CHECKPOINT, COMMIT};
+use crate::log_store::{LogFiles, is_whole_commit};
+use crate::{DataFile, DeltaSchema, Error, LOG_FOLDER, LogListing, Result};
 
 /// A reader fetches every commit after the last checkpoint, so they are kept few.
-const CHECKPOINT_EVERY: u64 = 10;
-
-/// A planned change to one table.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Commit {
-    /// Given when the table is new or its schema changes.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub schema: Option<DeltaSchema>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub add: Vec<DataFile>,
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub remove: Vec<DataFile>,
-    /// The added files hold exactly the rows of the removed ones.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub compacts: bool,
-}
-
-impl Commit {
-    pub fn is_empty(&self) -> bool {
-        self.schema.is_none() && self.add.is_empty() && self.remove.is_empty()
-    }
-}
-
-/// Who commits, and on what.
-#[derive(Clone, Copy, Debug)]
-pub struct Txn<'a> {
-    pub app_id: &'a str,
-    pub number: u64,
-    /// The version that the commit was planned on, which lacks `number`; `None` for a new table.
-    pub base: Option<u64>,
-    pub append_only: bool,
-    pub at: DateTime<Utc>,
-}
+pub(crate) const CHECKPOINT_EVERY: u64 = 10;
 
 #[derive(Clone, Debug)]
 pub struct Snapshot {
@@ -62,18 +26,20 @@ pub struct Snapshot {
 
 #[derive(Clone)]
 pub struct Table {
-    folder: Path,
-    log: LogStoreRef,
+    pub(crate) store: Arc<dyn ObjectStore>,
+    pub(crate) folder: Path,
+    pub(crate) log: LogStoreRef,
 }
 
 impl Table {
-    pub fn new(lake: &Arc<dyn ObjectStore>, folder: Path) -> Self {
+    pub fn new(store: &Arc<dyn ObjectStore>, folder: Path) -> Self {
         // The store is handed over, so the URL only has to carry the path.
         let mut url = url::Url::parse("memory:///").expect("a valid constant");
         url.set_path(&format!("{folder}/"));
-        let lake: Arc<dyn ObjectStore> = Arc::new(LogFiles::new(lake.clone()));
+        let lake: Arc<dyn ObjectStore> = Arc::new(LogFiles::new(store.clone()));
         let inside = Arc::new(PrefixStore::new(lake.clone(), folder.clone()));
-        Self { log: default_logstore(inside, lake, &url, &Default::default()), folder }
+        let log = default_logstore(inside, lake, &url, &Default::default());
+        Self { store: store.clone(), folder, log }
     }
 
     pub async fn snapshot(&self, version: u64) -> Result<Snapshot> {
@@ -82,46 +48,13 @@ impl Table {
             let schema = DeltaSchema::from_delta(&table.snapshot()?.schema())?;
             Ok(Snapshot { version, schema, files: self.files(&table).await? })
         };
-        read.await.map_err(|error| self.failed(error))
-    }
-
-    /// Commits unless the table already has this transaction, and returns a version that has it.
-    ///
-    /// The usual cost is one request: creating the version after `base` is itself the proof that
-    /// nobody has committed since. The log is read only when that fails.
-    pub async fn commit(&self, commit: &Commit, txn: Txn<'_>) -> Result<u64> {
-        self.try_commit(commit, txn).await.map_err(|error| self.failed(error))
-    }
-
-    async fn try_commit(&self, commit: &Commit, txn: Txn<'_>) -> DeltaResult<u64> {
-        let metadata = match (&commit.schema, txn.base) {
-            (Some(_), Some(base)) => {
-                Some(self.load(Some(base)).await?.snapshot()?.metadata().clone())
+        match read.await {
+            Ok(snapshot) => Ok(snapshot),
+            Err(error) => {
+                self.check_log(version, Scrutiny::Contents).await?;
+                Err(self.failed(error))
             }
-            _ => None,
-        };
-        let mut version = txn.base.map_or(0, |base| base + 1);
-        let mut written = self.write(version, commit, txn, metadata).await?;
-        while !written {
-            let table = self.load(None).await?;
-            let state = table.snapshot()?;
-            if state.transaction_version(self.log.as_ref(), txn.app_id).await?
-                >= Some(txn.number as i64)
-            {
-                return Ok(state.version());
-            }
-            tracing::warn!(table = %self.folder, "another program has committed to this table");
-            version = state.version() + 1;
-            let rebased = self.rebase(commit, txn, &table).await?;
-            written = self.write(version, &rebased, txn, Some(state.metadata().clone())).await?;
         }
-        if version > 0
-            && version.is_multiple_of(CHECKPOINT_EVERY)
-            && let Err(error) = self.checkpoint(version).await
-        {
-            tracing::warn!(%error, "no checkpoint; the commit stands");
-        }
-        Ok(version)
     }
 
     pub async fn checkpoint(&self, version: u64) -> Result<()> {
@@ -131,69 +64,66 @@ impl Table {
         write.await.map_err(|error| self.failed(error))
     }
 
-    /// After a foreign commit, a plain append still holds. Anything else was planned against files
-    /// that may be gone, so it becomes the change that gives exactly the planned set of files.
-    async fn rebase(
-        &self,
-        commit: &Commit,
-        txn: Txn<'_>,
-        current: &DeltaTable,
-    ) -> DeltaResult<Commit> {
-        if txn.append_only && !commit.compacts {
-            return Ok(commit.clone());
+    /// An [`Error::Damaged`] unless the log has every file that a reader of `version` needs.
+    pub async fn check_log(&self, version: u64, scrutiny: Scrutiny) -> Result<()> {
+        match self.check_log_once(version, scrutiny).await {
+            // A listing beside a cleanup can show a gap without the new checkpoint that covers it.
+            Err(Error::Damaged { .. }) => self.check_log_once(version, scrutiny).await,
+            other => other,
         }
-        let present = self.files(current).await?;
-        let has =
-            |files: &[DataFile], file: &DataFile| files.iter().any(|other| other.path == file.path);
-        if txn.append_only {
-            let intact = commit.remove.iter().all(|file| has(&present, file));
-            return Ok(if intact { commit.clone() } else { Commit::default() });
-        }
-        let mut planned = match txn.base {
-            Some(base) => self.files(&self.load(Some(base)).await?).await?,
-            None => Vec::new(),
-        };
-        planned.retain(|file| !has(&commit.remove, file));
-        planned.extend(commit.add.iter().cloned());
-        Ok(Commit {
-            schema: commit.schema.clone(),
-            add: planned.iter().filter(|file| !has(&present, file)).cloned().collect(),
-            remove: present.iter().filter(|file| !has(&planned, file)).cloned().collect(),
-            compacts: false,
-        })
     }
 
-    /// Whether this call created the version.
-    async fn write(
-        &self,
-        version: u64,
-        commit: &Commit,
-        txn: Txn<'_>,
-        metadata: Option<Metadata>,
-    ) -> DeltaResult<bool> {
-        let operation = match (commit.compacts, commit.remove.is_empty()) {
-            (true, _) => DeltaOperation::Optimize { predicate: None, target_size: 0 },
-            (false, appends) => {
-                let mode = if appends { SaveMode::Append } else { SaveMode::Overwrite };
-                DeltaOperation::Write { mode, partition_by: None, predicate: None }
+    async fn check_log_once(&self, version: u64, scrutiny: Scrutiny) -> Result<()> {
+        let usual_checkpoint = version - version % CHECKPOINT_EVERY;
+        let mut log = self.list_log(usual_checkpoint).await?;
+        if usual_checkpoint > 0 && log.checkpoint_for(version).is_none() {
+            log = self.list_log(0).await?;
+        }
+        let checkpoint = log.checkpoint_for(version);
+        let first_commit = checkpoint.map_or(0, |at| version.min(at + 1));
+        let commits = (first_commit..=version).map(|at| self.log_file(at, COMMIT));
+        for key in commits.chain(checkpoint.map(|at| self.log_file(at, CHECKPOINT))) {
+            let size = log.find(&key).ok_or_else(|| Error::missing(&key))?.size;
+            let is_whole = match scrutiny {
+                _ if size == 0 => false,
+                Scrutiny::Listing => true,
+                Scrutiny::Contents if key.extension() == Some(COMMIT) => {
+                    match self.store.get(&key).await {
+                        Err(object_store::Error::NotFound { .. }) => false,
+                        object => is_whole_commit(&object?.bytes().await?),
+                    }
+                }
+                Scrutiny::Contents => {
+                    damage::ends_as_parquet(self.store.as_ref(), &key, size).await?
+                }
+            };
+            if !is_whole {
+                return Err(Error::unreadable(&key));
             }
-        };
-        let transaction = Transaction::new(txn.app_id, txn.number as i64);
-        let data = CommitData::new(
-            actions(commit, txn, metadata)?,
-            operation,
-            HashMap::new(),
-            vec![transaction],
-        );
-        let bytes = CommitOrBytes::LogBytes(data.get_bytes()?);
-        match self.log.write_commit_entry(version, bytes, uuid::Uuid::new_v4()).await {
-            Ok(()) => Ok(true),
-            Err(TransactionError::VersionAlreadyExists(_)) => Ok(false),
-            Err(error) => Err(error.into()),
         }
+        Ok(())
     }
 
-    async fn load(&self, version: Option<u64>) -> DeltaResult<DeltaTable> {
+    /// The log's files of the versions from `first` on.
+    pub async fn list_log(&self, first: u64) -> Result<LogListing> {
+        let offset = self.log_folder().join(format!("{first:020}"));
+        let mut objects = self.store.list_with_offset(Some(&self.log_folder()), &offset);
+        let mut log = LogListing::default();
+        while let Some(object) = objects.try_next().await? {
+            log.add(object);
+        }
+        Ok(log)
+    }
+
+    pub fn log_folder(&self) -> Path {
+        self.folder.clone().join(LOG_FOLDER)
+    }
+
+    pub(crate) fn log_file(&self, version: u64, kind: &str) -> Path {
+        self.log_folder().join(format!("{version:020}.{kind}"))
+    }
+
+    pub(crate) async fn load(&self, version: Option<u64>) -> DeltaResult<DeltaTable> {
         let mut table = DeltaTable::new(self.log.clone());
         match version {
             Some(version) => table.load_version(version).await?,
@@ -202,7 +132,7 @@ impl Table {
         Ok(table)
     }
 
-    async fn files(&self, table: &DeltaTable) -> DeltaResult<Vec<DataFile>> {
+    pub(crate) async fn files(&self, table: &DeltaTable) -> DeltaResult<Vec<DataFile>> {
         let views = table.snapshot()?.snapshot().file_views(self.log.as_ref(), None);
         let files = views.map_ok(|view| DataFile {
             path: view.path().into_owned(),
@@ -215,47 +145,7 @@ impl Table {
         Ok(files)
     }
 
-    fn failed(&self, error: DeltaTableError) -> Error {
+    pub(crate) fn failed(&self, error: DeltaTableError) -> Error {
         Error::Log { table: self.folder.to_string(), source: Box::new(error) }
     }
-}
-
-fn actions(commit: &Commit, txn: Txn<'_>, metadata: Option<Metadata>) -> DeltaResult<Vec<Action>> {
-    let mut actions = Vec::new();
-    if let Some(schema) = &commit.schema {
-        let schema = schema.to_delta()?;
-        if metadata.is_none() {
-            let protocol = serde_json::json!({"minReaderVersion": 1, "minWriterVersion": 2});
-            actions.push(Action::Protocol(serde_json::from_value(protocol)?));
-        }
-        let properties = txn.append_only.then_some(("delta.appendOnly", "true"));
-        actions.push(Action::Metadata(match metadata {
-            Some(metadata) => metadata.with_schema(&schema)?,
-            None => new_metadata(&schema, [""; 0], properties)?,
-        }));
-    }
-    let time = txn.at.timestamp_millis();
-    let data_change = !commit.compacts;
-    actions.extend(commit.remove.iter().map(|file| {
-        Action::Remove(Remove {
-            path: file.path.clone(),
-            data_change,
-            deletion_timestamp: Some(time),
-            extended_file_metadata: Some(true),
-            partition_values: Some(HashMap::new()),
-            size: Some(file.bytes as i64),
-            ..Default::default()
-        })
-    }));
-    actions.extend(commit.add.iter().map(|file| {
-        Action::Add(Add {
-            path: file.path.clone(),
-            size: file.bytes as i64,
-            modification_time: time,
-            data_change,
-            stats: file.stats.clone(),
-            ..Default::default()
-        })
-    }));
-    Ok(actions)
 }

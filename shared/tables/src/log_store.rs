@@ -18,6 +18,8 @@ use object_store::{
     PutResult, Result,
 };
 
+use crate::listing::COMMIT;
+
 #[derive(Debug)]
 pub(crate) struct LogFiles {
     lake: Arc<dyn ObjectStore>,
@@ -39,6 +41,13 @@ impl LogFiles {
         }
         let object = self.lake.get(key).await?;
         let file = (object.meta.clone(), object.bytes().await?);
+        // delta-rs would take an empty commit for one that changes nothing.
+        if key.extension() == Some(COMMIT) && !is_whole_commit(&file.1) {
+            return Err(Error::Generic {
+                store: "Delta log",
+                source: "a commit is damaged".into(),
+            });
+        }
         self.fetched().insert(key.clone(), file.clone());
         Ok(file)
     }
@@ -122,4 +131,9 @@ impl ObjectStore for LogFiles {
     async fn copy_opts(&self, from: &Path, to: &Path, options: CopyOptions) -> Result<()> {
         self.lake.copy_opts(from, to, options).await
     }
+}
+
+/// False for what a power cut leaves of a commit: nothing, zeros, or its first part.
+pub(crate) fn is_whole_commit(content: &[u8]) -> bool {
+    content.trim_ascii_end().ends_with(b"}") && !content.contains(&0)
 }

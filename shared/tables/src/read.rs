@@ -15,7 +15,7 @@ use parquet::arrow::arrow_reader::{
 use parquet::errors::ParquetError;
 use parquet::file::metadata::ColumnChunkMetaData;
 
-use crate::{Chunk, DataFile, Result};
+use crate::{Chunk, DataFile, Error, Result};
 
 #[derive(Clone, Debug)]
 pub struct StoredFile {
@@ -25,14 +25,20 @@ pub struct StoredFile {
 
 impl StoredFile {
     pub async fn fetch(store: &dyn ObjectStore, folder: &Path, file: &DataFile) -> Result<Self> {
-        let object = store.get(&file.key(folder)).await?;
-        let GetResultPayload::File(mut local, _) = object.payload else {
-            return Self::new(object.bytes().await?);
+        let key = file.key(folder);
+        let object = match store.get(&key).await {
+            Err(object_store::Error::NotFound { .. }) => return Err(Error::missing(&key)),
+            other => other?,
         };
-        // Read on this thread, so that it reuses the memory which its last file had.
-        let mut content = Vec::with_capacity(object.meta.size as usize);
-        local.read_to_end(&mut content).map_err(ParquetError::from)?;
-        Self::new(content.into())
+        let content = if let GetResultPayload::File(mut local, _) = object.payload {
+            // Read on this thread, so that it reuses the memory which its last file had.
+            let mut content = Vec::with_capacity(object.meta.size as usize);
+            local.read_to_end(&mut content).map_err(ParquetError::from)?;
+            content.into()
+        } else {
+            object.bytes().await?
+        };
+        Self::new(content).map_err(|_| Error::unreadable(&key))
     }
 
     pub fn new(content: Bytes) -> Result<Self> {
@@ -78,6 +84,11 @@ impl StoredFile {
             [only] => only.column(0).clone(),
             _ => concat(&batches.iter().map(|batch| batch.column(0).as_ref()).collect::<Vec<_>>())?,
         }))
+    }
+
+    /// See [`crate::has_unused_entries`].
+    pub fn has_unused_entries(&self) -> Result<bool> {
+        crate::has_unused_entries(self.content.clone(), self.metadata.metadata())
     }
 
     /// How many nulls the file's statistics give a flat column.

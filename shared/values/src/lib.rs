@@ -15,6 +15,7 @@ mod reading;
 mod rescued;
 mod text;
 mod types;
+mod watermark;
 
 pub use convert::{Converted, convert, is_overfull};
 pub use hash::RowHasher;
@@ -23,3 +24,4 @@ pub use reading::Reading;
 pub use rescued::Rescued;
 pub use text::{json_at, text_at};
 pub use types::{arrow_type, nearest, timestamp, widen};
+pub use watermark::{is_ambiguous_watermark, watermark_order};

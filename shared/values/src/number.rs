@@ -59,6 +59,25 @@ impl Number {
         Some(if self.negative { -value } else { value })
     }
 
+    /// Text that sorts as the numbers do. That of a whole number, zero or more, is `1`, the count of
+    /// its digits in four places, and the digits.
+    pub(crate) fn sort_key(&self) -> String {
+        // No watermark is this far from 1, and an exponent must not make a key of any length.
+        const MAX_ZEROS: i64 = 999;
+        let digits: String = self.digits.iter().map(|digit| char::from(b'0' + digit)).collect();
+        let places = (-self.exponent).clamp(0, digits.len() as i64 + MAX_ZEROS) as usize;
+        let zeros = "0".repeat(self.exponent.clamp(0, MAX_ZEROS) as usize);
+        let padded = "0".repeat(places.saturating_sub(digits.len())) + &digits + &zeros;
+        let (whole, fraction) = padded.split_at(padded.len() - places);
+        let size = format!("{:04}{whole}{fraction}", whole.len());
+        if !self.negative {
+            return format!("1{size}");
+        }
+        // A larger size sorts lower, and so does a longer one: `:` follows every digit.
+        let mirrored: String = size.bytes().map(|digit| char::from(b'9' - digit + b'0')).collect();
+        format!("0{mirrored}:")
+    }
+
     /// Whether `float`, written with as many digits as this number has, is this number.
     pub(crate) fn is_spelling_of(&self, float: impl std::fmt::LowerExp) -> bool {
         let places = self.digits.len().saturating_sub(1).min(1100);

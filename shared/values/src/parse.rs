@@ -102,13 +102,13 @@ fn float<F: std::str::FromStr + std::fmt::LowerExp + Copy>(text: &str, how: Read
     (named || number(text, how)?.is_spelling_of(value)).then_some(value)
 }
 
-enum Moment {
+pub(crate) enum Moment {
     Instant(DateTime<Utc>),
     Local(NaiveDateTime),
 }
 
 /// ISO 8601 only: `01/02/2024` has two meanings, so it is not read.
-fn moment(text: &str) -> Option<Moment> {
+pub(crate) fn moment(text: &str) -> Option<Moment> {
     // A two-digit year would be read as one of the first century.
     text.trim_start_matches(['+', '-']).find('-').filter(|digits| *digits >= 4)?;
     let (day, rest) = NaiveDate::parse_and_remainder(text, "%Y-%m-%d").ok()?;

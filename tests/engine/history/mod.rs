@@ -176,7 +176,7 @@ async fn a_date_watermark_is_midnight_and_a_new_column_makes_no_version_by_itsel
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn history_is_emptied_when_turned_off_and_filled_again_under_a_new_name() {
+async fn history_is_retired_when_turned_off_and_filled_again_under_a_new_name() {
     let world = with_history().await;
     world.load(tick(Delta, 10, &[(1, 1, "a")])).await;
     world.load(tick(Full, 20, &[])).await;
@@ -188,7 +188,7 @@ async fn history_is_emptied_when_turned_off_and_filled_again_under_a_new_name() 
         world.run(&Stage::ALL).await;
     };
     redeploy(CONTRACT.replace("history: true", "history: false")).await;
-    assert_eq!(versions(&world).await, [""; 0]);
+    assert!(world.snapshot("silver.t_history").await.is_none());
     redeploy(CONTRACT.into()).await;
     assert_eq!(versions(&world).await, before);
     redeploy(CONTRACT.replace("table_name: t", "table_name: u\nprevious_names: [t]")).await;
@@ -255,7 +255,7 @@ async fn an_undeclared_column_that_clashes_fails_the_table_until_it_is_renamed()
 #[tokio::test(flavor = "multi_thread")]
 async fn an_erased_key_leaves_history_whether_it_is_kept_turned_off_or_without_a_contract() {
     let off = CONTRACT.replace("history: true", "history: false");
-    for (contract, left) in [(CONTRACT, 1), (&off, 0), ("table_name: other", 0)] {
+    for (contract, left) in [(CONTRACT, Some(1)), (&off, None), ("table_name: other", None)] {
         let world = with_history().await;
         world.load(tick(Delta, 10, &[(1, 1, "Zebedee"), (2, 1, "a")])).await;
         world.load(tick(Delta, 20, &[(1, 2, "b")])).await;
@@ -266,7 +266,8 @@ async fn an_erased_key_leaves_history_whether_it_is_kept_turned_off_or_without_a
         let request = crate::erasure::request("t", &[("id", "1")]);
         world.engine().erase(&world.scope, &request).await.unwrap();
         assert_eq!(traces().await, [""; 0], "{contract}");
-        assert_eq!(versions(&world).await.len(), left, "{contract}");
+        let versions = world.rows_if_exists("silver.t_history", "id").await;
+        assert_eq!(versions.map(|rows| rows.len()), left, "{contract}");
     }
 }
 

@@ -1,6 +1,7 @@
 //! Random ticks, and their history worked out by computing silver afresh after every one.
 
 use std::sync::Arc;
+use ticklake_core::TickId;
 
 use arrow::array::{ArrayRef, TimestampSecondArray};
 use rand::Rng;
@@ -59,15 +60,14 @@ pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
                 .then(|| second + [-9, -6, -3, -3, 0, 3].choose(rng).unwrap() - 1),
             v: ["a", "a", "b", "b", "bad", "gone"].choose(rng).unwrap(),
         };
-        let fresh: Vec<_> = (0..length).map(row).collect();
+        let mut fresh: Vec<_> = (0..length).map(row).collect();
+        // Deletes without a watermark have rules of their own, which `winners` tests.
+        fresh.retain(|row| row.v != "gone" || row.w.is_some());
         let repeated = samples.choose(rng).filter(|_| rng.random_bool(0.35));
         let rows = repeated.map_or(fresh, |sample| sample.rows.clone());
         let mode = if rng.random_bool(0.25) { Mode::Full } else { Mode::Delta };
         let mut tick = at(mode, second, number);
         let split = mode == Mode::Full && rng.random_bool(0.5);
-        if split {
-            tick.total_rows = serde_json::json!({"timed": 1000});
-        }
         let times: TimestampSecondArray = rows.iter().map(|row| Some(START + row.w?)).collect();
         let columns = batch([
             ("id", longs(rows.iter().map(|row| row.id))),
@@ -80,6 +80,18 @@ pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
             tick = tick.with_file(&format!("{table}.parquet"), file.clone());
         }
         samples.push(Sample { tick, second, split, rows });
+    }
+    for at in 0..samples.len() {
+        let (full, later) = samples[at..].split_first_mut().unwrap();
+        let is_part =
+            |later: &&mut Sample| later.second == full.second && later.tick.mode == Mode::Delta;
+        let parts: Vec<_> = later.iter_mut().take_while(is_part).collect();
+        let rest: usize = parts.iter().map(|part| part.rows.len()).sum();
+        full.split &= rest > 0;
+        if full.split {
+            full.tick.total_rows = serde_json::json!({"timed": full.rows.len() + rest});
+            parts.into_iter().for_each(|part| part.tick.continues = Some(full.tick.id.clone()));
+        }
     }
     samples
 }
@@ -201,7 +213,21 @@ fn text(value: Option<i64>) -> String {
 
 /// A table's history rows, and its stale keys.
 pub fn expected(admitted: &[Sample], table: &str) -> (Vec<String>, Vec<String>) {
-    let mut ticks: Vec<_> = admitted.iter().collect();
+    // A split snapshot counts once all of its rows have come.
+    let is_complete = |full: &TickId| {
+        let is_member = |sample: &&Sample| {
+            sample.tick.id == *full || sample.tick.continues.as_ref() == Some(full)
+        };
+        let rows: usize = admitted.iter().filter(is_member).map(|sample| sample.rows.len()).sum();
+        admitted
+            .iter()
+            .any(|sample| sample.tick.id == *full && sample.tick.total_rows["timed"] == rows)
+    };
+    let counts = |sample: &&Sample| match &sample.tick.continues {
+        Some(full) => is_complete(full),
+        None => !sample.split || is_complete(&sample.tick.id),
+    };
+    let mut ticks: Vec<_> = admitted.iter().filter(counts).collect();
     ticks.sort_by_key(|sample| &sample.tick.id);
     let keys = || (0..40).map(|id| Key { ticks: &ticks, table, id });
     (keys().flat_map(|key| key.history()).collect(), keys().filter_map(|key| key.stale()).collect())

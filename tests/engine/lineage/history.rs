@@ -144,6 +144,7 @@ async fn edges_are_stored_again_only_when_they_change() {
 
     let wider = [("id", longs([1])), ("amount", longs([1])), ("new", longs([1]))];
     world.load(Tick::delta(3).with("sales", wider)).await;
+    world.force(&id(3)).await;
     assert_eq!(records().await.len(), first.len() + 1);
     assert!(graph(&world).await.resolve("bronze.sales.new").is_ok());
     let earlier = ticklake_inspect::lineage(&world.engine().context(&world.scope), Some(&id(2)))

@@ -3,6 +3,7 @@
 //! A command that was acknowledged has taken effect. One that was refused has not. One that met a
 //! fault may have gone either way, and two that overlapped may have landed in either order.
 
+use super::model::Absence;
 use std::collections::BTreeSet;
 
 use super::model::Sample;
@@ -40,8 +41,26 @@ impl Logbook {
     }
 
     pub fn end(&mut self, number: usize, answer: Answer) {
-        self.entries[number].started_by_its_end = self.entries.len();
+        // An undo or a retry that met a fault is completed by a worker, at any later time.
+        let may_go_on = matches!(
+            self.entries[number].command,
+            Command::Undo(_) | Command::Force(_) | Command::Retry(..)
+        );
+        if answer != Answer::Unknown || !may_go_on {
+            self.entries[number].started_by_its_end = self.entries.len();
+        }
         self.entries[number].answer = answer;
+    }
+
+    pub fn may_have_damage(&self) -> bool {
+        self.entries.iter().any(|entry| matches!(entry.command, Command::Damage(..)))
+    }
+
+    /// Whether the org may be offboarded, and whether it may not be.
+    pub fn offboarded(&self) -> Vec<bool> {
+        self.last_values(false, |command| {
+            Vec::from_iter(matches!(command, Command::Offboard).then_some(true))
+        })
     }
 
     pub fn possibilities(&self, sent: &[Sample]) -> Vec<Possibility> {
@@ -75,7 +94,19 @@ impl Logbook {
             _ => Vec::new(),
         };
         let fate = |corrected| if corrected { sample.mended() } else { sample.clone() };
-        self.last_values(false, corrects).into_iter().map(fate).collect()
+        let absences = self.last_values(sample.absence, |command| match command {
+            Command::Undo(tick) if *tick == sample.tick.id => vec![Some(Absence::Undone)],
+            Command::Force(tick) if *tick == sample.tick.id => vec![None],
+            Command::Retry(tick, _) if tick.id == sample.tick.id => vec![None],
+            _ => Vec::new(),
+        });
+        let mut fates = Vec::new();
+        for corrected in self.last_values(false, corrects) {
+            fates.extend(
+                absences.iter().map(|absence| Sample { absence: *absence, ..fate(corrected) }),
+            );
+        }
+        fates
     }
 
     fn erased_keys(&self) -> BTreeSet<(&'static str, i64)> {

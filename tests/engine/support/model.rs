@@ -4,7 +4,9 @@
 use rand::Rng;
 use rand::rngs::StdRng;
 use rand::seq::IndexedRandom;
+use serde_json::json;
 use ticklake_context::FileSizes;
+use ticklake_core::Mode;
 
 use super::{Tick, World, batch, longs, parquet, texts};
 
@@ -28,13 +30,32 @@ pub struct Sample {
     pub tick: Tick,
     /// Whether it has a damaged file, and so must leave no row anywhere.
     pub damaged: bool,
+    /// Whether it is to stay out of bronze for another reason, and which.
+    pub absence: Option<Absence>,
     /// Its rows' numbers depend on whether it was loaded before an erasure or after.
     pub renumbered: bool,
     /// Table, path and rows.
     pub files: Vec<(&'static str, String, Vec<Row>)>,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Absence {
+    /// It passes a limit, and nobody has forced it.
+    Held,
+    Undone,
+    /// It is a part of a snapshot that is never completed.
+    Incomplete,
+}
+
 impl Sample {
+    pub fn is_loaded(&self) -> bool {
+        !self.damaged && self.absence.is_none()
+    }
+
+    pub fn is_split(&self) -> bool {
+        self.tick.continues.is_some() || !self.tick.total_rows.is_null()
+    }
+
     /// Without its damaged file.
     pub fn mended(&self) -> Self {
         let mut mended = Self { damaged: false, ..self.clone() };
@@ -86,6 +107,10 @@ pub fn definition(variant: usize) -> Vec<(&'static str, String)> {
             ),
         ),
         ("contracts/k.yml", "table_name: k\nprimary_key: [id, op]".into()),
+        (
+            "contracts/h.yml",
+            format!("table_name: h\n{schema}\nlimits: {{max_quarantined: 0}}\nprimary_key: [id]"),
+        ),
         ("contracts/n.yml", format!("table_name: n\n{schema}\n{rules}")),
         (
             "gold/g.yml",
@@ -134,6 +159,7 @@ pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
             }
         }
         let mut tick = if rng.random_bool(0.2) { Tick::full(number) } else { Tick::delta(number) };
+        tick.id = format!("20260508T0000{number:02}__t").parse().unwrap();
         for (_, path, rows) in &files {
             tick = tick.with_file(path, file(rows, *[3, 10, 100].choose(rng).unwrap()));
         }
@@ -141,9 +167,43 @@ pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
         if damaged {
             tick = tick.with_file(DAMAGED, b"PAR1 cut short".to_vec());
         }
-        samples.push(Sample { tick, damaged, renumbered: false, files });
+        samples.push(Sample { tick, damaged, absence: None, renumbered: false, files });
     }
     samples
+}
+
+/// Makes some of the ticks pass a limit, and some pairs a split snapshot. The last may never be completed.
+pub fn add_accidents(rng: &mut StdRng, samples: &mut [Sample]) {
+    for at in 0..samples.len() {
+        let (sample, later) = samples[at..].split_first_mut().unwrap();
+        if sample.damaged || sample.is_split() {
+            continue;
+        }
+        let rows_of_t = |sample: &Sample| -> usize {
+            sample.files.iter().filter(|file| file.0 == "t").map(|file| file.2.len()).sum()
+        };
+        let has_t = sample.files.iter().any(|file| file.0 == "t");
+        match (rng.random_range(0..10), later.first_mut()) {
+            (0 | 1, _) => {
+                let keyless = vec![Row { id: None, w: Some(at as i64), v: None, op: "U" }];
+                sample.tick.files.push(("h.parquet".into(), file(&keyless, 1)));
+                sample.files.push(("h", "h.parquet".into(), keyless));
+                sample.absence = Some(Absence::Held);
+            }
+            (2..5, Some(part)) if has_t && !part.damaged => {
+                sample.tick.mode = Mode::Full;
+                sample.tick.total_rows = json!({"t": rows_of_t(sample) + rows_of_t(part)});
+                part.tick.mode = Mode::Delta;
+                part.tick.continues = Some(sample.tick.id.clone());
+            }
+            (2, None) if has_t => {
+                sample.tick.mode = Mode::Full;
+                sample.tick.total_rows = json!({"t": rows_of_t(sample) + 1});
+                sample.absence = Some(Absence::Incomplete);
+            }
+            _ => {}
+        }
+    }
 }
 
 /// Two ticks that between them create tables, update, delete and quarantine.
@@ -158,6 +218,7 @@ pub fn two_ticks() -> Vec<Sample> {
         Sample {
             tick,
             damaged: false,
+            absence: None,
             renumbered: false,
             files: vec![("t", "t.parquet".into(), rows)],
         }

@@ -18,7 +18,7 @@ pub async fn check_tables(
 ) -> Result<(), Violation> {
     let oracle = Oracle {
         world,
-        loaded: admitted.iter().filter(|sample| !sample.damaged).collect(),
+        loaded: admitted.iter().filter(|sample| sample.is_loaded()).collect(),
         variant,
         numbered: admitted.iter().all(|sample| !sample.renumbered),
     };
@@ -198,6 +198,14 @@ impl<'a> Oracle<'a> {
 /// The rows that silver keeps of the `valid` ones.
 fn winners<'a>(table: &str, mut valid: Vec<Delivered<'a>>) -> Vec<&'a Row> {
     let watermark = |row: &Row| row.w.filter(|_| table == "t");
+    // A delete without a watermark takes away all of its key's rows that were uploaded before it.
+    let place = |one: &Delivered<'a>| (one.tick, one.path, one.number);
+    let is_bare_delete =
+        |one: &&Delivered| table == "t" && one.row.op == "D" && one.row.w.is_none();
+    let bare_deletes: Vec<_> = valid.iter().filter(is_bare_delete).copied().collect();
+    valid.retain(|one| {
+        !bare_deletes.iter().any(|delete| delete.row.id == one.row.id && place(delete) > place(one))
+    });
     valid.sort_by_key(|one| (watermark(one.row), one.tick, one.path, one.number));
     let mut newest = BTreeMap::new();
     for (position, Delivered { row, .. }) in valid.into_iter().enumerate() {

@@ -42,6 +42,7 @@ pub struct Tick {
     pub mode: Mode,
     pub files: Vec<(String, Vec<u8>)>,
     pub total_rows: serde_json::Value,
+    pub continues: Option<TickId>,
 }
 
 impl Tick {
@@ -51,6 +52,7 @@ impl Tick {
             mode: Mode::Delta,
             files: Vec::new(),
             total_rows: Default::default(),
+            continues: None,
         }
     }
 
@@ -72,10 +74,9 @@ impl Tick {
     }
 
     pub fn zip(&self) -> Bytes {
-        let manifest = format!(
-            r#"{{"tick_id": "{}", "mode": "{}", "total_rows": {}}}"#,
-            self.id, self.mode, self.total_rows
-        );
+        let Self { id, mode, total_rows, continues, .. } = self;
+        let manifest = serde_json::json!({"tick_id": id, "mode": mode, "total_rows": total_rows, "continues": continues});
+        let manifest = manifest.to_string();
         let mut zip = zip::ZipWriter::new(Cursor::new(Vec::new()));
         let stored = zip::write::SimpleFileOptions::default()
             .compression_method(zip::CompressionMethod::Stored);

@@ -1,6 +1,8 @@
 //! A lake in memory, and what a reader of its Delta tables sees.
 
 use std::sync::Arc;
+use ticklake_bronze::Undone;
+use ticklake_inspect::Health;
 
 use futures::TryStreamExt;
 use object_store::ObjectStore;
@@ -108,6 +110,22 @@ impl World {
         retry::request(&self.services, &self.scope, tick, &request).await?;
         self.run(&Stage::ALL).await;
         Ok(self.status(tick).await)
+    }
+
+    pub async fn force(&self, tick: &ticklake_core::TickId) -> TickStatus {
+        self.retry(tick, retry::Request { force: true, corrected: None }).await.unwrap()
+    }
+
+    /// Undoes a tick, and takes that to gold.
+    pub async fn undo(&self, tick: &ticklake_core::TickId) -> Undone {
+        let undone = self.engine().undo(&self.scope, tick).await.unwrap();
+        self.run(&[Stage::Silver, Stage::Gold]).await;
+        undone
+    }
+
+    pub async fn health(&self) -> Health {
+        let all = ticklake_inspect::health(&[self.engine().context(&self.scope)]).await;
+        all.unwrap().remove(0).unwrap()
     }
 
     pub async fn status(&self, tick: &ticklake_core::TickId) -> TickStatus {

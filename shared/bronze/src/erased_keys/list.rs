@@ -1,18 +1,17 @@
-//! The keys that were erased, as keyed hashes, and the rows that have one.
-//!
-//! A value is hashed as text, after conversion to the type that its column had at the erasure, so it
-//! is found whatever type a file gives it, and where it was rescued too.
+//! The keys that were erased, as keyed hashes.
 
-use std::collections::{BTreeSet, HashSet};
+use super::filter::{KeyColumns, KeyFilter, KeyHasher};
+use std::collections::BTreeMap;
+use std::collections::BTreeSet;
+use std::collections::btree_map::Entry;
 use std::fmt::Debug;
 use std::sync::Arc;
+use ticklake_context::Error;
+use ticklake_definition::{Column, Contract};
+use ticklake_rules::ComputedColumns;
 
-use arrow::array::{ArrayRef, StringArray};
-use arrow::datatypes::DataType;
 use chrono_tz::Tz;
-use hmac::{Hmac, KeyInit, Mac};
 use serde::{Deserialize, Serialize};
-use sha2::Sha256;
 use ticklake_context::{Context, Result, fingerprint};
 use ticklake_core::model::layout::{self, Layer};
 use ticklake_core::store::offboarding::Audit;
@@ -21,7 +20,6 @@ use ticklake_definition::Definition;
 use ticklake_definition::names::folded;
 use ticklake_state::BronzeState;
 use ticklake_tables::DeltaSchema;
-use ticklake_values::{Reading, convert, text_at};
 
 /// One erased key.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -39,30 +37,50 @@ pub struct Erasure {
     /// HMAC-SHA-256 of the values, under the scope's secret.
     pub hash: String,
     pub bronze_rows: u64,
+    /// The same person's rows by silver's columns: under every spelling of a key that silver
+    /// computes, and by the primary keys of the rows that were found.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub silver_keys: Vec<SilverKeys>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SilverKeys {
+    #[serde(flatten)]
+    pub columns: SilverColumns,
+    pub hashes: BTreeSet<String>,
+}
+
+/// Some of silver's columns, as a contract made them at the time. A later deploy cannot change that.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SilverColumns {
+    pub definition: u64,
+    pub table: TableName,
+    pub names: Vec<String>,
+    pub source_columns: DeltaSchema,
+}
+
+impl SilverColumns {
+    pub(super) async fn compile(&self, cx: &Context) -> Result<Arc<ComputedColumns>> {
+        let definition = cx.definition(self.definition).await?;
+        let contract = definition.contracts.get(&self.table).ok_or_else(|| {
+            Error::Data(format!(
+                "version {} of the definition has lost the contract {}",
+                self.definition, self.table
+            ))
+        })?;
+        let names: Vec<_> = self.names.iter().map(String::as_str).collect();
+        ComputedColumns::compile(cx, contract, self.source_columns.0.fields(), &names).map(Arc::new)
+    }
 }
 
 impl Erasure {
-    /// Adds the names that bronze knows its table and its columns by, whatever the contract lists.
-    pub fn add_later_names(&mut self, bronze: &BronzeState) {
+    /// Adds the names of the tables that have taken over its table's rows.
+    fn add_later_names(&mut self, bronze: &BronzeState) {
         for (name, table) in &bronze.tables {
-            let took_over_its_rows = table
-                .former_names
-                .iter()
-                .any(|(old, at)| *at > self.batch && self.tables.contains(old));
-            if took_over_its_rows && !self.tables.contains(name) {
+            let mut former = table.former_names.iter();
+            let took_over = former.any(|(old, at)| *at > self.batch && self.tables.contains(old));
+            if took_over && !self.tables.contains(name) {
                 self.tables.push(name.clone());
-            }
-            for known in self.spellings.iter_mut().filter(|_| self.tables.contains(name)) {
-                let next = |known: &[String]| {
-                    let related = table
-                        .aliases
-                        .iter()
-                        .filter(|names| names.iter().any(|name| known.contains(name)));
-                    related.flatten().find(|name| !known.contains(name)).cloned()
-                };
-                while let Some(alias) = next(known) {
-                    known.push(alias);
-                }
             }
         }
     }
@@ -84,6 +102,10 @@ pub struct ErasedKeys {
     /// The name of the stored list that these were read from.
     pub digest: Option<String>,
     secret: String,
+    /// See [`ticklake_state::BronzeTableState::aliases`].
+    aliases: BTreeMap<TableName, BTreeSet<Vec<String>>>,
+    /// By the fingerprint of their [`SilverColumns`].
+    computed: BTreeMap<String, Arc<ComputedColumns>>,
 }
 
 impl ErasedKeys {
@@ -91,20 +113,43 @@ impl ErasedKeys {
     pub async fn load(cx: &Context, bronze: &BronzeState) -> Result<Arc<Self>> {
         let Some(digest) = &bronze.erasures else { return Ok(Arc::default()) };
         let keys = (layout::erasures(&cx.scope, digest), layout::erasure_secret(&cx.scope));
-        let (StoredList { mut erasures }, Secret { secret }) =
+        let (StoredList { erasures }, Secret { secret }) =
             tokio::try_join!(cx.lake().require(&keys.0), cx.lake().require(&keys.1))?;
-        erasures.iter_mut().for_each(|erasure| erasure.add_later_names(bronze));
-        Ok(Arc::new(Self { all: erasures, digest: Some(digest.clone()), secret }))
+        let mut list = Self { digest: Some(digest.clone()), secret, ..Self::default() };
+        for mut erasure in erasures {
+            erasure.add_later_names(bronze);
+            list.add(cx, bronze, erasure).await?;
+        }
+        Ok(Arc::new(list))
+    }
+
+    pub(super) async fn add(
+        &mut self,
+        cx: &Context,
+        bronze: &BronzeState,
+        erasure: Erasure,
+    ) -> Result<()> {
+        for name in &erasure.tables {
+            self.aliases
+                .extend(bronze.tables.get(name).map(|table| (name.clone(), table.aliases.clone())));
+        }
+        for SilverKeys { columns, .. } in &erasure.silver_keys {
+            if let Entry::Vacant(slot) = self.computed.entry(fingerprint(columns)) {
+                slot.insert(columns.compile(cx).await?);
+            }
+        }
+        self.all.push(erasure);
+        Ok(())
     }
 
     /// An empty list under a secret that is stored nowhere.
-    pub fn unstored() -> Self {
+    pub(super) fn unstored() -> Self {
         let random = || uuid::Uuid::new_v4().simple().to_string();
         Self { secret: random() + &random(), ..Self::default() }
     }
 
     /// An empty list under the scope's secret, which is made if need be.
-    pub async fn under_secret(cx: &Context) -> Result<Self> {
+    pub(super) async fn under_secret(cx: &Context) -> Result<Self> {
         let own = Secret { secret: Self::unstored().secret };
         let secret = match cx.lake().create(&layout::erasure_secret(&cx.scope), &own).await? {
             Put::Created => own.secret,
@@ -114,124 +159,62 @@ impl ErasedKeys {
     }
 
     /// Returns the name for a bronze entry to give.
-    pub async fn store(cx: &Context, erasures: Vec<Erasure>) -> Result<String> {
+    pub(super) async fn store(cx: &Context, erasures: Vec<Erasure>) -> Result<String> {
         let stored = StoredList { erasures };
         let digest = fingerprint(&stored);
         cx.lake().put(&layout::erasures(&cx.scope, &digest), &stored).await?;
         Ok(digest)
     }
 
-    pub fn hash<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> String {
-        hash(&self.mac(), texts)
-    }
-
-    fn mac(&self) -> Hmac<Sha256> {
-        Hmac::new_from_slice(self.secret.as_bytes()).expect("HMAC takes a key of any length")
+    pub(super) fn hasher(&self) -> KeyHasher {
+        KeyHasher::new(&self.secret)
     }
 
     /// What to look for in a table, under any of its names.
     pub fn filters_for(&self, definition: &Definition, table: &TableName) -> Vec<KeyFilter> {
         let names = definition.table_names(&Layer::Bronze.table(table));
-        let contract = definition.contracts.get(&names[0].name);
         let mut filters: Vec<KeyFilter> = Vec::new();
-        for erasure in self
-            .all
-            .iter()
-            .filter(|erasure| names.iter().any(|id| erasure.tables.contains(&id.name)))
-        {
+        for erasure in &self.all {
+            if !names.iter().any(|id| erasure.tables.contains(&id.name)) {
+                continue;
+            }
+            let contract = definition.contracts.get(&names[0].name).map(AsRef::as_ref);
             let kinds = erasure.columns.0.fields().iter().map(|field| field.data_type().clone());
-            let spellings = erasure.spellings.iter().map(|then| {
-                let declared = contract.iter().flat_map(|contract| &contract.columns);
-                let now = declared
-                    .map(spellings_of)
-                    .find(|now| now.iter().any(|name| then.contains(name)));
-                [now.unwrap_or_default(), then.clone()].concat()
-            });
-            let columns: Vec<_> = spellings.zip(kinds).collect();
-            let at =
-                filters.iter().position(|filter| filter.columns == columns).unwrap_or_else(|| {
-                    let zone = contract.map_or(Tz::UTC, |contract| contract.timezone);
-                    filters.push(KeyFilter {
-                        columns,
-                        zone,
-                        mac: self.mac(),
-                        hashes: HashSet::new(),
-                    });
-                    filters.len() - 1
-                });
-            filters[at].hashes.insert(erasure.hash.clone());
+            let columns = erasure.spellings.iter().cloned().zip(kinds).collect();
+            let mut own = vec![(KeyColumns::Source(columns), vec![&erasure.hash])];
+            for SilverKeys { columns, hashes } in &erasure.silver_keys {
+                let computed = self.computed[&fingerprint(columns)].clone();
+                own.push((KeyColumns::Silver(computed), hashes.iter().collect()));
+            }
+            for (columns, hashes) in own {
+                let filter = self.filter(contract, &erasure.tables, columns);
+                let at = filters.iter().position(|known| known.reads_like(&filter)).unwrap_or_else(
+                    || {
+                        filters.push(filter);
+                        filters.len() - 1
+                    },
+                );
+                filters[at].hashes.extend(hashes.into_iter().cloned());
+            }
         }
         filters
     }
-}
 
-pub fn spellings_of(column: &ticklake_definition::Column) -> Vec<String> {
-    std::iter::once(&column.name).chain(&column.previous_names).map(|name| folded(name)).collect()
-}
-
-/// Erased keys that have the same columns.
-#[derive(Clone)]
-pub struct KeyFilter {
-    /// Each with the folded names that it may go by, the newest first.
-    columns: Vec<(Vec<String>, DataType)>,
-    zone: Tz,
-    mac: Hmac<Sha256>,
-    hashes: HashSet<String>,
-}
-
-impl KeyFilter {
-    pub fn names(&self) -> BTreeSet<&String> {
-        self.columns.iter().flat_map(|(names, _)| names).collect()
-    }
-
-    /// Marks the rows that have one of the keys. `read` gives what is stored under a folded name:
-    /// nothing, a column, or a column and its rescued texts.
-    pub fn mark(
+    /// One without hashes, that finds its columns under every name that they have had or have now.
+    pub(super) fn filter(
         &self,
-        hits: &mut [bool],
-        mut read: impl FnMut(&str) -> Result<Vec<ArrayRef>>,
-    ) -> Result<()> {
-        let mut parts = Vec::new();
-        for (names, kind) in &self.columns {
-            let mut texts = vec![None; hits.len()];
-            let mut tried = BTreeSet::new();
-            for name in names.iter().filter(|name| tried.insert(*name)) {
-                for column in read(name)? {
-                    fill(&mut texts, &column, kind, self.zone)?;
-                }
-            }
-            parts.push(texts);
-        }
-        for (row, hit) in hits.iter_mut().enumerate() {
-            let key: Option<Vec<_>> = parts.iter().map(|texts| texts[row].as_deref()).collect();
-            *hit |= key.is_some_and(|key| self.hashes.contains(&hash(&self.mac, key)));
-        }
-        Ok(())
+        contract: Option<&Contract>,
+        tables: &[TableName],
+        columns: KeyColumns,
+    ) -> KeyFilter {
+        let declared = contract.iter().flat_map(|contract| &contract.columns).map(spellings_of);
+        let earlier = tables.iter().filter_map(|name| self.aliases.get(name)).flatten().cloned();
+        let aliases: Vec<_> = declared.chain(earlier).filter(|names| names.len() > 1).collect();
+        let zone = contract.map_or(Tz::UTC, |contract| contract.timezone);
+        KeyFilter::new(columns, &aliases, zone, self.hasher())
     }
 }
 
-/// The text under which a value that an operator typed is hashed.
-pub fn canonical_text(value: &str, kind: &DataType, zone: Tz) -> Result<String> {
-    let mut text = [None];
-    fill(&mut text, &(Arc::new(StringArray::from(vec![value])) as ArrayRef), kind, zone)?;
-    Ok(text[0].take().unwrap_or_else(|| value.to_owned()))
-}
-
-/// Gives the rows that have no text yet that of `column`: in `kind` where it fits, else as it is.
-fn fill(texts: &mut [Option<String>], column: &ArrayRef, kind: &DataType, zone: Tz) -> Result<()> {
-    let converted = convert(column, kind, Reading { zone, declared: true })?;
-    for (row, text) in texts.iter_mut().enumerate().filter(|(_, text)| text.is_none()) {
-        let is_lost = converted.lost.binary_search(&row).is_ok();
-        *text = text_at(if is_lost { column } else { &converted.array }, row);
-    }
-    Ok(())
-}
-
-fn hash<'a>(mac: &Hmac<Sha256>, texts: impl IntoIterator<Item = &'a str>) -> String {
-    let mut mac = mac.clone();
-    for text in texts {
-        mac.update(&(text.len() as u64).to_be_bytes());
-        mac.update(text.as_bytes());
-    }
-    hex::encode(mac.finalize().into_bytes())
+pub(crate) fn spellings_of(column: &Column) -> Vec<String> {
+    std::iter::once(&column.name).chain(&column.previous_names).map(|name| folded(name)).collect()
 }

@@ -23,13 +23,13 @@ use ticklake_context::{Error, Result};
 use ticklake_definition::names::folded;
 use ticklake_tickfile::TickFile;
 
-use crate::erased_keys::KeyFilter;
+use super::filter::KeyFilter;
 
 const BATCH_ROWS: usize = 8192;
 
 /// The positions of the file's columns that are in a key.
 pub(super) fn key_columns(file: &TickFile, filters: &[KeyFilter]) -> Vec<usize> {
-    let is_key = |name: String| filters.iter().any(|filter| filter.names().contains(&name));
+    let is_key = |name: String| filters.iter().any(|filter| filter.reads(&name));
     (0..file.fields().len()).filter(|at| is_key(folded(file.fields()[*at].name()))).collect()
 }
 
@@ -52,7 +52,7 @@ pub fn rows_with_keys(file: &TickFile, filters: &[KeyFilter]) -> Result<Vec<u64>
         let batch = batch?;
         let mut hits = vec![false; batch.num_rows()];
         for filter in filters {
-            filter.mark(&mut hits, |name| {
+            filter.mark(&mut hits, &|name| {
                 let at = roots.iter().position(|root| names[*root] == name);
                 at.iter().map(|at| file.spellings[roots[*at]].apply(batch.column(*at))).collect()
             })?;
@@ -61,6 +61,11 @@ pub fn rows_with_keys(file: &TickFile, filters: &[KeyFilter]) -> Result<Vec<u64>
         first += batch.num_rows() as u64;
     }
     Ok(found)
+}
+
+/// See [`ticklake_tables::has_unused_entries`].
+pub(super) fn has_unused_entries(file: &TickFile) -> Result<bool> {
+    Ok(ticklake_tables::has_unused_entries(file.bytes.clone(), file.metadata.metadata())?)
 }
 
 /// The file without the rows that [`rows_with_keys`] gave.

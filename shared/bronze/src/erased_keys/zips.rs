@@ -1,9 +1,17 @@
 //! Takes erased keys' rows out of a kept ZIP, which is replaced in one write and stays the same tick.
 
+use super::parquet::has_unused_entries;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io::{Cursor, Read, Write};
 use std::sync::Arc;
+use ticklake_core::model::layout;
+use ticklake_core::model::manifest::ERASED_KEY;
+use ticklake_core::model::manifest::Erased;
+use ticklake_core::model::provenance::Provenance;
+use ticklake_core::{TableName, TickId};
+use ticklake_journal::JournalHead;
+use ticklake_state::BronzeState;
 
 use object_store::path::Path;
 use object_store::{PutMode, PutPayload, UpdateVersion};
@@ -22,11 +30,60 @@ use crate::entry::recover_head;
 use crate::erased_keys::{ErasedKeys, KeyFilter};
 use crate::unpack::{self, UnpackedTick};
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ScrubMode {
+    /// Nothing is written.
+    Count,
+    Remove,
+    /// A file that cannot be searched is emptied as well, and a ZIP that cannot be read is deleted.
+    DiscardUnreadable,
+}
+
 #[derive(Debug, Default)]
 pub struct Scrubbed {
     pub rows: u64,
-    /// What could not be searched: the ZIP, or files in it.
-    pub unread: Vec<String>,
+    /// The ZIP, or files in it, that could not be read, and so may have the key.
+    pub unreadable: Vec<String>,
+    /// The files that are not Parquet, in a ZIP that carries a table with erased keys.
+    pub ignored: Vec<String>,
+    /// The table's files that have no column of the key.
+    pub keyless: Vec<String>,
+}
+
+/// What becomes of a ZIP.
+enum Fate {
+    Stays,
+    Replaced(Vec<u8>),
+    Deleted,
+}
+
+/// All that is to change in a ZIP.
+#[derive(Default)]
+struct Changes<'a> {
+    /// By path.
+    replacements: BTreeMap<&'a str, Replacement>,
+    /// The positions, in the ZIP's directory, of the files to empty.
+    discarded: Vec<usize>,
+    /// The tables whose watermarks leave the manifest.
+    watermarks: Vec<TableName>,
+    rows: BTreeMap<TableName, u64>,
+}
+
+/// For a tick that does not wait for bronze, although its ZIP may just have arrived.
+pub(crate) async fn scrub_unloaded_zip(
+    cx: &Context,
+    head: &JournalHead<BronzeState>,
+    tick: &TickId,
+) -> Result<()> {
+    let list = ErasedKeys::load(cx, head.state()).await?;
+    if list.all.is_empty() {
+        return Ok(());
+    }
+    let definition = cx.definition(head.done.progress.definition).await?;
+    for name in [layout::zip_name(tick), format!("bronze_{}", layout::zip_name(tick))] {
+        list.scrub(cx, &definition, &layout::incoming(&cx.scope, &name), ScrubMode::Remove).await?;
+    }
+    Ok(())
 }
 
 /// A Parquet entry without some of its rows.
@@ -53,7 +110,7 @@ impl ErasedKeys {
         {
             return Ok(zip);
         }
-        self.scrub(cx, definition, &record.zip_key(&cx.scope), true).await?;
+        self.scrub(cx, definition, &record.zip_key(&cx.scope), ScrubMode::Remove).await?;
         match self.has_any(cx, definition, unpack::unpack(cx, record).await?).await? {
             (zip, false) => Ok(zip),
             (zip, true) => Err(Error::Data(format!(
@@ -72,25 +129,46 @@ impl ErasedKeys {
     ) -> Result<(UnpackedTick, bool)> {
         let filters: Vec<_> =
             zip.files.iter().map(|file| self.filters_for(definition, &file.entry.table)).collect();
+        let has_watermark = !self.watermarks_with_keys(definition, &zip.provenance)?.is_empty();
         cx.pool
             .spawn(move || {
-                let mut any = false;
-                for (file, filters) in zip.files.iter().zip(&filters) {
-                    any |= !readable(pool::guarded(|| rows_with_keys(file, filters)))?
-                        .is_some_and(|rows| rows.is_empty());
+                let mut any = has_watermark;
+                for (file, filters) in
+                    zip.files.iter().zip(&filters).filter(|(_, filters)| !filters.is_empty())
+                {
+                    let is_clean = || {
+                        Ok(rows_with_keys(file, filters)?.is_empty() && !has_unused_entries(file)?)
+                    };
+                    any |= readable(pool::guarded(is_clean))? != Some(true);
                 }
                 Ok((zip, any))
             })
             .await
     }
 
-    /// Counts the rows in the ZIP at `key` and, with `write`, takes them out.
+    /// The tables whose watermark, as `extract` notes it in a manifest, is an erased key.
+    fn watermarks_with_keys(
+        &self,
+        definition: &Definition,
+        provenance: &Provenance,
+    ) -> Result<Vec<TableName>> {
+        let mut tables = Vec::new();
+        for (table, reached) in &provenance.watermarks {
+            let (Some(column), Some(value)) = (&reached.column, &reached.value) else { continue };
+            for filter in self.filters_for(definition, table) {
+                tables.extend(filter.has_value(Some(column), value)?.then(|| table.clone()));
+            }
+        }
+        Ok(tables)
+    }
+
+    /// Searches the ZIP at `key` for the erased keys.
     pub async fn scrub(
         self: &Arc<Self>,
         cx: &Context,
         definition: &Definition,
         key: &Path,
-        write: bool,
+        mode: ScrubMode,
     ) -> Result<Scrubbed> {
         let mut list = self.clone();
         let mut rows = 0;
@@ -101,11 +179,15 @@ impl ErasedKeys {
             let job = list.clone();
             let definition = definition.clone();
             let shown = cx.lake().full_key(key);
-            let (mut scrubbed, content) =
-                cx.pool.spawn(move || job.rewrite(&definition, whole, &shown, write)).await?;
-            let Some(content) = content.map(PutPayload::from) else {
-                scrubbed.rows += rows;
-                return Ok(scrubbed);
+            let (mut scrubbed, fate) =
+                cx.pool.spawn(move || job.rewrite(&definition, whole, &shown, mode)).await?;
+            let content = match fate {
+                Fate::Replaced(content) => PutPayload::from(content),
+                Fate::Deleted => return Ok(cx.lake().delete(key).await.map(|()| scrubbed)?),
+                Fate::Stays => {
+                    scrubbed.rows += rows;
+                    return Ok(scrubbed);
+                }
             };
             let read = UpdateVersion { e_tag: object.e_tag, version: object.version };
             match cx.store().put_opts(key, content.clone(), PutMode::Update(read).into()).await {
@@ -133,31 +215,59 @@ impl ErasedKeys {
         definition: &Definition,
         whole: FileSlice,
         shown: &str,
-        write: bool,
-    ) -> Result<(Scrubbed, Option<Vec<u8>>)> {
-        let Some((archive, zip)) = readable(Archive::read(whole.clone()).map_err(Error::from))?
-        else {
-            return Ok((Scrubbed { rows: 0, unread: vec![shown.to_owned()] }, None));
-        };
+        mode: ScrubMode,
+    ) -> Result<(Scrubbed, Fate)> {
         let mut scrubbed = Scrubbed::default();
-        let mut replacements = BTreeMap::new();
-        scrubbed.unread.extend(archive.ignored.iter().map(|path| format!("{shown}/{path}")));
+        let discards = mode == ScrubMode::DiscardUnreadable;
+        let Some((archive, mut zip)) = readable(Archive::read(whole.clone()).map_err(Error::from))?
+        else {
+            scrubbed.unreadable.extend((!discards).then(|| shown.to_owned()));
+            return Ok((scrubbed, if discards { Fate::Deleted } else { Fate::Stays }));
+        };
+        let mut changes = Changes::default();
+        let mut unreadable = Vec::new();
+        let mut ignored = Vec::new();
         for entry in &archive.entries {
             let filters = self.filters_for(definition, &entry.table);
             if filters.is_empty() {
                 continue;
             }
-            match readable(pool::guarded(|| replace(&zip, &whole, entry, &filters, write)))? {
-                None => scrubbed.unread.push(format!("{shown}/{}", entry.path)),
-                Some((rows, replacement)) => {
+            ignored = archive.ignored.iter().zip(archive.ignored_indexes.iter().copied()).collect();
+            match readable(pool::guarded(|| search(&zip, &whole, entry, &filters, mode)))? {
+                None => unreadable.push((&entry.path, entry.index)),
+                Some(Searched::Keyless) => scrubbed.keyless.push(format!("{shown}/{}", entry.path)),
+                Some(Searched::Rows(rows, replacement)) => {
                     scrubbed.rows += rows;
-                    replacements.extend(replacement.map(|new| (entry.path.as_str(), new)));
+                    *changes.rows.entry(entry.table.clone()).or_default() += rows;
+                    changes.replacements.extend(replacement.map(|new| (entry.path.as_str(), new)));
                 }
             }
         }
-        let content = (!replacements.is_empty()).then(|| assemble(&archive, zip, &replacements));
-        Ok((scrubbed, content.transpose()?))
+        for (mut files, names) in
+            [(unreadable, &mut scrubbed.unreadable), (ignored, &mut scrubbed.ignored)]
+        {
+            files.retain(|(_, index)| !zip.by_index_raw(*index).is_ok_and(|file| file.size() == 0));
+            if discards {
+                changes.discarded.extend(files.iter().map(|(_, index)| *index));
+            } else {
+                names.extend(files.iter().map(|(path, _)| format!("{shown}/{path}")));
+            }
+        }
+        changes.watermarks = self.watermarks_with_keys(definition, &archive.provenance)?;
+        let is_unchanged = changes.replacements.is_empty()
+            && changes.discarded.is_empty()
+            && changes.watermarks.is_empty();
+        if is_unchanged || mode == ScrubMode::Count {
+            return Ok((scrubbed, Fate::Stays));
+        }
+        Ok((scrubbed, Fate::Replaced(assemble(&archive, zip, &changes)?)))
     }
+}
+
+enum Searched {
+    Keyless,
+    /// How many have an erased key, and the file without them if it has to be written again.
+    Rows(u64, Option<Replacement>),
 }
 
 /// `None` for damaged input; only an outage is an error.
@@ -168,24 +278,22 @@ fn readable<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn replace(
+fn search(
     zip: &ZipArchive<FileSlice>,
     whole: &FileSlice,
     entry: &Entry,
     filters: &[KeyFilter],
-    write: bool,
-) -> Result<(u64, Option<Replacement>)> {
+    mode: ScrubMode,
+) -> Result<Searched> {
     // A file that contradicts its manifest can still be read, so it is still searched.
     let unchecked = Entry { listed: None, ..entry.clone() };
     let bytes = unpack::verify(zip.clone(), whole, FileSlice::scratch(entry.size)?, &unchecked)?;
     let file = TickFile::open(bytes, unchecked)?;
-    if file.rows > 0 && key_columns(&file, filters).is_empty() {
-        return Err(Error::Data("it has no column of the key".into()));
-    }
     let erased = rows_with_keys(&file, filters)?;
     let count = erased.len() as u64;
-    if count == 0 || !write {
-        return Ok((count, None));
+    if mode == ScrubMode::Count || (count == 0 && !has_unused_entries(&file)?) {
+        let is_keyless = file.rows > 0 && key_columns(&file, filters).is_empty();
+        return Ok(if is_keyless { Searched::Keyless } else { Searched::Rows(count, None) });
     }
     let content = without_rows(&file, &erased)?;
     let mut claims = Vec::new();
@@ -198,22 +306,29 @@ fn replace(
             claims.push(("sha256", hex::encode(Sha256::digest(&content)).into()));
         }
     }
-    Ok((count, Some(Replacement { content, claims })))
+    Ok(Searched::Rows(count, Some(Replacement { content, claims })))
 }
 
 fn assemble(
     archive: &Archive,
     mut zip: ZipArchive<FileSlice>,
-    replacements: &BTreeMap<&str, Replacement>,
+    changes: &Changes,
 ) -> Result<Vec<u8>> {
     let failed = |error| Error::from(archive::zip_error("the ZIP cannot be rewritten", error));
     let mut manifest = Vec::new();
     zip.by_index(archive.manifest_index).map_err(failed)?.read_to_end(&mut manifest)?;
-    let manifest = amended(&manifest, archive, replacements);
+    let mut erased =
+        Erased { content_digest: archive.content_digest(&mut zip)?, rows: archive.erased_rows() };
+    for (table, rows) in &changes.rows {
+        *erased.rows.entry(table.clone()).or_default() += rows;
+    }
+    let manifest = amended(&manifest, archive, changes, &erased);
     let mut contents = BTreeMap::from([(archive.manifest_index, manifest.as_bytes())]);
-    let replaced =
-        |entry: &Entry| Some((entry.index, &replacements.get(entry.path.as_str())?.content[..]));
+    let replaced = |entry: &Entry| {
+        Some((entry.index, &changes.replacements.get(entry.path.as_str())?.content[..]))
+    };
     contents.extend(archive.entries.iter().filter_map(replaced));
+    contents.extend(changes.discarded.iter().map(|index| (*index, &[][..])));
     let mut out = ZipWriter::new(Cursor::new(Vec::new()));
     for index in 0..zip.len() {
         let member = zip.by_index_raw(index).map_err(failed)?;
@@ -236,12 +351,8 @@ fn assemble(
     Ok(out.finish().map_err(failed)?.into_inner())
 }
 
-/// The manifest with the replacements' claims, and all else as its agent wrote it.
-fn amended(
-    manifest: &[u8],
-    archive: &Archive,
-    replacements: &BTreeMap<&str, Replacement>,
-) -> String {
+/// The manifest with the changes, and all else as its agent wrote it.
+fn amended(manifest: &[u8], archive: &Archive, changes: &Changes, erased: &Erased) -> String {
     fn under<'a>(object: &'a mut Value, name: &'a str) -> impl Iterator<Item = &'a mut Value> {
         let keys = object.as_object_mut().into_iter().flatten();
         keys.filter(move |(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
@@ -250,10 +361,16 @@ fn amended(
         .unwrap_or_default();
     for file in under(&mut json, "files").filter_map(Value::as_array_mut).flatten() {
         let path = under(file, "path").find_map(|path| archive.spellings.get(path.as_str()?));
-        let replacement = path.and_then(|path| replacements.get(path.as_str()));
+        let replacement = path.and_then(|path| changes.replacements.get(path.as_str()));
         for (name, claim) in replacement.into_iter().flat_map(|new| &new.claims) {
             under(file, name).for_each(|stated| *stated = claim.clone());
         }
     }
+    for table in &changes.watermarks {
+        if let Some(value) = json.pointer_mut(&format!("/provenance/watermarks/{table}/value")) {
+            *value = Value::Null;
+        }
+    }
+    json[ERASED_KEY] = serde_json::json!(erased);
     json.to_string()
 }

@@ -120,9 +120,8 @@ impl TableCopy {
                 (0..fields.len()).filter(is_alias).map(|other| fields[other].clone()).collect(),
             )
         };
-        let ranks = ranking.iter().flat_map(Ranking::fields).enumerate();
-        let ranks = ranks
-            .map(|(at, field)| columns::field(&format!("rank {at}"), field.data_type().clone()));
+        let ranks = ranking.iter().flat_map(Ranking::types).enumerate();
+        let ranks = ranks.map(|(at, kind)| columns::field(&format!("rank {at}"), kind));
         let all =
             fields.iter().cloned().chain([columns::field(ORDINAL, DataType::Int64)]).chain(ranks);
         let schema = Arc::new(Schema::new(all.collect::<Fields>()));
@@ -199,10 +198,24 @@ impl TableCopy {
             columns::TICK_ID
         );
         let superseded = self.ranking.as_ref().map(|ranking| {
-            let (keys, order) = extra[1..].split_at(ranking.key_length());
+            let (keys, rest) = extra[1..].split_at(ranking.key_length());
+            let is_bare_delete = &rest[0];
+ let order = &rest[1..];
+            let mut ranked = rows.clone();
+            let mut epoch = String::new();
+            if ranking.may_have_bare_deletes() {
+                // Each bare delete begins an epoch, and only a key's last epoch counts.
+                ranked = format!(
+                    "(SELECT *, count(*) FILTER ({is_bare_delete}) OVER (PARTITION BY {} ORDER BY {}) \
+                     AS \"row epoch\" FROM {rows})",
+                    keys.join(", "),
+                    order[1..].join(", ")
+                );
+                epoch = "\"row epoch\" DESC, ".into();
+            }
             format!(
-                " ANTI JOIN (SELECT {ordinal} FROM {rows} WHERE {} IS NOT NULL QUALIFY row_number() \
-                 OVER (PARTITION BY {} ORDER BY {} DESC NULLS LAST) > 1) USING ({ordinal})",
+                " ANTI JOIN (SELECT {ordinal} FROM {ranked} WHERE {} IS NOT NULL QUALIFY row_number() \
+                 OVER (PARTITION BY {} ORDER BY {epoch}{} DESC NULLS LAST) > 1) USING ({ordinal})",
                 keys.join(" IS NOT NULL AND "),
                 keys.join(", "),
                 order.join(" DESC NULLS LAST, ")

@@ -43,6 +43,10 @@ pub(crate) async fn update(cx: &Context, entry: &Entry<BronzeState>, done: &Done
     if entry.progress.exports {
         let reason = match Box::pin(write(cx, duckdb, entry, done)).await {
             Err(Error::Data(reason)) => reason,
+            // The other tables go on. Silver reports the damage, and no frozen export is served.
+            Err(Error::Damaged(_)) => {
+                return publish::remove(cx, entry.number).await.map(|()| false);
+            }
             other => return other.map(|()| true),
         };
         // The entry is claimed, so turning the export off is the one way round it.
@@ -50,8 +54,10 @@ pub(crate) async fn update(cx: &Context, entry: &Entry<BronzeState>, done: &Done
             return Err(record_stall(cx, &reason).await);
         }
     }
-    // An export that was turned off must not outlive rows that were erased.
-    if entry.state.tables.values().any(|table| table.rewritten_in == entry.number) {
+    // An export that was turned off must not outlive rows that were erased or undone.
+    if !entry.state.undone.is_empty()
+        || entry.state.tables.values().any(|table| table.rewritten_in == entry.number)
+    {
         leave_to_a_task(cx)?;
         publish::remove(cx, entry.number).await?;
     }

@@ -1,6 +1,7 @@
 //! Finds the tables, in the whole lake, that have gone without a tick for longer than their
 //! contracts allow. The watchdog does this on its schedule.
 
+use crate::model::arrivals::Arrivals;
 use chrono::{DateTime, Utc};
 use futures::StreamExt;
 
@@ -60,16 +61,21 @@ pub async fn survey(lake: &Lake, now: DateTime<Utc>) -> Result<Survey> {
 }
 
 async fn stale(lake: &Lake, scope: &Scope, now: DateTime<Utc>) -> Result<Vec<Stale>> {
-    let of = |done: Done| -> Vec<Stale> {
-        let tables = done.progress.arrivals.freshness(now).into_iter();
-        (tables.filter(|(_, freshness)| freshness.stale))
-            .map(|(table, freshness)| Stale { scope: scope.clone(), table, freshness })
-            .collect()
+    let judge = |bronze: Done, silver: Done| -> Vec<Stale> {
+        let watermarks = silver.progress.arrivals.watermarks;
+        let tables = Arrivals { watermarks, ..bronze.progress.arrivals }.freshness(now).into_iter();
+        let stale = tables.filter(|(_, freshness)| freshness.stale);
+        stale.map(|(table, freshness)| Stale { scope: scope.clone(), table, freshness }).collect()
     };
-    let hint = lake.get(&layout::journal_hint(scope, Stage::Bronze)).await?;
-    if of(hint.unwrap_or_default()).is_empty() {
+    let hint = async |stage| match lake.get(&layout::journal_hint(scope, stage)).await {
+        Err(Error::Damaged { .. }) => journal::newest_done(lake, scope, stage).await.map(Some),
+        other => other,
+    };
+    let Some(bronze) = hint(Stage::Bronze).await? else { return Ok(Vec::new()) };
+    if judge(bronze, hint(Stage::Silver).await?.unwrap_or_default()).is_empty() {
         return Ok(Vec::new());
     }
-    // The hint may be behind, which must raise no alarm.
-    Ok(of(journal::newest_done(lake, scope, Stage::Bronze).await?))
+    // A hint may be behind, which must raise no alarm.
+    let newest = |stage| journal::newest_done(lake, scope, stage);
+    Ok(judge(newest(Stage::Bronze).await?, newest(Stage::Silver).await?))
 }

@@ -1,8 +1,10 @@
 //! Where a tick stands. Nothing stores a status: it follows from the tick's records and the
 //! stages' journals, so it cannot go stale, and a later success clears a failure by itself.
 
+use crate::store::journal::Done;
 use std::collections::BTreeMap;
 use std::fmt;
+use tokio::sync::OnceCell;
 
 use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt};
@@ -42,6 +44,9 @@ pub struct TickStatus {
     pub stage: Option<Stage>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub reason: Option<String>,
+    /// Whether it is `rejected` because an operator undid it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub undone: bool,
     pub mode: Option<Mode>,
     pub queued_at: DateTime<Utc>,
     pub zip_key: String,
@@ -69,13 +74,21 @@ pub struct StatusReader<'a> {
     scope: &'a Scope,
     pub silver: Progress,
     pub gold: Progress,
+    /// Read only for a tick that is queued.
+    bronze: OnceCell<Done>,
 }
 
 impl<'a> StatusReader<'a> {
     pub async fn read(lake: &'a Lake, scope: &'a Scope) -> Result<Self> {
         let done = |stage| journal::newest_done(lake, scope, stage);
         let (silver, gold) = tokio::try_join!(done(Stage::Silver), done(Stage::Gold))?;
-        Ok(Self { lake, scope, silver: silver.progress, gold: gold.progress })
+        Ok(Self {
+            lake,
+            scope,
+            silver: silver.progress,
+            gold: gold.progress,
+            bronze: OnceCell::new(),
+        })
     }
 
     /// Why each failing silver or gold table is behind.
@@ -86,12 +99,18 @@ impl<'a> StatusReader<'a> {
 
     /// `None` for a tick that the lake has never seen.
     pub async fn tick(&self, tick: &TickId) -> Result<Option<TickStatus>> {
-        let Some(LatestAttempt { record, outcome }) =
+        let Some(LatestAttempt { record, outcome, undo }) =
             LatestAttempt::read(self.lake, self.scope, tick).await?
         else {
             return Ok(None);
         };
         let mut status = self.judge(record, outcome);
+        status.undone = undo.is_some();
+        if status.status == Status::Queued {
+            let read = || journal::newest_done(self.lake, self.scope, Stage::Bronze);
+            let bronze = self.bronze.get_or_try_init(read).await?;
+            status.reason = bronze.progress.arrivals.incomplete.get(tick).cloned();
+        }
         if let Some(stage) = status.waiting_for() {
             let stall: Option<Stall> = self.lake.get(&layout::stall(self.scope, stage)).await?;
             if let Some(stall) = stall.filter(|stall| status.queued_at <= stall.at) {
@@ -123,6 +142,7 @@ impl<'a> StatusReader<'a> {
             status: Status::Queued,
             stage: None,
             reason: None,
+            undone: false,
             mode: None,
             queued_at: record.queued_at,
 

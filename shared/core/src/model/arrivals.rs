@@ -24,6 +24,23 @@ pub struct Arrivals {
     pub tables: BTreeMap<TableName, DateTime<Utc>>,
     /// The contracts' `freshness.max_age_minutes`.
     pub limits: BTreeMap<TableName, u32>,
+    /// The newest batch that took a tick out of each table.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub undone: BTreeMap<TableName, u64>,
+    /// The ticks that wait for the rest of their split snapshot, each with what is missing.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub incomplete: BTreeMap<TickId, String>,
+    /// Of the tables that have `freshness.max_watermark_age_minutes`. Only silver fills it in.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub watermarks: BTreeMap<TableName, NewestWatermark>,
+}
+
+/// How far a table's data has come. An agent may go on sending ticks that have nothing new.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NewestWatermark {
+    /// `None` where no valid row has a time there.
+    pub newest_watermark: Option<DateTime<Utc>>,
+    pub max_watermark_age_minutes: u32,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
@@ -33,6 +50,9 @@ pub struct Freshness {
     /// Since then, or else since the org's first tick.
     pub age_seconds: u64,
     pub max_age_minutes: Option<u32>,
+    #[serde(flatten)]
+    pub watermark: Option<NewestWatermark>,
+    /// Whether it is past either limit.
     pub stale: bool,
 }
 
@@ -53,14 +73,26 @@ impl Arrivals {
             let loaded_at = self.tables.get(table);
             let limit = self.limits.get(table).copied();
             let age = now - *loaded_at.unwrap_or(&since);
+            let watermark = self.watermarks.get(table);
+            let has_old_data = watermark.is_some_and(|watermark| {
+                let limit = TimeDelta::minutes(watermark.max_watermark_age_minutes.into());
+                now - watermark.newest_watermark.unwrap_or(since) > limit
+            });
+            let is_late = limit.is_some_and(|minutes| age > TimeDelta::minutes(minutes.into()));
             let freshness = Freshness {
                 loaded_at: loaded_at.copied(),
                 age_seconds: age.num_seconds().try_into().unwrap_or_default(),
                 max_age_minutes: limit,
-                stale: limit.is_some_and(|minutes| age > TimeDelta::minutes(minutes.into())),
+                watermark: watermark.cloned(),
+                stale: is_late || has_old_data,
             };
             (table.clone(), freshness)
         };
-        self.tables.keys().chain(self.limits.keys()).map(judge).collect()
+        self.tables
+            .keys()
+            .chain(self.limits.keys())
+            .chain(self.watermarks.keys())
+            .map(judge)
+            .collect()
     }
 }

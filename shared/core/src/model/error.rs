@@ -1,5 +1,6 @@
 //! Errors, grouped by what the caller does next.
 
+use crate::PipelineName;
 use crate::{OrgId, TickId};
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
@@ -33,6 +34,10 @@ pub enum Refusal {
         "org {0} was offboarded, so its ticks are not taken: stop its agent, or run `ticklake erase --org {0} --readmit`"
     )]
     Offboarded(OrgId),
+    #[error(
+        "pipeline {0} has no definition, and others in this lake have one: correct its spelling, or run `ticklake deploy DIR --pipeline {0}` first"
+    )]
+    UnknownPipeline(PipelineName),
 }
 
 #[derive(Debug, thiserror::Error)]

@@ -98,6 +98,17 @@ pub fn scope(scope: &Scope) -> Path {
     under(scope, "")
 }
 
+/// The format in which the record at `key` is written. It is raised only for the kinds that an
+/// earlier release would misread, so that a function which is not replaced yet can read the rest.
+pub fn format_of(key: &Path) -> u32 {
+    let parts: Vec<&str> = key.as_ref().split('/').collect();
+    match parts[..] {
+        [_, _, "control", "journal", _, name] if !name.ends_with(".done.json") => 2,
+        [_, _, "control", "erasures", _] => 2,
+        _ => 1,
+    }
+}
+
 /// Whether a key lies in the scope's own folder.
 pub fn owns(scope: &Scope, key: &Path) -> bool {
     key.prefix_matches(&under(scope, ""))
@@ -186,6 +197,20 @@ pub fn attempt_outcome(scope: &Scope, tick: &TickId, retry: u32) -> Path {
     }
 }
 
+/// The outcome that takes the place of an attempt's own, once an operator has undone it.
+pub fn attempt_undo(scope: &Scope, tick: &TickId, retry: u32) -> Path {
+    under(scope, format_args!("control/outcomes/{tick}.{retry}.undone.json"))
+}
+
+/// What is kept of a ZIP that has expired, by which its replay is still recognised.
+pub fn expired_zip(scope: &Scope, tick: &TickId) -> Path {
+    under(scope, format_args!("control/outcomes/{tick}.expired.json"))
+}
+
+pub fn outcomes(scope: &Scope) -> Path {
+    under(scope, "control/outcomes")
+}
+
 /// The ZIPs that operators gave in place of ticks' own.
 pub fn corrected_zips(scope: &Scope) -> Path {
     under(scope, "control/corrected")
@@ -203,6 +228,11 @@ pub fn corrected_zip_name(tick: &TickId, id: uuid::Uuid) -> String {
 pub fn parse_zip(key: &Path) -> Option<TickId> {
     let name = key.filename()?;
     TickId::from_file_name(name).or_else(|| name.split('.').next()?.parse().ok())
+}
+
+/// Empty unless a key was erased.
+pub fn erasure_records(scope: &Scope) -> Path {
+    under(scope, "control/erasures")
 }
 
 /// The secret under which erased keys are hashed.
@@ -241,6 +271,11 @@ pub fn org_folders(org: &OrgId) -> [Path; 3] {
 /// The numbered records in which `extract` or `land` claims its ticks.
 pub fn source_log(scope: &Scope, origin: Origin, number: u64) -> Path {
     under(scope, format_args!("control/sources/{origin}/{number:020}.json"))
+}
+
+/// Every record of `extract` and `land`.
+pub fn source_logs(scope: &Scope) -> Path {
+    under(scope, "control/sources")
 }
 
 pub fn source_log_hint(scope: &Scope, origin: Origin) -> Path {

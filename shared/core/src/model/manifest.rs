@@ -1,6 +1,7 @@
 //! `_manifest.json`. Agents write their own, so whatever is not understood is ignored, but a known
 //! key with a value that cannot be meant is refused.
 
+use serde::Deserialize;
 use std::collections::BTreeMap;
 
 use serde::Serialize;
@@ -10,6 +11,7 @@ use crate::model::text;
 use crate::{Dt, Mode, Refusal, Scope, TableName, TickId};
 
 pub const FILE_NAME: &str = "_manifest.json";
+pub const ERASED_KEY: &str = "ticklake_erased";
 /// It is copied into every message and record of its tick.
 pub const MAX_PROJECT_ID_BYTES: usize = 256;
 
@@ -33,6 +35,16 @@ pub struct Manifest {
     /// The full tick whose snapshot this delta is a part of.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub continues: Option<TickId>,
+    #[serde(skip)]
+    pub erased: Erased,
+}
+
+/// What erasures have taken out of a ZIP. They write it under [`ERASED_KEY`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Erased {
+    /// The one that the ZIP arrived with.
+    pub content_digest: Option<String>,
+    pub rows: BTreeMap<TableName, u64>,
 }
 
 /// What the manifest claims about one file.
@@ -60,6 +72,7 @@ impl Manifest {
             files: Vec::new(),
             total_rows: BTreeMap::new(),
             continues: None,
+            erased: Erased::default(),
         }
     }
 
@@ -100,6 +113,10 @@ fn read(json: &str) -> Result<Manifest, String> {
         total_rows: total_rows(&keys),
         // As with `total_rows`, what is not understood may be an agent's own.
         continues: parsed(&keys, "continues").ok().flatten(),
+        erased: keys
+            .get(ERASED_KEY)
+            .and_then(|it| Erased::deserialize(it).ok())
+            .unwrap_or_default(),
     })
 }
 

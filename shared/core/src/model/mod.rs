@@ -13,5 +13,6 @@ pub mod spelling;
 pub mod text;
 pub mod tick;
 
-/// The version of every stored record that this program writes, and the newest that it reads.
-pub const FORMAT: u32 = 1;
+/// The newest format of stored record that this program reads. [`layout::format_of`] gives the one
+/// that it writes.
+pub const FORMAT: u32 = 2;

@@ -9,8 +9,10 @@ use std::fmt;
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
-use crate::{FORMAT, TableName, TickId};
+use crate::{TableName, TickId};
 
+/// Of the `provenance` object.
+const FORMAT: u32 = 1;
 /// A watermark is copied into every later batch's record.
 const MAX_WATERMARK_BYTES: usize = 256;
 const MAX_PATH_BYTES: usize = 4096;

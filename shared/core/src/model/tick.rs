@@ -29,7 +29,7 @@ pub struct TickRecord {
 pub struct Retry {
     /// From 1.
     pub number: u32,
-    /// The contracts' limits on shrinking and on quarantine do not apply.
+    /// Nothing holds the tick: no limit, and no check for a rename or a missing part.
     pub forced: bool,
     /// The ZIP is one that an operator gave, in this attempt or an earlier one.
     pub corrected: bool,
@@ -67,8 +67,11 @@ pub struct Envelope {
     pub mode: Mode,
     pub dt: Dt,
     pub project_id: Option<String>,
-    /// Of the ZIP's Parquet entries. It tells a replay from other content under the same id.
+    /// Of the paths, sizes and CRC-32s of the ZIP's Parquet entries.
     pub digest: String,
+    /// Of the tables that those entries go to. The first release did not record it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub tables_digest: Option<String>,
     /// The full tick whose snapshot this one is a part of.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub continues: Option<TickId>,
@@ -106,6 +109,9 @@ pub struct Loaded {
     /// A full tick whose `total_rows` says that deltas complete its snapshot.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub split: bool,
+    /// The ticks of a split snapshot that were loaded together, in order, this one among them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub snapshot: Vec<TickId>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -116,4 +122,13 @@ pub struct TableCounts {
     pub rescued: u64,
     /// Earlier rows that this full tick supersedes.
     pub replaced: u64,
+}
+
+/// That an operator took a loaded attempt out again. It stands in for the attempt's outcome.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Undo {
+    /// The bronze batch that took its rows out.
+    pub batch: u64,
+    /// The ticks that went together, this one among them: a split snapshot is undone whole.
+    pub ticks: Vec<TickId>,
 }

@@ -16,6 +16,13 @@ pub(crate) fn remove_folder(lake: &Lake, folder: &Path) -> Result<()> {
     Ok(lake.local_path(folder).map_or(Ok(()), |path| unless_gone(std::fs::remove_dir_all(path)))?)
 }
 
+/// Leaves a folder that is not empty as it is.
+pub fn remove_empty_folder(lake: &Lake, folder: &Path) {
+    if let Some(path) = lake.local_path(folder) {
+        let _ = std::fs::remove_dir(path);
+    }
+}
+
 /// Removes a scope's half-written files that nothing has written to for `age`.
 pub fn remove_partial_files(lake: &Lake, scope: &Scope, age: Duration) -> Result<()> {
     let Some(folder) = lake.local_path(&Path::from(scope.to_string())) else { return Ok(()) };

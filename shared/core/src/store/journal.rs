@@ -26,9 +26,12 @@ pub struct Progress {
     /// Whether that definition asks for the DuckDB export.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub exports: bool,
-    /// The stage's newest entry that created a table or changed a schema; 0 for none.
+    /// The stage's newest entry that created or retired a table, or changed a schema; 0 for none.
     #[serde(rename = "reshaped")]
     pub schema_changed_in: u64,
+    /// The tables that it has retired, each with the last version of its Delta log.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub retired: BTreeMap<TableId, u64>,
     /// The tables that it could not bring that far.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub failures: BTreeMap<TableName, Failure>,
@@ -70,7 +73,8 @@ pub struct NewestClaimed {
 }
 
 pub async fn newest_claimed(lake: &Lake, scope: &Scope, stage: Stage) -> Result<NewestClaimed> {
-    let hint: Done = lake.get(&layout::journal_hint(scope, stage)).await?.unwrap_or_default();
+    let hint: Done =
+        lake.get_unless_damaged(&layout::journal_hint(scope, stage)).await?.unwrap_or_default();
     let mut number = hint.number;
     while lake.head(&layout::journal_entry(scope, stage, number + 1)).await?.is_some() {
         number += 1;
@@ -82,7 +86,9 @@ pub async fn newest_claimed(lake: &Lake, scope: &Scope, stage: Stage) -> Result<
 pub async fn newest_done(lake: &Lake, scope: &Scope, stage: Stage) -> Result<Done> {
     let NewestClaimed { number, hint } = newest_claimed(lake, scope, stage).await?;
     for number in (hint.number + 1..=number).rev() {
-        if let Some(done) = lake.get(&layout::journal_done(scope, stage, number)).await? {
+        if let Some(done) =
+            lake.get_unless_damaged(&layout::journal_done(scope, stage, number)).await?
+        {
             return Ok(done);
         }
     }

@@ -129,6 +129,14 @@ impl Lake {
         self.get_bytes(key).await?.map(|bytes| decode(key, &bytes)).transpose()
     }
 
+    /// Reads a record that only saves work, or can be made again. A damaged one counts as absent.
+    pub async fn get_unless_damaged<T: DeserializeOwned>(&self, key: &Path) -> Result<Option<T>> {
+        match self.get(key).await {
+            Err(Error::Damaged { .. }) => Ok(None),
+            other => other,
+        }
+    }
+
     /// Reads a record that another record vouches for.
     pub async fn require<T: DeserializeOwned>(&self, key: &Path) -> Result<T> {
         self.get(key).await?.ok_or_else(|| Error::damaged(key, "not found"))
@@ -212,7 +220,7 @@ fn absent_is_none<T>(result: object_store::Result<T>) -> object_store::Result<Op
 }
 
 fn encode<T: Serialize>(key: &Path, record: &T) -> Result<Bytes> {
-    let json = serde_json::to_vec(&Versioned { format: FORMAT, record });
+    let json = serde_json::to_vec(&Versioned { format: layout::format_of(key), record });
     Ok(json.map_err(|error| Error::damaged(key, error))?.into())
 }
 

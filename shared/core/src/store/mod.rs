@@ -6,3 +6,4 @@ pub(crate) mod lake;
 pub mod offboarding;
 pub mod pending;
 pub(crate) mod scratch;
+pub mod synced;

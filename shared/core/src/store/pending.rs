@@ -21,7 +21,7 @@ pub enum Marker {
     Tick(TickId),
     /// A tick waits for bronze again, under its retry's number.
     Retry(TickId, u32),
-    /// A bronze batch waits for silver or gold.
+    /// A bronze batch waits for silver or gold. On bronze itself, an operator is about to claim it.
     Batch(u64),
     /// A version of the definition waits for bronze, which passes it on as a batch.
     Definition(u64),

@@ -3,6 +3,8 @@
 //! Each write is put-if-absent or repeatable, so a second call for the same tick completes whatever
 //! the first left undone, and two calls with different content cannot both succeed.
 
+use crate::PipelineName;
+use crate::ticks::replay;
 use std::io::Cursor;
 use std::path::PathBuf;
 
@@ -62,6 +64,20 @@ pub struct Inspected {
     pub(crate) bytes: u64,
 }
 
+impl Inspected {
+    /// See [`Archive::content_digest`].
+    pub(crate) async fn content_digest(&self, lake: &Lake) -> Result<Option<String>> {
+        match &self.upload {
+            Upload::Bytes(zip) => ranged::content_digest_blocking(Cursor::new(zip.clone())).await,
+            Upload::Stored(object) => replay::stored_content_digest(lake, &object.location).await,
+            Upload::File(path) => {
+                let file = std::io::BufReader::new(std::fs::File::open(path)?);
+                ranged::content_digest_blocking(file).await
+            }
+        }
+    }
+}
+
 impl Upload {
     pub async fn inspect(self, lake: &Lake) -> Result<Inspected> {
         let (archive, bytes) = match &self {
@@ -101,12 +117,13 @@ pub async fn admit(
     })?;
     let envelope = envelope(services, scope, &tick, headers, &zip.archive)?;
     let key = layout::tick_record(scope, &tick);
-    let (known, (), ()) = tokio::try_join!(
+    let (known, (), (), is_misspelt) = tokio::try_join!(
         lake.get::<TickRecord>(&key),
         lake.verify(),
-        offboarding::refuse(lake, &scope.org)
+        offboarding::refuse(lake, &scope.org),
+        misspelt_pipeline(lake, &scope.pipeline)
     )?;
-    let mut record = TickRecord {
+    let record = TickRecord {
         zip_name: layout::zip_name(&tick),
         tick,
         zip_bytes: zip.bytes,
@@ -114,31 +131,53 @@ pub async fn admit(
         arrival: Arrival::Admitted(envelope),
         retry: Retry::default(),
     };
-    let admitted = match known {
-        Some(_) => replay(lake, scope, &record).await?,
-        None => {
-            if let Put::Existing(object) =
-                store_zip(lake, scope, &record.zip_key(scope), &zip).await?
-            {
-                // The worker reads the stored ZIP, so the record must describe that one.
-                let stored = ranged::read_archive(lake, &object).await.and_then(|archive| {
-                    Ok(self::envelope(services, scope, &record.tick, headers, &archive)?)
-                });
-                match stored {
-                    Ok(stored) if stored.digest == zip.archive.digest() => {
-                        record.arrival = Arrival::Admitted(stored)
-                    }
-                    Ok(_) | Err(Error::Refused(_)) => {
-                        return Err(Refusal::IdTaken(record.tick).into());
-                    }
-                    Err(error) => return Err(error),
-                }
+    let admitted = match (known, is_misspelt) {
+        (None, Some(refusal)) => return Err(refusal.into()),
+        (None, None) => admit_new(services, scope, headers, record, &zip).await?,
+        (Some(_), _) => {
+            let admitted = judge_resend(lake, scope, &record).await?;
+            if !replay::is_replay(lake, scope, &admitted.record, &zip).await? {
+                return Err(Refusal::IdTaken(record.tick).into());
             }
-            register(lake, scope, record).await?
+            admitted
         }
     };
     announce(services, scope, &admitted.record).await?;
     Ok(admitted)
+}
+
+/// For an id that has no record, although a ZIP may be in its place already.
+async fn admit_new(
+    services: &Services,
+    scope: &Scope,
+    headers: &Headers,
+    mut record: TickRecord,
+    zip: &Inspected,
+) -> Result<Admitted> {
+    let lake = &services.lake;
+    if let Put::Existing(object) = store_zip(lake, scope, &record.zip_key(scope), zip).await? {
+        // The worker reads the stored ZIP, so the record must describe that one.
+        let stored = ranged::read_archive(lake, &object)
+            .await
+            .and_then(|archive| Ok(envelope(services, scope, &record.tick, headers, &archive)?));
+        record.arrival = match stored {
+            Ok(stored) => Arrival::Admitted(stored),
+            Err(Error::Refused(_)) => return Err(Refusal::IdTaken(record.tick).into()),
+            Err(error) => return Err(error),
+        };
+        if !replay::is_replay(lake, scope, &record, zip).await? {
+            return Err(Refusal::IdTaken(record.tick).into());
+        }
+    }
+    register(lake, scope, record).await
+}
+
+/// The refusal for a pipeline that has no definition, in a lake where others have one. Its ticks
+/// would end `done` in a bronze that nobody reads.
+pub async fn misspelt_pipeline(lake: &Lake, pipeline: &PipelineName) -> Result<Option<Refusal>> {
+    let defined = lake.folders(&layout::definitions()).await?;
+    let is_known = defined.is_empty() || defined.iter().any(|name| name == pipeline.as_str());
+    Ok((!is_known).then(|| Refusal::UnknownPipeline(pipeline.clone())))
 }
 
 /// Admits a ZIP that its sender put at `key`, an `incoming` key of `scope`, and sends no message.
@@ -174,6 +213,9 @@ pub async fn admit_in_place(
         }
         let archive = ranged::read_archive(lake, &object).await?;
         archive.check_complete()?;
+        if let Some(refusal) = misspelt_pipeline(lake, &scope.pipeline).await? {
+            return Err(refusal.into());
+        }
         Ok(envelope(services, &scope, &tick, headers, &archive)?)
     };
     let record = |arrival| TickRecord {
@@ -184,7 +226,7 @@ pub async fn admit_in_place(
         arrival,
         retry: Retry::default(),
     };
-    match examined.await {
+    let admitted = match examined.await {
         Ok(envelope) => register(lake, &scope, record(Arrival::Admitted(envelope))).await,
         Err(Error::Refused(refusal)) => {
             let refused = record(Arrival::Refused { reason: refusal.to_string() });
@@ -197,13 +239,26 @@ pub async fn admit_in_place(
             }
             Err(refusal.into())
         }
-        Err(error) => Err(error),
+        Err(error) => return Err(error),
+    };
+    if !admitted.as_ref().is_ok_and(|admitted| !admitted.replay) {
+        offer_to_erasures(lake, &scope, &tick).await?;
     }
+    admitted
+}
+
+/// A ZIP that was refused, or was written over a finished tick's, is never loaded. Where keys were
+/// erased, this marker has bronze take their rows out of it all the same.
+async fn offer_to_erasures(lake: &Lake, scope: &Scope, tick: &TickId) -> Result<()> {
+    if !lake.list(&layout::erasure_records(scope)).await?.is_empty() {
+        pending::mark(lake, scope, Stage::Bronze, &Marker::Tick(tick.clone())).await?;
+    }
+    Ok(())
 }
 
 /// Completes the admission of a tick whose sender has shown that it holds the recorded content.
 pub async fn readmit(services: &Services, scope: &Scope, known: &TickRecord) -> Result<Admitted> {
-    let admitted = replay(&services.lake, scope, known).await?;
+    let admitted = judge_resend(&services.lake, scope, known).await?;
     announce(services, scope, &admitted.record).await?;
     Ok(admitted)
 }
@@ -268,6 +323,7 @@ pub(crate) fn envelope(
         dt: manifest.dt.clone().or_else(|| headers.dt.clone()).unwrap_or_else(|| tick.dt()),
         project_id,
         digest: archive.digest(),
+        tables_digest: Some(archive.tables_digest()),
         continues: manifest.continues.clone(),
     })
 }
@@ -291,7 +347,7 @@ fn agree<T: PartialEq + ToString>(
 /// Writes the record and the marker of a tick whose ZIP is in place.
 async fn register(lake: &Lake, scope: &Scope, record: TickRecord) -> Result<Admitted> {
     match lake.create(&layout::tick_record(scope, &record.tick), &record).await? {
-        Put::Existing(_) => replay(lake, scope, &record).await,
+        Put::Existing(_) => judge_resend(lake, scope, &record).await,
         Put::Created => {
             pending::mark(lake, scope, Stage::Bronze, &Marker::of_record(&record)).await?;
             Ok(Admitted { record, replay: false })
@@ -299,11 +355,11 @@ async fn register(lake: &Lake, scope: &Scope, record: TickRecord) -> Result<Admi
     }
 }
 
-/// Judges what was sent under a known id by the tick's newest try.
-async fn replay(lake: &Lake, scope: &Scope, sent: &TickRecord) -> Result<Admitted> {
+/// Judges what was sent under a known id by the tick's newest try, and by the two envelopes alone.
+async fn judge_resend(lake: &Lake, scope: &Scope, sent: &TickRecord) -> Result<Admitted> {
     let tick = sent.tick.clone();
     let lost = || Error::damaged(layout::tick_record(scope, &tick), "not found");
-    let LatestAttempt { record: known, outcome } =
+    let LatestAttempt { record: known, outcome, .. } =
         LatestAttempt::read(lake, scope, &tick).await?.ok_or_else(lost)?;
     match (&known.arrival, &sent.arrival, outcome.map(|outcome| outcome.verdict)) {
         (Arrival::Refused { reason }, ..) => {
@@ -313,7 +369,7 @@ async fn replay(lake: &Lake, scope: &Scope, sent: &TickRecord) -> Result<Admitte
             Err(Refusal::AlreadyRejected { tick, reason }.into())
         }
         (Arrival::Admitted(first), Arrival::Admitted(again), verdict)
-            if first.digest == again.digest =>
+            if first.agrees_with(again) =>
         {
             if verdict.is_none() {
                 pending::mark(lake, scope, Stage::Bronze, &Marker::of_record(&known)).await?;

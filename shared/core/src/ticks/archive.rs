@@ -4,7 +4,6 @@ use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::io::{Read, Seek};
 
-use sha2::{Digest, Sha256};
 use unicode_normalization::UnicodeNormalization;
 use zip::result::{ZipError, ZipResult};
 use zip::{CompressionMethod, ZipArchive};
@@ -39,13 +38,15 @@ pub struct Archive {
     pub entries: Vec<Entry>,
     /// Files that are neither Parquet nor listed, and so are not loaded.
     pub ignored: Vec<String>,
+    /// Their positions in the ZIP's directory.
+    pub ignored_indexes: Vec<usize>,
     /// The manifest's position in the ZIP's directory.
     pub manifest_index: usize,
     /// The entry's path for each path as the manifest spells it.
     pub spellings: BTreeMap<String, String>,
     /// Files that the manifest lists and the ZIP lacks.
     missing: Vec<String>,
-    comment: Vec<u8>,
+    pub(crate) comment: Vec<u8>,
 }
 
 struct Member {
@@ -67,10 +68,12 @@ impl Archive {
         let mut listed = listing(&manifest, &wrapper, &members, &mut spellings)?;
         let mut entries = Vec::new();
         let mut ignored = Vec::new();
+        let mut ignored_indexes = Vec::new();
         for (path, Member { index, size, crc32, modified }) in members {
             let listed = listed.remove(&path);
             if !is_parquet(&path) && listed.as_ref().is_none_or(|file| file.table.is_none()) {
                 ignored.push(path);
+                ignored_indexes.push(index);
                 continue;
             }
             let stated = listed.as_ref().and_then(|file| file.table.clone());
@@ -90,6 +93,7 @@ impl Archive {
                 provenance,
                 entries,
                 ignored,
+                ignored_indexes,
                 manifest_index: found.index,
                 spellings,
                 missing,
@@ -107,27 +111,6 @@ impl Archive {
                 manifest::FILE_NAME
             )))
         })
-    }
-
-    /// Identifies the Parquet entries, however they were compressed, ordered or wrapped. A ZIP that
-    /// rows were erased from keeps the digest that it arrived with, and so stays the same tick.
-    pub fn digest(&self) -> String {
-        let arrived = self.comment.strip_prefix(self.erasure_comment("").as_bytes());
-        arrived
-            .map_or_else(|| self.entries_digest(), |digest| String::from_utf8_lossy(digest).into())
-    }
-
-    /// The ZIP comment by which this archive stands for the one that had the digest `arrived`.
-    pub fn erasure_comment(&self, arrived: &str) -> String {
-        format!("ticklake 1: {} is what erasure left of {arrived}", self.entries_digest())
-    }
-
-    fn entries_digest(&self) -> String {
-        let mut digest = Sha256::new();
-        for Entry { path, size, crc32, .. } in &self.entries {
-            digest.update(format!("{}:{path}:{size}:{crc32}\n", path.len()));
-        }
-        hex::encode(digest.finalize())
     }
 }
 

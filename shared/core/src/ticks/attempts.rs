@@ -5,13 +5,16 @@
 
 use crate::model::layout;
 use crate::model::tick::{Arrival, Loaded, TickOutcome, TickRecord, Verdict};
+use crate::model::tick::{Envelope, Undo};
 use crate::{Lake, Result, Scope, TickId};
 
 /// A tick's latest attempt.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LatestAttempt {
     pub record: TickRecord,
+    /// For an attempt that was undone, a rejection.
     pub outcome: Option<TickOutcome>,
+    pub undo: Option<Undo>,
 }
 
 impl LatestAttempt {
@@ -24,7 +27,12 @@ impl LatestAttempt {
             let (record, outcome) =
                 tokio::try_join!(lake.get(&record_key), lake.get(&outcome_key))?;
             let Some(record) = record else { break };
-            let attempt = Self { record, outcome };
+            let mut attempt = Self { record, outcome, undo: None };
+            if attempt.loaded().is_some()
+                && let Some(undo) = lake.get(&layout::attempt_undo(scope, tick, number)).await?
+            {
+                attempt.take_back(undo);
+            }
             // Only an attempt that ended badly can have been followed by another.
             let may_have_been_retried = attempt.ended_badly();
             latest = Some(attempt);
@@ -35,13 +43,29 @@ impl LatestAttempt {
         Ok(latest)
     }
 
-    /// Whether it was refused, rejected or failed before it reached bronze.
+    fn take_back(&mut self, undo: Undo) {
+        let tick = self.record.tick.clone();
+        let reason = format!("an operator undid it; `ticklake retry {tick}` brings it back");
+        let verdict = Verdict::Rejected { reason };
+        self.outcome = Some(TickOutcome { tick, batch: undo.batch, verdict });
+        self.undo = Some(undo);
+    }
+
+    /// Whether it is not in bronze, and does not wait for it: refused, rejected, failed or undone.
     pub fn ended_badly(&self) -> bool {
         !self.is_waiting() && self.loaded().is_none()
     }
 
     pub fn is_waiting(&self) -> bool {
         self.outcome.is_none() && matches!(self.record.arrival, Arrival::Admitted(_))
+    }
+
+    /// `None` for a ZIP that was refused.
+    pub fn envelope(&self) -> Option<&Envelope> {
+        match &self.record.arrival {
+            Arrival::Admitted(envelope) => Some(envelope),
+            Arrival::Refused { .. } => None,
+        }
     }
 
     pub fn loaded(&self) -> Option<&Loaded> {

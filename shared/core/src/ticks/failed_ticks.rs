@@ -7,7 +7,7 @@ use futures::future::try_join_all;
 use object_store::ObjectMeta;
 
 use crate::model::layout;
-use crate::model::tick::{Arrival, Verdict};
+use crate::model::tick::Verdict;
 use crate::store::pending;
 use crate::ticks::attempts::LatestAttempt;
 use crate::{Lake, Refusal, Result, Scope, TickId};
@@ -50,26 +50,6 @@ pub async fn dismissed(lake: &Lake, scope: &Scope) -> Result<BTreeSet<TickId>> {
     Ok(dismissals(&lake.list(&layout::failed_tick_notes(scope)).await?))
 }
 
-/// The ticks that did not reach bronze and continue one of `snapshots`, in order, but for those that
-/// were dismissed.
-pub async fn parts_of(lake: &Lake, scope: &Scope, snapshots: &[TickId]) -> Result<Vec<TickId>> {
-    let mut parts = Vec::new();
-    for tick in list(lake, scope, &[]).await? {
-        let is_part = |tried: LatestAttempt| match &tried.record.arrival {
-            Arrival::Admitted(envelope) => {
-                envelope.continues.as_ref().is_some_and(|full| snapshots.contains(full))
-            }
-            Arrival::Refused { .. } => false,
-        };
-        if snapshots.iter().any(|full| *full < tick)
-            && LatestAttempt::read(lake, scope, &tick).await?.is_some_and(is_part)
-        {
-            parts.push(tick);
-        }
-    }
-    Ok(parts)
-}
-
 fn dismissals(notes: &[ObjectMeta]) -> BTreeSet<TickId> {
     notes.iter().filter_map(|note| layout::parse_dismissal(&note.location)).collect()
 }
@@ -88,8 +68,7 @@ pub async fn list(lake: &Lake, scope: &Scope, markers: &[pending::Pending]) -> R
     let newest = ticks.split_off(ticks.len().saturating_sub(CHECKED));
     let tries =
         try_join_all(newest.iter().map(|tick| LatestAttempt::read(lake, scope, tick))).await?;
-    ticks.extend(
-        tries.into_iter().flatten().filter(LatestAttempt::ended_badly).map(|t| t.record.tick),
-    );
+    let is_a_setback = |latest: &LatestAttempt| latest.ended_badly() && latest.undo.is_none();
+    ticks.extend(tries.into_iter().flatten().filter(is_a_setback).map(|latest| latest.record.tick));
     Ok(ticks)
 }

@@ -1,25 +1,40 @@
-//! Reads a stored ZIP's directory and manifest by ranged requests, without fetching its data.
+//! Reads a stored ZIP by ranged requests, so that its directory and manifest cost none of its data.
 
+use object_store::GetOptions;
 use std::io::{self, Read, Seek, SeekFrom};
 
 use bytes::Bytes;
-use object_store::{ObjectMeta, ObjectStoreExt};
+use object_store::ObjectMeta;
 use tokio::runtime::Handle;
 
 use crate::ticks::archive::Archive;
 use crate::{Lake, Result};
 
-const BLOCK_BYTES: u64 = 256 << 10;
+/// For a directory and a manifest, and for reading a ZIP through.
+const SMALL_BLOCK_BYTES: u64 = 256 << 10;
+const LARGE_BLOCK_BYTES: u64 = 8 << 20;
 
 pub(crate) async fn read_archive(lake: &Lake, object: &ObjectMeta) -> Result<Archive> {
-    let reader = RangedReader {
-        lake: lake.clone(),
-        object: object.clone(),
-        runtime: Handle::current(),
-        position: 0,
-        blocks: Vec::new(),
+    read_blocking(RangedReader::new(lake, object, SMALL_BLOCK_BYTES)).await
+}
+
+pub(crate) async fn read_content_digest(
+    lake: &Lake,
+    object: &ObjectMeta,
+) -> Result<Option<String>> {
+    let mut reader = RangedReader::new(lake, object, LARGE_BLOCK_BYTES);
+    reader.e_tag.clone_from(&object.e_tag);
+    content_digest_blocking(reader).await
+}
+
+pub(crate) async fn content_digest_blocking(
+    reader: impl Read + Seek + Send + 'static,
+) -> Result<Option<String>> {
+    let digest = move || {
+        let (archive, mut zip) = Archive::read(reader)?;
+        archive.content_digest(&mut zip)
     };
-    read_blocking(reader).await
+    tokio::task::spawn_blocking(digest).await.map_err(io::Error::other)?
 }
 
 pub(crate) async fn read_blocking(reader: impl Read + Seek + Send + 'static) -> Result<Archive> {
@@ -31,18 +46,36 @@ struct RangedReader {
     lake: Lake,
     object: ObjectMeta,
     runtime: Handle,
+    /// With one, the read fails if the object is replaced meanwhile, as an erasure may do.
+    e_tag: Option<String>,
+    block_bytes: u64,
     position: u64,
     /// The last few blocks read, by their offset.
     blocks: Vec<(u64, Bytes)>,
 }
 
 impl RangedReader {
+    fn new(lake: &Lake, object: &ObjectMeta, block_bytes: u64) -> Self {
+        Self {
+            lake: lake.clone(),
+            object: object.clone(),
+            runtime: Handle::current(),
+            e_tag: None,
+            block_bytes,
+            position: 0,
+            blocks: Vec::new(),
+        }
+    }
+
     fn block(&mut self, start: u64) -> io::Result<Bytes> {
         if let Some((_, block)) = self.blocks.iter().find(|(offset, _)| *offset == start) {
             return Ok(block.clone());
         }
-        let range = start..self.object.size.min(start + BLOCK_BYTES);
-        let fetch = self.lake.store().get_range(&self.object.location, range);
+        let range = start..self.object.size.min(start + self.block_bytes);
+        let options = GetOptions::new().with_range(Some(range)).with_if_match(self.e_tag.clone());
+        let fetch = async {
+            self.lake.store().get_opts(&self.object.location, options).await?.bytes().await
+        };
         let block = self.runtime.block_on(fetch).map_err(io::Error::other)?;
         self.blocks.truncate(3);
         self.blocks.insert(0, (start, block.clone()));
@@ -55,7 +88,7 @@ impl Read for RangedReader {
         if self.position >= self.object.size {
             return Ok(0);
         }
-        let within = self.position % BLOCK_BYTES;
+        let within = self.position % self.block_bytes;
         let block = self.block(self.position - within)?;
         let count = block.get(within as usize..).unwrap_or_default().read(buffer)?;
         self.position += count as u64;

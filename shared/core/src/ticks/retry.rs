@@ -10,11 +10,12 @@ use crate::store::pending::{self, Marker};
 use crate::ticks::admission::{self, Headers, Inspected, Upload};
 use crate::ticks::attempts::LatestAttempt;
 use crate::ticks::declared::Declared;
+use crate::ticks::replay;
 use crate::{Error, Lake, Put, Refusal, Result, Scope, Stage, TickId};
 
 #[derive(Debug, Default)]
 pub struct Request {
-    /// Lifts the contracts' limits on shrinking and on quarantine.
+    /// See [`Retry::forced`].
     pub force: bool,
     /// Stands in for the tick's own ZIP, which is kept.
     pub corrected: Option<Inspected>,
@@ -43,8 +44,9 @@ pub async fn request(
                 Put::Existing(_) => continue,
             }
         }
-        let is_its_own = |zip: &Inspected| matches!(&latest.record.arrival, Arrival::Admitted(envelope) if envelope.digest == zip.archive.digest());
-        if !request.corrected.as_ref().is_none_or(is_its_own) {
+        if let Some(zip) = &request.corrected
+            && !replay::is_replay(lake, scope, &latest.record, zip).await?
+        {
             return Err(refuse(format!(
                 "tick {tick} is not rejected or failed in bronze, so its ZIP cannot be replaced: send the corrected rows under a new id"
             )));
@@ -101,6 +103,9 @@ async fn next_attempt(
         Refusal::BadArchive(format!("{key} is gone: give the tick's ZIP with --zip"))
     })?;
     if let Arrival::Refused { .. } = next.arrival {
+        if let Some(refusal) = admission::misspelt_pipeline(lake, &scope.pipeline).await? {
+            return Err(refusal.into());
+        }
         let zip = Upload::Stored(object).inspect(lake).await?;
         next.arrival = examine(&zip, &next, &declared.headers)?;
     }

@@ -247,3 +247,43 @@ async fn a_bad_zip_in_place_is_kept_and_shows_as_rejected() {
         assert_says(world.send(tick_zip("a")).await, &[cause, "new id"]);
     }
 }
+
+#[tokio::test]
+async fn a_replay_has_the_same_bytes_tables_and_mode() {
+    let sent = |manifest: &'static str, content| {
+        zip(&[file("_manifest.json", manifest), file("t.parquet", content)])
+    };
+    let for_another_table = r#"{"mode": "delta", "files": [{"path": "t.parquet", "table": "u"}]}"#;
+    // The two words have one length and one CRC-32.
+    for other in [
+        sent(DELTA, "buckeroo"),
+        sent(r#"{"mode": "full"}"#, "plumless"),
+        sent(for_another_table, "plumless"),
+    ] {
+        let world = World::new();
+        world.send(sent(DELTA, "plumless")).await.unwrap();
+        assert_says(world.send(other).await, &["is taken by other content"]);
+    }
+}
+
+#[tokio::test]
+async fn a_replay_is_told_exactly_after_its_zip_has_expired() {
+    let world = World::new();
+    world.send(tick_zip("plumless")).await.unwrap();
+    ticklake_core::ticks::replay::note_expiry(world.lake(), &scope(), &zip_key()).await.unwrap();
+    world.lake().delete(&zip_key()).await.unwrap();
+    assert!(world.send(tick_zip("plumless")).await.unwrap().replay);
+    assert_says(world.send(tick_zip("buckeroo")).await, &["is taken by other content"]);
+}
+
+#[tokio::test]
+async fn an_intact_zip_is_no_replay_of_a_damaged_one() {
+    let world = World::new();
+    let intact = tick_zip("plumless");
+    let mut damaged = intact.clone();
+    damaged[intact.windows(8).position(|bytes| bytes == b"plumless").unwrap()] ^= 1;
+    put_in_place(&world, damaged).await;
+    assert_says(world.send(intact.clone()).await, &["is taken by other content"]);
+    in_place(&world, DEFAULT_MAX_ZIP_BYTES).await.unwrap();
+    assert_says(world.send(intact).await, &["is taken by other content"]);
+}

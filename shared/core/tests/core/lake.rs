@@ -41,7 +41,7 @@ async fn a_record_is_created_once_and_a_writer_knows_its_own() {
 async fn a_newer_or_damaged_record_is_an_error_that_no_retry_helps() {
     let world = World::new();
     let key = Path::from("k");
-    for (content, remedy) in [(r#"{"format": 2}"#, "upgrade"), ("{", "restore"), ("{}", "restore")]
+    for (content, remedy) in [(r#"{"format": 3}"#, "upgrade"), ("{", "restore"), ("{}", "restore")]
     {
         world.lake().store().put(&key, content.into()).await.unwrap();
         let error = world.lake().get::<Value>(&key).await.unwrap_err();

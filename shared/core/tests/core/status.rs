@@ -19,6 +19,7 @@ pub fn loaded() -> Verdict {
         tables,
         ignored_files: vec![],
         split: false,
+        snapshot: Vec::new(),
     })
 }
 

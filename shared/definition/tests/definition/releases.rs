@@ -193,7 +193,7 @@ fn a_freshness_limit_is_a_whole_number_of_minutes() {
         let yaml = format!("table_name: t\nfreshness: {{max_age_minutes: {value}}}");
         bundle(&[("contracts/t.yml", &yaml)])
             .definition(None)
-            .map(|d| only_contract(d).max_age_minutes)
+            .map(|d| only_contract(d).freshness.max_age_minutes)
     };
     assert_eq!(limit("120"), Ok(Some(120)));
     for bad in ["0", "-5", "2h", "1.5", "[1]"] {

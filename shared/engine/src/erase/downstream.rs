@@ -3,15 +3,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
+use ticklake_core::store::journal::Failure;
 
 use chrono::{DateTime, Utc};
 use ticklake_context::{Context, Result};
 use ticklake_core::TableName;
 use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_journal::{JournalHead, StageState};
-use ticklake_state::{
-    BronzeState, GoldState, GoldTableState, SilverState, SilverTableState, with_indirect_inputs,
-};
+use ticklake_state::{BronzeState, GoldState, GoldTableState, SilverState, with_indirect_inputs};
 
 use crate::erase::records;
 use crate::maintain::vacuum::{Garbage, Keep};
@@ -24,7 +23,7 @@ pub(super) struct Purged {
 }
 
 /// The tables, of any layer but gold, that are made from source tables of these names.
-pub(super) fn made_from(names: &BTreeSet<TableName>) -> BTreeSet<TableId> {
+fn made_from(names: &BTreeSet<TableName>) -> BTreeSet<TableId> {
     let layers = [Layer::Bronze, Layer::Silver, Layer::Quarantine];
     let own = names.iter().flat_map(|name| layers.map(|layer| layer.table(name)));
     let histories = names.iter().filter_map(ticklake_definition::history::table_name);
@@ -76,84 +75,48 @@ async fn delete_old_versions<S: StageState>(
     Ok(garbage.files.len() as u64)
 }
 
-/// A table that no contract keeps up cannot be made again, so it is emptied.
 async fn clean_silver(
     cx: &Context,
     names: &BTreeSet<TableName>,
     blocked: &mut Vec<String>,
 ) -> Result<JournalHead<SilverState>> {
-    loop {
-        Box::pin(ticklake_silver::run(cx)).await?;
-        let head = ticklake_silver::recover_head(cx).await?;
-        let definition = cx.definition(head.done.progress.definition).await?;
-        let held = names.iter().filter(|name| head.state().tables.contains_key(*name));
-        let (kept_up, abandoned): (BTreeSet<_>, BTreeSet<_>) =
-            held.cloned().partition(|name| definition.contracts.contains_key(name));
-        if !abandoned.is_empty() {
-            // A table may be called like a history and be none.
-            let is_history = |name| {
-                head.state()
-                    .tables
-                    .get(name)
-                    .is_some_and(|table: &SilverTableState| table.history_of.is_some())
-            };
-            let tables = made_from(&abandoned);
-            let tables =
-                tables.iter().filter(|id| abandoned.contains(&id.name) || is_history(&id.name));
-            let _ = ticklake_silver::empty_tables(cx, &head, &tables.cloned().collect()).await?;
-            continue;
-        }
-        let failures = kept_up.iter().filter_map(|name| head.done.progress.failures.get(name));
-        blocked.extend(failures.map(|failure| failure.reason.clone()));
-        return Ok(head);
-    }
+    Box::pin(ticklake_silver::run(cx)).await?;
+    let head = ticklake_silver::recover_head(cx).await?;
+    let failures = names.iter().filter_map(|name| head.done.progress.failures.get(name));
+    blocked.extend(failures.map(still_has_rows));
+    Ok(head)
 }
 
-/// After a full refresh, only tables that fail or have left the definition are behind silver.
+/// After a full refresh, only the tables that fail are behind silver.
 async fn clean_gold(
     cx: &Context,
     tables: &BTreeSet<TableId>,
     blocked: &mut Vec<String>,
 ) -> Result<JournalHead<GoldState>> {
-    loop {
+    let head = loop {
         Box::pin(ticklake_gold::run(cx)).await?;
         let head = ticklake_gold::recover_head(cx).await?;
-        if head.state().partial {
-            continue;
+        if !head.state().partial {
+            break head;
         }
-        let (failing, abandoned) = gold_behind_silver(cx, &head, tables).await?;
-        if !abandoned.is_empty() {
-            let _ = ticklake_gold::empty_tables(cx, &head, &abandoned).await?;
-            continue;
+    };
+    let definition = cx.definition(head.done.progress.definition).await?;
+    for (name, state) in &head.state().tables {
+        let current = definition.current(&Layer::Gold.table(name)).name;
+        if let Some(failure) = head.done.progress.failures.get(&current)
+            && is_made_from(cx, state, tables).await?
+        {
+            blocked.push(still_has_rows(failure));
         }
-        blocked.extend(failing);
-        return Ok(head);
     }
+    Ok(head)
 }
 
-/// Of the gold tables that were made from `tables`: why some fail, and those that have left the
-/// definition.
-async fn gold_behind_silver(
-    cx: &Context,
-    gold: &JournalHead<GoldState>,
-    tables: &BTreeSet<TableId>,
-) -> Result<(Vec<String>, BTreeSet<TableId>)> {
-    let definition = cx.definition(gold.done.progress.definition).await?;
-    let progress = &gold.done.progress;
-    let mut failing = Vec::new();
-    let mut abandoned = BTreeSet::new();
-    for (name, state) in &gold.state().tables {
-        let is_defined = definition.gold.contains_key(name);
-        let failure = progress.failures.get(name);
-        if (is_defined && failure.is_none()) || !is_made_from(cx, state, tables).await? {
-            continue;
-        }
-        match failure.filter(|_| is_defined) {
-            Some(failure) => failing.push(failure.reason.clone()),
-            None => drop(abandoned.insert(Layer::Gold.table(name))),
-        }
-    }
-    Ok((failing, abandoned))
+fn still_has_rows(failure: &Failure) -> String {
+    format!(
+        "a table still has the rows, since it cannot be made again: mend it and run `ticklake maintain --yes`. {}",
+        failure.reason
+    )
 }
 
 async fn is_made_from(
@@ -163,20 +126,4 @@ async fn is_made_from(
 ) -> Result<bool> {
     let reads = with_indirect_inputs(cx, state.all_inputs().cloned().collect()).await?;
     Ok(reads.iter().flat_map(|inputs| inputs.silver.keys()).any(|id| tables.contains(id)))
-}
-
-/// The tables that [`purge`] would empty, since nothing makes them again.
-pub(super) async fn abandoned(
-    cx: &Context,
-    names: &BTreeSet<TableName>,
-) -> Result<BTreeSet<TableId>> {
-    let silver = JournalHead::<SilverState>::newest(cx).await?;
-    let definition = cx.definition(silver.done.progress.definition).await?;
-    let (_, mut tables) =
-        gold_behind_silver(cx, &JournalHead::newest(cx).await?, &made_from(names)).await?;
-    let is_left = |name: &&TableName| {
-        silver.state().tables.contains_key(*name) && !definition.contracts.contains_key(*name)
-    };
-    tables.extend(names.iter().filter(is_left).map(|name| Layer::Silver.table(name)));
-    Ok(tables)
 }

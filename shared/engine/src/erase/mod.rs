@@ -4,14 +4,14 @@
 //! worker loads such a row. All that follows needs only the list, so anyone can complete it: the
 //! kept ZIPs, silver and gold, old versions, and the records that quote values.
 
-mod bronze;
 mod downstream;
 mod records;
-mod request;
 
+use chrono::TimeDelta;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
+use ticklake_bronze::erased_keys::{self, EraseRequest, Found, ScrubMode};
 
 use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt};
@@ -19,18 +19,16 @@ use serde::{Deserialize, Serialize};
 use ticklake_bronze::erased_keys::{ErasedKeys, Erasure, KeyFilter, rows_with_keys};
 use ticklake_context::{Context, Result};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::{self, Layer, TableId};
+use ticklake_core::model::layout::{self, Layer};
 use ticklake_core::ticks::archive::Entry;
 use ticklake_definition::Definition;
 use ticklake_journal::JournalHead;
 use ticklake_state::BronzeState;
 use ticklake_tickfile::{FileSlice, TickFile};
 
-use self::bronze::{Search, Target};
-
-pub use self::request::EraseRequest;
-
 const ZIPS_AT_ONCE: usize = 2;
+/// A ZIP's time is the store's, and is that of its upload's start.
+const UPLOAD_SLACK: TimeDelta = TimeDelta::hours(1);
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Erased {
@@ -40,11 +38,9 @@ pub struct Erased {
     pub zip_rows: u64,
     /// The data files of old versions that were deleted.
     pub old_files: u64,
-    /// Tables that have left the definition, and so are emptied rather than made again.
-    pub emptied: BTreeSet<TableId>,
     /// ZIPs, or files in them, that were not searched: not readable Parquet, or without the key.
     pub unread: Vec<String>,
-    /// Why the erasure is not complete: the failures of tables that must be made again.
+    /// Why the erasure is not complete: tables that cannot be made again, and unreadable files.
     pub blocked: Vec<String>,
 }
 
@@ -60,6 +56,9 @@ pub struct Audited {
 #[derive(Serialize, Deserialize)]
 struct Completion {
     at: DateTime<Utc>,
+    /// When the last search of the kept ZIPs began.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    swept_at: Option<DateTime<Utc>>,
 }
 
 /// Looks for a key in Parquet files outside the lake.
@@ -91,149 +90,130 @@ impl KeySearch {
 
 /// What [`crate::Engine::erase`] would take out. It writes nothing.
 pub async fn plan_erasure(cx: &Context, request: &EraseRequest) -> Result<(Erased, KeySearch)> {
-    let head = JournalHead::<BronzeState>::newest(cx).await?;
+    let found = erased_keys::find(cx, request).await?;
     let definition = cx.current_definition().await?;
-    let mut list = ErasedKeys::unstored();
-    list.all.push(request.resolve(&definition, head.state(), &list)?);
-    let target = Target::of(&definition, &list);
-    let removal = Search::default().run(&head.staging(cx), &head, &target, false).await?;
-
-    let names = target.tables.iter().map(|id| id.name.clone()).collect();
-    let mut plan = scrub_zips(cx, &definition, &Arc::new(list), false).await?;
-    plan.bronze_rows = removal.rows;
-    plan.emptied = downstream::abandoned(cx, &names).await?;
-    Ok((plan, key_search(cx, target)))
+    let in_zips = scrub_zips(cx, &definition, &found.list, ScrubMode::Count, None).await?;
+    Ok(with_bronze(cx, found, in_zips))
 }
 
 pub(crate) async fn erase(cx: &Context, request: &EraseRequest) -> Result<(Erased, KeySearch)> {
-    let (bronze_rows, target) = erase_from_bronze(cx, request).await?;
-    let elsewhere = complete(cx).await?.unwrap_or_default();
-    Ok((Erased { bronze_rows, ..elsewhere }, key_search(cx, target)))
+    let found = erased_keys::erase(cx, request).await?;
+    let mode =
+        if request.discard_unreadable { ScrubMode::DiscardUnreadable } else { ScrubMode::Remove };
+    let elsewhere = complete(cx, mode).await?.unwrap_or_default();
+    Ok(with_bronze(cx, found, elsewhere))
+}
+
+fn with_bronze(cx: &Context, found: Found, elsewhere: Erased) -> (Erased, KeySearch) {
+    let Found { table, filters, bronze_rows, .. } = found;
+    (Erased { bronze_rows, ..elsewhere }, KeySearch { cx: cx.clone(), table, filters })
 }
 
 /// The audit trail, oldest first.
 pub async fn erasures(cx: &Context) -> Result<Vec<Audited>> {
-    let list = ErasedKeys::load(cx, JournalHead::<BronzeState>::newest(cx).await?.state()).await?;
+    let head = JournalHead::<BronzeState>::newest(cx).await?;
+    audit_trail(cx, head.state(), &*ErasedKeys::load(cx, head.state()).await?).await
+}
+
+async fn audit_trail(
+    cx: &Context,
+    bronze: &BronzeState,
+    list: &ErasedKeys,
+) -> Result<Vec<Audited>> {
     let mut trail = Vec::new();
     let mut completed_at = None;
-    // Newest first, since a completion covers the earlier erasures too.
+    // Newest first, since a completion covers the earlier erasures too. One from before they were
+    // searched for again no longer does.
     for erasure in list.all.iter().rev().cloned() {
-        completed_at = completion(cx, &erasure).await?.or(completed_at);
+        let own = completion(cx, erasure.batch.max(bronze.erased_again_in)).await?;
+        completed_at = own.map(|completion| completion.at).or(completed_at);
         trail.push(Audited { erasure, completed_at });
     }
     trail.reverse();
     Ok(trail)
 }
 
-fn key_search(cx: &Context, target: Target) -> KeySearch {
-    KeySearch { cx: cx.clone(), table: target.tables[0].name.clone(), filters: target.filters }
-}
-
-/// Claims the batch that takes the key's rows out and puts it on the list. Returns how many rows.
-async fn erase_from_bronze(cx: &Context, request: &EraseRequest) -> Result<(u64, Target)> {
-    let mut search = Search::default();
-    let mut searched_under = None;
-    loop {
-        ticklake_bronze::adopt_definition(cx).await?;
-        let head = ticklake_bronze::recover_head(cx).await?;
-        let version = head.done.progress.definition;
-        let definition = cx.definition(version).await?;
-        // A mistyped request is refused before the scope's secret is made.
-        request.resolve(&definition, head.state(), &ErasedKeys::unstored())?;
-        let mut own = ErasedKeys::under_secret(cx).await?;
-        own.all.push(request.resolve(&definition, head.state(), &own)?);
-        let target = Target::of(&definition, &own);
-
-        // Another definition may find the key in files where the last one did not.
-        if searched_under.replace(version) != Some(version) {
-            search = Search::default();
-        }
-        let staging = head.staging(cx);
-        let removal = search.run(&staging, &head, &target, true).await?;
-
-        let batch = head.next_number();
-        let mut all = ErasedKeys::load(cx, head.state()).await?.all.clone();
-        all.push(Erasure { batch, bronze_rows: removal.rows, ..own.all.remove(0) });
-        let mut new = head.next_entry(removal.commits, head.state().for_next_entry());
-        new.state.erasures = Some(ErasedKeys::store(cx, all).await?);
-        new.state.wakes_silver = true;
-        if let Some(table) = new.state.tables.get_mut(&target.tables[0].name) {
-            table.rows = table.rows.saturating_sub(removal.rows);
-            table.live_rows = table.live_rows.saturating_sub(removal.live_rows);
-            table.rewritten_in = batch;
-        }
-        ticklake_bronze::record_lineage(cx, batch, &definition, &mut new).await?;
-        if ticklake_bronze::claim(&head, &staging, new).await?.is_won() {
-            return Ok((removal.rows, target));
-        }
-    }
+/// Whether bronze has looked for erased keys under new names, and the rest is yet to be done.
+pub(crate) async fn was_searched_again(cx: &Context) -> Result<bool> {
+    let again = JournalHead::<BronzeState>::newest(cx).await?.state().erased_again_in;
+    Ok(again > 0 && completion(cx, again).await?.is_none())
 }
 
 /// Takes the listed keys out of all but bronze's current files. `None` where that has been done.
-pub(crate) async fn complete(cx: &Context) -> Result<Option<Erased>> {
+pub(crate) async fn complete(cx: &Context, mode: ScrubMode) -> Result<Option<Erased>> {
     let head = ticklake_bronze::recover_head(cx).await?;
     let list = ErasedKeys::load(cx, head.state()).await?;
+    let Some(newest) = list.all.last() else { return Ok(None) };
+    let key = layout::erasure_completion(&cx.scope, newest.batch.max(head.state().erased_again_in));
     let definition = cx.definition(head.done.progress.definition).await?;
-    let names = tables_of_incomplete_erasures(cx, &definition, &list).await?;
-    let Some(newest) = list.all.last().filter(|_| !names.is_empty()) else { return Ok(None) };
+    let started_at = cx.now();
+    if let Some(done) = cx.lake().get::<Completion>(&key).await? {
+        // A ZIP that no message announced has been opened by nobody.
+        let since = done.swept_at.unwrap_or(done.at) - UPLOAD_SLACK;
+        let swept = scrub_zips(cx, &definition, &list, mode, Some(since)).await?;
+        if !swept.blocked.is_empty() {
+            return Ok(Some(swept));
+        }
+        cx.lake().put(&key, &Completion { swept_at: Some(started_at), ..done }).await?;
+        return Ok(None);
+    }
 
-    let mut erased = scrub_zips(cx, &definition, &list, true).await?;
-    erased.emptied = downstream::abandoned(cx, &names).await?;
+    let trail = audit_trail(cx, head.state(), &list).await?;
+    let incomplete = trail.iter().filter(|audited| audited.completed_at.is_none());
+    let tables = incomplete.flat_map(|audited| &audited.erasure.tables);
+    let names = tables.flat_map(|name| definition.table_names(&Layer::Bronze.table(name)));
+    let names: BTreeSet<_> = names.map(|id| id.name).collect();
+
+    let mut erased = scrub_zips(cx, &definition, &list, mode, None).await?;
+    records::redact_watermarks(cx, &definition, &list).await?;
     let purged = downstream::purge(cx, &head, &names).await?;
     erased.old_files = purged.files;
-    erased.blocked = purged.blocked;
+    erased.blocked.extend(purged.blocked);
     if erased.blocked.is_empty() {
-        let key = layout::erasure_completion(&cx.scope, newest.batch);
-        cx.lake().put(&key, &Completion { at: cx.now() }).await?;
+        cx.lake().put(&key, &Completion { at: cx.now(), swept_at: Some(started_at) }).await?;
     }
     Ok(Some(erased))
 }
 
-/// Under all of their names.
-async fn tables_of_incomplete_erasures(
-    cx: &Context,
-    definition: &Definition,
-    list: &ErasedKeys,
-) -> Result<BTreeSet<TableName>> {
-    let mut names = BTreeSet::new();
-    for erasure in list.all.iter().rev() {
-        if completion(cx, erasure).await?.is_some() {
-            break;
-        }
-        for name in &erasure.tables {
-            let ids = definition.table_names(&Layer::Bronze.table(name));
-            names.extend(ids.into_iter().map(|id| id.name));
-        }
-    }
-    Ok(names)
+async fn completion(cx: &Context, batch: u64) -> Result<Option<Completion>> {
+    Ok(cx.lake().get(&layout::erasure_completion(&cx.scope, batch)).await?)
 }
 
-async fn completion(cx: &Context, erasure: &Erasure) -> Result<Option<DateTime<Utc>>> {
-    let key = layout::erasure_completion(&cx.scope, erasure.batch);
-    Ok(cx.lake().get::<Completion>(&key).await?.map(|completion| completion.at))
-}
-
+/// All kept ZIPs, or those that were written `since` a time.
 async fn scrub_zips(
     cx: &Context,
     definition: &Definition,
     list: &Arc<ErasedKeys>,
-    write: bool,
+    mode: ScrubMode,
+    since: Option<DateTime<Utc>>,
 ) -> Result<Erased> {
     let mut scrubs = Vec::new();
-    let mut erased = Erased::default();
     for folder in [layout::uploads, layout::corrected_zips, layout::incoming_zips] {
-        for object in cx.lake().list(&folder(&cx.scope)).await? {
+        let objects = cx.lake().list(&folder(&cx.scope)).await?.into_iter();
+        for object in objects.filter(|object| Some(object.last_modified) >= since) {
             scrubs.push(async move {
-                let scrubbed = list.scrub(cx, definition, &object.location, write).await;
+                let scrubbed = list.scrub(cx, definition, &object.location, mode).await;
                 scrubbed.map(|scrubbed| (object.location, scrubbed))
             });
         }
     }
+    let mut erased = Erased::default();
+    let mut unreadable = Vec::new();
     let mut scrubs = futures::stream::iter(scrubs).buffered(ZIPS_AT_ONCE);
     while let Some((key, scrubbed)) = scrubs.try_next().await? {
         erased.zips.extend((scrubbed.rows > 0).then(|| cx.lake().full_key(&key)));
         erased.zip_rows += scrubbed.rows;
-        erased.unread.extend(scrubbed.unread);
+        erased.unread.extend(scrubbed.keyless);
+        unreadable.extend(scrubbed.unreadable);
+        // An agent may put its log in every ZIP, which must not fail each later `maintain`.
+        unreadable.extend(scrubbed.ignored.into_iter().filter(|_| since.is_none()));
     }
+    if let Some(first) = unreadable.first() {
+        erased.blocked.push(format!(
+            "{first} is not readable Parquet ({} such in all), and may have the key: run `ticklake erase` again with --discard-unreadable, which empties those files",
+            unreadable.len()
+        ));
+    }
+    erased.unread.extend(unreadable);
     Ok(erased)
 }

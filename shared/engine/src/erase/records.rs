@@ -1,12 +1,14 @@
 //! Takes row values out of the records that outlive tables' versions: files' statistics, unmatched
-//! mapping values, and the reasons of silver and gold, which may quote a value.
+//! mapping values, watermarks, and the reasons of silver and gold, which may quote a value.
 
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use serde_json::Value;
+use ticklake_bronze::erased_keys::ErasedKeys;
 use ticklake_context::{Context, Result, concurrently};
 use ticklake_core::Stage;
 use ticklake_core::model::layout;
+use ticklake_definition::Definition;
 
 const REDACTED: &str = "the reason was removed by an erasure";
 
@@ -20,6 +22,9 @@ pub(super) async fn redact_journal(cx: &Context, stage: Stage, floor: u64) -> Re
             failure["reason"] = REDACTED.into();
         }
         for table in members(record.pointer_mut("/body/tables")) {
+            if let Some(value) = table.pointer_mut("/watermark/whole/0/value") {
+                *value = Value::Null;
+            }
             let unmatched = table.get_mut("unmatched").and_then(Value::as_array_mut);
             unmatched
                 .into_iter()
@@ -29,6 +34,32 @@ pub(super) async fn redact_journal(cx: &Context, stage: Stage, floor: u64) -> Re
         drop_statistics(record);
     };
     concurrently(keys.map(|key| rewrite(cx, key, redact))).await.map(drop)
+}
+
+/// `extract` keeps each table's watermark, which may be a key. Without it, that table is read whole.
+pub(super) async fn redact_watermarks(
+    cx: &Context,
+    definition: &Definition,
+    list: &ErasedKeys,
+) -> Result<()> {
+    let is_erased = |table: &str, step: &Value| {
+        let filters =
+            table.parse().map(|table| list.filters_for(definition, &table)).unwrap_or_default();
+        let watermark = step["watermark"].to_string();
+        filters.iter().any(|filter| filter.has_value(None, &watermark).unwrap_or(true))
+    };
+    let redact = |record: &mut Value| {
+        for pointer in ["/tables", "/state/tables"] {
+            let Some(Value::Object(tables)) = record.pointer_mut(pointer) else { continue };
+            tables.retain(|table, steps| {
+                !steps.as_array().into_iter().flatten().any(|step| is_erased(table, step))
+            });
+        }
+    };
+    let records = cx.lake().list(&layout::source_logs(&cx.scope)).await?;
+    concurrently(records.into_iter().map(|record| rewrite(cx, record.location, redact)))
+        .await
+        .map(drop)
 }
 
 pub(super) async fn redact_events(cx: &Context) -> Result<()> {

@@ -1,10 +1,12 @@
 //! Housekeeping: merges small files, writes checkpoints, and removes what nothing needs any more.
 
+mod damage;
 mod expire;
 pub(crate) mod vacuum;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
+use ticklake_core::ticks::replay;
 
 use chrono::{DateTime, TimeDelta, Utc};
 use object_store::ObjectMeta;
@@ -60,15 +62,19 @@ pub struct Maintained {
     pub data_files: Amount,
     pub log_files: Amount,
     pub zips: Amount,
+    /// For each table with a file that is missing or zeroed, the first. Such a table is left alone.
+    pub damaged: BTreeMap<TableId, String>,
 }
 
 pub(crate) async fn maintain(cx: &Context, options: MaintainOptions) -> Result<Maintained> {
     let mut report =
         Maintained { merged_files: merge_small_files(cx).await?, ..Maintained::default() };
+    report.damaged = damage::find(cx).await?;
+    let is_whole = |table: &TableId| !report.damaged.contains_key(table);
     let abandoned_after = options.keep.min(STAGING_LIFETIME);
-    let mut garbage = find_garbage(cx, options).await?;
+    let mut garbage = find_garbage(cx, options, &is_whole).await?;
     if options.delete && fence_abandoned_files(cx, &garbage, abandoned_after).await? {
-        garbage = find_garbage(cx, options).await?;
+        garbage = find_garbage(cx, options, &is_whole).await?;
     }
     for of_stage in &garbage {
         report.checkpoints += of_stage.checkpoint(cx).await?;
@@ -80,7 +86,17 @@ pub(crate) async fn maintain(cx: &Context, options: MaintainOptions) -> Result<M
     }
 
     let definition = cx.current_definition().await?;
-    let zips = [expire::zips(cx, &definition).await?, expire::uploads(cx).await?].concat();
+    let mut expired = expire::zips(cx, &definition).await?;
+    if !report.damaged.is_empty() {
+        // A repair needs them.
+        expired.clear();
+    }
+    if options.delete {
+        for zip in &expired {
+            replay::note_expiry(cx.lake(), &cx.scope, &zip.location).await?;
+        }
+    }
+    let zips = [expired, expire::uploads(cx).await?].concat();
     report.zips.add(&zips);
     if options.delete {
         cx.lake().delete_all(zips.into_iter().map(|zip| zip.location).collect()).await?;
@@ -150,7 +166,11 @@ async fn fence_abandoned_files(
 }
 
 /// Of bronze, silver and gold.
-async fn find_garbage(cx: &Context, options: MaintainOptions) -> Result<[Garbage; 3]> {
+async fn find_garbage(
+    cx: &Context,
+    options: MaintainOptions,
+    only: &(dyn Fn(&TableId) -> bool + Sync),
+) -> Result<[Garbage; 3]> {
     let readable_since = cx.now() - options.keep;
     // Later stages are read first, so that each needs no less than is kept for it.
     let gold = ticklake_gold::recover_head(cx).await?;
@@ -171,7 +191,7 @@ async fn find_garbage(cx: &Context, options: MaintainOptions) -> Result<[Garbage
     }
 
     let staged_after = cx.now() - options.keep.min(STAGING_LIFETIME);
-    let keep = |floor, pins| Keep { floor, pins, staged_after, only: &|_| true };
+    let keep = |floor, pins| Keep { floor, pins, staged_after, only };
     Ok([
         Garbage::find(cx, &bronze, keep(bronze_floor, read_by_failing(cx, &silver).await?)).await?,
         Garbage::find(cx, &silver, keep(silver_floor, read_by_gold(cx, &gold).await?)).await?,

@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Debug;
+use ticklake_context::unless_damaged;
 
 use arrow::array::AsArray;
 use chrono::{DateTime, Utc};
@@ -99,6 +100,11 @@ impl Garbage {
         versions: BTreeSet<u64>,
         head: &Done,
     ) -> Result<HashSet<String>> {
+        if let Some(through) = head.progress.retired.get(table) {
+            // A stalled worker may have written one of its commits again.
+            self.log_files.extend(log.before(through + 1));
+            return Ok(HashSet::new());
+        }
         let Some(newest) = log.newest() else { return Ok(HashSet::new()) };
         let oldest = log.oldest().ok_or_else(|| {
             // A listing beside another cleanup can show a gap without the checkpoint that covers it.
@@ -107,12 +113,19 @@ impl Garbage {
         })?;
         // An earlier cleanup may have kept less than this one would.
         let mut versions = BTreeSet::from_iter(versions.into_iter().map(|at| at.max(oldest)));
+        // One that is damaged cannot be kept readable, and must not stop every cleanup.
+        let current = head.versions.get(table).map_or(newest, |at| oldest.max(*at));
+        for version in versions.clone().range(..current) {
+            if unless_damaged(cx.check_log(table, *version).await)?.is_none() {
+                versions.remove(version);
+            }
+        }
+        versions.insert(current);
         let first = versions.first().copied().unwrap_or(0);
         self.log_files.extend(log.before(first));
         let checkpoints = BTreeSet::from([first, newest]).into_iter();
         let lacking = checkpoints.filter(|at| *at > 0 && !log.has_checkpoint(*at));
         self.checkpoints.extend(lacking.map(|at| (table.clone(), at)));
-        versions.extend(head.versions.get(table).map(|at| oldest.max(*at)));
         versions.insert(newest);
         let delta = cx.table(table);
         let mut live = HashSet::new();

@@ -26,6 +26,7 @@ use crate::engine::Engine;
 
 pub use self::rows::RowChanges;
 pub use self::tables::TableChanges;
+pub(crate) use self::tables::compare_tables;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Trial {
@@ -86,12 +87,15 @@ pub async fn trial(
     run_under(&engine, &current, &before, &Stage::ALL).await?;
     run_under(&engine, &new, &after, &Stage::ALL).await?;
 
+    let compare = async |before: &Scope, after: &Scope| {
+        Box::pin(compare_tables([&engine.context(before), &engine.context(after)], None)).await
+    };
     let mut until_reload = None;
     if let Some(kept) = &kept_bronze {
         run_under(&engine, kept, &before, &[Stage::Bronze]).await?;
         run_under(&engine, kept, &after, &Stage::ALL).await?;
-        if !Box::pin(tables::compare(&engine, [&new, kept])).await?.is_empty() {
-            until_reload = Some(Box::pin(tables::compare(&engine, [&current, kept])).await?);
+        if !compare(&new, kept).await?.is_empty() {
+            until_reload = Some(compare(&current, kept).await?);
         }
     }
 
@@ -110,13 +114,13 @@ pub async fn trial(
         accepted,
         failures: overview(&engine.context(&new)).await?.failures,
         quarantine: quarantine(&engine.context(&current), &engine.context(&new)).await?,
-        tables: Box::pin(tables::compare(&engine, [&current, &new])).await?,
+        tables: compare(&current, &new).await?,
         until_reload,
     })
 }
 
 /// An engine like that of `cx`, which tells nothing outside `scratch` of its work.
-fn scratch_engine(cx: &Context, scratch: Lake) -> Engine {
+pub(crate) fn scratch_engine(cx: &Context, scratch: Lake) -> Engine {
     let queue = Arc::new(Mailbox::<Message>::default());
     let services = Services { lake: scratch, queue, clock: cx.services.clock.clone() };
     let settings = Settings {

@@ -60,10 +60,18 @@ async fn choose(cx: &Context, recent: usize) -> Result<Vec<TickRecord>> {
         all_ticks(cx.lake(), &cx.scope).await?.into_iter().rev().take(recent).collect();
     let tables = JournalHead::<BronzeState>::newest(cx).await?.entry.state.tables;
     ticks.extend(tables.into_values().filter_map(|table| table.newest_full.or(table.newest_tick)));
-    let reads = ticks
-        .iter()
-        .map(|tick| async move { Ok(LatestAttempt::read(cx.lake(), &cx.scope, tick).await?) });
-    Ok(concurrently(reads).await?.into_iter().flatten().map(|latest| latest.record).collect())
+    let read = async |tick: TickId| Ok(LatestAttempt::read(cx.lake(), &cx.scope, &tick).await?);
+    // A split snapshot is loaded only whole.
+    let chosen = concurrently(ticks.iter().cloned().map(read)).await?;
+    ticks.extend(
+        chosen
+            .iter()
+            .flatten()
+            .filter_map(LatestAttempt::loaded)
+            .flat_map(|loaded| loaded.snapshot.clone()),
+    );
+    let all = concurrently(ticks.into_iter().map(read)).await?.into_iter().flatten();
+    Ok(all.filter(|latest| latest.undo.is_none()).map(|latest| latest.record).collect())
 }
 
 async fn download(

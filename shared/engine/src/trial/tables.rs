@@ -7,7 +7,6 @@ use arrow::datatypes::{DataType, FieldRef};
 use serde::Serialize;
 use ticklake_catalog::{Catalog, Resolved};
 use ticklake_context::{Context, Result};
-use ticklake_core::Scope;
 use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_definition::names::folded;
 use ticklake_definition::{ConsumerRead, Definition, Renamed};
@@ -17,7 +16,6 @@ use ticklake_sql::Relation;
 use ticklake_state::{GoldState, SilverState, columns};
 
 use super::rows::{self, RowChanges, SharedColumn};
-use crate::engine::Engine;
 
 #[derive(Clone, Debug, Serialize)]
 pub struct TableChanges {
@@ -92,10 +90,13 @@ struct Pair<'a> {
     broken: BTreeSet<Option<String>>,
 }
 
-pub(super) async fn compare(engine: &Engine, scopes: [&Scope; 2]) -> Result<Vec<TableChanges>> {
-    let contexts = scopes.map(|scope| engine.context(scope));
-    let before = Side::read(&contexts[0]).await?;
-    let after = Side::read(&contexts[1]).await?;
+/// Of the tables before and after, or `only` some. The second context reads the rows of both.
+pub(crate) async fn compare_tables(
+    contexts: [&Context; 2],
+    only: Option<&BTreeSet<TableId>>,
+) -> Result<Vec<TableChanges>> {
+    let before = Side::read(contexts[0]).await?;
+    let after = Side::read(contexts[1]).await?;
     let mut pairs = Vec::new();
     let mut unmatched = BTreeSet::from_iter(&after.tables);
     for old in &before.tables {
@@ -106,6 +107,7 @@ pub(super) async fn compare(engine: &Engine, scopes: [&Scope; 2]) -> Result<Vec<
         pairs.push((old, [Some(old), new]));
     }
     pairs.extend(unmatched.into_iter().map(|new| (new, [None, Some(new)])));
+    pairs.retain(|(table, _)| only.is_none_or(|only| only.contains(table)));
     let mut found = Vec::new();
     for (table, ids) in pairs {
         let changes = TableChanges {
@@ -117,7 +119,7 @@ pub(super) async fn compare(engine: &Engine, scopes: [&Scope; 2]) -> Result<Vec<
             consumers: BTreeSet::new(),
         };
         let pair = Pair { sides: [&before, &after], ids, changes, broken: BTreeSet::new() };
-        found.extend(pair.compare(&contexts[0]).await?);
+        found.extend(pair.compare(contexts[1]).await?);
     }
     Ok(found)
 }

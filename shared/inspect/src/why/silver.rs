@@ -81,6 +81,8 @@ struct Version {
     order: Vec<Vec<u8>>,
     failures: Option<Vec<String>>,
     deletes: bool,
+    /// See [`CompiledContract::may_have_bare_deletes`].
+    is_bare_delete: bool,
 }
 
 /// A silver table, and the bronze that it was last made from.
@@ -167,7 +169,7 @@ impl SilverTable {
                 "{id} is a history table: ask about silver.{table}, for every version of a key"
             )));
         }
-        // A table that is failing, or has lost its contract, is as an earlier entry left it.
+        // A table that is failing is as an earlier entry left it.
         while entry.state.tables.get(&id.name).is_some_and(SilverTableState::is_outdated) {
             entry = read_entry(cx, entry.number - 1).await?;
         }
@@ -234,7 +236,8 @@ impl SilverTable {
             {
                 let row = file.rows.slice(at, 1);
                 let order = self.compiled.order.iter().map(|column| {
-                    Ok(comparable(&row.columns()[*column..=*column])?.row(0).data().to_vec())
+                    let values = self.compiled.comparable(*column, row.column(*column).clone());
+                    Ok(comparable(&[values])?.row(0).data().to_vec())
                 });
                 found.entry(key.data().to_vec()).or_default().push(Version {
                     place: self.places(&row).remove(0),
@@ -242,6 +245,11 @@ impl SilverTable {
                     order: order.collect::<Result<_>>()?,
                     failures: file.failures.remove(&at),
                     deletes: file.deletes[at],
+                    is_bare_delete: file.deletes[at]
+                        && self
+                            .compiled
+                            .watermark()
+                            .is_some_and(|watermark| row.column(watermark).is_null(0)),
                 });
             }
         }
@@ -259,6 +267,8 @@ impl SilverTable {
         };
         let mut valid: Vec<_> =
             versions.iter().filter(|v| masked_by(v).is_none() && v.failures.is_none()).collect();
+        let bare_delete = valid.iter().rposition(|version| version.is_bare_delete);
+        let deleted: Vec<_> = valid.drain(..bare_delete.unwrap_or(0)).collect();
         valid.sort_by(|a, b| b.order.cmp(&a.order));
         let delivery = |version: &Version| {
             let (outcome, reason) = match (masked_by(version), &version.failures) {
@@ -267,6 +277,9 @@ impl SilverTable {
                 }
                 (_, Some(rules)) => {
                     (DeliveryState::Quarantined, format!("it fails {}", rules.join(", ")))
+                }
+                _ if deleted.iter().any(|gone| gone.order == version.order) => {
+                    (DeliveryState::Lost, "a later row without a watermark deletes its key".into())
                 }
                 _ if version.order == valid[0].order => {
                     self.victory(version, valid.get(1).copied())
@@ -299,6 +312,7 @@ impl SilverTable {
             None if self.compiled.keys.is_empty() => {
                 "the table has no key, so no row replaces it".into()
             }
+            None if winner.is_bare_delete => "it has no watermark, and came last".into(),
             None => "it is the only valid version".into(),
         };
         if winner.deletes {

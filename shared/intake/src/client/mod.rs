@@ -122,7 +122,7 @@ pub struct Client {
 struct Job<'a> {
     zip: &'a TickZip,
     observer: &'a Observer,
-    sha256: Option<String>,
+    digests: Option<tick_zip::Digests>,
     /// Whether S3 has taken this job's PUT.
     uploaded: bool,
 }
@@ -156,7 +156,7 @@ impl Client {
         };
         let mut route = self.options.route.unwrap_or(by_size);
         let mut fallback = self.options.route.is_none().then_some(other);
-        let mut job = Job { zip, observer, sha256: None, uploaded: false };
+        let mut job = Job { zip, observer, digests: None, uploaded: false };
         let mut attempts = 0;
         let mut pauses = self.pauses();
         loop {
@@ -223,15 +223,17 @@ impl Client {
     }
 
     async fn ask(&self, job: &mut Job<'_>) -> Result<Answer, AttemptFailure> {
-        let sha256 = match &job.sha256 {
+        let digests = match &job.digests {
             Some(known) => known,
-            None => job.sha256.insert(job.zip.sha256().await?),
+            None => job.digests.insert(job.zip.digests().await?),
         };
-        let request = self
+        let mut request = self
             .request(wire::UPLOADS, job.zip)
             .header(wire::ZIP_SIZE, job.zip.bytes)
-            .header(wire::ZIP_SHA256, sha256)
-            .header(wire::ENTRIES_DIGEST, &job.zip.entries_digest);
+            .header(wire::ZIP_SHA256, &digests.zip);
+        if let Some(entries) = &digests.entries {
+            request = request.header(wire::ENTRIES_DIGEST, entries);
+        }
         exchange(request, None, self.options.stall).await
     }
 

@@ -22,7 +22,6 @@ pub struct TickZip {
     pub(super) mode: Mode,
     pub(super) dt: Dt,
     pub(super) project_id: String,
-    pub(super) entries_digest: String,
 }
 
 impl TickZip {
@@ -39,7 +38,6 @@ impl TickZip {
             other => refuse(other),
         })?;
         archive.check_complete().map_err(refuse)?;
-        let entries_digest = archive.digest();
         let stated = archive.manifest;
         let name = manifest::FILE_NAME;
         if let Some(stated) = stated.org_id.filter(|org| org != scope.org.as_str()) {
@@ -63,26 +61,36 @@ impl TickZip {
             mode: stated.mode,
             dt: stated.dt.unwrap_or_else(|| tick.dt()),
             project_id: project(stated.project_id, project_id)?,
-            entries_digest,
             tick,
         })
     }
 
-    /// Of the whole file, in hex.
-    pub(super) async fn sha256(&self) -> Result<String, SendError> {
+    pub(super) async fn digests(&self) -> Result<Digests, SendError> {
         let path = self.path.clone();
-        let hash = move || {
-            let mut file = BufReader::with_capacity(1 << 20, std::fs::File::open(path)?);
-            let mut hash = Sha256::new();
-            while let block @ [_, ..] = file.fill_buf()? {
-                let length = block.len();
-                hash.update(block);
-                file.consume(length);
-            }
-            Ok(hex::encode(hash.finalize()))
-        };
-        let hashed = tokio::task::spawn_blocking(hash).await;
-        hashed.unwrap_or_else(|error| Err(std::io::Error::other(error))).map_err(unreadable)
+        let hashed = tokio::task::spawn_blocking(move || Digests::of(&path)).await;
+        hashed.unwrap_or_else(|error| Err(unreadable(std::io::Error::other(error))))
+    }
+}
+
+/// What a request for a presigned upload says of a ZIP, in hex.
+pub(super) struct Digests {
+    pub zip: String,
+    pub entries: Option<String>,
+}
+
+impl Digests {
+    fn of(path: &Path) -> Result<Self, SendError> {
+        let file = std::fs::File::open(path).map_err(unreadable)?;
+        let mut file = BufReader::with_capacity(1 << 20, file);
+        let mut hash = Sha256::new();
+        while let block @ [_, ..] = file.fill_buf().map_err(unreadable)? {
+            let length = block.len();
+            hash.update(block);
+            file.consume(length);
+        }
+        let (archive, mut zip) = Archive::read(file).map_err(refuse)?;
+        let entries = archive.content_digest(&mut zip).map_err(refuse)?;
+        Ok(Self { zip: hex::encode(hash.finalize()), entries })
     }
 }
 

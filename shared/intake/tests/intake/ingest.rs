@@ -28,12 +28,12 @@ async fn a_202_comes_with_the_zip_the_record_the_marker_and_the_message() {
 }
 
 #[tokio::test]
-async fn a_small_tick_costs_at_most_five_storage_requests() {
+async fn a_small_tick_costs_at_most_six_storage_requests() {
     let world = World::start().await;
     world.probe.requests.store(0, SeqCst);
     assert_eq!(world.ingest(&tick(DELTA, b"rows")).code().await, 202);
-    // Three writes, after two reads side by side: of its record, and of the org's offboarding.
-    assert!((1..=5).contains(&world.probe.requests.load(SeqCst)));
+    // Three writes, after three reads side by side: its record, the org's offboarding, the pipelines.
+    assert!((1..=6).contains(&world.probe.requests.load(SeqCst)));
 }
 
 #[tokio::test]

@@ -128,7 +128,8 @@ async fn a_rebuilt_zip_is_a_replay_by_the_digest_of_its_entries() {
     let world = World::start().await;
     assert_eq!(world.ingest(&tick(DELTA, b"rows")).code().await, 202);
     let described = |zip: Vec<u8>| {
-        let digest = Archive::read(std::io::Cursor::new(&zip)).unwrap().0.digest();
+        let (archive, mut files) = Archive::read(std::io::Cursor::new(&zip)).unwrap();
+        let digest = archive.content_digest(&mut files).unwrap().unwrap();
         world.upload(&zip).set("X-Entries-Digest", &digest)
     };
     let rebuilt = tick(r#"{"mode": "delta", "built": "again"}"#, b"rows");

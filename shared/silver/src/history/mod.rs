@@ -3,10 +3,9 @@
 //! It is made from bronze, not from silver, and so depends on the set of ticks alone. Like a silver
 //! table it is a list of segments with an index, and a tick rewrites only those that it changes.
 //!
-//! `timeline` has the rules for one key, `segment` applies them to a segment's keys, and
-//! `full_ticks` finds the snapshots, which end the versions of the keys that they lack.
+//! `timeline` has the rules for one key, and `segment` applies them to a segment's keys. A snapshot
+//! ends the versions of the keys that it lacks.
 
-mod full_ticks;
 mod segment;
 mod timeline;
 
@@ -51,9 +50,11 @@ pub(crate) async fn update(update: &TableUpdate<'_>, changes: &mut Changes) -> R
     let mut commit = Commit::default();
     if continued.is_none() {
         commit = update.head.commit_that_empties(update.cx(), &id).await?;
+    } else {
+        update.head.check_log(update.cx(), &id).await?;
     }
     let schema = DeltaSchema(schema(compiled));
-    if before.is_none_or(|before| before.schema != schema) {
+    if commit.reset.is_some() || before.is_none_or(|before| before.schema != schema) {
         commit.schema = Some(schema.clone());
     }
     let ticks = update.upstream.new_ticks(update.name());
@@ -68,8 +69,6 @@ pub(crate) async fn update(update: &TableUpdate<'_>, changes: &mut Changes) -> R
         newest_tick: update.bronze.newest_tick.clone(),
         index,
         rows: rows_after(before.map_or(0, |before| before.rows), &commit),
-        // Of a contract that once had this name, and whose quarantine is still there.
-        quarantined: before.map_or(0, |before| before.quarantined),
         rule_counts: RuleCounts { entry: update.head.next_number(), ..RuleCounts::default() },
         history_of: Some(update.name().clone()),
         ..SilverTableState::default()
@@ -117,8 +116,13 @@ async fn plan_replay(
     from: Option<&TickId>,
     goes_back: bool,
 ) -> Result<Replay> {
-    let fulls =
-        full_ticks::since(update.cx(), &update.upstream.bronze.entry, update.name(), from).await?;
+    let fulls = ticklake_state::full_ticks_since(
+        update.cx(),
+        &update.upstream.bronze.entry,
+        update.name(),
+        from,
+    )
+    .await?;
     let mut start = from;
     // The parts of a split snapshot take back the absences that its full tick recorded. So a replay
     // that goes back into those parts has to start at that full tick.

@@ -3,9 +3,11 @@
 //! The segment's file has each key's versions in order. Its tombstones have the other events, each
 //! with its position among its key's; an absence is the one without a hash.
 
+use arrow::compute::is_null;
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
+use ticklake_values::watermark_order;
 
 use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int64Array, StringArray, TimestampMicrosecondArray,
@@ -76,6 +78,7 @@ struct EventColumns {
     hashes: StringArray,
     ticks: StringArray,
     watermarks: Option<Rows>,
+    has_no_watermark: Option<BooleanArray>,
     time: Option<ArrayRef>,
 }
 
@@ -86,13 +89,16 @@ impl EventColumns {
         watermarks: Option<&RowConverter>,
     ) -> Result<Self> {
         let watermark = compiled.watermark().map(|at| side.column(at)).transpose()?;
-        let watermarks = watermarks
-            .zip(watermark.clone())
-            .map(|(watermarks, watermark)| watermarks.convert_columns(&[watermark]));
+        let has_no_watermark =
+            watermark.as_ref().map(|watermark| is_null(watermark)).transpose()?;
+        let watermarks = watermarks.zip(watermark.clone()).map(|(watermarks, watermark)| {
+            watermarks.convert_columns(&[watermark_order(&watermark, compiled.zone)])
+        });
         Ok(Self {
             hashes: side.column(compiled.row_hash_column())?.as_string().clone(),
             ticks: side.column(compiled.tick_id_column())?.as_string().clone(),
             watermarks: watermarks.transpose()?,
+            has_no_watermark,
             time: compiled.time_watermark().and(watermark),
         })
     }
@@ -110,6 +116,8 @@ impl EventColumns {
                 .as_ref()
                 .map_or(&[], |watermarks| watermarks.row(row).data()),
             hash: if kind == Kind::Absence { "" } else { self.hashes.value(row) },
+            is_bare_delete: kind == Kind::Deletion
+                && self.has_no_watermark.as_ref().is_some_and(|lacks| lacks.value(row)),
             time: self.time.as_ref().filter(|time| time.is_valid(row)).and_then(micros),
             source: (origin as usize, row),
         }
@@ -218,9 +226,15 @@ impl<'a> Inputs<'a> {
         let event_columns = &self.event_columns[Origin::Incoming as usize];
         events.clear();
         events.extend(rows.map(|row| event_columns.event(kind(row), Origin::Incoming, row)));
-        events.sort_by_key(|&Event { tick, watermark, source: (_, row), .. }| {
-            (tick, watermark, self.files.value(row), self.rows.value(row))
+        events.sort_by_key(|&Event { tick, source: (_, row), .. }| {
+            (tick, self.files.value(row), self.rows.value(row))
         });
+        for of_tick in events.chunk_by_mut(|a, b| a.tick == b.tick) {
+            let at = of_tick.iter().rposition(|event| event.is_bare_delete);
+            let (before, after) = of_tick.split_at_mut(at.unwrap_or(0));
+            before.sort_by_key(|event| event.watermark);
+            after.sort_by_key(|event| event.watermark);
+        }
     }
 }
 

@@ -6,6 +6,7 @@
 
 use std::collections::HashSet;
 use std::fmt::Debug;
+use ticklake_state::FullTick;
 
 use ticklake_core::TickId;
 
@@ -27,6 +28,8 @@ pub(super) struct Event<'a> {
     /// Bytes that compare as the watermark does.
     pub watermark: &'a [u8],
     pub hash: &'a str,
+    /// See [`ticklake_rules::CompiledContract::may_have_bare_deletes`].
+    pub is_bare_delete: bool,
     /// The watermark in microseconds, where it is a time.
     pub time: Option<i64>,
     /// Where its columns are: a side of the merge, and a row.
@@ -37,22 +40,6 @@ impl<'a> Event<'a> {
     /// Equal for two deliveries of the same row.
     pub fn content(&self) -> (Kind, &'a [u8], &'a str) {
         (self.kind, self.watermark, self.hash)
-    }
-}
-
-/// A full tick that carries the table.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) struct FullTick {
-    pub tick: TickId,
-    /// See [`ticklake_core::model::tick::Loaded::split`].
-    pub split: bool,
-}
-
-impl FullTick {
-    /// The deltas that complete a snapshot have its time in their ids.
-    pub fn is_completed_by(&self, tick: &str) -> bool {
-        let time = |tick| str::split(tick, "__").next();
-        self.split && time(tick) == time(self.tick.as_str())
     }
 }
 
@@ -70,7 +57,8 @@ impl Replay {
         self.fulls.last().is_some_and(|full| Some(&full.tick) >= self.from.as_ref())
     }
 
-    /// `rows` are the key's valid rows, by tick, watermark, file and row.
+    /// `rows` are the key's valid rows, by tick, watermark, file and row. A tick's last bare delete
+    /// stands between the rows that were uploaded before it and those after.
     pub fn apply<'a>(&'a self, events: &mut Vec<Event<'a>>, rows: &[Event<'a>]) {
         let from = self.from.as_ref().map_or("", TickId::as_str);
         events.retain(|event| event.tick < from);
@@ -89,7 +77,7 @@ impl Replay {
             let begun =
                 self.fulls[..passed].last().filter(|full| !is_full && full.is_completed_by(tick));
             let completes = begun.is_some_and(|full| timeline.take_back_absence(full));
-            timeline.deliver(rows, is_full || completes);
+            timeline.deliver_tick(rows, is_full || completes);
         }
         timeline.add_absence(self.fulls.get(passed));
     }
@@ -122,7 +110,24 @@ impl<'a> Timeline<'a, '_> {
         self.events.last().is_some_and(is_it) && self.events.pop().is_some()
     }
 
-    /// One tick's rows. A snapshot's winner wins whatever came before.
+    /// One tick's rows. Sending them again must change nothing, even with a bare delete among them.
+    fn deliver_tick(&mut self, rows: &[Event<'a>], is_snapshot: bool) {
+        let Some(at) = rows.iter().rposition(|row| row.is_bare_delete) else {
+            return self.deliver(rows, is_snapshot);
+        };
+        let has_had =
+            |row: &Event| self.events.iter().any(|event| event.content() == row.content());
+        let deleted: Vec<_> =
+            rows[..at].iter().filter(|row| !row.is_bare_delete && !has_had(row)).copied().collect();
+        self.deliver(&deleted, is_snapshot);
+        let winner = rows.last().map(Event::content);
+        if self.events.last().map(Event::content) != winner {
+            self.deliver(&rows[at..=at], true);
+        }
+        self.deliver(&rows[at + 1..], false);
+    }
+
+    /// Rows in order of their watermarks. A snapshot's winner wins whatever came before.
     fn deliver(&mut self, rows: &[Event<'a>], is_snapshot: bool) {
         // Of rows that tie, only the last counts. Else a re-send of them all would be a change.
         let mut rows =

@@ -1,8 +1,12 @@
 //! Decides each key's winner among a segment's rows, its tombstones and the incoming rows.
 //! It reads only keys, order and hashes; [`super::rewrite`] moves the other columns.
 
+use arrow::array::BooleanArray;
+use arrow::compute::{and, is_null};
 use std::cell::OnceCell;
 use std::cmp::Ordering;
+use std::ops::RangeInclusive;
+use ticklake_state::BronzeTableState;
 
 use arrow::array::{AsArray, DynComparator, make_comparator};
 use arrow::compute::SortOptions;
@@ -13,16 +17,21 @@ use ticklake_rules::CompiledContract;
 use super::rewrite::{Winner, rewrite};
 use crate::segments::{MergeJob, Origin, Segment, SegmentedTable, Sides};
 
-/// Returns the segments that take the place of the job's.
-/// `old_hashes_through` is [`ticklake_state::BronzeTableState::old_hashes_through`].
+pub(crate) struct Merged {
+    /// They take the place of the job's.
+    pub segments: Vec<Segment>,
+    /// The keys under which the table's newest snapshot has different rows.
+    pub duplicate_keys: u64,
+}
+
 pub(crate) fn merge(
     table: &SegmentedTable,
     job: MergeJob,
-    old_hashes_through: Option<&TickId>,
-) -> Result<Vec<Segment>> {
+    bronze: &BronzeTableState,
+) -> Result<Merged> {
     let sides = Sides::read(table, &job)?;
-    let winners = Merge::new(&table.compiled, &sides, &job, old_hashes_through).winners()?;
-    rewrite(table, &job, &sides, &winners)
+    let (winners, duplicate_keys) = Merge::new(&table.compiled, &sides, &job, bronze)?.winners()?;
+    Ok(Merged { segments: rewrite(table, &job, &sides, &winners)?, duplicate_keys })
 }
 
 struct Merge<'a> {
@@ -32,6 +41,9 @@ struct Merge<'a> {
     /// A new full tick has come, so a stored row stays only where that tick has the very same.
     is_superseded: bool,
     old_hashes_through: Option<&'a TickId>,
+    snapshot_ticks: Option<RangeInclusive<TickId>>,
+    /// For each incoming row, where the contract may have any.
+    bare_deletes: Option<BooleanArray>,
     /// For each side and column, what compares an incoming row with that side's. It is made, and
     /// the column decoded, at its first use.
     comparators: [Vec<OnceCell<DynComparator>>; 3],
@@ -42,42 +54,53 @@ impl<'a> Merge<'a> {
         compiled: &'a CompiledContract,
         sides: &'a Sides<'a>,
         job: &'a MergeJob,
-        old_hashes_through: Option<&'a TickId>,
-    ) -> Self {
-        let is_superseded = job.segment.as_ref().is_some_and(|segment| segment.superseded);
+        bronze: &'a BronzeTableState,
+    ) -> Result<Self> {
         let unmade = |_| (0..compiled.column_count()).map(|_| OnceCell::new()).collect();
-        Self {
+        let mut bare_deletes = None;
+        if let Some(watermark) = compiled.watermark().filter(|_| compiled.may_have_bare_deletes()) {
+            bare_deletes =
+                Some(and(&sides.deletes, &is_null(&sides.incoming.column(watermark)?)?)?);
+        }
+        Ok(Self {
             compiled,
             sides,
             job,
-            is_superseded,
-            old_hashes_through,
+            is_superseded: job.segment.as_ref().is_some_and(|segment| segment.superseded),
+            old_hashes_through: bronze.old_hashes_through.as_ref(),
+            snapshot_ticks: bronze.snapshot_ticks(),
+            bare_deletes,
             comparators: Origin::ALL.map(unmade),
-        }
+        })
     }
 
-    /// Every key of the job, in order, with the row that stands for it. Both the stored and the
-    /// incoming rows are in key order, so this walks the two side by side.
-    fn winners(&self) -> Result<Vec<Winner>> {
+    /// Every key of the job, in order, with the row that stands for it; and the count of duplicate
+    /// keys. Both the stored and the incoming rows are in key order, so this walks them side by side.
+    fn winners(&self) -> Result<(Vec<Winner>, u64)> {
         let key = |row: &Winner| self.sides.key(row.origin, row.row);
         let mut stored = self.stored_rows().into_iter().peekable();
         let mut winners = Vec::new();
+        let mut duplicate_keys = 0;
         for versions in self.incoming_rows().chunk_by(|a, b| key(a) == key(b)) {
-            let best = self.best_of(versions)?;
+            let bare_delete = self.last_bare_delete(versions)?;
+            let best = self.best_of(versions, bare_delete)?;
             while let Some(untouched) = stored.next_if(|row| key(row) < key(&best)) {
                 if !self.is_superseded {
                     winners.push(untouched);
                 }
             }
-            match stored.next_if(|row| key(row) == key(&best)) {
-                Some(current) if self.stays(current, best)? => winners.push(current),
+            let current = stored.next_if(|row| key(row) == key(&best));
+            match current {
+                Some(current) if self.stays(current, best, bare_delete)? => winners.push(current),
                 _ => winners.push(best),
             }
+            let standing = current.filter(|_| !self.is_superseded);
+            duplicate_keys += u64::from(self.differ_in_snapshot(versions, standing)?);
         }
         if !self.is_superseded {
             winners.extend(stored);
         }
-        Ok(winners)
+        Ok((winners, duplicate_keys))
     }
 
     /// The segment's rows and tombstones that are this job's, in key order.
@@ -101,11 +124,32 @@ impl<'a> Merge<'a> {
         deletes.map(|(row, deleted)| Winner { origin: Origin::Incoming, row, deleted }).collect()
     }
 
+    /// Among the incoming rows of one key. See [`CompiledContract::may_have_bare_deletes`].
+    fn last_bare_delete(&self, versions: &[Winner]) -> Result<Option<Winner>> {
+        let Some(is_bare) = &self.bare_deletes else { return Ok(None) };
+        let mut last = None;
+        for version in versions.iter().filter(|version| is_bare.value(version.row)) {
+            if !self.deletes(last, *version)? {
+                last = Some(*version);
+            }
+        }
+        Ok(last)
+    }
+
+    /// Whether there is a bare delete, and `row` was uploaded before it.
+    fn deletes(&self, bare_delete: Option<Winner>, row: Winner) -> Result<bool> {
+        let Some(delete) = bare_delete else { return Ok(false) };
+        self.is_greater_in(self.compiled.place_columns(), delete, row)
+    }
+
     /// Among the incoming rows of one key.
-    fn best_of(&self, versions: &[Winner]) -> Result<Winner> {
-        let mut best = versions[0];
-        for version in &versions[1..] {
-            if self.outranks(*version, best)? {
+    fn best_of(&self, versions: &[Winner], bare_delete: Option<Winner>) -> Result<Winner> {
+        let mut best = bare_delete.unwrap_or(versions[0]);
+        for version in versions {
+            if *version != best
+                && self.outranks(*version, best)?
+                && !self.deletes(bare_delete, *version)?
+            {
                 best = *version;
             }
         }
@@ -113,8 +157,14 @@ impl<'a> Merge<'a> {
     }
 
     /// Whether the stored row of a key stays, in the face of its best incoming one.
-    fn stays(&self, current: Winner, incoming: Winner) -> Result<bool> {
-        if !self.is_superseded && !self.outranks(incoming, current)? {
+    fn stays(
+        &self,
+        current: Winner,
+        incoming: Winner,
+        bare_delete: Option<Winner>,
+    ) -> Result<bool> {
+        let is_gone = self.is_superseded || self.deletes(bare_delete, current)?;
+        if !is_gone && !self.outranks(incoming, current)? {
             return Ok(true);
         }
         // An unchanged re-send wins, and yet is not written: that keeps the file as it is.
@@ -122,10 +172,43 @@ impl<'a> Merge<'a> {
     }
 
     fn outranks(&self, incoming: Winner, other: Winner) -> Result<bool> {
-        for column in &self.compiled.order {
+        self.is_greater_in(&self.compiled.order, incoming, other)
+    }
+
+    fn is_greater_in(&self, columns: &[usize], incoming: Winner, other: Winner) -> Result<bool> {
+        for column in columns {
             match self.compare(*column, incoming, other)? {
                 Ordering::Equal => {}
                 decided => return Ok(decided.is_gt()),
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the newest snapshot has two different rows among those of one key.
+    fn differ_in_snapshot(&self, versions: &[Winner], stored: Option<Winner>) -> Result<bool> {
+        let Some(snapshot) = &self.snapshot_ticks else { return Ok(false) };
+        if versions.len() == 1 && stored.is_none() {
+            return Ok(false);
+        }
+        let snapshot = snapshot.start().as_str()..=snapshot.end().as_str();
+        let is_in_snapshot = |row: &Winner| -> Result<bool> {
+            let ticks = self.sides.get(row.origin).column(self.compiled.tick_id_column())?;
+            Ok(!row.deleted && snapshot.contains(&ticks.as_string::<i32>().value(row.row)))
+        };
+        let mut rows = Vec::new();
+        for version in versions {
+            rows.extend(is_in_snapshot(version)?.then_some(*version));
+        }
+        let Some(first) = rows.first().copied() else { return Ok(false) };
+        if let Some(stored) = stored
+            && is_in_snapshot(&stored)?
+        {
+            rows.push(stored);
+        }
+        for row in &rows[1..] {
+            if self.compare(self.compiled.row_hash_column(), first, *row)?.is_ne() {
+                return Ok(true);
             }
         }
         Ok(false)
@@ -155,8 +238,8 @@ impl<'a> Merge<'a> {
             return Ok(compare(incoming.row, other.row));
         }
         let compare = make_comparator(
-            &self.sides.incoming.column(column)?,
-            &self.sides.get(other.origin).column(column)?,
+            &self.compiled.comparable(column, self.sides.incoming.column(column)?),
+            &self.compiled.comparable(column, self.sides.get(other.origin).column(column)?),
             SortOptions { descending: false, nulls_first: true },
         )?;
         Ok(slot.get_or_init(|| compare)(incoming.row, other.row))

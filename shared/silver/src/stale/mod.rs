@@ -8,6 +8,7 @@
 //! by key and order alone, each with whether silver has its key. Once outranked, a row stays so until
 //! the next full tick, which starts the list afresh.
 
+pub(crate) mod lost;
 mod suspects;
 
 use std::collections::HashSet;

@@ -1,5 +1,6 @@
 //! Holds quarantined rows, one a key, against the valid rows of their keys.
 
+use crate::ranks::Place;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -32,6 +33,26 @@ enum KeyStatus {
 pub(super) struct Suspects {
     list: Arc<SuspectRows>,
     statuses: Vec<KeyStatus>,
+}
+
+/// What the valid rows of a suspect's key say of it.
+#[derive(Default)]
+struct Deliveries {
+    /// The last place of one that ranks higher.
+    higher: Option<Place>,
+    bare_delete: Option<Place>,
+}
+
+impl Deliveries {
+    fn add(&mut self, other: Self) {
+        self.higher = self.higher.take().max(other.higher);
+        self.bare_delete = self.bare_delete.take().max(other.bare_delete);
+    }
+
+    /// A bare delete outranks a suspect that came before it, and takes away the rows that did.
+    fn outrank(&self, suspect: &Place) -> bool {
+        self.bare_delete.as_ref() > Some(suspect) || self.higher > self.bare_delete
+    }
 }
 
 /// Rows in key order.
@@ -77,7 +98,12 @@ impl Suspects {
         if self.statuses.contains(&KeyStatus::Unknown) {
             self.ask_silver(index).await?;
         }
-        if !is_increment && self.statuses.contains(&KeyStatus::Tied) {
+        // A bare delete leaves no trace in silver either, once a later row has brought its key back.
+        let may_be_outranked = |status: &KeyStatus| {
+            *status == KeyStatus::Tied
+                || (*status != KeyStatus::Outranked && reader.compiled.may_have_bare_deletes())
+        };
+        if !is_increment && self.statuses.iter().any(may_be_outranked) {
             let deliveries = self.deliveries(reader, bronze_files).await?;
             for (at, _) in deliveries.into_iter().filter(|(_, outranks)| *outranks) {
                 self.statuses[at] = KeyStatus::Outranked;
@@ -97,11 +123,26 @@ impl Suspects {
         let job = reader.clone();
         cx.settings.observer.expect("silver", files.iter().map(|file| file.rows).sum());
         let found = cx.pool.map(files.to_vec(), move |file| list.deliveries(&job, &file));
-        let mut all = BTreeMap::new();
-        for (at, outranks) in found.await?.into_iter().flatten() {
-            *all.entry(at).or_default() |= outranks;
+        let mut all: BTreeMap<usize, Deliveries> = BTreeMap::new();
+        for (at, in_file) in found.await?.into_iter().flatten() {
+            all.entry(at).or_default().add(in_file);
         }
-        Ok(all)
+        let outranks = |(at, found): (usize, Deliveries)| {
+            (at, found.outrank(&self.list.layout.place(&self.list.rows, at)))
+        };
+        Ok(all.into_iter().map(outranks).collect())
+    }
+
+    /// Those of `rows`, which are in key order, whose keys the table with this `index` has.
+    pub async fn served_by(
+        layout: &Arc<Ranks>,
+        rows: RecordBatch,
+        index: Option<&DataFile>,
+    ) -> Result<Vec<bool>> {
+        let mut suspects = Self::new(layout, rows)?;
+        suspects.statuses.fill(KeyStatus::Unknown);
+        suspects.ask_silver(index).await?;
+        Ok(suspects.statuses.iter().map(|status| *status != KeyStatus::Absent).collect())
     }
 
     async fn ask_silver(&mut self, index: Option<&DataFile>) -> Result<()> {
@@ -171,9 +212,13 @@ impl SuspectRows {
         Ranks::flags(&self.rows)
     }
 
-    fn deliveries(&self, reader: &BronzeReader, file: &DataFile) -> Result<BTreeMap<usize, bool>> {
+    fn deliveries(
+        &self,
+        reader: &BronzeReader,
+        file: &DataFile,
+    ) -> Result<BTreeMap<usize, Deliveries>> {
         let table = &self.layout.table;
-        let mut found = BTreeMap::new();
+        let mut found: BTreeMap<usize, Deliveries> = BTreeMap::new();
         let own: Vec<_> = self.keys.iter().collect();
         reader.read(file, |rows, valid| {
             let keys = table.compiled.keys.iter().map(|at| rows.column_of(*at, &valid));
@@ -184,8 +229,11 @@ impl SuspectRows {
             if !picks.is_empty() {
                 let theirs = self.layout.of_bronze(rows, &UInt32Array::from(picks))?;
                 let ranks = self.layout.ranks(theirs.columns())?;
-                for (at, rank) in suspects.into_iter().zip(&ranks) {
-                    *found.entry(at).or_default() |= rank > self.ranks.row(at);
+                for (row, at) in suspects.into_iter().enumerate() {
+                    let place = || self.layout.place(&theirs, row);
+                    let higher = (ranks.row(row) > self.ranks.row(at)).then(place);
+                    let bare_delete = self.layout.is_bare_delete(&theirs, row).then(place);
+                    found.entry(at).or_default().add(Deliveries { higher, bare_delete });
                 }
             }
             Ok(())
@@ -214,8 +262,13 @@ impl SuspectRows {
         let theirs = theirs.collect::<Result<Vec<_>>>()?;
         let ranks = layout.ranks(&theirs)?;
         let first = layout.order[0];
-        let compare =
-            make_comparator(&theirs[first], self.rows.column(first), SortOptions::default())?;
+        let comparable =
+            |values: &ArrayRef| table.compiled.comparable(table.compiled.order[0], values.clone());
+        let compare = make_comparator(
+            &comparable(&theirs[first]),
+            &comparable(self.rows.column(first)),
+            SortOptions::default(),
+        )?;
         let status = |(row, at): (usize, usize)| match ranks.row(row) > self.ranks.row(at) {
             true => (at, KeyStatus::Outranked),
             false if table.compiled.watermark().is_some() && compare(row, at).is_ne() => {

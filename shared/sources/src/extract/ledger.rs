@@ -4,6 +4,8 @@
 //! So the watermark moves when they are accepted, and moves back if one is then rejected.
 
 use std::collections::{BTreeMap, BTreeSet};
+use ticklake_core::Stage;
+use ticklake_core::store::journal::newest_done;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
@@ -43,6 +45,9 @@ struct Steps {
     tables: BTreeMap<TableName, Vec<Step>>,
     /// No later tick may sort before it, even if its step is gone.
     floor: Option<TickId>,
+    /// The newest bronze batch whose undoing of a tick the steps allow for.
+    #[serde(default)]
+    undone_through: u64,
 }
 
 impl State for Steps {
@@ -77,7 +82,7 @@ impl Ledger {
         fates: &BTreeMap<TickId, TickFate>,
         now: DateTime<Utc>,
     ) -> Vec<TableName> {
-        let Steps { tables, floor } = &mut self.log.state;
+        let Steps { tables, floor, .. } = &mut self.log.state;
         let counts = |(tick, fate): &(&TickId, &TickFate)| {
             **fate != TickFate::Lost || !ids::is_too_far_ahead(tick, now)
         };
@@ -110,7 +115,23 @@ impl Ledger {
         }
         let ahead = ids::ahead(&services.lake, &self.scope, now).await?;
         self.log.state.floor = self.log.state.floor.take().max(ahead);
-        Ok(self.record_fates(&fates, now))
+        let bronze = newest_done(&services.lake, &self.scope, Stage::Bronze).await?;
+        let mut broken = self.forget_undone(bronze.progress.arrivals.undone);
+        broken.extend(self.record_fates(&fates, now));
+        Ok(broken)
+    }
+
+    /// Only the newest steps are kept, so any tick that was undone may be one that the watermark has
+    /// passed. Its tables are read whole, and are returned.
+    fn forget_undone(&mut self, undone: BTreeMap<TableName, u64>) -> Vec<TableName> {
+        let Steps { tables, undone_through, .. } = &mut self.log.state;
+        let news: Vec<_> =
+            undone.into_iter().filter(|(_, batch)| *batch > *undone_through).collect();
+        *undone_through = news.iter().map(|(_, batch)| *batch).max().unwrap_or(*undone_through);
+        news.into_iter()
+            .map(|(table, _)| table)
+            .filter(|table| tables.remove(table).is_some())
+            .collect()
     }
 
     /// Keeps a spool folder from growing. Only for a ledger that a lock keeps to one run.

@@ -40,11 +40,11 @@ pub struct LandingFile {
     pub(super) e_tag: Option<String>,
 }
 
-/// A file with another stamp has been rewritten.
+/// A file with another stamp may have been rewritten.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct Stamp {
-    size: u64,
-    modified: DateTime<Utc>,
+    pub size: u64,
+    pub modified: DateTime<Utc>,
     /// Not of a local file, where it is made from the inode's number and a copy would change it.
     e_tag: Option<String>,
 }

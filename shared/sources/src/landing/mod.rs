@@ -9,7 +9,9 @@ mod file;
 mod folder;
 mod ledger;
 
+use chrono::TimeDelta;
 use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 use std::fmt::Display;
 use std::fs::File;
 
@@ -85,8 +87,8 @@ pub async fn land<E: Display>(
         let mut due = Vec::new();
         let mut new = Vec::new();
         let mut files = BTreeMap::new();
-        for file in find(lake, scope, definition, &open_bucket, &mut landing.notes).await? {
-            let known = log.state.version_of(lake, scope, &file).await;
+        let found = find(lake, scope, definition, &open_bucket, &mut landing.notes).await?;
+        for (file, known) in recognise(services, scope, definition, &mut log.state, found).await {
             if let Ok(Some(known)) = &known {
                 files.extend(log.state.missing(&file, known));
             }
@@ -134,6 +136,35 @@ pub async fn land<E: Display>(
     Ok(landing)
 }
 
+/// Each file with the version that it is, if it has only been touched or moved since it got a tick.
+async fn recognise(
+    services: &Services,
+    scope: &Scope,
+    definition: &Definition,
+    known: &mut Files,
+    files: Vec<LandingFile>,
+) -> Vec<(LandingFile, Result<Option<Version>>)> {
+    let lake = &services.lake;
+    let mut versions = Vec::new();
+    for file in &files {
+        versions.push(known.version_of(lake, scope, file).await);
+    }
+    let mut present: BTreeSet<_> =
+        versions.iter().flatten().flatten().map(|version| version.tick.clone()).collect();
+    for (file, version) in files.iter().zip(&mut versions) {
+        if matches!(version, Ok(None)) {
+            let landing = definition.contracts[&file.table].landing.as_ref();
+            let kept =
+                landing.and_then(|landing| TimeDelta::try_days(landing.retention_days?.into()));
+            let expired_by = kept.and_then(|kept| services.clock.now().checked_sub_signed(kept));
+            *version = known.moved_to(lake, scope, file, &present, expired_by).await;
+            present.extend(version.iter().flatten().map(|moved| moved.tick.clone()));
+        }
+    }
+    known.note_present(&present);
+    files.into_iter().zip(versions).collect()
+}
+
 /// Marks the versions that bronze has loaded, and completes admissions that were cut short.
 async fn check_claimed_ticks(
     services: &Services,
@@ -154,7 +185,10 @@ async fn check_claimed_ticks(
         if let Some(waiting) = latest.as_ref().filter(|latest| latest.is_waiting()) {
             unless_judged(admission::readmit(services, scope, &waiting.record).await)?;
         }
-        version.loaded = latest.as_ref().is_some_and(|latest| latest.loaded().is_some());
+        // An operator who undid the tick does not want its file loaded again.
+        version.loaded = latest
+            .as_ref()
+            .is_some_and(|latest| latest.loaded().is_some() || latest.undo.is_some());
         Ok::<_, Error>((!version.loaded).then(|| (version.tick.clone(), latest)))
     };
     let open = files.versions.values_mut().filter(|version| !version.loaded);

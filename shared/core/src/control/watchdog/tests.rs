@@ -69,6 +69,7 @@ impl World {
             project_id: None,
             digest: "d".into(),
             continues: None,
+            tables_digest: None,
         };
         let record = TickRecord {
             retry: Default::default(),
@@ -347,8 +348,8 @@ async fn damaged_scope_does_not_stop_the_sweep() {
     let tick = world.admit("a").await;
     let damaged = Scope::new("aaa", "hotel").unwrap();
     pending::mark(world.lake(), &damaged, Stage::Bronze, &Marker::Tick(tick)).await.unwrap();
-    let hint = layout::journal_hint(&damaged, Stage::Bronze);
-    world.lake().store().put(&hint, "not JSON".into()).await.unwrap();
+    let note = layout::stall(&damaged, Stage::Bronze);
+    world.lake().store().put(&note, "not JSON".into()).await.unwrap();
     let report = world.sweep_later().await;
     assert_eq!((&report.errors[0].0, &report.woken[0].scope), (&damaged, &world.scope));
 }

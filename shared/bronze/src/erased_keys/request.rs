@@ -1,10 +1,12 @@
 //! Turns what an operator typed into an entry of the list, or says what is wrong with it.
 
+use super::filter::canonical_text;
+use super::list::{ErasedKeys, Erasure, SilverColumns, SilverKeys, spellings_of};
 use std::fmt::Debug;
 use std::sync::Arc;
+use ticklake_context::Context;
 
 use arrow::datatypes::{DataType, FieldRef, Schema};
-use ticklake_bronze::erased_keys::{ErasedKeys, Erasure, canonical_text, spellings_of};
 use ticklake_context::{Error, Result};
 use ticklake_core::TableName;
 use ticklake_core::model::layout::Layer;
@@ -18,9 +20,11 @@ use ticklake_values::{Reading, arrow_type};
 #[derive(Clone, Debug)]
 pub struct EraseRequest {
     pub table: TableName,
-    /// Columns of the source, and the values that a row must have in all of them.
+    /// Columns of the source or of `silver.columns`, and the values that a row must have in all of them.
     pub key: Vec<(String, String)>,
     pub audit: Audit,
+    /// See [`super::ScrubMode::DiscardUnreadable`].
+    pub discard_unreadable: bool,
 }
 
 /// One column of the key.
@@ -79,18 +83,51 @@ impl EraseRequest {
             ));
         }
         let key_fields: Vec<_> = parts.iter().map(|part| part.field.clone()).collect();
-        let mut erasure = Erasure {
-            // No table has taken over its rows since.
-            batch: u64::MAX,
+        Ok(Erasure {
+            batch: 0,
             audit: self.audit.clone(),
             tables,
             columns: DeltaSchema(Arc::new(Schema::new(key_fields))),
-            hash: list.hash(parts.iter().map(|part| part.text.as_str())),
+            hash: list.hasher().hash(parts.iter().map(|part| part.text.as_str())),
             spellings: parts.into_iter().map(|part| part.spellings).collect(),
             bronze_rows: 0,
+            silver_keys: Vec::new(),
+        })
+    }
+
+    /// The key as silver has it, where silver computes one of its columns. `table` names no column.
+    pub(super) async fn in_silver(
+        &self,
+        cx: &Context,
+        contract: &Contract,
+        table: &SilverColumns,
+        list: &ErasedKeys,
+    ) -> Result<Option<SilverKeys>> {
+        if !self.key.iter().any(|(name, _)| is_computed(contract, name)) {
+            return Ok(None);
+        }
+        let declared = |name: &String| {
+            let column =
+                contract.columns.iter().find(|column| spellings_of(column).contains(&folded(name)));
+            column.map_or(name, |column| &column.name).clone()
         };
-        erasure.add_later_names(bronze);
-        Ok(erasure)
+        let names = self.key.iter().map(|(name, _)| declared(name)).collect();
+        let columns = SilverColumns { names, ..table.clone() };
+        let mut texts = Vec::new();
+        for ((_, value), kind) in self.key.iter().zip(columns.compile(cx).await?.types()) {
+            texts.push(canonical_text(value, &kind, contract.timezone)?);
+        }
+        let hash = list.hasher().hash(texts.iter().map(String::as_str));
+        Ok(Some(SilverKeys { columns, hashes: [hash].into() }))
+    }
+
+    /// Whether a row that has this key may have other versions that do not.
+    pub(super) fn may_miss_versions(&self, contract: &Contract) -> bool {
+        let key = &contract.primary_key;
+        let is_in_key = |name: &String| key.iter().any(|part| folded(part) == folded(name));
+        let is_within_key =
+            self.key.iter().all(|(name, _)| is_in_key(name) && !is_computed(contract, name));
+        !key.is_empty() && !is_within_key
     }
 
     /// The column in the type that it is compared in, and its folded names.
@@ -113,6 +150,12 @@ impl EraseRequest {
         let name = declared
             .map(|column| &column.name)
             .or(in_bronze.map(|field| field.name()))
+            .or_else(|| {
+                let mut computed = contract.iter().flat_map(|contract| &contract.derived);
+                computed
+                    .find(|(derived, _)| folded(derived) == folded(name))
+                    .map(|(derived, _)| derived)
+            })
             // All of its ticks may have been rejected.
             .or_else(|| key.find(|part| stored.is_empty() && folded(part) == folded(name)))
             .ok_or_else(|| {
@@ -125,4 +168,8 @@ impl EraseRequest {
             })?;
         Ok((columns::field(name, kind), spellings))
     }
+}
+
+fn is_computed(contract: &Contract, column: &str) -> bool {
+    contract.derived.iter().any(|(derived, _)| folded(derived) == folded(column))
 }

@@ -1,0 +1,176 @@
+//! Finds the rows that have an erased key.
+//!
+//! A value is hashed as text, after conversion to the type that its column had at the erasure, so it
+//! is found whatever type a file gives it, and where it was rescued too.
+
+use std::collections::{BTreeMap, HashSet};
+use std::sync::Arc;
+
+use arrow::array::{ArrayRef, StringArray};
+use arrow::datatypes::DataType;
+use chrono_tz::Tz;
+use hmac::{Hmac, KeyInit, Mac};
+use sha2::Sha256;
+use ticklake_context::Result;
+use ticklake_definition::names::folded;
+use ticklake_rules::ComputedColumns;
+use ticklake_values::{Reading, convert, text_at};
+
+/// Gives what rows have under a folded name: nothing, a column, or a column and its rescued texts.
+pub(super) type ReadColumn<'a> = dyn Fn(&str) -> Result<Vec<ArrayRef>> + 'a;
+
+#[derive(Clone)]
+pub(super) enum KeyColumns {
+    /// Each with its folded names, and the type that it is compared in.
+    Source(Vec<(Vec<String>, DataType)>),
+    Silver(Arc<ComputedColumns>),
+}
+
+/// Erased keys that have the same columns.
+#[derive(Clone)]
+pub struct KeyFilter {
+    columns: KeyColumns,
+    /// For the names that a source column had at the erasure, all that it may go by, the newest first.
+    names: BTreeMap<Vec<String>, Vec<String>>,
+    zone: Tz,
+    hasher: KeyHasher,
+    pub(super) hashes: HashSet<String>,
+}
+
+impl KeyFilter {
+    /// Each of `aliases` is the names of one column.
+    pub(super) fn new(
+        columns: KeyColumns,
+        aliases: &[Vec<String>],
+        zone: Tz,
+        hasher: KeyHasher,
+    ) -> Self {
+        let inputs: Vec<_> = match &columns {
+            KeyColumns::Source(columns) => columns.iter().map(|(names, _)| names.clone()).collect(),
+            KeyColumns::Silver(computed) => computed.inputs().collect(),
+        };
+        let names =
+            inputs.into_iter().map(|then| (then.clone(), with_aliases(then, aliases))).collect();
+        Self { columns, names, zone, hasher, hashes: HashSet::new() }
+    }
+
+    pub(super) fn reads_like(&self, other: &Self) -> bool {
+        let has_same_columns = match (&self.columns, &other.columns) {
+            (KeyColumns::Source(own), KeyColumns::Source(theirs)) => own == theirs,
+            (KeyColumns::Silver(own), KeyColumns::Silver(theirs)) => Arc::ptr_eq(own, theirs),
+            _ => false,
+        };
+        has_same_columns && self.names == other.names
+    }
+
+    pub(super) fn reads(&self, folded_name: &String) -> bool {
+        self.names.values().any(|names| names.contains(folded_name))
+    }
+
+    /// Marks the rows that have one of the keys.
+    pub(super) fn mark(&self, hits: &mut [bool], read: &ReadColumn) -> Result<()> {
+        let hashes = self.hash_rows(hits.len(), read)?;
+        for (hit, hash) in hits.iter_mut().zip(hashes) {
+            *hit |= hash.is_some_and(|hash| self.hashes.contains(&hash));
+        }
+        Ok(())
+    }
+
+    /// Whether a value is by itself one of the keys. Without a `column`, it may be of any.
+    pub fn has_value(&self, column: Option<&str>, value: &str) -> Result<bool> {
+        let read = |name: &str| {
+            let is_it = column.is_none_or(|column| folded(column) == name);
+            Ok(Vec::from_iter(is_it.then(|| Arc::new(StringArray::from(vec![value])) as ArrayRef)))
+        };
+        let mut hit = [false];
+        self.mark(&mut hit, &read)?;
+        Ok(hit[0])
+    }
+
+    /// The hash of each row's key; `None` for one with a null in it.
+    pub(super) fn hash_rows(&self, rows: usize, read: &ReadColumn) -> Result<Vec<Option<String>>> {
+        let read_all = |then: &[String]| -> Result<Vec<ArrayRef>> {
+            let columns = self.names[then].iter().map(|name| read(name));
+            Ok(columns.collect::<Result<Vec<_>>>()?.concat())
+        };
+        let mut parts = Vec::new();
+        match &self.columns {
+            KeyColumns::Source(columns) => {
+                for (names, kind) in columns {
+                    let mut texts = vec![None; rows];
+                    for column in read_all(names)? {
+                        fill(&mut texts, &column, kind, self.zone)?;
+                    }
+                    parts.push(texts);
+                }
+            }
+            KeyColumns::Silver(computed) => {
+                for column in computed.evaluate(rows, read_all)? {
+                    parts.push((0..rows).map(|row| text_at(&column, row)).collect());
+                }
+            }
+        }
+        let hash = |row: usize| {
+            let key: Vec<_> =
+                parts.iter().map(|texts| texts[row].as_deref()).collect::<Option<_>>()?;
+            Some(self.hasher.hash(key))
+        };
+        Ok((0..rows).map(hash).collect())
+    }
+}
+
+/// `names`, after those that the first of `aliases` to share one adds, and before all that are
+/// linked to it through others.
+fn with_aliases(names: Vec<String>, aliases: &[Vec<String>]) -> Vec<String> {
+    let is_linked =
+        |known: &[String], other: &[String]| other.iter().any(|name| known.contains(name));
+    let mut all =
+        aliases.iter().find(|other| is_linked(&names, other)).cloned().unwrap_or_default();
+    let mut candidates = names;
+    while !candidates.is_empty() {
+        for name in candidates {
+            if !all.contains(&name) {
+                all.push(name);
+            }
+        }
+        let linked = aliases.iter().filter(|other| is_linked(&all, other)).flatten();
+        candidates = linked.filter(|name| !all.contains(name)).cloned().collect();
+    }
+    all
+}
+
+/// HMAC-SHA-256, under a scope's secret.
+#[derive(Clone)]
+pub(super) struct KeyHasher(Hmac<Sha256>);
+
+impl KeyHasher {
+    pub fn new(secret: &str) -> Self {
+        Self(Hmac::new_from_slice(secret.as_bytes()).expect("HMAC takes a key of any length"))
+    }
+
+    pub fn hash<'a>(&self, texts: impl IntoIterator<Item = &'a str>) -> String {
+        let mut mac = self.0.clone();
+        for text in texts {
+            mac.update(&(text.len() as u64).to_be_bytes());
+            mac.update(text.as_bytes());
+        }
+        hex::encode(mac.finalize().into_bytes())
+    }
+}
+
+/// The text under which a value that an operator typed is hashed.
+pub(super) fn canonical_text(value: &str, kind: &DataType, zone: Tz) -> Result<String> {
+    let mut text = [None];
+    fill(&mut text, &(Arc::new(StringArray::from(vec![value])) as ArrayRef), kind, zone)?;
+    Ok(text[0].take().unwrap_or_else(|| value.to_owned()))
+}
+
+/// Gives the rows that have no text yet that of `column`: in `kind` where it fits, else as it is.
+fn fill(texts: &mut [Option<String>], column: &ArrayRef, kind: &DataType, zone: Tz) -> Result<()> {
+    let converted = convert(column, kind, Reading { zone, declared: true })?;
+    for (row, text) in texts.iter_mut().enumerate().filter(|(_, text)| text.is_none()) {
+        let is_lost = converted.lost.binary_search(&row).is_ok();
+        *text = text_at(if is_lost { column } else { &converted.array }, row);
+    }
+    Ok(())
+}

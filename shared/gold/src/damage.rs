@@ -1,0 +1,44 @@
+//! Finds files that were deleted or zeroed, in a gold table or in what it reads.
+
+use ticklake_catalog::{Catalog, gold_plan};
+use ticklake_context::{Context, Result};
+use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_definition::GoldTable;
+use ticklake_journal::JournalHead;
+use ticklake_state::{GoldState, GoldTableState};
+use ticklake_tables::{DataFile, staged_for};
+
+/// Checks a table's log, and those files of `state` that are older than the entry in the making.
+pub(crate) async fn check_own(
+    cx: &Context,
+    head: &JournalHead<GoldState>,
+    id: &TableId,
+    state: &GoldTableState,
+) -> Result<()> {
+    let is_old = |file: &DataFile| staged_for(&file.path) < Some(head.next_number());
+    let files: Vec<_> = state.all_files().into_iter().filter(is_old).collect();
+    let outputs = state.sources.values().flat_map(|output| output.files.clone());
+    let outputs: Vec<_> = outputs.filter(is_old).collect();
+    head.check_log(cx, id).await?;
+    cx.check_files(&cx.folder(id), &files).await?;
+    cx.check_files(&cx.state_folder(id), &outputs).await
+}
+
+/// SQL reports a file that it cannot read as an outage, which a retry would meet for ever.
+pub(crate) async fn check_inputs(catalog: &Catalog<'_>, table: &GoldTable) -> Result<()> {
+    let cx = catalog.cx;
+    for name in gold_plan::tables_read(&catalog.definition, table, Layer::Silver) {
+        let history = catalog.definition.contracts.get(&name).and_then(|one| one.history_table());
+        for id in std::iter::once(name).chain(history).map(|name| Layer::Silver.table(&name)) {
+            if let Some(version) = catalog.version(&id) {
+                cx.check_table(&id, version).await?;
+            }
+        }
+    }
+    for name in gold_plan::tables_read(&catalog.definition, table, Layer::Gold) {
+        if let Some(state) = catalog.gold.get(&name) {
+            cx.check_files(&cx.folder(&Layer::Gold.table(&name)), &state.all_files()).await?;
+        }
+    }
+    Ok(())
+}
