@@ -68,11 +68,10 @@ async fn check_repair(table: &str) {
         strike(&world, table, accident).await;
         let damaged = world.engine().maintain(&world.scope, CLEAN_UP).await.unwrap().damaged;
         assert_eq!(rows(damaged.keys()), [table], "{case}");
+        assert!(!world.health().await.healthy, "{case}");
 
         if world.load(tick(3)).await.status == Status::Done {
             assert_eq!(world.rows("gold.g", "n").await, ["9"], "{case}");
-        } else {
-            assert!(!world.health().await.healthy, "{case}");
         }
         let other = world.load(Tick::delta(4).with("u", [("id", longs([1]))])).await;
         assert_eq!(other.status, Status::Done, "{case}");
@@ -84,6 +83,7 @@ async fn check_repair(table: &str) {
         assert_eq!(world.rows("gold.g", "n").await, ["9"], "{case}");
         assert_eq!(world.rows("control.processed_files", "ingestion_id").await.len(), 4, "{case}");
         assert_eq!(world.status(&id(3)).await.status, Status::Done, "{case}");
+        assert!(world.health().await.healthy, "{case}");
         assert_eq!(
             world.engine().maintain(&world.scope, CLEAN_UP).await.unwrap().damaged,
             [].into(),
@@ -129,4 +129,18 @@ async fn zeroed_hints_cost_nothing() {
     }
     assert_eq!(world.load(tick(3)).await.status, Status::Done);
     assert_eq!(world.rows("gold.g", "n").await, ["9"]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_tick_is_not_done_while_a_silver_file_that_it_does_not_touch_is_gone() {
+    for contract in ["table_name: t", "table_name: t\nprimary_key: [id]"] {
+        let mut world = World::defined(&[("contracts/t.yml", contract)]).await;
+        world.settings.sizes.file_rows = 8;
+        let ids = |number, ids| Tick::delta(number).with("t", [("id", longs(ids))]);
+        world.load(ids(1, 0..4)).await;
+        strike(&world, "silver.t", Accident::DeleteNewest("parquet")).await;
+        assert_eq!(world.load(ids(2, 4..8)).await.status, Status::Failed, "{contract}");
+        world.run(&Stage::ALL).await;
+        assert_eq!(world.rows("silver.t", "id").await, rows(0..8), "the next run makes it again");
+    }
 }

@@ -95,3 +95,14 @@ async fn a_tick_for_a_misspelt_pipeline_is_refused() {
     assert!(matches!(sent, Err(Error::Refused(Refusal::UnknownPipeline(_)))), "{sent:?}");
     assert_eq!(misspelt.lake().scopes().await.unwrap(), []);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn both_show_where_several_ticks_come_in_one_run() {
+    let world = World::defined(&[("contracts/t.yml", CONTRACT)]).await;
+    world.admit(&values(Tick::full(1), [1, 2, 3], ["a"; 3])).await.unwrap();
+    world.admit(&values(Tick::full(2), [1, 2, 3], ["a", "a", "bad"])).await.unwrap();
+    world.admit(&values(Tick::delta(3), [4], ["bad"])).await.unwrap();
+    world.load(values(Tick::delta(4), [5], ["a"])).await;
+    let (found, _) = table(&world).await;
+    assert_eq!((found.lost_keys, found.mostly_quarantined.unwrap().tick), (1, id(3)));
+}

@@ -304,7 +304,7 @@ async fn an_erasure_does_not_reach_a_table_that_once_had_the_name() {
 async fn a_computed_key_is_erased_in_every_spelling_now_and_later() {
     let contract =
         "table_name: people\nprimary_key: [email]\nsilver: {columns: {email: lower(email)}}";
-    for given in ["zeb@x.org", "Zeb@X.org"] {
+    for given in ["zeb@x.org", "Zeb@X.org", "ZEB@X.ORG"] {
         let world = World::defined(&[("contracts/people.yml", contract)]).await;
         let spelt = |number, email| {
             Tick::delta(number)
@@ -400,4 +400,16 @@ async fn no_row_is_removed_while_bronze_says_that_it_is_append_only() {
         }
     }
     assert_eq!((removals, is_append_only), (1, true));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_rejected_ticks_rows_lead_to_their_other_versions_or_hold_it_open() {
+    let world = World::defined(&[PEOPLE]).await;
+    world.load(tick(1, &[(1, "Ann", 30), (7, NAME, 30)])).await;
+    assert_eq!(world.load(tick(2, &[(7, "Zeb Newname", 500)])).await.status, Status::Rejected);
+    assert_eq!(erase(&world, &[("name", "Zeb Newname")]).await.bronze_rows, 1);
+    assert_no_trace(&world).await;
+
+    world.load(Tick::delta(3).with("people", [("nr", longs([7])), ("nome", texts([NAME]))])).await;
+    assert!(erase(&world, &[("id", "7")]).await.blocked[0].contains("people.parquet"));
 }

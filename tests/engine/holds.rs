@@ -18,15 +18,18 @@ fn ids(tick: Tick, ids: impl IntoIterator<Item = Option<i64>>) -> Tick {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_snapshot_that_would_take_nine_tenths_of_a_large_table_is_held() {
-    let cases: [(i64, Vec<Option<i64>>, Status); 5] = [
+    let cases: [(i64, Vec<Option<i64>>, Status); 7] = [
         (1000, (0..99).map(Some).collect(), Status::Rejected),
         (1000, vec![Some(7); 1000], Status::Rejected),
         (1000, vec![None; 1000], Status::Rejected),
+        (1000, [Some(0), Some(999)].repeat(500), Status::Rejected),
+        (1000, (-1000..0).map(Some).collect(), Status::Rejected),
         (1000, (0..100).map(Some).collect(), Status::Done),
         (999, Vec::new(), Status::Done),
     ];
     for (before, snapshot, expected) in cases {
-        let world = World::defined(&[("contracts/t.yml", KEYED)]).await;
+        let contract = format!("{KEYED}\nquality: [{{name: natural, check: id >= 0}}]");
+        let world = World::defined(&[("contracts/t.yml", &contract)]).await;
         world.load(ids(Tick::full(1), (0..before).map(Some))).await;
         let status = world.load(ids(Tick::full(2), snapshot)).await;
         assert_eq!(status.status, expected, "{status:?}");

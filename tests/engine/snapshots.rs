@@ -94,3 +94,11 @@ async fn it_is_undone_and_brought_back_whole() {
     world.run(&Stage::ALL).await;
     assert_eq!(world.rows("silver.t", "id").await, ["5", "6", "7"]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_part_that_is_sent_again_under_another_id_completes_nothing() {
+    let world = loaded().await;
+    for tick in [first_part(5..6), part(3, 6..7), part(4, 6..7)] {
+        assert_eq!(world.load(tick).await.status, Status::Queued);
+    }
+}

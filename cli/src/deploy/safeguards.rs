@@ -27,7 +27,7 @@ pub async fn check(options: &Options, lake: &Lake, change: &Change, yes: bool) -
     let (Change::Deploy { orgs, .. } | Change::Rollback(Rollback { orgs, .. })) = change;
     // Going one deploy back is the way out of a bad one, and must not wait for anybody.
     let is_confirmed = yes || matches!(change, Change::Rollback(Rollback { to: None, .. }));
-    let names_one_org = orgs.is_empty() && options.is_typed("org");
+    let names_one_org = options.is_typed("org");
     if is_confirmed && !names_one_org {
         return Ok(());
     }

@@ -113,6 +113,7 @@ fn troubles(health: &Health) -> Vec<String> {
             .map(|_| format!("rejected or failed: {}", health.rejected_or_failed.len())),
         health.incomplete.keys().next().map(|tick| format!("incomplete snapshot: {tick}")),
         listed("quarantine", health.quarantining_tables.iter().map(ToString::to_string).collect()),
+        listed("damaged", health.damaged.keys().map(ToString::to_string).collect()),
         listed("stalled", health.stalls.keys().map(ToString::to_string).collect()),
         listed("failing", health.failing_tables.clone()),
         listed("stale", health.stale_tables.iter().map(ToString::to_string).collect()),

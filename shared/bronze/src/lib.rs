@@ -21,6 +21,7 @@
 
 mod arrivals;
 mod batch;
+mod census;
 mod entry;
 pub mod erased_keys;
 mod events;

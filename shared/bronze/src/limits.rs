@@ -3,14 +3,16 @@
 //! With `max_shrink: 50%`, a full tick of 10 rows is rejected if silver has 1,000. With
 //! `max_quarantined: 20%`, so is a tick of which 30 rows in 100 fail the rules.
 //!
-//! A table of 1,000 rows or more has `max_shrink: 90%` by default. Counts and statistics show that a
-//! usual full tick is nowhere near that, so only a doubtful one is read again.
+//! A table of 1,000 rows or more has `max_shrink: 90%` by default. Its [`Census`] shows that a usual
+//! full tick is nowhere near that, so only a doubtful one is read again.
 
+use crate::census::Census;
 use crate::rewrite;
 use std::collections::HashSet;
 use std::sync::Arc;
+use ticklake_context::Context;
 use ticklake_context::unless_damaged;
-use ticklake_definition::names::folded;
+use ticklake_state::BronzeTableState;
 
 use arrow::array::AsArray;
 use ticklake_context::{Error, Result};
@@ -28,6 +30,24 @@ use crate::tick::{StagedTable, StagedTick};
 const DEFAULT_MAX_SHRINK: f64 = 0.9;
 /// A smaller table may well be emptied by its source, and is soon sent again.
 const DEFAULT_FROM_ROWS: u64 = 1000;
+
+/// For a full tick of `table`. `None` where the default does not apply, or the contract cannot be
+/// compiled, which silver reports; the tick's rows are then taken at their number.
+pub(crate) fn start_census(
+    cx: &Context,
+    contract: &Contract,
+    table: &BronzeTableState,
+) -> Result<Option<Arc<Census>>> {
+    if contract.limits.max_shrink.is_some() || table.live_rows < DEFAULT_FROM_ROWS {
+        return Ok(None);
+    }
+    let enough = (table.live_rows as f64 * (1.0 - DEFAULT_MAX_SHRINK)) as u64 + 2;
+    match CompiledContract::compile(cx, contract, &table.source_fields()) {
+        Ok(compiled) => Ok(Some(Arc::new(Census::new(compiled, enough)))),
+        Err(Error::Data(_)) => Ok(None),
+        Err(error) => Err(error),
+    }
+}
 
 pub(crate) struct LimitCheck<'a> {
     pub staging: &'a Staging,
@@ -99,10 +119,11 @@ impl LimitCheck<'_> {
         }
     }
 
-    /// Whether a full tick could pass the default limit, as far as is known without reading a row.
+    /// Whether a full tick could pass the default limit, as far as is known without reading it again.
     async fn may_lose_nearly_all(&self, contract: &Contract, staged: &StagedTable) -> Result<bool> {
         let to_come = staged.total_rows.map_or(0, |total| total - staged.counts.rows);
-        let after = likely_rows(contract, staged) + to_come;
+        let after =
+            staged.census.as_ref().map_or(staged.counts.rows, |census| census.rows()) + to_come;
         let is_doubtful = |before: u64| {
             before >= DEFAULT_FROM_ROWS
                 && share(before.saturating_sub(after), before) > DEFAULT_MAX_SHRINK
@@ -269,43 +290,6 @@ impl LimitCheck<'_> {
             from,
         }
     }
-}
-
-/// The rows that silver is likely to keep of a tick, by its files' statistics: those without a
-/// rescued value or a null in their key, and no more than the key's range has values. No
-/// statistic says how many rows delete their keys, so with `deleted_when` it may be none.
-fn likely_rows(contract: &Contract, staged: &StagedTable) -> u64 {
-    if contract.deleted_when.is_some() {
-        return 0;
-    }
-    let fields = &staged.state.source_fields();
-    let mut rows = staged.counts.rows - staged.counts.rescued;
-    let mut keys = (!contract.primary_key.is_empty()).then_some(1);
-    for name in &contract.primary_key {
-        let is_derived =
-            contract.derived.iter().any(|(derived, _)| folded(derived) == folded(name));
-        let Some(at) = columns::position(fields, name).filter(|_| !is_derived) else {
-            keys = None;
-            continue;
-        };
-        let of_files =
-            |kind| staged.files.iter().map(move |file| file.statistic(kind, fields[at].name()));
-        let nulls: u64 = of_files("nullCount").filter_map(|count| count?.as_u64()).sum();
-        rows = rows.min(staged.counts.rows.saturating_sub(nulls));
-        let bounds: Option<Vec<_>> = of_files("minValues").chain(of_files("maxValues")).collect();
-        let values = bounds.and_then(|bounds| values_between(&bounds));
-        keys = keys.zip(values).map(|(keys, values): (u64, u64)| keys.saturating_mul(values));
-    }
-    keys.map_or(rows, |keys| keys.min(rows))
-}
-
-/// How many values there are from the least of `bounds` to the greatest, where that can be counted.
-fn values_between(bounds: &[serde_json::Value]) -> Option<u64> {
-    if bounds.iter().all(|bound| *bound == bounds[0]) {
-        return Some(1);
-    }
-    let numbers: Vec<_> = bounds.iter().map(serde_json::Value::as_i64).collect::<Option<_>>()?;
-    Some(numbers.iter().max()?.abs_diff(*numbers.iter().min()?).saturating_add(1))
 }
 
 /// As numbers, which take half the memory of their text.

@@ -98,6 +98,7 @@ pub(crate) fn park(
         forced: record.retry.forced,
         full: full.clone(),
         rows,
+        digest: unpacked.envelope.digest,
         total_rows,
         parked_in: number,
     };
@@ -112,8 +113,7 @@ pub(crate) async fn complete(
     full: &TickId,
 ) -> Result<Option<Vec<TickRecord>>> {
     let Some(head) = batch.parked.get(full) else { return Ok(None) };
-    let mut rows: Vec<_> =
-        members(&batch.parked, full).map(|(_, part)| part.rows.clone()).collect();
+    let mut rows = rows_of_each(&batch.parked, full);
     if shortfall(head, &rows, definition).is_some() {
         let mut others = snapshots::parts(cx.lake(), &cx.scope, full).await?;
         others.retain(|other| !batch.parked.contains_key(&other.record.tick));
@@ -154,6 +154,14 @@ fn members<'a>(
     parked.iter().filter(move |(_, parked)| parked.full == *full)
 }
 
+/// A part that was sent again under another id counts once.
+fn rows_of_each(parked: &Parked, full: &TickId) -> Vec<RowCounts> {
+    let mut digests = BTreeSet::new();
+    let distinct =
+        members(parked, full).filter(|(tick, part)| *tick == full || digests.insert(&part.digest));
+    distinct.map(|(_, part)| part.rows.clone()).collect()
+}
+
 /// Says of the first table that lacks rows how many have come.
 fn shortfall(full: &ParkedTick, parts: &[RowCounts], definition: &Definition) -> Option<String> {
     let current = |name| definition.current(&Layer::Bronze.table(name));
@@ -170,7 +178,7 @@ pub(crate) fn what_is_missing(
     definition: &Definition,
 ) -> BTreeMap<TickId, String> {
     let describe = |(tick, ParkedTick { full, .. }): (&TickId, &ParkedTick)| {
-        let rows: Vec<_> = members(parked, full).map(|(_, part)| part.rows.clone()).collect();
+        let rows = rows_of_each(parked, full);
         let (missing, named) = match parked.get(full) {
             Some(head) => (shortfall(head, &rows, definition), full),
             None => (Some("its full tick has not come".into()), tick),

@@ -1,5 +1,7 @@
 //! Stages one tick: all of its files, or an error that rejects it.
 
+use crate::census::Census;
+use crate::limits;
 use crate::schema::LikelyRename;
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -44,6 +46,8 @@ pub(crate) struct StagedTable {
     /// The rows of the whole snapshot, where a full tick says that it has only some of them.
     pub total_rows: Option<u64>,
     pub likely_renames: Vec<LikelyRename>,
+    /// For a full tick that the default `max_shrink` applies to.
+    pub census: Option<Arc<Census>>,
 }
 
 /// Whether an error from unpacking or staging would come again, and so rejects the tick.
@@ -142,7 +146,11 @@ impl TickPlanner<'_> {
         let stated_total = all_names.iter().find_map(|id| self.unpacked.total_rows.get(&id.name));
         let is_full = self.unpacked.envelope.mode == Mode::Full;
         let total_rows = stated_total.copied().filter(|total| is_full && *total > rows);
-        Ok(StagedTable { state, files: Vec::new(), counts, total_rows, likely_renames })
+        let census = match contract {
+            Some(contract) if is_full => limits::start_census(self.cx, contract, &state)?,
+            _ => None,
+        };
+        Ok(StagedTable { state, files: Vec::new(), counts, total_rows, likely_renames, census })
     }
 
     fn load_jobs(
@@ -165,6 +173,7 @@ impl TickPlanner<'_> {
                 zone: contract.map_or(Reading::EXACT.zone, |contract| contract.timezone),
                 constants: constants(contract, &file, self.tick, self.now),
                 rules: rules.clone(),
+                census: table.census.clone(),
                 file,
             };
             jobs.extend(load::jobs(Arc::new(plan), self.cx.settings.sizes));

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use ticklake_bronze::Undone;
 use ticklake_bronze::erased_keys::{EraseRequest, ScrubMode};
 use ticklake_core::TickId;
+use ticklake_core::store::damage;
 
 use ticklake_bronze::Reloaded;
 use ticklake_context::{Context, Error, Result, Settings, StageReport};
@@ -96,7 +97,10 @@ impl Engine {
         let cx = &self.context(scope);
         let work = async {
             ticklake_bronze::adopt_definition(cx).await?;
-            ticklake_bronze::request_rebuild(cx).await
+            ticklake_bronze::request_rebuild(cx).await?;
+            let mut damaged = damage::read(cx.lake(), scope).await?;
+            damaged.retain(|table, _| table.layer.stage() == Stage::Bronze);
+            Ok(damage::write(cx.lake(), scope, damaged).await?)
         };
         unless_offboarded(cx, Box::pin(work)).await
     }
@@ -104,7 +108,12 @@ impl Engine {
     /// Makes bronze again from the kept ZIPs, and then does as [`Self::request_rebuild`].
     pub async fn reload(&self, scope: &Scope) -> Result<Reloaded> {
         let cx = &self.context(scope);
-        unless_offboarded(cx, Box::pin(ticklake_bronze::reload(cx))).await
+        let work = async {
+            let reloaded = ticklake_bronze::reload(cx).await?;
+            damage::write(cx.lake(), scope, Default::default()).await?;
+            Ok(reloaded)
+        };
+        unless_offboarded(cx, Box::pin(work)).await
     }
 
     /// Takes a loaded tick out of bronze. Silver and gold follow at their next runs.

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Debug;
+use ticklake_core::store::damage::{self, Damaged};
 
 use chrono::{DateTime, Utc};
 use futures::StreamExt;
@@ -26,7 +27,7 @@ pub struct Health {
     #[serde(flatten)]
     pub scope: Scope,
     /// Whether no tick is rejected or failed, no snapshot incomplete, no stage stalled, and no table
-    /// failing, stale or losing its rows to quarantine.
+    /// failing, damaged, stale or losing its rows to quarantine.
     pub healthy: bool,
     /// Ticks that have not ended, in all and by the stage that they wait for.
     pub backlog: u64,
@@ -39,6 +40,8 @@ pub struct Health {
     /// Why the watchdog gave up on a stage that still has work.
     pub stalls: BTreeMap<Stage, String>,
     pub failing_tables: Vec<String>,
+    /// What `maintain` last found wrong with each table, until a rebuild.
+    pub damaged: Damaged,
     pub stale_tables: Vec<TableName>,
     /// The tables with `lost_keys`, or that are `mostly_quarantined`.
     pub quarantining_tables: Vec<TableName>,
@@ -103,10 +106,11 @@ async fn health_of(
     current: u64,
     unmarked: Option<u64>,
 ) -> Result<Health> {
-    let (mut overview, rejected_or_failed, stalls, canary) = tokio::try_join!(
+    let (mut overview, rejected_or_failed, stalls, damaged, canary) = tokio::try_join!(
         overview(cx),
         async { Ok(failed_ticks::list(cx.lake(), &cx.scope, &work).await?) },
         stalls(cx, &work),
+        async { Ok(damage::read(cx.lake(), &cx.scope).await?) },
         is_canary(cx, current)
     )?;
     let [mut bronze, silver, gold] = std::mem::take(&mut overview.progress);
@@ -144,6 +148,7 @@ async fn health_of(
             && overview.failures.is_empty()
             && stale_tables.is_empty()
             && quarantining_tables.is_empty()
+            && damaged.is_empty()
             && incomplete.is_empty(),
         backlog: waiting.values().sum(),
         waiting,
@@ -152,6 +157,7 @@ async fn health_of(
         rejected_or_failed,
         stalls,
         failing_tables: failing_silver.chain(failing_gold).collect(),
+        damaged,
         stale_tables,
         quarantining_tables,
         incomplete,

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::fmt::Debug;
 use ticklake_definition::Contract;
 use ticklake_definition::names::folded;
-use ticklake_state::{ColumnDrift, NewestTickRows, RuleCounts};
+use ticklake_state::{ColumnDrift, RuleCounts, TickRows};
 
 use serde::Serialize;
 use ticklake_context::{Context, Result};
@@ -43,8 +43,8 @@ pub struct TableOverview {
     pub lost_keys: u64,
     /// The keys under which the newest snapshot has different rows.
     pub duplicate_keys: u64,
-    /// The newest tick with rows for it, where over half of them are in quarantine.
-    pub mostly_quarantined: Option<NewestTickRows>,
+    /// A tick with over half of its rows in quarantine, until a better one follows.
+    pub mostly_quarantined: Option<TickRows>,
     #[serde(flatten)]
     pub drift: ColumnDrift,
     /// The silver entry that took its rows in last, and how many of those failed each check that
@@ -88,8 +88,7 @@ pub async fn overview(cx: &Context) -> Result<Overview> {
             table.stale_keys = state.stale.keys;
             table.lost_keys = state.lost.count();
             table.duplicate_keys = state.duplicate_keys;
-            table.mostly_quarantined =
-                state.newest_tick_rows.filter(NewestTickRows::is_mostly_quarantined);
+            table.mostly_quarantined = state.last_tick_rows.filter(TickRows::is_mostly_quarantined);
             table.set_aside = state.rule_counts;
             table.set_aside.failing.retain(|rule, _| !state.warnings.contains_key(rule));
             table.warnings = state.warnings;

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::MutexGuard;
 use std::sync::{Arc, Mutex, PoisonError};
-use ticklake_state::NewestTickRows;
+use ticklake_state::TickRows;
 use ticklake_values::{Reading, convert, is_ambiguous_watermark, timestamp};
 
 use arrow::array::{AsArray, UInt32Array};
@@ -39,8 +39,8 @@ pub(crate) struct Findings {
     pub quarantine: Vec<DataFile>,
     /// How many of their rows fail each check.
     pub failures: BTreeMap<String, u64>,
-    /// Of the newest tick that has any, among those whose rows may be quarantined.
-    pub newest_tick_rows: Option<NewestTickRows>,
+    /// Of each tick that has rows which may be quarantined.
+    pub ticks: BTreeMap<TickId, TickRows>,
     /// See [`ticklake_state::SilverTableState::newest_watermark`].
     pub newest_watermark: Option<DateTime<Utc>>,
     /// How many rows fail each `warn` rule.
@@ -115,7 +115,7 @@ impl BronzeReader {
                 None => self.treatment_of_each(&rows)?,
             };
             self.quarantine(&rows, &treatments)?;
-            self.count_newest_tick(&rows, &treatments, only_tick.as_ref())?;
+            self.count_by_tick(&rows, &treatments, only_tick.as_ref())?;
 
             let mut is_valid: Vec<_> = treatments.iter().map(|row| row.is_read).collect();
             for row in rows.failures.keys() {
@@ -172,44 +172,39 @@ impl BronzeReader {
     }
 
     /// `only_tick` is that of all the rows, where they have one.
-    fn count_newest_tick(
+    fn count_by_tick(
         &self,
         rows: &CheckedRows,
         treatments: &[Treatment],
         only_tick: Option<&TickId>,
     ) -> Result<()> {
-        let counted = || (0..rows.count).filter(|row| treatments[*row].is_quarantined);
-        if counted().next().is_none() {
-            return Ok(());
-        }
-        let mut found = match only_tick {
-            Some(tick) => NewestTickRows {
-                tick: tick.clone(),
-                rows: rows.count as u64,
-                quarantined: rows.failures.len() as u64,
-            },
-            None => {
-                let ticks = rows.column(self.compiled.tick_id_column())?;
-                let ticks = ticks.as_string::<i32>();
-                let newest = counted().map(|row| ticks.value(row)).max().unwrap_or_default();
-                let is_newest = |row: &usize| ticks.value(*row) == newest;
-                NewestTickRows {
-                    tick: newest.parse().map_err(ticklake_core::Error::from)?,
-                    rows: counted().filter(is_newest).count() as u64,
-                    quarantined: rows.failures.keys().copied().filter(is_newest).count() as u64,
-                }
+        let mut runs = Vec::new();
+        if let Some(tick) = only_tick {
+            runs.push((tick.clone(), 0..rows.count));
+        } else {
+            let ticks = rows.column(self.compiled.tick_id_column())?;
+            let mut start = 0;
+            for run in Vec::from_iter(ticks.as_string::<i32>()).chunk_by(|a, b| a == b) {
+                runs.extend(
+                    run[0]
+                        .and_then(|id| id.parse().ok())
+                        .map(|tick| (tick, start..start + run.len())),
+                );
+                start += run.len();
             }
-        };
+        }
         let mut findings = self.findings();
-        match &findings.newest_tick_rows {
-            Some(known) if known.tick > found.tick => return Ok(()),
-            Some(known) if known.tick == found.tick => {
-                found.rows += known.rows;
-                found.quarantined += known.quarantined;
-            }
-            _ => {}
+        for (tick, span) in
+            runs.into_iter().filter(|(_, span)| treatments[span.start].is_quarantined)
+        {
+            let counts = findings.ticks.entry(tick.clone()).or_insert(TickRows {
+                tick,
+                rows: 0,
+                quarantined: 0,
+            });
+            counts.rows += span.len() as u64;
+            counts.quarantined += rows.failures.range(span).count() as u64;
         }
-        findings.newest_tick_rows = Some(found);
         Ok(())
     }
 

@@ -53,7 +53,7 @@ pub(crate) async fn update(
     state.stale =
         Box::pin(stale::update(&reader, &state, mode, &files, &findings.quarantine)).await?;
     state.lost = Box::pin(stale::lost::update(&update, &reader, &before, &state.stale)).await?;
-    note_newest(mode, &findings, &mut state);
+    note_newest(mode, &findings, &ticks, &mut state);
     let mut quarantine = write_quarantine(&update, findings, &mut state).await?;
     update_state(&update, &mut state, &mut silver, &mut quarantine);
 
@@ -93,14 +93,22 @@ async fn check_logs(update: &TableUpdate<'_>) -> Result<()> {
     Ok(())
 }
 
-fn note_newest(mode: WriteMode, findings: &Findings, state: &mut SilverTableState) {
+fn note_newest(
+    mode: WriteMode,
+    findings: &Findings,
+    new_ticks: &BTreeSet<TickId>,
+    state: &mut SilverTableState,
+) {
     if mode != WriteMode::Increment {
         state.newest_watermark = None;
-        state.newest_tick_rows = None;
+        state.last_tick_rows = None;
     }
     state.newest_watermark = state.newest_watermark.max(findings.newest_watermark);
-    let both = state.newest_tick_rows.take().into_iter().chain(findings.newest_tick_rows.clone());
-    state.newest_tick_rows = both.max_by(|a, b| a.tick.cmp(&b.tick));
+    // A bad tick must show although a good one came in the same run, or has a later id.
+    let mut arrived = findings.ticks.values().filter(|rows| new_ticks.contains(&rows.tick));
+    let bad = arrived.rfind(|rows| rows.is_mostly_quarantined()).cloned();
+    let known = state.last_tick_rows.take().into_iter().chain(findings.ticks.values().cloned());
+    state.last_tick_rows = bad.or(known.max_by(|a, b| a.tick.cmp(&b.tick)));
 }
 
 /// Whether a new batch changed the table's past, or asked for a rebuild.
@@ -178,6 +186,11 @@ async fn write_valid_rows(
         state.index = None;
         state.duplicate_keys = 0;
         state.small_files.clear();
+    }
+    if !has_key && update.mode == WriteMode::Increment && state.rows > 0 {
+        let id = Layer::Silver.table(update.name());
+        let stored = update.head.files(update.cx(), &id).await?;
+        update.cx().check_files(&update.cx().folder(&id), &stored).await?;
     }
     if !has_key {
         commit.add = append(reader, files).await?;

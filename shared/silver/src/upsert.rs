@@ -31,6 +31,9 @@ pub(crate) async fn merge_by_key(
     let old_index = old_index.as_ref();
     let table = Arc::new(SegmentedTable::new(update.staging, &update.compiled, update.name())?);
     let mut before = table.read_index(old_index).await?;
+    // Readers need them all, although the merge reads only some.
+    let stored: Vec<_> = before.iter().filter_map(|segment| segment.file.clone()).collect();
+    update.cx().check_files(&table.folder, &stored).await?;
     for segment in &mut before {
         segment.superseded = update.mode == WriteMode::Snapshot;
     }

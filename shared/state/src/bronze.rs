@@ -97,6 +97,8 @@ pub struct ParkedTick {
     pub full: TickId,
     /// By the tables' names in the tick. Rows that were erased count.
     pub rows: BTreeMap<TableName, u64>,
+    /// See [`ticklake_core::model::tick::Envelope::digest`].
+    pub digest: String,
     /// Of the full tick: the rows of all parts.
     pub total_rows: BTreeMap<TableName, u64>,
     /// The batch that last looked at it, and that clears its marker.

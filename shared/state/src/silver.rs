@@ -95,8 +95,9 @@ pub struct SilverTableState {
     /// The keys under which the newest snapshot has different valid rows.
     #[serde(default)]
     pub duplicate_keys: u64,
+    /// Of a tick that came last and is mostly in quarantine, else of the newest that has rows.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub newest_tick_rows: Option<NewestTickRows>,
+    pub last_tick_rows: Option<TickRows>,
     /// Of a valid row, and not in the future. Kept only for a contract that limits its age.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub newest_watermark: Option<DateTime<Utc>>,
@@ -153,15 +154,15 @@ impl LostKeys {
     }
 }
 
-/// How the rows fared of the newest tick that had any for the table.
+/// How one tick's rows for a table fared.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct NewestTickRows {
+pub struct TickRows {
     pub tick: TickId,
     pub rows: u64,
     pub quarantined: u64,
 }
 
-impl NewestTickRows {
+impl TickRows {
     pub fn is_mostly_quarantined(&self) -> bool {
         2 * self.quarantined > self.rows
     }

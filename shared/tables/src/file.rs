@@ -1,5 +1,6 @@
 //! Puts chunks together into a Parquet file, and stores it under a name that no commit has yet.
 
+use crate::read::StoredFile;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -122,6 +123,11 @@ impl EncodedFile {
         let json =
             serde_json::to_string(&stats).map_err(|error| ParquetError::External(error.into()))?;
         Ok(Self { content: parts.into_iter().collect(), rows: stats.num_records, stats: json })
+    }
+
+    /// For reading it before it is stored.
+    pub fn open(&self) -> Result<StoredFile> {
+        StoredFile::new(self.content.clone().into())
     }
 
     /// The name starts with the number of the journal entry that it is staged for, so that a file

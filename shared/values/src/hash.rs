@@ -34,6 +34,10 @@ impl RowHasher {
         self.sums[row] = self.sums[row].wrapping_add(hash);
     }
 
+    pub fn into_numbers(self) -> Vec<u128> {
+        self.sums
+    }
+
     /// Each row's hash as 32 lower-case hex digits.
     pub fn finish(self) -> StringArray {
         let mut digits = vec![0; self.sums.len() * HEX_LENGTH];

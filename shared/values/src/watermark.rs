@@ -88,12 +88,20 @@ fn sort_key(text: &str, zone: Tz) -> String {
     if !is_one_word && let Some(number) = Number::parse(text) {
         return number.sort_key();
     }
+    // After a time of day, a point begins a fraction of a second.
+    let is_fraction = |(whole, digits): &(&str, &str)| {
+        whole.contains([':', 'T', ' '])
+            && digits.starts_with(|c: char| c.is_ascii_digit())
+            && !digits.contains(':')
+    };
+    let (whole, fraction) = text.rsplit_once('.').filter(is_fraction).unwrap_or((text, ""));
     let mut key = String::from("1");
-    for word in words(text) {
+    for word in words(whole) {
         let word = word.trim_start_matches('0');
         key += &format!("{:04}{word}", word.len());
     }
-    key
+    let digits = fraction.split(|c: char| !c.is_ascii_digit()).next().unwrap_or_default();
+    key + digits.trim_end_matches('0')
 }
 
 fn instant_key(text: &str, zone: Tz) -> Option<String> {

@@ -77,7 +77,7 @@ pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
         ]);
         let file = parquet(&columns, *[4, 100].choose(rng).unwrap());
         for table in TABLES {
-            tick = tick.with_file(&format!("{table}.parquet"), file.clone());
+            tick = tick.with_file(&format!("{table}__{number}.parquet"), file.clone());
         }
         samples.push(Sample { tick, second, split, rows });
     }

@@ -80,15 +80,35 @@ impl KeyFilter {
     pub fn has_value(&self, column: Option<&str>, value: &str) -> Result<bool> {
         let read = |name: &str| {
             let is_it = column.is_none_or(|column| folded(column) == name);
-            Ok(Vec::from_iter(is_it.then(|| Arc::new(StringArray::from(vec![value])) as ArrayRef)))
+            Ok(Vec::from_iter(is_it.then(|| one_text(value))))
         };
         let mut hit = [false];
         self.mark(&mut hit, &read)?;
         Ok(hit[0])
     }
 
+    /// The hashes of the marked rows' keys.
+    pub(super) fn hash_hits(&self, hits: &[bool], read: &ReadColumn) -> Result<Vec<String>> {
+        if !hits.contains(&true) {
+            return Ok(Vec::new());
+        }
+        let hashes = self.hash_rows(hits.len(), read)?.into_iter().zip(hits);
+        Ok(hashes.filter_map(|(hash, hit)| hash.filter(|_| *hit)).collect())
+    }
+
+    /// The hash of a source's row with these values, if they are all that its key is made from.
+    pub(super) fn hash_values(&self, values: &[(String, String)]) -> Result<Option<String>> {
+        let value_of = |name: &str| values.iter().find(|(column, _)| folded(column) == name);
+        if !self.names.values().all(|names| names.iter().any(|name| value_of(name).is_some())) {
+            return Ok(None);
+        }
+        let read =
+            |name: &str| Ok(Vec::from_iter(value_of(name).map(|(_, value)| one_text(value))));
+        Ok(self.hash_rows(1, &read)?.pop().flatten())
+    }
+
     /// The hash of each row's key; `None` for one with a null in it.
-    pub(super) fn hash_rows(&self, rows: usize, read: &ReadColumn) -> Result<Vec<Option<String>>> {
+    fn hash_rows(&self, rows: usize, read: &ReadColumn) -> Result<Vec<Option<String>>> {
         let read_all = |then: &[String]| -> Result<Vec<ArrayRef>> {
             let columns = self.names[then].iter().map(|name| read(name));
             Ok(columns.collect::<Result<Vec<_>>>()?.concat())
@@ -161,8 +181,12 @@ impl KeyHasher {
 /// The text under which a value that an operator typed is hashed.
 pub(super) fn canonical_text(value: &str, kind: &DataType, zone: Tz) -> Result<String> {
     let mut text = [None];
-    fill(&mut text, &(Arc::new(StringArray::from(vec![value])) as ArrayRef), kind, zone)?;
+    fill(&mut text, &one_text(value), kind, zone)?;
     Ok(text[0].take().unwrap_or_else(|| value.to_owned()))
+}
+
+fn one_text(value: &str) -> ArrayRef {
+    Arc::new(StringArray::from(vec![value]))
 }
 
 /// Gives the rows that have no text yet that of `column`: in `kind` where it fits, else as it is.

@@ -23,7 +23,7 @@ use ticklake_context::{Error, Result};
 use ticklake_definition::names::folded;
 use ticklake_tickfile::TickFile;
 
-use super::filter::KeyFilter;
+use super::filter::{KeyFilter, ReadColumn};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -35,32 +35,59 @@ pub(super) fn key_columns(file: &TickFile, filters: &[KeyFilter]) -> Vec<usize> 
 
 /// The rows that have an erased key, in order.
 pub fn rows_with_keys(file: &TickFile, filters: &[KeyFilter]) -> Result<Vec<u64>> {
-    let names: Vec<_> = file.fields().iter().map(|field| folded(field.name())).collect();
-    let roots = key_columns(file, filters);
+    let mut found = Vec::new();
+    let mut first = 0;
+    search(file, filters, &key_columns(file, filters), |hits, _| {
+        found.extend((first..).zip(hits).filter(|(_, hit)| **hit).map(|(row, _)| row));
+        first += hits.len() as u64;
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+/// The hash that `key` gives each of those rows.
+pub(super) fn keys_of_rows(
+    file: &TickFile,
+    filters: &[KeyFilter],
+    key: &KeyFilter,
+) -> Result<Vec<String>> {
+    let columns = key_columns(file, &[filters, std::slice::from_ref(key)].concat());
+    let mut found = Vec::new();
+    search(file, filters, &columns, |hits, read| {
+        found.extend(key.hash_hits(hits, read)?);
+        Ok(())
+    })?;
+    Ok(found)
+}
+
+/// Reads the columns at `roots`, and tells `visit` which rows of each batch have an erased key.
+fn search(
+    file: &TickFile,
+    filters: &[KeyFilter],
+    roots: &[usize],
+    mut visit: impl FnMut(&[bool], &ReadColumn) -> Result<()>,
+) -> Result<()> {
     if roots.is_empty() {
-        return Ok(Vec::new());
+        return Ok(());
     }
+    let names: Vec<_> = file.fields().iter().map(|field| folded(field.name())).collect();
     let mask = ProjectionMask::roots(file.metadata.parquet_schema(), roots.iter().copied());
     let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
         file.bytes.clone(),
         file.metadata.clone(),
     );
     let rows = file.batch_rows(0..file.groups().len()).min(BATCH_ROWS);
-    let mut found = Vec::new();
-    let mut first = 0;
     for batch in reader.with_projection(mask).with_batch_size(rows).build()? {
         let batch = batch?;
+        let read = |name: &str| {
+            let at = roots.iter().position(|root| names[*root] == name);
+            at.iter().map(|at| file.spellings[roots[*at]].apply(batch.column(*at))).collect()
+        };
         let mut hits = vec![false; batch.num_rows()];
-        for filter in filters {
-            filter.mark(&mut hits, &|name| {
-                let at = roots.iter().position(|root| names[*root] == name);
-                at.iter().map(|at| file.spellings[roots[*at]].apply(batch.column(*at))).collect()
-            })?;
-        }
-        found.extend((first..).zip(hits).filter(|(_, hit)| *hit).map(|(row, _)| row));
-        first += batch.num_rows() as u64;
+        filters.iter().try_for_each(|filter| filter.mark(&mut hits, &read))?;
+        visit(&hits, &read)?;
     }
-    Ok(found)
+    Ok(())
 }
 
 /// See [`ticklake_tables::has_unused_entries`].

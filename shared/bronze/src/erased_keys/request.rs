@@ -1,5 +1,6 @@
 //! Turns what an operator typed into an entry of the list, or says what is wrong with it.
 
+use super::filter::KeyColumns;
 use super::filter::canonical_text;
 use super::list::{ErasedKeys, Erasure, SilverColumns, SilverKeys, spellings_of};
 use std::fmt::Debug;
@@ -114,11 +115,16 @@ impl EraseRequest {
         let names = self.key.iter().map(|(name, _)| declared(name)).collect();
         let columns = SilverColumns { names, ..table.clone() };
         let mut texts = Vec::new();
-        for ((_, value), kind) in self.key.iter().zip(columns.compile(cx).await?.types()) {
+        let computed = columns.compile(cx).await?;
+        for ((_, value), kind) in self.key.iter().zip(computed.types()) {
             texts.push(canonical_text(value, &kind, contract.timezone)?);
         }
         let hash = list.hasher().hash(texts.iter().map(String::as_str));
-        Ok(Some(SilverKeys { columns, hashes: [hash].into() }))
+        // The operator may have typed it as a source would spell it.
+        let as_source = list
+            .filter(Some(contract), &[], KeyColumns::Silver(computed))
+            .hash_values(&self.key)?;
+        Ok(Some(SilverKeys { columns, hashes: as_source.into_iter().chain([hash]).collect() }))
     }
 
     /// Whether a row that has this key may have other versions that do not.

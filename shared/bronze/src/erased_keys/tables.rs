@@ -1,6 +1,7 @@
 //! Takes erased keys' rows out of bronze's tables, in the batch that puts a key on the list, and
 //! again whenever a deploy says that a table or a column has had another name.
 
+use super::zips;
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
@@ -177,19 +178,10 @@ impl Search {
             &erasure.tables,
             KeyColumns::Silver(primary_key.compile(cx).await?),
         );
-        let keys_in = move |file: &StoredFile| {
-            let hits = hits(file, &filters)?;
-            if !hits.contains(&true) {
-                return Ok(Vec::new());
-            }
-            let hashes = key.hash_rows(file.rows(), &column_reader(file)?)?;
-            Ok(hashes
-                .into_iter()
-                .zip(hits)
-                .filter_map(|(hash, hit)| hash.filter(|_| hit))
-                .collect())
-        };
         let known = self.row_keys.len();
+        self.row_keys.extend(zips::keys_outside_bronze(cx, &erasure.tables, &filters, &key).await?);
+        let keys_in =
+            move |file: &StoredFile| key.hash_hits(&hits(file, &filters)?, &column_reader(file)?);
         for (name, mut files) in files_of(cx, head, erasure).await? {
             files.retain(|file| self.keyed.insert(file.path.clone()));
             self.row_keys.extend(read_each(staging, &name, files, keys_in.clone()).await?.concat());

@@ -1,14 +1,17 @@
 //! Takes erased keys' rows out of a kept ZIP, which is replaced in one write and stays the same tick.
 
 use super::parquet::has_unused_entries;
+use super::parquet::keys_of_rows;
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use std::io::{Cursor, Read, Write};
 use std::sync::Arc;
+use ticklake_context::concurrently;
 use ticklake_core::model::layout;
 use ticklake_core::model::manifest::ERASED_KEY;
 use ticklake_core::model::manifest::Erased;
 use ticklake_core::model::provenance::Provenance;
+use ticklake_core::ticks::attempts::{LatestAttempt, all_ticks};
 use ticklake_core::{TableName, TickId};
 use ticklake_journal::JournalHead;
 use ticklake_state::BronzeState;
@@ -67,6 +70,42 @@ struct Changes<'a> {
     /// The tables whose watermarks leave the manifest.
     watermarks: Vec<TableName>,
     rows: BTreeMap<TableName, u64>,
+}
+
+/// The hashes that `key` gives the rows with an erased key, in the ticks that bronze does not have.
+pub(super) async fn keys_outside_bronze(
+    cx: &Context,
+    tables: &[TableName],
+    filters: &[KeyFilter],
+    key: &KeyFilter,
+) -> Result<Vec<String>> {
+    let ticks = all_ticks(cx.lake(), &cx.scope).await?;
+    let reads = ticks
+        .iter()
+        .map(|tick| async { Ok(LatestAttempt::read(cx.lake(), &cx.scope, tick).await?) });
+    let mut found = Vec::new();
+    for latest in
+        concurrently(reads).await?.into_iter().flatten().filter(|latest| latest.loaded().is_none())
+    {
+        let Some((whole, _)) = unpack::download(cx, &latest.record.zip_key(&cx.scope)).await?
+        else {
+            continue;
+        };
+        let tables = tables.to_vec();
+        let filters = filters.to_vec();
+        let key = key.clone();
+        let search = move || {
+            let (archive, zip) = Archive::read(whole.clone())?;
+            let mut keys = Vec::new();
+            for entry in archive.entries.iter().filter(|entry| tables.contains(&entry.table)) {
+                let of_file = || keys_of_rows(&open(&zip, &whole, entry)?, &filters, &key);
+                keys.extend(readable(pool::guarded(of_file))?.unwrap_or_default());
+            }
+            Ok(keys)
+        };
+        found.extend(readable(cx.pool.spawn(search).await)?.unwrap_or_default());
+    }
+    Ok(found)
 }
 
 /// For a tick that does not wait for bronze, although its ZIP may just have arrived.
@@ -170,6 +209,11 @@ impl ErasedKeys {
         key: &Path,
         mode: ScrubMode,
     ) -> Result<Scrubbed> {
+        let mut is_accepted = false;
+        if let Some(tick) = layout::parse_zip(key) {
+            let latest = LatestAttempt::read(cx.lake(), &cx.scope, &tick).await?;
+            is_accepted = latest.is_some_and(|latest| !latest.ended_badly());
+        }
         let mut list = self.clone();
         let mut rows = 0;
         loop {
@@ -179,8 +223,10 @@ impl ErasedKeys {
             let job = list.clone();
             let definition = definition.clone();
             let shown = cx.lake().full_key(key);
-            let (mut scrubbed, fate) =
-                cx.pool.spawn(move || job.rewrite(&definition, whole, &shown, mode)).await?;
+            let (mut scrubbed, fate) = cx
+                .pool
+                .spawn(move || job.rewrite(&definition, whole, &shown, mode, is_accepted))
+                .await?;
             let content = match fate {
                 Fate::Replaced(content) => PutPayload::from(content),
                 Fate::Deleted => return Ok(cx.lake().delete(key).await.map(|()| scrubbed)?),
@@ -216,6 +262,7 @@ impl ErasedKeys {
         whole: FileSlice,
         shown: &str,
         mode: ScrubMode,
+        is_accepted: bool,
     ) -> Result<(Scrubbed, Fate)> {
         let mut scrubbed = Scrubbed::default();
         let discards = mode == ScrubMode::DiscardUnreadable;
@@ -235,6 +282,10 @@ impl ErasedKeys {
             ignored = archive.ignored.iter().zip(archive.ignored_indexes.iter().copied()).collect();
             match readable(pool::guarded(|| search(&zip, &whole, entry, &filters, mode)))? {
                 None => unreadable.push((&entry.path, entry.index)),
+                // Its tick may have been rejected because the source had renamed that column.
+                Some(Searched::Keyless) if !is_accepted => {
+                    unreadable.push((&entry.path, entry.index))
+                }
                 Some(Searched::Keyless) => scrubbed.keyless.push(format!("{shown}/{}", entry.path)),
                 Some(Searched::Rows(rows, replacement)) => {
                     scrubbed.rows += rows;
@@ -278,6 +329,13 @@ fn readable<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
+/// A file that contradicts its manifest can still be read, so it is still searched.
+fn open(zip: &ZipArchive<FileSlice>, whole: &FileSlice, entry: &Entry) -> Result<TickFile> {
+    let unchecked = Entry { listed: None, ..entry.clone() };
+    let bytes = unpack::verify(zip.clone(), whole, FileSlice::scratch(entry.size)?, &unchecked)?;
+    TickFile::open(bytes, unchecked)
+}
+
 fn search(
     zip: &ZipArchive<FileSlice>,
     whole: &FileSlice,
@@ -285,10 +343,7 @@ fn search(
     filters: &[KeyFilter],
     mode: ScrubMode,
 ) -> Result<Searched> {
-    // A file that contradicts its manifest can still be read, so it is still searched.
-    let unchecked = Entry { listed: None, ..entry.clone() };
-    let bytes = unpack::verify(zip.clone(), whole, FileSlice::scratch(entry.size)?, &unchecked)?;
-    let file = TickFile::open(bytes, unchecked)?;
+    let file = open(zip, whole, entry)?;
     let erased = rows_with_keys(&file, filters)?;
     let count = erased.len() as u64;
     if mode == ScrubMode::Count || (count == 0 && !has_unused_entries(&file)?) {

@@ -5,9 +5,11 @@
 
 mod new_file;
 
+use crate::census::Census;
 use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use ticklake_tables::EncodedFile;
 
 use arrow::array::ArrayRef;
 use arrow::datatypes::{DataType, Schema};
@@ -48,6 +50,7 @@ pub(crate) struct FilePlan {
     pub constants: BTreeMap<&'static str, ArrayRef>,
     /// The `reject` rules, by name. Their inputs are positions in `columns`.
     pub rules: Vec<(String, Expression)>,
+    pub census: Option<Arc<Census>>,
 }
 
 /// Row groups that one thread loads.
@@ -118,7 +121,7 @@ impl LoadJob {
             let next_row = new_file.next_row();
             if !self.copies_chunks && new_file.is_full(settings.sizes) && next_row < self.rows.end {
                 let full = std::mem::replace(&mut new_file, NewFile::new(self, next_row));
-                loaded.files.push(staging.put(&self.plan.folder, full.finish(&bytes)?)?);
+                loaded.files.push(self.put(staging, full.finish(&bytes)?)?);
             }
         }
         if new_file.next_row() != self.rows.end {
@@ -127,8 +130,15 @@ impl LoadJob {
         }
         // Frees the decoder's buffers before the file is put together.
         drop(reader);
-        loaded.files.push(staging.put(&self.plan.folder, new_file.finish(&bytes)?)?);
+        loaded.files.push(self.put(staging, new_file.finish(&bytes)?)?);
         Ok(loaded)
+    }
+
+    fn put(&self, staging: &Staging, file: EncodedFile) -> Result<DataFile> {
+        if let Some(census) = &self.plan.census {
+            census.add(&file)?;
+        }
+        staging.put(&self.plan.folder, file)
     }
 
     /// The chunk that can stand for this column in the bronze file as it is.

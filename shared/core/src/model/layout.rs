@@ -301,6 +301,11 @@ pub fn landing_owner(digest: &str) -> Path {
     Path::from(format!("_landing/{digest}.json"))
 }
 
+/// The tables that `maintain` last found damaged.
+pub fn damage(scope: &Scope) -> Path {
+    under(scope, "control/damage.json")
+}
+
 /// The watchdog's note that it gave up on a stage.
 pub fn stall(scope: &Scope, stage: Stage) -> Path {
     under(scope, format_args!("control/stalls/{stage}.json"))

@@ -1,5 +1,6 @@
 //! The lake's storage, and the small records in it by which workers coordinate.
 
+pub mod damage;
 pub mod directory;
 pub mod journal;
 pub(crate) mod lake;

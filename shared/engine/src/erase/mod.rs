@@ -210,7 +210,7 @@ async fn scrub_zips(
     }
     if let Some(first) = unreadable.first() {
         erased.blocked.push(format!(
-            "{first} is not readable Parquet ({} such in all), and may have the key: run `ticklake erase` again with --discard-unreadable, which empties those files",
+            "{first} could not be searched ({} such in all), and may have the key: run `ticklake erase` again with --discard-unreadable, which empties those files",
             unreadable.len()
         ));
     }

@@ -70,6 +70,7 @@ pub(crate) async fn maintain(cx: &Context, options: MaintainOptions) -> Result<M
     let mut report =
         Maintained { merged_files: merge_small_files(cx).await?, ..Maintained::default() };
     report.damaged = damage::find(cx).await?;
+    ticklake_core::store::damage::write(cx.lake(), &cx.scope, report.damaged.clone()).await?;
     let is_whole = |table: &TableId| !report.damaged.contains_key(table);
     let abandoned_after = options.keep.min(STAGING_LIFETIME);
     let mut garbage = find_garbage(cx, options, &is_whole).await?;

@@ -4,8 +4,10 @@
 //! supersedes the old row and the new one is set aside, so the key is gone although its source has
 //! it. It counts as lost until a valid row brings it back, or a snapshot no longer has it.
 
+use crate::inputs::Quarantining;
 use std::collections::HashSet;
 use std::sync::Arc;
+use ticklake_state::tick_range;
 
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
@@ -27,35 +29,59 @@ pub(crate) async fn update(
     stale: &StaleKeys,
 ) -> Result<LostKeys> {
     let compiled = &update.compiled;
-    let has_new_snapshot = before.newest_full != update.bronze.newest_full
-        && before.fingerprint == compiled.fingerprint;
+    let has_new_snapshot = before.newest_full != update.bronze.newest_full;
     if stale.files.is_empty() || (before.lost.files.is_empty() && !has_new_snapshot) {
         return Ok(LostKeys::default());
     }
     if stale.files == before.stale.files {
         return Ok(before.lost.clone());
     }
-    let ranks = Arc::new(Ranks::new(reader, StaleKeys::SERVED)?);
-    let keeps_types =
+    let keeps_type =
         |at: usize| before.schema.0.fields()[..].contains(&compiled.schema.fields()[at]);
-    if !compiled.tombstone_columns().into_iter().all(keeps_types) {
-        return Ok(LostKeys::default());
+    let keeps_types = compiled.tombstone_columns().into_iter().all(keeps_type);
+    let mut past = Past {
+        lost: if keeps_types { &before.lost.files } else { &[] },
+        index: None,
+        unseen: Vec::new(),
+        reader: BronzeReader::new(
+            update.staging,
+            compiled,
+            update.name(),
+            None,
+            Quarantining::Nothing,
+        ),
+    };
+    if has_new_snapshot {
+        let full = update.bronze.newest_full.as_ref();
+        let was_current = keeps_types
+            && before.fingerprint == compiled.fingerprint
+            && before.newest_tick.as_ref() < full;
+        past.index = before.index.as_ref().filter(|_| was_current);
+        let seen = before.newest_tick.as_ref().filter(|_| was_current);
+        past.unseen = update.upstream.all_files(update.cx(), update.name(), None).await?;
+        past.unseen.retain(|file| {
+            tick_range(file).is_none_or(|(first, last)| Some(&first) < full && Some(&last) > seen)
+        });
     }
-    let old_index = before.index.as_ref().filter(|_| has_new_snapshot);
+    let ranks = Arc::new(Ranks::new(reader, StaleKeys::SERVED)?);
     // A rebuild must get past damage in what it replaces.
-    let found = unless_damaged(find(&ranks, &before.lost, old_index, stale).await)?;
-    Ok(found.unwrap_or_default())
+    Ok(unless_damaged(find(&ranks, &past, stale).await)?.unwrap_or_default())
 }
 
-/// Of the quarantined keys that silver lacks, those that were lost already or are in `old_index`.
-async fn find(
-    ranks: &Arc<Ranks>,
-    before: &LostKeys,
-    old_index: Option<&DataFile>,
-    stale: &StaleKeys,
-) -> Result<LostKeys> {
+/// Where a key shows that the table had before its newest full tick.
+struct Past<'a> {
+    lost: &'a [DataFile],
+    /// Silver's, from before that tick.
+    index: Option<&'a DataFile>,
+    /// Bronze's files from before that tick, which that index does not reflect.
+    unseen: Vec<DataFile>,
+    reader: Arc<BronzeReader>,
+}
+
+/// Of the quarantined keys that silver lacks, those that it had in the `past`.
+async fn find(ranks: &Arc<Ranks>, past: &Past<'_>, stale: &StaleKeys) -> Result<LostKeys> {
     let mut lost_before = HashSet::new();
-    for file in &before.files {
+    for file in past.lost {
         let keys = ranks.keys(read(ranks, file).await?.columns())?;
         lost_before.extend(keys.iter().map(|key| key.owned()));
     }
@@ -63,8 +89,13 @@ async fn find(
     for file in &stale.files {
         let listed = read(ranks, file).await?;
         let absent = filter_record_batch(&listed, &not(Ranks::flags(&listed))?)?;
+        if absent.num_rows() == 0 {
+            continue;
+        }
         let keys = ranks.keys(absent.columns())?;
-        let were_served = Suspects::served_by(ranks, absent.clone(), old_index).await?;
+        let were_served =
+            Suspects::served_by(ranks, absent.clone(), past.index, &past.reader, &past.unseen)
+                .await?;
         let is_lost = keys
             .iter()
             .zip(were_served)

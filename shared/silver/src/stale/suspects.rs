@@ -133,15 +133,21 @@ impl Suspects {
         Ok(all.into_iter().map(outranks).collect())
     }
 
-    /// Those of `rows`, which are in key order, whose keys the table with this `index` has.
+    /// Those of `rows`, which are in key order, whose keys the table with this `index` has, or that
+    /// have a valid row in some bronze `files`.
     pub async fn served_by(
         layout: &Arc<Ranks>,
         rows: RecordBatch,
         index: Option<&DataFile>,
+        reader: &Arc<BronzeReader>,
+        files: &[DataFile],
     ) -> Result<Vec<bool>> {
         let mut suspects = Self::new(layout, rows)?;
         suspects.statuses.fill(KeyStatus::Unknown);
         suspects.ask_silver(index).await?;
+        for at in suspects.deliveries(reader, files).await?.into_keys() {
+            suspects.statuses[at] = KeyStatus::Served;
+        }
         Ok(suspects.statuses.iter().map(|status| *status != KeyStatus::Absent).collect())
     }
 
