@@ -4,6 +4,7 @@
 //! loaded, its files are searched for those keys. If one is there, the tick's ZIP is written again
 //! without those rows, and that is what bronze loads.
 
+mod archive;
 mod filter;
 mod list;
 mod parquet;
