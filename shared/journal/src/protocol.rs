@@ -1,6 +1,7 @@
 //! Claiming an entry, and finishing one.
 
 use std::collections::BTreeMap;
+use ticklake_tables::Commit;
 
 use ticklake_context::{Context, Result, concurrently};
 use ticklake_core::Put;
@@ -112,6 +113,7 @@ async fn finish<W: StageWriter>(
     entry: Entry<W::State>,
 ) -> Result<JournalHead<W::State>> {
     let versions = commit_tables(cx, &entry).await?;
+    take_back_late_tables(cx, &entry).await?;
     let done = write_done(cx, &entry, versions).await?;
     W::announce(cx, &entry, &done).await?;
     cx.lake().put(&layout::journal_hint(&cx.scope, W::State::STAGE), &done).await?;
@@ -144,6 +146,29 @@ async fn commit_tables<S: StageState>(
         }
     }
     Ok(versions)
+}
+
+/// A worker that was stalled may just have created a table again which a later entry has retired.
+/// Any other late commit has nothing before it, and so gives no reader a row.
+async fn take_back_late_tables<S: StageState>(cx: &Context, entry: &Entry<S>) -> Result<()> {
+    let begins_a_log = |(table, commit): &(&TableId, &Commit)| {
+        matches!(commit.reset, Some(Reset::Restart { .. }))
+            || !entry.versions_before.contains_key(table)
+    };
+    let begun: Vec<_> = entry.commits.iter().filter(begins_a_log).collect();
+    if begun.is_empty() {
+        return Ok(());
+    }
+    let newest = journal::newest_claimed(cx.lake(), &cx.scope, S::STAGE).await?.number;
+    if newest > entry.number {
+        let retired = read_entry::<S>(cx, newest).await?.progress.retired;
+        for (table, _) in begun {
+            if let Some(through) = retired.get(table) {
+                cx.table(table).retire(*through).await?;
+            }
+        }
+    }
+    Ok(())
 }
 
 /// The first record to be written stands, so that all readers see the same versions.

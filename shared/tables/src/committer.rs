@@ -215,8 +215,8 @@ impl Table {
         self.delete(earlier.into_iter().map(|object| object.location).collect()).await
     }
 
-    /// The oldest files go first, so that a reader sees the newest version or none.
-    async fn retire(&self, through: u64) -> Result<()> {
+    /// See [`Reset::Retire`]. The oldest files go first, so that a reader sees the newest or none.
+    pub async fn retire(&self, through: u64) -> Result<()> {
         let log = self.list_log(0).await?;
         let mut keys: Vec<_> =
             log.before(through + 1).into_iter().map(|object| object.location).collect();

@@ -158,7 +158,8 @@ impl World {
         commits
     }
 
-    /// The table's newest version, found from its own log and not from the journal.
+    /// The table's newest version, found from its own log and not from the journal. `None` for a
+    /// table that no reader can open.
     pub async fn snapshot(&self, table: &str) -> Option<Snapshot> {
         let mut log = LogListing::default();
         self.lake()
@@ -167,12 +168,10 @@ impl World {
             .unwrap()
             .into_iter()
             .for_each(|file| log.add(file));
-        Some(
-            Table::new(self.lake().store(), self.folder(table))
-                .snapshot(log.newest()?)
-                .await
-                .unwrap(),
-        )
+        match Table::new(self.lake().store(), self.folder(table)).snapshot(log.newest()?).await {
+            Err(ticklake_tables::Error::Damaged { .. }) => None,
+            other => Some(other.unwrap()),
+        }
     }
 
     pub async fn files(&self, table: &str) -> Vec<String> {

@@ -22,9 +22,7 @@ pub(crate) async fn read_content_digest(
     lake: &Lake,
     object: &ObjectMeta,
 ) -> Result<Option<String>> {
-    let mut reader = RangedReader::new(lake, object, LARGE_BLOCK_BYTES);
-    reader.e_tag.clone_from(&object.e_tag);
-    content_digest_blocking(reader).await
+    content_digest_blocking(RangedReader::new(lake, object, LARGE_BLOCK_BYTES)).await
 }
 
 pub(crate) async fn content_digest_blocking(
@@ -46,8 +44,6 @@ struct RangedReader {
     lake: Lake,
     object: ObjectMeta,
     runtime: Handle,
-    /// With one, the read fails if the object is replaced meanwhile, as an erasure may do.
-    e_tag: Option<String>,
     block_bytes: u64,
     position: u64,
     /// The last few blocks read, by their offset.
@@ -60,7 +56,6 @@ impl RangedReader {
             lake: lake.clone(),
             object: object.clone(),
             runtime: Handle::current(),
-            e_tag: None,
             block_bytes,
             position: 0,
             blocks: Vec::new(),
@@ -72,7 +67,9 @@ impl RangedReader {
             return Ok(block.clone());
         }
         let range = start..self.object.size.min(start + self.block_bytes);
-        let options = GetOptions::new().with_range(Some(range)).with_if_match(self.e_tag.clone());
+        // An erasure may replace the ZIP meanwhile. That must fail the read, and not pass for damage.
+        let options =
+            GetOptions::new().with_range(Some(range)).with_if_match(self.object.e_tag.clone());
         let fetch = async {
             self.lake.store().get_opts(&self.object.location, options).await?.bytes().await
         };
