@@ -162,6 +162,34 @@ async fn an_unchanged_resend_rewrites_nothing_and_still_beats_a_late_tick() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn a_tick_is_announced_though_another_of_its_tables_fails_later() {
+    let world = World::new();
+    let break_only = async |broken: &str| {
+        let contract = |table: &str| {
+            let column = if table == broken { "absent" } else { "id" };
+            format!("table_name: {table}\nprimary_key: [id]\nsilver: {{columns: {{x: {column}}}}}")
+        };
+        let (a, b) = (contract("a"), contract("b"));
+        world.deploy(&[("contracts/a.yml", &a), ("contracts/b.yml", &b)]).await.unwrap();
+        world.run(&Stage::ALL).await;
+    };
+    let announced = || {
+        let messages = world.queue.take();
+        messages.iter().filter(|message| matches!(message, Message::SilverCompleted(_))).count()
+    };
+
+    break_only("a").await;
+    world
+        .load(Tick::delta(1).with("a", [("id", longs([1]))]).with("b", [("id", longs([1]))]))
+        .await;
+    assert_eq!(announced(), 0);
+    break_only("b").await;
+    assert_eq!((world.status(&id(1)).await.status, announced()), (Status::Done, 1));
+    break_only("neither").await;
+    assert_eq!(announced(), 0);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_update_rewrites_only_the_file_that_has_its_key() {
     let mut world = keyed("").await;
     world.settings.sizes.file_rows = 100;

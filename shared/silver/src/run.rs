@@ -10,9 +10,9 @@ use ticklake_core::model::layout::Layer;
 use ticklake_core::store::journal::{Failure, Progress};
 use ticklake_core::{Stage, TableName};
 use ticklake_definition::Definition;
-use ticklake_journal::{Commits, JournalHead, NewEntry, Staging, clear_batch_markers};
+use ticklake_journal::{Commits, Entry, JournalHead, NewEntry, Staging, clear_batch_markers};
 use ticklake_sql::MEANING;
-use ticklake_state::{CompletedTick, DecidedTick, SilverState};
+use ticklake_state::{BronzeState, CompletedTick, DecidedTick, SilverState};
 
 use crate::entry::{claim, recover_head};
 use crate::table;
@@ -196,16 +196,19 @@ async fn completed_ticks(
         Some(first) => upstream::read_batches(cx, first..before.through + 1).await?,
         None => Vec::new(),
     };
-    let earlier = earlier_batches.iter().flat_map(|batch| &batch.state.ticks);
-    let held_up = earlier.filter(|tick| carries_any(tick, &before.failures));
-    let arrived = upstream.new_batches().flat_map(|batch| &batch.state.ticks);
+    let earlier = earlier_batches.iter().flat_map(ticks_of);
+    let held_up = earlier.filter(|(batch, tick)| is_held_up(tick, *batch, &before.failures));
+    let arrived = upstream.new_batches().flat_map(ticks_of);
 
     let has_changed = |name: &&TableName| {
         new.commits.get(&Layer::Silver.table(name)).is_some_and(|commit| !commit.is_empty())
     };
     let mut completed = Vec::new();
-    for decided in held_up.chain(arrived).filter(|tick| !carries_any(tick, still_failing)) {
+    for (batch, decided) in held_up.chain(arrived) {
         let Some(loaded) = decided.loaded() else { continue };
+        if is_held_up(decided, batch, still_failing) {
+            continue;
+        }
         completed.push(CompletedTick {
             tick: decided.tick.clone(),
             project_id: loaded.project_id.clone(),
@@ -215,7 +218,14 @@ async fn completed_ticks(
     Ok(completed)
 }
 
-fn carries_any(tick: &DecidedTick, failures: &BTreeMap<TableName, Failure>) -> bool {
-    tick.loaded()
-        .is_some_and(|loaded| loaded.tables.keys().any(|table| failures.contains_key(table)))
+/// Each with the number of its batch.
+fn ticks_of(batch: &Entry<BronzeState>) -> impl Iterator<Item = (u64, &DecidedTick)> {
+    batch.state.ticks.iter().map(|tick| (batch.number, tick))
+}
+
+/// A table that began to fail after `batch` already has the tick's rows, and holds nothing up.
+fn is_held_up(tick: &DecidedTick, batch: u64, failures: &BTreeMap<TableName, Failure>) -> bool {
+    let Some(loaded) = tick.loaded() else { return false };
+    let mut of_its_tables = loaded.tables.keys().filter_map(|table| failures.get(table));
+    of_its_tables.any(|failure| failure.since <= batch)
 }
