@@ -77,8 +77,7 @@ impl Journal<'_> {
         }
         for number in low..=self.newest {
             let EntryTime { claimed_at, progress } = self.entry_time(number).await?;
-            let failures = progress.failures.values().filter(|failure| failure.since <= batch);
-            if !failures.flat_map(|failure| &failure.inputs).any(|t| tick.tables.contains_key(t)) {
+            if !progress.failures.values().any(|failure| failure.holds_up(batch, &tick.tables)) {
                 return Ok(Some(claimed_at));
             }
         }

@@ -223,9 +223,7 @@ fn ticks_of(batch: &Entry<BronzeState>) -> impl Iterator<Item = (u64, &DecidedTi
     batch.state.ticks.iter().map(|tick| (batch.number, tick))
 }
 
-/// A table that began to fail after `batch` already has the tick's rows, and holds nothing up.
 fn is_held_up(tick: &DecidedTick, batch: u64, failures: &BTreeMap<TableName, Failure>) -> bool {
     let Some(loaded) = tick.loaded() else { return false };
-    let mut of_its_tables = loaded.tables.keys().filter_map(|table| failures.get(table));
-    of_its_tables.any(|failure| failure.since <= batch)
+    failures.values().any(|failure| failure.holds_up(batch, &loaded.tables))
 }

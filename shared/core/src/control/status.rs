@@ -175,10 +175,8 @@ impl<'a> StatusReader<'a> {
             if progress.through < batch {
                 return;
             }
-            let holding = progress.failures.values().find(|failure| {
-                failure.since <= batch
-                    && failure.inputs.iter().any(|input| status.tables.contains_key(input))
-            });
+            let holding =
+                progress.failures.values().find(|failure| failure.holds_up(batch, &status.tables));
             if let Some(failure) = holding {
                 return status.fail(stage, failure.reason.clone());
             }

@@ -56,6 +56,14 @@ pub struct Failure {
     pub inputs: BTreeSet<TableName>,
 }
 
+impl Failure {
+    /// Whether a tick that bronze loaded in `batch`, with these `tables`, waits for the failing
+    /// table. One that began to fail only later already has the tick's rows.
+    pub fn holds_up<T>(&self, batch: u64, tables: &BTreeMap<TableName, T>) -> bool {
+        self.since <= batch && self.inputs.iter().any(|input| tables.contains_key(input))
+    }
+}
+
 /// An entry whose commits have all landed. The default stands for an empty journal.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Done {
