@@ -127,6 +127,12 @@ pub fn reason(error: &Error) -> String {
         Error::SchemaError(cause, _) => return cause.to_string(),
         Error::Internal(_) => return UNSUPPORTED.into(),
         Error::Plan(message) if message.starts_with("Plan: [") => return UNSUPPORTED.into(),
+        Error::Plan(message) if message.starts_with("HAVING clause references") => {
+            return "HAVING needs GROUP BY or an aggregate; to filter rows, write WHERE".into();
+        }
+        Error::NotImplemented(message) if !message.contains(['{', ';']) => {
+            return format!("{message}; see what is supported in docs/sql.md");
+        }
         Error::ArrowError(cause, _) => match cause.as_ref() {
             ArrowError::InvalidArgumentError(_) | ArrowError::NotYetImplemented(_) => {
                 return "an operator was given a type or a value that it does not take; cast it"

@@ -39,8 +39,19 @@ pub fn unquoted(value: &RawValue) -> Option<String> {
     serde_json::from_str(value.get()).unwrap_or_else(|_| Some(value.get().to_owned()))
 }
 
+/// What becomes of the zeros that end a number's fraction.
+#[derive(Clone, Copy)]
+pub enum Places {
+    Kept,
+    Trimmed,
+}
+
 /// As `jsonb` writes it: shorter keys first, each once, and numbers without an exponent.
-pub fn normalized(value: &RawValue, depth: usize) -> Computed<String> {
+pub fn normalized(value: &RawValue, places: Places) -> Computed<String> {
+    written(value, places, 0)
+}
+
+fn written(value: &RawValue, places: Places, depth: usize) -> Computed<String> {
     if depth > MAX_DEPTH {
         return Err(format!("JSON nested over {MAX_DEPTH} deep is out of range for ticklake"));
     }
@@ -50,19 +61,22 @@ pub fn normalized(value: &RawValue, depth: usize) -> Computed<String> {
         let mut members = Vec::from_iter(members);
         members.sort_by_key(|(key, _)| key.len());
         for (key, member) in members {
-            parts.push(format!("{}: {}", quoted(key), normalized(member, depth + 1)?));
+            parts.push(format!("{}: {}", quoted(key), written(member, places, depth + 1)?));
         }
         return Ok(format!("{{{}}}", parts.join(", ")));
     }
     if let Some(items) = items(value) {
         for item in items {
-            parts.push(normalized(item, depth + 1)?);
+            parts.push(written(item, places, depth + 1)?);
         }
         return Ok(format!("[{}]", parts.join(", ")));
     }
     match value.get() {
         word @ ("true" | "false" | "null") => Ok(word.to_owned()),
         text if text.starts_with('"') => Ok(quoted(unquoted(value).unwrap_or_default())),
-        number => Ok(Numeric::parse(number)?.to_string()),
+        number => Ok(match places {
+            Places::Kept => Numeric::parse(number)?.to_string(),
+            Places::Trimmed => Numeric::parse(number)?.trimmed().to_string(),
+        }),
     }
 }

@@ -7,14 +7,15 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::DataType;
+use arrow::array::AsArray;
+use arrow::datatypes::{DataType, Float64Type, Int8Type};
 use datafusion::common::{ScalarValue, plan_err};
 use datafusion::functions_aggregate::array_agg::array_agg_udaf;
 use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::min_max::{max_udaf, min_udaf};
 use datafusion::functions_aggregate::sum::sum_udaf;
 use datafusion::logical_expr::{AggregateUDF, Expr, WindowFunctionDefinition, lit, when};
-use ticklake_pg::typed::call::{self, Call, Shown, Simplified, cast_kernel};
+use ticklake_pg::typed::call::{self, Call, Kernel, Shown, Simplified, cast_kernel};
 use ticklake_pg::typed::keys::{from_key, needs_key};
 use ticklake_pg::typed::row::{Row, Value};
 use ticklake_pg::typed::types::{self, Kind, Purpose};
@@ -22,7 +23,7 @@ use ticklake_pg::typed::{Operand, Typing};
 use ticklake_pg::values::float;
 
 use super::time_arithmetic::divide_interval;
-use super::{frames, moments, moving};
+use super::{frames, groups, moments, moving};
 use crate::Result;
 
 /// DataFusion adds decimals without a check, in ten more digits than they have.
@@ -65,6 +66,9 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
         }
         ("bool_or", [value]) if is_moving(expr) => {
             aggregate.of(Some(max_udaf()), vec![value.expr.clone()])
+        }
+        ("sum" | "avg", [value]) if value.kind == Kind::Float => {
+            aggregate.without_overflow(value, typing)?
         }
         ("sum", [value]) => aggregate.of(None, vec![summand(value, typing)?]),
         ("avg", [value]) if value.kind != Kind::Float && value.has_type() => {
@@ -144,6 +148,11 @@ fn refuse_what_cannot_run(expr: &Expr, operands: &[Operand], typing: &Typing) ->
         return plan_err!(
             "with DISTINCT, an aggregate can be ordered only by its argument; take the distinct rows in a subquery"
         );
+    }
+    if call.params.distinct && !matches!(call.func.name(), "count" | "min" | "max") {
+        for operand in operands {
+            groups::refuse_spellings(&operand.expr, typing.schema, "an aggregate with DISTINCT")?;
+        }
     }
     if let ("percentile_cont", [_, fraction]) = (call.func.name(), operands) {
         let fraction = call::constant(&typing.convert(fraction, &DataType::Float64)?)?;
@@ -276,6 +285,23 @@ impl Aggregate<'_> {
         });
         let values = self.of(Some(array_agg_udaf()), vec![value]);
         Ok(call.simplified(Simplified::WithoutLast).of(typing, vec![values, fraction, for_lineage]))
+    }
+
+    /// A sum or an average of floats, which is infinite or NaN only if one of them is.
+    fn without_overflow(&self, value: &Operand, typing: &Typing) -> Result<Expr> {
+        let value = typing.convert(value, &DataType::Float64)?;
+        let flags: Kernel = Arc::new(|values, _| {
+            let values = values[0].as_primitive::<Float64Type>();
+            Ok(Arc::new(values.unary::<_, Int8Type>(|value| i8::from(!value.is_finite()))))
+        });
+        let is_not_finite = Call::new(Shown::Function("not_finite".into()), DataType::Int8, flags)
+            .of(typing, vec![value.clone()]);
+        let any_is_not_finite = self.of(Some(max_udaf()), vec![is_not_finite]);
+        let checked = Call::by_row(self.shown(), DataType::Float64, |row| match row.float(1) {
+            total if total.is_finite() || row.integer(0) == 1 => Ok(Value::Float(total)),
+            _ => Err(float::OVERFLOW.into()),
+        });
+        Ok(checked.guarded(false).of(typing, vec![any_is_not_finite, self.of(None, vec![value])]))
     }
 
     fn average(&self, value: &Operand, typing: &Typing) -> Result<Expr> {

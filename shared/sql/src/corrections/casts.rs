@@ -56,6 +56,9 @@ impl TypePlanner for Types {
             T::Char(None) | T::Character(None) => (DataType::Utf8, Some((LENGTH, 1.to_string()))),
             T::CharacterVarying(None) => (DataType::Utf8, None),
             T::JSON | T::JSONB => (DataType::Utf8, Some((JSON, written.to_string()))),
+            T::Uuid => {
+                return plan_err!("there is no type uuid; a UUID is text, so compare it in lower case");
+            }
             _ => return Ok(None),
         };
         let metadata: HashMap<_, _> =
@@ -128,7 +131,7 @@ fn modifier(key: &str, value: &str, data_type: DataType) -> Call {
             })
         }
         (_, "JSONB") => Call::by_row(Shown::Function("jsonb".into()), data_type, |row| {
-            json::normalized(json::parse(row.text(0))?, 0).map(Value::Text)
+            json::normalized(json::parse(row.text(0))?, json::Places::Kept).map(Value::Text)
         }),
         _ => Call::by_row(Shown::Function("json".into()), data_type, |row| {
             json::parse(row.text(0)).map(|_| Value::Text(row.text(0).to_owned()))

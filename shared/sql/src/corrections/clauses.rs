@@ -5,12 +5,13 @@
 //! after   sum(x) OVER (PARTITION BY g ORDER BY id) ... LIMIT 3
 //! ```
 //!
-//! `TABLESAMPLE` and `WITH ORDINALITY` are refused here, which needs no table's columns.
+//! `TABLESAMPLE`, `WITH ORDINALITY` and the like are refused here, which needs no table's columns.
 
+use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    self, Expr, LimitClause, NamedWindowDefinition, NamedWindowExpr, Query, Select, Spanned,
+    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, JoinOperator, TableWithJoins, LimitClause, NamedWindowDefinition, NamedWindowExpr, Query, Select, Spanned,
     TableFactor, VisitMut, VisitorMut, WindowSpec, WindowType,
 };
 use ticklake_pg::fault::Origin;
@@ -20,13 +21,16 @@ use super::Source;
 use crate::{Error, Result};
 
 pub(super) fn rewrite(query: &mut Query, source: &Source) -> Result<()> {
-    visited(query.visit(&mut Clauses { origin: source.origin, windows: Vec::new() }))
+    let mut clauses = Clauses { origin: source.origin, windows: Vec::new(), outer_joins: Vec::new() };
+    visited(query.visit(&mut clauses))
 }
 
 struct Clauses<'a> {
     origin: &'a Origin,
     /// The `WINDOW` clause of each query that is being visited.
     windows: Vec<Vec<NamedWindowDefinition>>,
+    /// Whether each `SELECT` that is being visited has an outer join.
+    outer_joins: Vec<bool>,
 }
 
 impl Clauses<'_> {
@@ -66,6 +70,32 @@ impl Clauses<'_> {
         }
     }
 
+    fn check_expression(&self, expr: &Expr) -> Result<()> {
+        let reason = match expr {
+            Expr::Like { any: true, .. } | Expr::ILike { any: true, .. } => {
+                "LIKE ANY is not supported; join the patterns with OR"
+            }
+            Expr::BinaryOp { op: BinaryOperator::PGOverlap, .. } => {
+                "&& is not supported; write EXISTS (SELECT 1 FROM unnest(a) AS t (x) WHERE x = ANY (b))"
+            }
+            Expr::Function(call) => match &call.args {
+                FunctionArguments::Subquery(_) => {
+                    "ARRAY (SELECT ...) is not supported; write (SELECT array_agg(x ORDER BY ...) FROM ...)"
+                }
+                // DataFusion would count the rows that an outer join has filled with nulls.
+                FunctionArguments::List(list) if list.args.iter().any(is_whole_row) && self.outer_joins.last() == Some(&true) => {
+                    "beside an outer join, a table's whole row cannot be counted; count one of its columns that is never null"
+                }
+                _ => return Ok(()),
+            },
+            Expr::Rollup(sets) | Expr::Cube(sets) if has_repeats(sets) => {
+                "ROLLUP and CUBE cannot name a column twice; list the sets with GROUPING SETS"
+            }
+            _ => return Ok(()),
+        };
+        self.refuse(expr, reason)
+    }
+
     /// A window with all that it takes from the windows that it names.
     fn spelled_out(&self, mut window: WindowSpec) -> Result<WindowSpec> {
         let mut earlier = self.windows.last().map_or(&[][..], Vec::as_slice);
@@ -92,6 +122,35 @@ impl Clauses<'_> {
     }
 }
 
+fn has_repeats(sets: &[Vec<Expr>]) -> bool {
+    let mut seen = HashSet::new();
+    !sets.iter().flatten().all(|column| seen.insert(column))
+}
+
+fn has_outer_join(from: &TableWithJoins) -> bool {
+    use JoinOperator::{CrossJoin, Inner, Join};
+    let is_outer = |join: &ast::Join| !matches!(join.join_operator, Join(_) | Inner(_) | CrossJoin(_));
+    let mut tables = from.joins.iter().map(|join| &join.relation).chain([&from.relation]);
+    from.joins.iter().any(is_outer)
+        || tables.any(|table| {
+            matches!(table, TableFactor::NestedJoin { table_with_joins, .. } if has_outer_join(table_with_joins))
+        })
+}
+
+fn is_whole_row(argument: &FunctionArg) -> bool {
+    matches!(argument, FunctionArg::Unnamed(FunctionArgExpr::QualifiedWildcard(_)))
+}
+
+/// `GROUP BY ()` is the one grouping set that has no columns.
+fn spell_out_empty_group(select: &mut Select) {
+    let GroupByExpr::Expressions(keys, _) = &mut select.group_by else { return };
+    for key in keys {
+        if matches!(key, Expr::Tuple(members) if members.is_empty()) {
+            *key = Expr::GroupingSets(vec![Vec::new()]);
+        }
+    }
+}
+
 fn named(name: &ast::Ident) -> WindowSpec {
     let window_name = Some(name.clone());
     WindowSpec { window_name, partition_by: Vec::new(), order_by: Vec::new(), window_frame: None }
@@ -113,11 +172,14 @@ impl VisitorMut for Clauses<'_> {
 
     fn pre_visit_select(&mut self, select: &mut Select) -> ControlFlow<Error> {
         self.windows.push(std::mem::take(&mut select.named_window));
+        self.outer_joins.push(select.from.iter().any(has_outer_join));
+        spell_out_empty_group(select);
         ControlFlow::Continue(())
     }
 
     fn post_visit_select(&mut self, _: &mut Select) -> ControlFlow<Error> {
         self.windows.pop();
+        self.outer_joins.pop();
         ControlFlow::Continue(())
     }
 
@@ -126,6 +188,7 @@ impl VisitorMut for Clauses<'_> {
     }
 
     fn pre_visit_expr(&mut self, expr: &mut Expr) -> ControlFlow<Error> {
+        flow(self.check_expression(expr))?;
         let Expr::Function(ast::Function { over: Some(over), .. }) = expr else {
             return ControlFlow::Continue(());
         };

@@ -9,7 +9,7 @@
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use datafusion::common::ScalarValue;
+use datafusion::common::{ScalarValue, plan_err};
 use datafusion::logical_expr::expr::{InList, InSubquery, ScalarFunction, SetComparison};
 use datafusion::logical_expr::{
     Between, BinaryExpr, Case, Expr, LogicalPlanBuilder, Operator, Subquery, binary_expr, lit, when,
@@ -69,8 +69,11 @@ fn condition(expr: &Expr, typing: &Typing) -> Result<Expr> {
 /// What stands for each of `operands` in a comparison.
 fn keys(operands: &[Operand], typing: &Typing) -> Result<Vec<Expr>> {
     // Arrow compares these itself, even where their members' names differ.
-    if operands.iter().all(|operand| operand.data_type.is_nested()) {
+    if operands.iter().all(|operand| has_struct(&operand.data_type)) {
         return Ok(operands.iter().map(|operand| operand.expr.clone()).collect());
+    }
+    if operands.iter().any(|operand| json::is_json(&operand.expr)) {
+        return operands.iter().map(|operand| json::key(operand, typing)).collect();
     }
     Ok(typing
         .unify(operands, Purpose::Operator)?
@@ -79,9 +82,17 @@ fn keys(operands: &[Operand], typing: &Typing) -> Result<Vec<Expr>> {
         .collect())
 }
 
+fn has_struct(data_type: &DataType) -> bool {
+    match data_type {
+        DataType::List(item) => has_struct(item.data_type()),
+        other => other.is_nested(),
+    }
+}
+
 fn compare(left: &Expr, operator: Operator, right: &Expr, typing: &Typing) -> Result<Expr> {
-    if matches!(operator, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq) {
-        [left, right].into_iter().try_for_each(json::refuse_order)?;
+    let is_order = matches!(operator, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq);
+    if is_order && (json::is_json(left) || json::is_json(right)) {
+        return plan_err!("{}", json::NO_ORDER);
     }
     let left = typing.operand(left)?;
     let right = typing.operand(right)?;
@@ -211,7 +222,7 @@ fn choice(call: &ScalarFunction, typing: &Typing) -> Result<Option<Expr>> {
             when(is_equal.is_not_true(), value).end()?
         }
         // Of 1 day and 24 hours, the first is given.
-        "greatest" | "least" if common == types::INTERVAL => {
+        "greatest" | "least" if matches!(common, types::INTERVAL | DataType::List(_)) => {
             let stays = if name == "greatest" { Operator::GtEq } else { Operator::LtEq };
             let better = |best: Expr, next: Expr| {
                 let keeps = compare(&best, stays, &next, typing)?.or(next.clone().is_null());

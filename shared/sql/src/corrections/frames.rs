@@ -41,7 +41,7 @@ pub(super) fn with_keys(mut expr: Expr, typing: &Typing) -> Result<Expr> {
 
 fn to_key(expr: &mut Expr, typing: &Typing) -> Result<()> {
     let operand = typing.operand(expr)?;
-    if needs_key(&operand.data_type) {
+    if needs_key(&operand.data_type) || matches!(operand.data_type, DataType::List(_)) {
         *expr = typing.key(&operand);
     }
     Ok(())

@@ -9,7 +9,9 @@ use std::sync::Arc;
 use datafusion::common::tree_node::Transformed;
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan};
-use ticklake_pg::typed::{Operand, Typing, types};
+use ticklake_pg::typed::keys::has_equal_spellings;
+use ticklake_pg::typed::{Operand, Typing};
+use datafusion::common::{DFSchema, plan_err};
 
 use crate::Result;
 use crate::plans::{all_columns, project, renamed};
@@ -27,11 +29,17 @@ pub(super) fn by_length(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPla
         let mut sources: Vec<usize> = (0..keys.len() + aggregates.len()).collect();
         let width = sources.len();
         for (at, key) in keys.iter_mut().enumerate() {
-            if key.get_type(input.schema())? == types::INTERVAL {
+            if let Expr::GroupingSet(sets) = key {
+                for member in sets.distinct_expr() {
+                    refuse_spellings(member, input.schema(), "a grouping set")?;
+                }
+            }
+            let data_type = key.get_type(input.schema())?;
+            if has_equal_spellings(&data_type) {
                 sources[at] = width + sources.iter().filter(|source| **source >= width).count();
                 aggregates
                     .push(first_value(key.clone(), Vec::new()).alias(format!("interval {at}")));
-                *key = typing.key(&Operand::new(key.clone(), types::INTERVAL));
+                *key = typing.key(&Operand::new(key.clone(), data_type));
             }
         }
         if sources.iter().all(|source| *source < width) {
@@ -45,4 +53,14 @@ pub(super) fn by_length(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPla
         project(&by_keys, renamed(columns, node.schema())).map(Transformed::yes)
     });
     Ok(grouped?.data)
+}
+
+/// For a `clause` in which a key cannot stand in for the value.
+pub(super) fn refuse_spellings(value: &Expr, schema: &DFSchema, clause: &str) -> Result<()> {
+    if has_equal_spellings(&value.get_type(schema)?) {
+        return plan_err!(
+            "{clause} cannot take an interval, or a list of intervals or floats; use extract(epoch from ...), or a plain GROUP BY"
+        );
+    }
+    Ok(())
 }

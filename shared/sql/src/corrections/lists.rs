@@ -48,6 +48,14 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
                 .is_true()
                 .or(is_unknown.and(lit(ScalarValue::Boolean(None))))
         }
+        // `@>` and `<@`. No list holds a null, since a null equals nothing.
+        ("array_has_all", [wanted @ Operand { data_type: DataType::List(_), .. }]) => {
+            let both = typing.unify(&[list.clone(), wanted.clone()], Purpose::Operator)?;
+            let (list, wanted) = (both[0].expr.clone(), both[1].expr.clone());
+            let wants_null = cardinality(array_compact(wanted.clone())).lt(cardinality(wanted.clone()));
+            when(wants_null.and(list.clone().is_not_null()), lit(false))
+                .otherwise(call.func.call(vec![list, wanted]))?
+        }
         ("array_remove", [_]) => {
             let (list, values) = with_items(list, rest, typing)?;
             let others = array_remove_all(list.clone(), values[0].clone());
@@ -81,7 +89,12 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
             return plan_err!("it is not supported; use cardinality");
         }
         ("array_to_string", _) if !item(list).is_nested() => {
-            let texts = typing.convert(list, &DataType::new_list(DataType::Utf8, true))?;
+            let mut texts = typing.convert(list, &DataType::new_list(DataType::Utf8, true))?;
+            // A boolean is spelled in full only by a cast.
+            if item(list) == DataType::Boolean {
+                texts = array_replace_all(texts, lit("true"), lit("t"));
+                texts = array_replace_all(texts, lit("false"), lit("f"));
+            }
             call.func.call([vec![texts], call.args[1..].to_vec()].concat())
         }
         _ => return Ok(None),

@@ -10,6 +10,7 @@ mod casts;
 mod clauses;
 mod comparisons;
 mod constants;
+mod definitions;
 mod domain;
 mod foreign;
 mod frames;
@@ -129,6 +130,7 @@ pub(crate) static CORRECTIONS: &[Correction] = &[
     correction("foreign", Step::Expression(foreign::correct)),
     correction("recursion", Step::Plan(recursion::fit_later_rows)),
     correction("places", Step::Plan(places::check)),
+    correction("json", Step::Plan(json::refuse_comparing_as_text)),
     correction("order", Step::Plan(order::by_keys)),
     correction("groups", Step::Plan(groups::by_length)),
     correction("totals", Step::Plan(totals::sum_once)),

@@ -12,7 +12,8 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
-use datafusion::common::{ScalarValue, internal_err};
+use datafusion::common::{ScalarValue, exec_err, internal_err};
+use ticklake_pg::values::float;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, Volatility, create_udaf};
 
 use crate::Result;
@@ -72,7 +73,12 @@ impl Accumulator for Frame {
     }
 
     fn evaluate(&mut self) -> Result<ScalarValue> {
-        Ok(ScalarValue::Float64((self.formula)(&self.values)))
+        let result = (self.formula)(&self.values);
+        let is_finite = |value: &f64| value.is_finite();
+        if !result.iter().all(is_finite) && self.values.iter().all(is_finite) {
+            return exec_err!("{}", float::OVERFLOW);
+        }
+        Ok(ScalarValue::Float64(result))
     }
 
     fn size(&self) -> usize {

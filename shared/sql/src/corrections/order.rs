@@ -5,8 +5,8 @@
 //!           Sort ratio                 Sort key(ratio)
 //! ```
 //!
-//! [`ticklake_pg::typed::keys`] says why floats and intervals need a key. In a subquery, DataFusion drops
-//! the sort under an `OFFSET` that has no `LIMIT`.
+//! [`ticklake_pg::typed::keys`] says why floats, intervals and lists need a key. In a subquery,
+//! DataFusion drops the sort under an `OFFSET` that has no `LIMIT`.
 
 use datafusion::common::config::ConfigOptions;
 use datafusion::common::tree_node::{Transformed, TreeNode};
@@ -27,7 +27,6 @@ pub(super) fn without_top_groups(options: &mut ConfigOptions) {
 pub(super) fn by_keys(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan> {
     let keyed = |order: &mut [SortExpr], input: &LogicalPlan| {
         for sort in order {
-            super::json::refuse_order(&sort.expr)?;
             let data_type = sort.expr.get_type(input.schema())?;
             sort.expr = typing.key(&Operand::new(sort.expr.clone(), data_type));
         }
@@ -37,6 +36,9 @@ pub(super) fn by_keys(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan>
         match &mut node {
             LogicalPlan::Sort(sort) => keyed(&mut sort.expr, &sort.input)?,
             LogicalPlan::Distinct(Distinct::On(on)) => {
+                for value in &on.on_expr {
+                    super::groups::refuse_spellings(value, on.input.schema(), "DISTINCT ON")?;
+                }
                 // Its order starts with what it is distinct on, which must stay as it is.
                 let rest =
                     on.sort_expr.as_mut().and_then(|order| order.get_mut(on.on_expr.len()..));

@@ -5,13 +5,13 @@
 //! after   refused: write 'R$ ' || round(coalesce(price, 0), 2)
 //! ```
 
-use datafusion::common::Column;
 use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
-use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
+use datafusion::logical_expr::{Expr, LogicalPlan};
 use ticklake_pg::typed::Typing;
 use ticklake_pg::typed::call::{Call, Shown};
 use ticklake_pg::typed::convert::PLACES_VARY;
 
+use super::definitions;
 use crate::Result;
 
 pub(super) fn check(plan: LogicalPlan, _: &Typing) -> Result<LogicalPlan> {
@@ -41,7 +41,7 @@ fn vary(number: &Expr, node: &LogicalPlan) -> bool {
     }
     match number {
         Expr::Alias(alias) => vary(&alias.expr, node),
-        Expr::Column(column) => node.inputs().iter().any(|input| column_varies(column, input)),
+        Expr::Column(column) => definitions::any_of_column(column, node, vary),
         Expr::Case(case) => {
             let mut results =
                 case.when_then_expr.iter().map(|(_, result)| result).chain(&case.else_expr);
@@ -51,28 +51,7 @@ fn vary(number: &Expr, node: &LogicalPlan) -> bool {
         Expr::ScalarFunction(call) => any(&call.args),
         Expr::AggregateFunction(call) => call.func.name() != "count" && any(&call.params.args),
         Expr::WindowFunction(call) => call.fun.name() != "count" && any(&call.params.args),
-        Expr::ScalarSubquery(inner) => output_varies(0, &inner.subquery),
+        Expr::ScalarSubquery(inner) => definitions::any_of_output(0, &inner.subquery, vary),
         _ => false,
-    }
-}
-
-fn column_varies(column: &Column, plan: &LogicalPlan) -> bool {
-    plan.schema().maybe_index_of_column(column).is_some_and(|at| output_varies(at, plan))
-}
-
-fn output_varies(at: usize, plan: &LogicalPlan) -> bool {
-    let column = Column::from(plan.schema().qualified_field(at));
-    let is_named = |expr: &&Expr| expr.qualified_name().1 == column.name;
-    match plan {
-        LogicalPlan::Projection(projection) => vary(&projection.expr[at], plan),
-        LogicalPlan::Distinct(Distinct::On(on)) => vary(&on.select_expr[at], plan),
-        LogicalPlan::Values(values) => values.values.iter().any(|row| vary(&row[at], plan)),
-        LogicalPlan::SubqueryAlias(_) | LogicalPlan::Union(_) => {
-            plan.inputs().iter().any(|input| output_varies(at, input))
-        }
-        _ if plan.inputs().iter().any(|input| input.schema().has_column(&column)) => {
-            vary(&Expr::Column(column), plan)
-        }
-        _ => plan.expressions().iter().find(is_named).is_some_and(|expr| vary(expr, plan)),
     }
 }

@@ -12,7 +12,7 @@
 use std::ops::ControlFlow;
 use std::sync::Arc;
 
-use datafusion::common::{Column, plan_err};
+use datafusion::common::{Column, JoinType, NullEquality, TableReference, plan_err};
 use datafusion::functions_window::row_number::row_number;
 use datafusion::logical_expr::planner::RelationPlannerContext;
 use datafusion::logical_expr::{
@@ -23,11 +23,12 @@ use datafusion::sql::sqlparser::ast::{
     self, Query, SetExpr, SetOperator, SetQuantifier, VisitMut, VisitorMut,
 };
 use ticklake_pg::syntax::{self, flow, visited};
-use ticklake_pg::typed::types::{Kind, Purpose};
+use ticklake_pg::typed::keys::has_equal_spellings;
+use ticklake_pg::typed::types::Purpose;
 use ticklake_pg::typed::{Operand, Typing};
 
 use super::Source;
-use crate::plans::all_columns;
+use crate::plans::{all_columns, project};
 use crate::{Error, Result};
 
 /// No folded name has a space, so none of the user's is this.
@@ -92,9 +93,9 @@ fn body(
     let right = body(right, context, typing)?;
     let [left, right] = aligned(left, right, is_by_name(*set_quantifier), typing)?;
     let keeps_copies = matches!(set_quantifier, SetQuantifier::All | SetQuantifier::AllByName);
-    let combine = match op {
-        SetOperator::Intersect => LogicalPlanBuilder::intersect,
-        SetOperator::Except | SetOperator::Minus => LogicalPlanBuilder::except,
+    let kept = match op {
+        SetOperator::Intersect => JoinType::LeftSemi,
+        SetOperator::Except | SetOperator::Minus => JoinType::LeftAnti,
         SetOperator::Union => {
             let all = Union::try_new_with_loose_types(vec![Arc::new(left), Arc::new(right)])?;
             let all = LogicalPlanBuilder::from(LogicalPlan::Union(all));
@@ -102,22 +103,46 @@ fn body(
         }
     };
     let names: Vec<_> = left.schema().fields().iter().map(|field| field.name().clone()).collect();
-    let side = |plan: LogicalPlan, name: &str| {
-        let plan = if keeps_copies { numbered(plan, typing)? } else { plan };
-        LogicalPlanBuilder::from(plan).alias(name)?.build()
+    let (left, right) = if keeps_copies {
+        (numbered(left, typing)?, numbered(right, typing)?)
+    } else {
+        (LogicalPlanBuilder::from(left).distinct()?.build()?, right)
     };
-    let rows = combine(side(left, "left side")?, side(right, "right side")?, keeps_copies)?;
+    let (left, left_keys) = with_join_keys(left, "left side", typing)?;
+    let (right, right_keys) = with_join_keys(right, "right side", typing)?;
+    let rows = LogicalPlanBuilder::from(left)
+        .join_detailed(right, kept, (left_keys, right_keys), None, NullEquality::NullEqualsNull)?
+        .build()?;
     let columns = rows.schema().columns().into_iter().zip(names);
     let columns: Vec<_> = columns.map(|(column, name)| Expr::Column(column).alias(name)).collect();
     LogicalPlanBuilder::from(rows).project(columns)?.build()
 }
 
+/// One side under an alias, and the columns that its rows are matched by. Any that are added come last.
+fn with_join_keys(
+    plan: LogicalPlan,
+    alias: &str,
+    typing: &Typing,
+) -> Result<(LogicalPlan, Vec<Column>)> {
+    let mut columns = all_columns(&plan);
+    let mut keys = Vec::new();
+    for (at, field) in plan.schema().fields().iter().enumerate() {
+        let mut name = field.name().clone();
+        if has_equal_spellings(field.data_type()) {
+            name = format!("key of {at}");
+            let value = Operand::new(columns[at].clone(), field.data_type().clone());
+            columns.push(typing.key(&value).alias(&name));
+        }
+        keys.push(Column::new(Some(TableReference::bare(alias)), name));
+    }
+    let has_new_columns = columns.len() > keys.len();
+    let plan = if has_new_columns { project(&plan, columns)? } else { plan };
+    Ok((LogicalPlanBuilder::from(plan).alias(TableReference::bare(alias))?.build()?, keys))
+}
+
 fn numbered(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPlan> {
     let operands = typing.over(plan.schema()).operands(&all_columns(&plan))?;
-    let key = |column: Operand| {
-        if column.kind == Kind::Float { typing.key(&column) } else { column.expr }
-    };
-    let columns = operands.into_iter().map(key).collect();
+    let columns = operands.iter().map(|column| typing.key(column)).collect();
     let copy = row_number().partition_by(columns).build()?.alias(COPY);
     LogicalPlanBuilder::from(plan).window([copy])?.build()
 }

@@ -69,7 +69,13 @@ pub(super) fn respell(expr: Expr, site: &Site) -> Result<Expr> {
             let right = without_mark_of_subquery(right);
             match rows.quantified(&left, &compare_op, &right, Op::Or) {
                 Some(test) => test,
-                None => Expr::AnyOp { left, compare_op, right, is_some },
+                None if matches!(*right, Expr::Subquery(_)) => {
+                    Expr::AnyOp { left, compare_op, right, is_some }
+                }
+                None => {
+                    let unknown = rows.unknown_if_it_has_null(&right);
+                    syntax::binary(Expr::AnyOp { left, compare_op, right, is_some }, Op::Or, unknown)
+                }
             }
         }
         Expr::AllOp { left, compare_op, right } => {
@@ -211,6 +217,13 @@ impl Rows<'_> {
     /// A row is null where all of its members are, and not null where none is.
     fn each_member(&self, value: &Expr, test: fn(Box<Expr>) -> Expr) -> Option<Expr> {
         self.chain(Op::And, row(value)?.iter().map(|member| test(Box::new(member.clone()))))
+    }
+
+    /// Null for a list that has a null, and otherwise false. DataFusion's `ANY` passes nulls over.
+    fn unknown_if_it_has_null(&self, list: &Expr) -> Expr {
+        let null = || Expr::value(Value::Null);
+        let position = marked(call("array_position", vec![list.clone(), null()]), self.site);
+        syntax::binary(Expr::IsNotNull(Box::new(position)), Op::And, null())
     }
 
     /// `ANY` or `ALL` of a list. Where that is written out, it is `x = a OR x = b`.
