@@ -268,6 +268,11 @@ impl<'a> CheckedRows<'a> {
 
 /// Reading the result. Wherever a method takes `rows`, they are in ascending order.
 impl CheckedRows<'_> {
+    /// The bronze file, and the rows of it that these are.
+    pub fn source(&self) -> (&StoredFile, Range<usize>) {
+        (self.file, self.span.clone().unwrap_or(0..self.count))
+    }
+
     /// One of silver's columns, by position, for all the rows.
     pub fn column(&self, at: usize) -> Result<ArrayRef> {
         self.cell(self.compiled.cells[at])

@@ -14,7 +14,7 @@
 //! | 1 | `upstream` | Reads the bronze batches that silver has not taken in |
 //! | 2 | `table` | Sees that the contract is unchanged, so only the new tick's files are needed |
 //! | 3 | `inputs` | Applies the contract to them, and stages the failing row for the quarantine |
-//! | 4 | `upsert`, `segments` | Rewrites the second and third files. The first is not read |
+//! | 4 | `segments` | Rewrites the second and third files, and notes the change set. The first is not read |
 //! | 5 | `stale`, `history` | Updates the list of stale keys, and the history table if there is one |
 //! | 6 | `entry` | Claims one entry with all of those commits, and wakes gold |
 
@@ -31,7 +31,6 @@ mod stale;
 mod table;
 mod update;
 mod upkeep;
-mod upsert;
 mod upstream;
 
 pub use entry::recover_head;

@@ -13,7 +13,7 @@ use ticklake_state::columns;
 use ticklake_tables::DataFile;
 
 use crate::inputs::BronzeReader;
-use crate::segments::{self, MergeJob, SegmentedTable};
+use crate::segments::{self, Holds, MergeJob, SegmentedTable, Sorter};
 
 /// A tick, a file in it, and a row of that file.
 pub(crate) type Place = (String, String, i64);
@@ -40,7 +40,7 @@ impl Ranks {
         let order: Vec<_> = order.collect();
         let kinds = order.iter().map(|at| SortField::new(fields[*at].data_type().clone()));
         Ok(Self {
-            table: Arc::new(SegmentedTable::new(&reader.staging, compiled, &reader.table)?),
+            table: Arc::new(SegmentedTable::new(&reader.staging, compiled, &reader.table, Holds::Winners)?),
             converter: RowConverter::new(kinds.collect())?,
             schema: Arc::new(Schema::new(fields)),
             columns,
@@ -119,7 +119,11 @@ impl Ranks {
         read: impl Fn(DataFile) -> Result<Vec<RecordBatch>> + Send + Sync + 'static,
     ) -> Result<BoxStream<'static, Result<MergeJob>>> {
         let keys: Vec<_> = (0..self.table.compiled.keys.len()).collect();
-        let sorted = segments::sort_by_key(&self.table, keys.clone(), files, read);
-        Ok(segments::split_into_jobs(sorted.await?, self.table.clone(), keys, Vec::new()))
+        let rows = files.iter().map(|file| file.rows as usize).sum();
+        let sorter = Sorter::new(&self.table, &self.schema, keys.clone(), rows)?;
+        let job = sorter.clone();
+        let add = move |file| read(file)?.iter().try_for_each(|batch| job.add(batch));
+        self.table.staging.cx.pool.map(files, add).await?;
+        Ok(segments::split_into_jobs(sorter.into_sorted(), self.table.clone(), None, keys, Vec::new()))
     }
 }

@@ -84,6 +84,7 @@ async fn stage_entry(
             Ok(changes) => {
                 new.state.tables.extend(changes.tables);
                 new.state.lineage.extend(changes.lineage);
+                new.state.changes.extend(changes.change_sets);
                 new.commits.extend(changes.commits);
             }
             Err(error) => record_failure(cx, name, error, &head.done.progress, &mut new)?,

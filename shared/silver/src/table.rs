@@ -12,14 +12,15 @@ use ticklake_journal::{JournalHead, Staging};
 use ticklake_rules::CompiledContract;
 use ticklake_sql::MEANING;
 use ticklake_state::{
-    BronzeTableState, RuleCounts, SilverState, SilverTableState, columns, compact,
+    BronzeTableState, ChangeSet, Indexes, RuleCounts, SilverState, SilverTableState, columns, compact,
 };
 use ticklake_tables::{Commit, DataFile, DeltaSchema};
 
 use crate::inputs::{BronzeReader, Findings, Quarantining};
 use crate::update::{Changes, TableUpdate, WriteMode, rows_after};
 use crate::upstream::Upstream;
-use crate::{history, lineage, stale, upsert};
+use crate::segments::{self, Delivery, Holds, Scope, SegmentedTable};
+use crate::{history, lineage, stale};
 
 /// The changes are empty where there is nothing to do.
 pub(crate) async fn update(
@@ -48,7 +49,7 @@ pub(crate) async fn update(
 
     let (reader, files) = choose_rows(&update, &before, &ticks).await?;
     let mut state = before.clone();
-    let mut silver = write_valid_rows(&update, &reader, files.clone(), &mut state).await?;
+    let (mut silver, change_set) = write_valid_rows(&update, &reader, files.clone(), &mut state).await?;
     let findings = reader.take_findings();
     state.stale =
         Box::pin(stale::update(&reader, &state, mode, &files, &findings.quarantine)).await?;
@@ -59,7 +60,7 @@ pub(crate) async fn update(
 
     let mut changes = Changes::default();
     changes.tables.insert(name.clone(), state);
-    changes.commits.insert(Layer::Silver.table(name), silver);
+    changes.add_commit(name, silver, change_set);
     changes.commits.insert(Layer::Quarantine.table(name), quarantine);
     lineage::record_table(&update, ticks, &mut changes).await?;
     Box::pin(history::update(&update, &mut changes)).await?;
@@ -171,37 +172,80 @@ async fn choose_rows(
     Ok((reader, files))
 }
 
-/// Returns the commit to the silver table.
+/// Returns the commit to the silver table, and the change set unless the table is made again.
 async fn write_valid_rows(
     update: &TableUpdate<'_>,
     reader: &Arc<BronzeReader>,
     files: Vec<DataFile>,
     state: &mut SilverTableState,
-) -> Result<Commit> {
+) -> Result<(Commit, Option<ChangeSet>)> {
     let has_key = !update.compiled.keys.is_empty();
     let mut commit = Commit::default();
     // With a key, a snapshot is merged like any tick, so that its unchanged files stay.
     if update.mode == WriteMode::Rebuild || (update.mode == WriteMode::Snapshot && !has_key) {
         commit = emptying_commit(update, Layer::Silver, state.rows).await?;
-        state.index = None;
+        state.indexes = Indexes::default();
         state.duplicate_keys = 0;
         state.small_files.clear();
     }
-    if !has_key && update.mode == WriteMode::Increment && state.rows > 0 {
-        let id = Layer::Silver.table(update.name());
-        let stored = update.head.files(update.cx(), &id).await?;
-        update.cx().check_files(&update.cx().folder(&id), &stored).await?;
-    }
-    if !has_key {
-        commit.add = append(reader, files).await?;
-        let folder = reader.folder(Layer::Silver);
-        let fields = update.compiled.schema.fields().to_vec();
-        compact::add_to_commit(&mut commit, update.staging, folder, fields, &mut state.small_files)
-            .await?;
+    let changes = if !has_key {
+        append_to_table(update, reader, files, state, &mut commit).await?
     } else if !files.is_empty() || update.mode != WriteMode::Increment {
-        upsert::merge_by_key(update, reader, state, files, &mut commit).await?;
+        merge_by_key(update, reader, files, state, &mut commit).await?
+    } else {
+        Some(ChangeSet::default())
+    };
+    let builds_on_old_rows = update.mode != WriteMode::Rebuild && commit.reset.is_none();
+    Ok((commit, changes.filter(|_| builds_on_old_rows)))
+}
+
+async fn merge_by_key(
+    update: &TableUpdate<'_>,
+    reader: &Arc<BronzeReader>,
+    files: Vec<DataFile>,
+    state: &mut SilverTableState,
+    commit: &mut Commit,
+) -> Result<Option<ChangeSet>> {
+    let table = SegmentedTable::new(update.staging, &update.compiled, update.name(), Holds::Winners)?;
+    let is_increment = update.mode == WriteMode::Increment;
+    let delivery = Delivery {
+        reader: reader.clone(),
+        files,
+        bronze: update.bronze.clone(),
+        indexes: state.indexes.clone(),
+        scope: if is_increment { Scope::ChangedKeys } else { Scope::Supersedes },
+        records_changes: update.mode != WriteMode::Rebuild,
+    };
+    let rules = Box::new(segments::Winners(update.bronze.clone()));
+    let taken_in = Box::pin(segments::take_in(table, delivery, rules, commit)).await?;
+    state.indexes = taken_in.indexes;
+    if !is_increment {
+        state.duplicate_keys = taken_in.duplicate_keys;
     }
-    Ok(commit)
+    Ok(taken_in.changes)
+}
+
+async fn append_to_table(
+    update: &TableUpdate<'_>,
+    reader: &Arc<BronzeReader>,
+    files: Vec<DataFile>,
+    state: &mut SilverTableState,
+    commit: &mut Commit,
+) -> Result<Option<ChangeSet>> {
+    let folder = reader.folder(Layer::Silver);
+    if update.mode == WriteMode::Increment && state.rows > 0 {
+        let stored = update.head.files(update.cx(), &Layer::Silver.table(update.name())).await?;
+        update.cx().check_files(&folder, &stored).await?;
+    }
+    commit.add = append(reader, files).await?;
+    let changes = ChangeSet {
+        removed_files: commit.remove.clone(),
+        added_files: commit.add.iter().map(DataFile::without_stats).collect(),
+        signed_rows: Vec::new(),
+    };
+    let fields = update.compiled.schema.fields().to_vec();
+    compact::add_to_commit(commit, update.staging, folder, fields, &mut state.small_files).await?;
+    Ok(Some(changes))
 }
 
 /// Without a key, every valid row stays, but for those that meet `deleted_when`.

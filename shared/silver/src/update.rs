@@ -1,5 +1,6 @@
 //! What the steps of one table's update share: what they read, and what they add to the entry.
 
+use ticklake_core::model::layout::Layer;
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -9,7 +10,7 @@ use ticklake_definition::Contract;
 use ticklake_journal::{Commits, JournalHead, Staging};
 use ticklake_rules::CompiledContract;
 use ticklake_state::lineage::LastWrites;
-use ticklake_state::{BronzeTableState, SilverState, SilverTableState};
+use ticklake_state::{BronzeTableState, ChangeSet, SilverState, SilverTableState};
 use ticklake_tables::{Commit, DataFile};
 
 use crate::upstream::Upstream;
@@ -64,6 +65,16 @@ pub(crate) struct Changes {
     pub tables: BTreeMap<TableName, SilverTableState>,
     pub commits: Commits,
     pub lineage: LastWrites,
+    pub change_sets: BTreeMap<TableName, ChangeSet>,
+}
+
+impl Changes {
+    /// For the silver table or its history.
+    pub fn add_commit(&mut self, name: &TableName, commit: Commit, change_set: Option<ChangeSet>) {
+        let change_set = change_set.filter(|_| !commit.is_empty());
+        self.change_sets.extend(change_set.map(|set| (name.clone(), set)));
+        self.commits.insert(Layer::Silver.table(name), commit);
+    }
 }
 
 /// The rows of a table that had `rows`, once it has `commit`.

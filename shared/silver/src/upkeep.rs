@@ -1,14 +1,17 @@
 //! Silver entries that take in no batch: they merge files, or only take a number.
 
-use ticklake_context::unless_damaged;
+use std::sync::Arc;
 
-use ticklake_context::{Context, Result};
+use ticklake_context::{Context, Result, unless_damaged};
 use ticklake_core::model::layout::Layer;
-use ticklake_journal::Commits;
-use ticklake_state::columns;
+use ticklake_journal::{Commits, JournalHead, NewEntry, Staging, read_entry};
+use ticklake_rules::CompiledContract;
+use ticklake_sql::MEANING;
 use ticklake_state::compact::{self, CompactionMode};
+use ticklake_state::{BronzeState, SilverState, columns};
 
 use crate::entry::{claim, recover_head};
+use crate::segments::{Holds, SegmentedTable, join_small_segments};
 
 /// Claims an entry that changes no table. Losing the race uses up its number just as well.
 pub async fn claim_empty_entry(cx: &Context) -> Result<()> {
@@ -20,7 +23,7 @@ pub async fn claim_empty_entry(cx: &Context) -> Result<()> {
     Ok(())
 }
 
-/// Of quarantines and of tables without a key; returns how many files were merged.
+/// Returns how many files were merged.
 pub async fn merge_small_files(cx: &Context) -> Result<u64> {
     let head = recover_head(cx).await?;
     let staging = head.staging(cx);
@@ -42,7 +45,43 @@ pub async fn merge_small_files(cx: &Context) -> Result<u64> {
             new.commits.insert(id, commit);
         }
     }
+    Box::pin(join_segments(&head, &staging, &mut new)).await?;
     let merged: u64 = new.commits.values().map(|commit| commit.remove.len() as u64).sum();
     let is_claimed = merged > 0 && claim(&head, &staging, new).await?.is_won();
     Ok(if is_claimed { merged } else { 0 })
+}
+
+/// Of the tables with a key, and their histories.
+async fn join_segments(
+    head: &JournalHead<SilverState>,
+    staging: &Staging,
+    new: &mut NewEntry<SilverState>,
+) -> Result<()> {
+    let cx = &staging.cx;
+    let progress = &head.done.progress;
+    let definition = cx.definition(progress.definition).await?;
+    let bronze = read_entry::<BronzeState>(cx, progress.through).await?.state;
+    for (name, table) in &mut new.state.tables {
+        let source = table.history_of.as_ref().unwrap_or(name);
+        let (Some(contract), Some(source_table), Some(_)) =
+            (definition.contracts.get(source), bronze.tables.get(source), &table.indexes.segments)
+        else {
+            continue;
+        };
+        if progress.failures.contains_key(source) || head.state().sql_meaning != MEANING {
+            continue;
+        }
+        let compiled = Arc::new(CompiledContract::compile(cx, contract, &source_table.source_fields())?);
+        let holds = if table.history_of.is_some() { Holds::Versions } else { Holds::Winners };
+        let id = Layer::Silver.table(name);
+        let join = async {
+            head.check_log(cx, &id).await?;
+            let segments = SegmentedTable::new(staging, &compiled, name, holds)?;
+            join_small_segments(segments, &mut table.indexes).await
+        };
+        if let Some(commit) = unless_damaged(join.await)? {
+            new.commits.insert(id, commit);
+        }
+    }
+    Ok(())
 }

@@ -20,6 +20,8 @@ pub const SOURCE_FILE: &str = "_metadata_source_file";
 pub const SOURCE_ROW: &str = "_metadata_source_row";
 pub const RESCUED: &str = "_metadata_rescued";
 pub const FAILED_RULES: &str = "_metadata_failed_rules";
+/// Of a history's tombstone, among its key's events.
+pub const POSITION: &str = "_metadata_position";
 pub const ORIGEM: &str = "origem";
 
 /// What bronze adds after a source's columns.

@@ -80,7 +80,7 @@ pub fn remove_file(commit: &mut Commit, file: DataFile) {
 }
 
 /// Stages one file with the rows of `files`, in order.
-pub fn concatenate(
+fn concatenate(
     staging: &Staging,
     folder: &Path,
     fields: &[FieldRef],

@@ -40,5 +40,5 @@ pub use gold::{
 };
 pub use loaded_ticks::{FullTick, NewestTicks, full_ticks_since, newest_ticks_without};
 pub use silver::{
-    CompletedTick, LostKeys, RuleCounts, SilverState, SilverTableState, StaleKeys, TickRows,
+    ChangeSet, CompletedTick, Indexes, KeyRun, LostKeys, RuleCounts, SilverState, SilverTableState, StaleKeys, TickRows,
 };

@@ -25,6 +25,9 @@ pub struct SilverState {
     /// History tables are here too, under their own names.
     pub tables: BTreeMap<TableName, SilverTableState>,
     pub lineage: LastWrites,
+    /// Of this entry alone. A table whose rows it changed, and that has none, was made again.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub changes: BTreeMap<TableName, ChangeSet>,
 }
 
 impl SilverState {
@@ -35,6 +38,7 @@ impl SilverState {
             ticks: Vec::new(),
             tables: self.tables.clone(),
             lineage: lineage::carried(&self.lineage),
+            changes: BTreeMap::new(),
         }
     }
 }
@@ -74,8 +78,9 @@ pub struct SilverTableState {
     /// As bronze had them when the table was last brought up to date.
     pub newest_full: Option<TickId>,
     pub newest_tick: Option<TickId>,
-    /// The file with the key range of each segment, for a table with a key.
-    pub index: Option<DataFile>,
+    /// For a table with a key.
+    #[serde(flatten)]
+    pub indexes: Indexes,
     pub rows: u64,
     pub quarantined: u64,
     /// How many rows have failed each `warn` rule, from the newest full tick onward.
@@ -116,6 +121,62 @@ impl SilverTableState {
     pub fn mark_outdated(&mut self) {
         self.fingerprint.clear();
     }
+}
+
+/// What finds the file that has a key. All of its files are in the table's state folder.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Indexes {
+    /// The group, the range of keys and the files of each segment.
+    #[serde(rename = "index")]
+    pub segments: Option<DataFile>,
+    /// The group of each key that is not found by its range. Of two entries, the later run's counts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub key_runs: Vec<KeyRun>,
+    /// The highest number that a group has had.
+    #[serde(default)]
+    pub last_group: u32,
+}
+
+impl Indexes {
+    pub fn files(&self) -> impl Iterator<Item = &DataFile> {
+        let key_files = self.key_runs.iter().flat_map(|run| &run.files);
+        self.segments.iter().chain(key_files.map(|(_, file)| file))
+    }
+}
+
+/// Entries of the key index, in the order of their hashes.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeyRun {
+    /// Each with the first [`ticklake_tables::KeyHash::bucket`] that it may have, in order.
+    pub files: Vec<(u8, DataFile)>,
+}
+
+impl KeyRun {
+    pub fn entries(&self) -> u64 {
+        self.files.iter().map(|(_, file)| file.rows).sum()
+    }
+}
+
+/// What one entry did to a table's rows. The rows before it, less those that are removed, with
+/// those that are added, are the rows after it. An update removes one and adds one.
+///
+/// Where most of a large file changes, the old and the new file are named whole, so a row may be
+/// both removed and added.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct ChangeSet {
+    /// In the table's folder.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub removed_files: Vec<DataFile>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub added_files: Vec<DataFile>,
+    /// In the table's state folder. They have its columns, and then [`Self::SIGN`].
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub signed_rows: Vec<DataFile>,
+}
+
+impl ChangeSet {
+    /// The column that is -1 in a removed row, and 1 in an added one.
+    pub const SIGN: &str = "_metadata_sign";
 }
 
 /// How the rows fared that a table took in last.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use object_store::path::Path;
 use object_store::{ObjectStore, ObjectStoreExt};
 
-use crate::file::MAGIC;
+use crate::file::Format;
 use crate::{DataFile, Error, Result};
 
 /// How closely a file is looked at.
@@ -33,7 +33,7 @@ pub async fn check_files(
         let key = file.key(folder);
         let size = *sizes.get(&key).ok_or_else(|| Error::missing(&key))?;
         if size != file.bytes
-            || (scrutiny == Scrutiny::Contents && !ends_as_parquet(store, &key, size).await?)
+            || (scrutiny == Scrutiny::Contents && !ends_as_written(store, &key, size).await?)
         {
             return Err(Error::unreadable(&key));
         }
@@ -41,13 +41,14 @@ pub async fn check_files(
     Ok(())
 }
 
-pub(crate) async fn ends_as_parquet(
+pub(crate) async fn ends_as_written(
     store: &dyn ObjectStore,
     key: &Path,
     size: u64,
 ) -> Result<bool> {
-    match store.get_range(key, size.saturating_sub(MAGIC.len() as u64)..size).await {
+    let magic = Format::of(key.as_ref()).magic();
+    match store.get_range(key, size.saturating_sub(magic.len() as u64)..size).await {
         Err(object_store::Error::NotFound { .. }) => Ok(false),
-        end => Ok(end? == MAGIC),
+        end => Ok(end? == magic),
     }
 }

@@ -20,7 +20,35 @@ use crate::{Chunk, Encoder, Result};
 
 pub(crate) const MAGIC: &[u8] = b"PAR1";
 
-/// A stored Parquet file.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Format {
+    Parquet,
+    /// See [`crate::KeyFile`].
+    Keys,
+}
+
+impl Format {
+    pub fn of(name: &str) -> Self {
+        if name.ends_with(Self::Keys.extension()) { Self::Keys } else { Self::Parquet }
+    }
+
+    fn extension(self) -> &'static str {
+        match self {
+            Self::Parquet => ".parquet",
+            Self::Keys => ".keys",
+        }
+    }
+
+    /// The bytes that such a file ends in.
+    pub fn magic(self) -> &'static [u8] {
+        match self {
+            Self::Parquet => MAGIC,
+            Self::Keys => b"TLK1",
+        }
+    }
+}
+
+/// A stored file of a table, or of its state.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct DataFile {
     /// Relative to its table's folder.
@@ -45,7 +73,7 @@ impl DataFile {
         to: &Path,
         entry: u64,
     ) -> Result<Self> {
-        let copy = Self { path: staged_name(entry), ..self.clone() };
+        let copy = Self { path: staged_name(entry, Format::of(&self.path)), ..self.clone() };
         store.copy(&self.key(from), &copy.key(to)).await?;
         Ok(copy)
     }
@@ -62,22 +90,24 @@ impl DataFile {
     }
 }
 
-fn staged_name(entry: u64) -> String {
-    format!("part-{entry:08}-{}.parquet", uuid::Uuid::new_v4().simple())
+fn staged_name(entry: u64, format: Format) -> String {
+    format!("part-{entry:08}-{}{}", uuid::Uuid::new_v4().simple(), format.extension())
 }
 
 /// The journal entry that a file of this name was staged for; `None` for another program's file.
 pub fn staged_for(name: &str) -> Option<u64> {
-    let (entry, id) = name.strip_prefix("part-")?.strip_suffix(".parquet")?.split_once('-')?;
+    let stem = name.strip_prefix("part-")?.strip_suffix(Format::of(name).extension())?;
+    let (entry, id) = stem.split_once('-')?;
     let is_ours = entry.len() >= 8 && id.len() == 32 && id.bytes().all(|c| c.is_ascii_hexdigit());
     entry.parse().ok().filter(|_| is_ours)
 }
 
 #[derive(Debug)]
 pub struct EncodedFile {
-    content: PutPayload,
+    pub(crate) format: Format,
+    pub(crate) content: PutPayload,
     pub rows: u64,
-    stats: String,
+    pub(crate) stats: Option<String>,
 }
 
 impl EncodedFile {
@@ -122,7 +152,7 @@ impl EncodedFile {
         parts.push(footer(schema, columns, stats.num_records as i64)?);
         let json =
             serde_json::to_string(&stats).map_err(|error| ParquetError::External(error.into()))?;
-        Ok(Self { content: parts.into_iter().collect(), rows: stats.num_records, stats: json })
+        Ok(Self { format: Format::Parquet, content: parts.into_iter().collect(), rows: stats.num_records, stats: Some(json) })
     }
 
     /// For reading it before it is stored.
@@ -139,10 +169,10 @@ impl EncodedFile {
         entry: u64,
     ) -> Result<DataFile> {
         let file = DataFile {
-            path: staged_name(entry),
+            path: staged_name(entry, self.format),
             bytes: self.content.content_length() as u64,
             rows: self.rows,
-            stats: Some(self.stats),
+            stats: self.stats,
         };
         store.put(&file.key(folder), self.content).await?;
         Ok(file)

@@ -94,7 +94,7 @@ impl Table {
                     }
                 }
                 Scrutiny::Contents => {
-                    damage::ends_as_parquet(self.store.as_ref(), &key, size).await?
+                    damage::ends_as_written(self.store.as_ref(), &key, size).await?
                 }
             };
             if !is_whole {

@@ -6,6 +6,7 @@
 //! Each write takes three steps: the bytes are synced under a temporary name, the file gets its own
 //! name, and its folder is synced. So no name ever stands for bytes that are not on disk.
 
+use std::ops::Range;
 use std::collections::HashSet;
 use std::fmt;
 use std::fs::{self, File};
@@ -14,6 +15,7 @@ use std::path::{Path as LocalPath, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures::stream::BoxStream;
 use object_store::local::LocalFileSystem;
 use object_store::path::Path;
@@ -184,6 +186,11 @@ impl ObjectStore for SyncedDirectory {
 
     async fn get_opts(&self, key: &Path, options: GetOptions) -> Result<GetResult> {
         self.files.get_opts(key, options).await
+    }
+
+    /// The default would also read all that lies between the ranges.
+    async fn get_ranges(&self, key: &Path, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
+        self.files.get_ranges(key, ranges).await
     }
 
     fn delete_stream(

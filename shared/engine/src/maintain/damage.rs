@@ -20,7 +20,7 @@ fn silver_state_files(silver: &SilverState, id: &TableId) -> Vec<DataFile> {
     let Some(table) = silver.tables.get(&id.name).filter(|_| id.layer == Layer::Silver) else {
         return Vec::new();
     };
-    table.index.iter().chain(&table.stale.files).chain(&table.lost.files).cloned().collect()
+    table.indexes.files().chain(&table.stale.files).chain(&table.lost.files).cloned().collect()
 }
 
 fn gold_state_files(gold: &GoldState, id: &TableId) -> Vec<DataFile> {

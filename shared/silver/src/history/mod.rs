@@ -9,26 +9,22 @@
 mod segment;
 mod timeline;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use futures::TryStreamExt;
 use ticklake_context::{Error, Result, fingerprint};
 use ticklake_core::model::layout::Layer;
 use ticklake_core::{TableName, TickId};
 use ticklake_definition::history::column_clash;
 use ticklake_rules::CompiledContract;
 use ticklake_state::lineage::Operation;
-use ticklake_state::{RuleCounts, SilverTableState, columns};
-use ticklake_tables::{Commit, DataFile, DeltaSchema};
+use ticklake_state::{ChangeSet, Indexes, RuleCounts, SilverTableState, columns};
+use ticklake_tables::{Commit, DeltaSchema};
 
-use self::segment::MergedSegments;
 use self::timeline::Replay;
 use crate::inputs::{BronzeReader, Quarantining};
 use crate::lineage;
-use crate::segments::{self, MergeJob, Segment, SegmentFields, SegmentedTable};
+use crate::segments::{self, Delivery, Holds, Scope, SegmentedTable};
 use crate::update::{Changes, TableUpdate, WriteMode, rows_after};
 
 /// Adds the history table's share to `changes`, if the contract keeps one.
@@ -58,8 +54,8 @@ pub(crate) async fn update(update: &TableUpdate<'_>, changes: &mut Changes) -> R
         commit.schema = Some(schema.clone());
     }
     let ticks = update.upstream.new_ticks(update.name());
-    let index = match continued {
-        Some(table) if ticks.is_empty() => table.index.clone(),
+    let (indexes, change_set) = match continued {
+        Some(table) if ticks.is_empty() => (table.indexes.clone(), Some(ChangeSet::default())),
         _ => take_in_ticks(update, &name, continued, ticks.first(), &mut commit).await?,
     };
 
@@ -67,14 +63,14 @@ pub(crate) async fn update(update: &TableUpdate<'_>, changes: &mut Changes) -> R
         fingerprint,
         schema,
         newest_tick: update.bronze.newest_tick.clone(),
-        index,
+        indexes,
         rows: rows_after(before.map_or(0, |before| before.rows), &commit),
         rule_counts: RuleCounts { entry: update.head.next_number(), ..RuleCounts::default() },
         history_of: Some(update.name().clone()),
         ..SilverTableState::default()
     };
+    changes.add_commit(&name, commit, change_set);
     changes.tables.insert(name, state);
-    changes.commits.insert(id.clone(), commit);
     let operation = if continued.is_some() { Operation::Upsert } else { Operation::Rebuild };
     lineage::record_history(update, id, operation, ticks, changes).await
 }
@@ -84,31 +80,42 @@ fn schema(compiled: &CompiledContract) -> SchemaRef {
     Arc::new(Schema::new(Vec::from_iter(fields)))
 }
 
-/// Adds what the ticks change to `commit`, and returns the table's new index.
+/// Adds what the ticks change to `commit`, and returns the table's new indexes and its change set.
 async fn take_in_ticks(
     update: &TableUpdate<'_>,
     name: &TableName,
     continued: Option<&SilverTableState>,
     first_new_tick: Option<&TickId>,
     commit: &mut Commit,
-) -> Result<Option<DataFile>> {
+) -> Result<(Indexes, Option<ChangeSet>)> {
     let from = continued.and(first_new_tick);
     // Ticks are folded in id order, so a late one has all the ticks after it folded again.
     let goes_back = continued.is_none_or(|table| table.newest_tick.as_ref() >= from);
-    let replay = Arc::new(plan_replay(update, from, goes_back).await?);
+    let replay = plan_replay(update, from, goes_back).await?;
     let files = update.bronze_files(replay.from.as_ref(), goes_back).await?;
     update.cx().settings.observer.expect("history", files.iter().map(|file| file.rows).sum());
 
-    let table = Arc::new(SegmentedTable::new(update.staging, &update.compiled, name)?);
-    let old_index = continued.and_then(|table| table.index.as_ref());
-    let before = table.read_index(old_index).await?;
-    let merged = merge_all(update, &table, &replay, files, &before).await?;
-    let Some(after) = segments_after(&before, merged) else { return Ok(old_index.cloned()) };
-    let fields = SegmentFields {
-        rows: schema(&update.compiled).fields().to_vec(),
-        tombstones: segment::tombstone_fields(&update.compiled),
+    let scope = if replay.reaches_every_key() {
+        Scope::EveryKey
+    } else if goes_back {
+        // Even a re-send may now be the first tick that brought its version.
+        Scope::DeliveredKeys
+    } else {
+        Scope::ChangedKeys
     };
-    segments::commit_segments(table, fields, old_index, &before, after, commit).await
+    let (staging, compiled) = (update.staging, &update.compiled);
+    let from = replay.from.as_ref();
+    let delivery = Delivery {
+        reader: BronzeReader::new(staging, compiled, update.name(), from, Quarantining::Nothing),
+        files,
+        bronze: update.bronze.clone(),
+        indexes: continued.map(|table| table.indexes.clone()).unwrap_or_default(),
+        scope,
+        records_changes: continued.is_some(),
+    };
+    let table = SegmentedTable::new(staging, compiled, name, Holds::Versions)?;
+    let taken_in = Box::pin(segments::take_in(table, delivery, Box::new(replay), commit)).await?;
+    Ok((taken_in.indexes, taken_in.changes))
 }
 
 async fn plan_replay(
@@ -134,68 +141,4 @@ async fn plan_replay(
         start = Some(&full.tick);
     }
     Ok(Replay { from: start.cloned(), fulls })
-}
-
-async fn merge_all(
-    update: &TableUpdate<'_>,
-    table: &Arc<SegmentedTable>,
-    replay: &Arc<Replay>,
-    files: Vec<DataFile>,
-    before: &[Segment],
-) -> Result<Vec<MergedSegments>> {
-    let from = replay.from.as_ref();
-    let reader = BronzeReader::new(
-        update.staging,
-        &update.compiled,
-        update.name(),
-        from,
-        Quarantining::Nothing,
-    );
-    let read_table = table.clone();
-    let read = move |file| read_valid_rows(&reader, &read_table, &file);
-    let keys = update.compiled.keys.clone();
-    let sorted = segments::sort_by_key(table, keys.clone(), files, read).await?;
-    let jobs = segments::split_into_jobs(sorted, table.clone(), keys, before.to_vec());
-
-    let job_table = table.clone();
-    let job_replay = replay.clone();
-    let merge = move |job| segment::merge(&job_table, &job_replay, job);
-    let pool = &update.cx().pool;
-    let mut merged: Vec<_> = pool.stream(jobs, merge.clone()).try_collect().await?;
-    // A full tick also bears on the segments that it has no row for.
-    if replay.reaches_every_key() {
-        let visited: HashSet<_> = merged.iter().filter_map(|result| result.replaces).collect();
-        let others = (0..before.len()).filter(|at| !visited.contains(at));
-        let jobs = others.map(|at| MergeJob::without_rows(before[at].clone(), at));
-        merged.extend(pool.map(jobs.collect(), merge).await?);
-    }
-    Ok(merged)
-}
-
-/// `None` where nothing changed. A segment that several jobs share stays only if none changed it.
-fn segments_after(before: &[Segment], mut merged: Vec<MergedSegments>) -> Option<Vec<Segment>> {
-    let changed = merged.iter().filter(|result| result.changed);
-    let replaced: HashSet<_> = changed.filter_map(|result| result.replaces).collect();
-    merged.retain(|result| result.replaces.is_none_or(|at| replaced.contains(&at)));
-    if merged.is_empty() {
-        return None;
-    }
-    let kept = (0..before.len()).filter(|at| !replaced.contains(at)).map(|at| before[at].clone());
-    Some(kept.chain(merged.into_iter().flat_map(|result| result.segments)).collect())
-}
-
-/// Versions are told apart by their hashes, so all are hashed under today's columns.
-fn read_valid_rows(
-    reader: &BronzeReader,
-    table: &SegmentedTable,
-    file: &DataFile,
-) -> Result<Vec<RecordBatch>> {
-    let mut batches = Vec::new();
-    reader.read(file, |rows, valid| {
-        let mut columns = rows.columns(&valid)?;
-        columns[table.compiled.row_hash_column()] = rows.hashes(&valid)?;
-        batches.push(table.incoming_batch(columns, rows.deletions(&valid))?);
-        Ok(())
-    })?;
-    Ok(batches)
 }

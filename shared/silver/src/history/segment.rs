@@ -22,55 +22,43 @@ use ticklake_state::{columns, encoder, read_as};
 use ticklake_tables::{Chunk, DataFile, EncodedFile};
 
 use super::timeline::{self, Event, Kind, Replay};
-use crate::segments::{MergeJob, Origin, Segment, SegmentedTable, Side, Sides};
+use crate::segments::{
+    ChangeLog, MergeJob, MergeRules, Merged, Origin, Segment, SegmentedTable, Side, Sides, Sign,
+};
 
-const POSITION: &str = "_metadata_position";
 const DAY_MICROS: i64 = 86_400_000_000;
 
-/// The columns of a tombstone that are also silver's, but for the hash and the tick.
-fn key_and_watermark(compiled: &CompiledContract) -> Vec<usize> {
-    compiled.tombstone_columns().into_iter().filter(|at| *at < compiled.row_hash_column()).collect()
-}
+impl MergeRules for Replay {
+    fn merge(
+        &self,
+        table: &SegmentedTable,
+        job: &MergeJob,
+        sides: &Sides,
+        log: Option<&ChangeLog>,
+    ) -> Result<Merged> {
+        let compiled = table.compiled.as_ref();
+        // One converter for all three sides, so that their watermarks can be compared as bytes.
+        let watermark_type =
+            compiled.watermark().map(|at| compiled.schema.field(at).data_type().clone());
+        let converter =
+            watermark_type.map(|kind| RowConverter::new(vec![SortField::new(kind)])).transpose()?;
+        let event_columns = Origin::ALL
+            .iter()
+            .map(|origin| EventColumns::read(compiled, sides.get(*origin), converter.as_ref()));
+        let event_columns = event_columns.collect::<Result<Vec<_>>>()?;
 
-pub(super) fn tombstone_fields(compiled: &CompiledContract) -> Vec<FieldRef> {
-    let own = key_and_watermark(compiled)
-        .into_iter()
-        .chain([compiled.row_hash_column(), compiled.tick_id_column()]);
-    let own = own.map(|at| compiled.schema.fields()[at].clone());
-    own.chain([columns::field(POSITION, DataType::Int64)]).collect()
-}
-
-pub(super) struct MergedSegments {
-    /// See [`MergeJob::replaces`].
-    pub replaces: Option<usize>,
-    /// Whether any key's events differ from those that it had.
-    pub changed: bool,
-    pub segments: Vec<Segment>,
-}
-
-pub(super) fn merge(
-    table: &SegmentedTable,
-    replay: &Replay,
-    job: MergeJob,
-) -> Result<MergedSegments> {
-    let compiled = table.compiled.as_ref();
-    let sides = Sides::read(table, &job)?;
-    // One converter for all three sides, so that their watermarks can be compared as bytes.
-    let watermark_type =
-        compiled.watermark().map(|at| compiled.schema.field(at).data_type().clone());
-    let converter =
-        watermark_type.map(|kind| RowConverter::new(vec![SortField::new(kind)])).transpose()?;
-    let event_columns = Origin::ALL
-        .iter()
-        .map(|origin| EventColumns::read(compiled, sides.get(*origin), converter.as_ref()));
-    let event_columns = event_columns.collect::<Result<Vec<_>>>()?;
-
-    let (timelines, changed) = Inputs::new(compiled, &sides, &event_columns)?.replay(replay, &job);
-    let segments = match &job.segment {
-        Some(segment) if !changed && job.covers_whole_segment() => vec![segment.clone()],
-        _ => Writer { table, sides: &sides, timelines }.write(job.is_tail)?,
-    };
-    Ok(MergedSegments { replaces: job.replaces, changed, segments })
+        let timelines = Inputs::new(compiled, sides, &event_columns)?.replay(self, job);
+        let changed = !timelines.changed.is_empty();
+        let writer = Writer { table, sides, timelines };
+        let segments = match &job.segment {
+            Some(segment) if !changed && job.covers_whole_segment() => vec![segment.clone()],
+            _ => writer.write(job.is_tail)?,
+        };
+        if let Some(log) = log.filter(|_| changed) {
+            writer.record(job, &segments, log)?;
+        }
+        Ok(Merged { segments, changed, duplicate_keys: 0 })
+    }
 }
 
 /// The columns of one side that make its rows events.
@@ -139,6 +127,8 @@ struct Inputs<'a> {
 struct Timelines<'a> {
     events: Vec<Event<'a>>,
     keys: Vec<(Row<'a>, Range<usize>)>,
+    /// For each key whose events are other than they were: its rows in the old file, and its events.
+    changed: Vec<(Range<usize>, Range<usize>)>,
 }
 
 impl<'a> Inputs<'a> {
@@ -149,7 +139,7 @@ impl<'a> Inputs<'a> {
     ) -> Result<Self> {
         let Sides { tombstones, incoming, .. } = sides;
         let positions = match &tombstones.file {
-            Some(file) => read_as(file, &columns::field(POSITION, DataType::Int64), None)?
+            Some(file) => read_as(file, &columns::field(columns::POSITION, DataType::Int64), None)?
                 .as_primitive()
                 .clone(),
             None => Int64Array::new_null(0),
@@ -166,10 +156,9 @@ impl<'a> Inputs<'a> {
         })
     }
 
-    /// The job's keys with their events, and whether any are other than they were.
-    fn replay(&self, replay: &'a Replay, job: &MergeJob) -> (Timelines<'a>, bool) {
+    /// The job's keys with their events.
+    fn replay(&self, replay: &'a Replay, job: &MergeJob) -> Timelines<'a> {
         let mut all = Timelines::default();
-        let mut changed = false;
         let mut next = [0; 3];
         let mut before = Vec::new();
         let mut after = Vec::new();
@@ -188,17 +177,19 @@ impl<'a> Inputs<'a> {
             if !job.covers(key) {
                 continue;
             }
-            self.stored_events(versions, tombstones, &mut before);
+            self.stored_events(versions.clone(), tombstones, &mut before);
             self.incoming_events(incoming, &mut incoming_events);
             after.clone_from(&before);
             replay.apply(&mut after, &incoming_events);
             let identity = |event: &Event<'a>| (event.tick, event.content());
-            changed |= before.iter().map(identity).ne(after.iter().map(identity));
             let start = all.events.len();
+            if before.iter().map(identity).ne(after.iter().map(identity)) {
+                all.changed.push((versions, start..start + after.len()));
+            }
             all.events.append(&mut after);
             all.keys.push((key, start..all.events.len()));
         }
-        (all, changed)
+        all
     }
 
     /// A key's versions and tombstones, woven back into one list by the tombstones' positions.
@@ -262,10 +253,40 @@ impl Writer<'_> {
         pieces.map(segment).collect()
     }
 
+    /// A changed key's versions are all removed, and all added.
+    fn record(&self, job: &MergeJob, segments: &[Segment], log: &ChangeLog) -> Result<()> {
+        let Timelines { events, changed, .. } = &self.timelines;
+        let removed = Vec::from_iter(changed.iter().flat_map(|(old_rows, _)| old_rows.clone()));
+        log.record(job, segments, removed.len(), |sign| match sign {
+            Sign::Removed => {
+                let fields = self.table.row_fields();
+                let old = fields.iter().enumerate();
+                old.map(|(at, field)| self.sides.table.rows_of(at, field, &removed)).collect()
+            }
+            Sign::Added => {
+                let keys = changed.iter().map(|(_, own)| &events[own.clone()]);
+                self.version_columns(keys).1.collect()
+            }
+        })
+    }
+
     fn versions<'e>(
         &self,
         keys: impl Iterator<Item = &'e [Event<'e>]>,
     ) -> Result<Option<DataFile>> {
+        let (count, columns) = self.version_columns(keys);
+        if count == 0 {
+            return Ok(None);
+        }
+        let file = encoded(&self.table.row_fields(), columns)?;
+        self.table.staging.put(&self.table.folder, file).map(Some)
+    }
+
+    /// How many versions the keys have, and the history table's columns for them.
+    fn version_columns<'e>(
+        &self,
+        keys: impl Iterator<Item = &'e [Event<'e>]>,
+    ) -> (usize, impl Iterator<Item = Result<ArrayRef>>) {
         let mut picks = Vec::new();
         let mut from = Vec::new();
         let mut to = Vec::new();
@@ -281,20 +302,15 @@ impl Writer<'_> {
                 to.push(times.get(at + 1).copied());
             }
         }
-        if picks.is_empty() {
-            return Ok(None);
-        }
         let current: BooleanArray = to.iter().map(|to| Some(to.is_none())).collect();
         let time = |times: Vec<Option<i64>>| -> ArrayRef {
             Arc::new(
                 TimestampMicrosecondArray::from(times).with_data_type(ticklake_values::timestamp()),
             )
         };
-        let compiled = &self.table.compiled;
-        let own = (0..compiled.column_count()).map(|at| self.picked(at, &picks));
-        let columns = own.chain([time(from), time(to), Arc::new(current)].map(Ok));
-        let file = encoded(super::schema(compiled).fields(), columns)?;
-        self.table.staging.put(&self.table.folder, file).map(Some)
+        let count = picks.len();
+        let own = (0..self.table.compiled.column_count()).map(move |at| self.picked(at, &picks));
+        (count, own.chain([time(from), time(to), Arc::new(current)].map(Ok)))
     }
 
     fn tombstones<'e>(
@@ -313,10 +329,9 @@ impl Writer<'_> {
             Arc::new(StringArray::from_iter_values(ends.iter().map(|end| end.tick))),
             Arc::new(Int64Array::from(positions)),
         ];
-        let compiled = &self.table.compiled;
         let picks = Vec::from_iter(ends.iter().map(|end| end.source));
-        let own = key_and_watermark(compiled).into_iter().map(|at| self.picked(at, &picks));
-        let file = encoded(&tombstone_fields(compiled), own.chain(added.map(Ok)))?;
+        let own = self.table.key_and_watermark().into_iter().map(|at| self.picked(at, &picks));
+        let file = encoded(&self.table.tombstone_fields(), own.chain(added.map(Ok)))?;
         self.table.staging.put(&self.table.state_folder, file).map(Some)
     }
 

@@ -3,18 +3,20 @@
 
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
+use arrow::array::{AsArray, RecordBatch};
+use arrow::datatypes::UInt32Type;
 use arrow::row::{OwnedRow, Row};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use ticklake_context::{FileSizes, Result};
 
-use super::index;
+use super::index::{self, RANGED};
 use crate::segments::{Segment, SegmentedTable};
 
 /// Incoming rows in key order, and the part of the table that they fall in.
 pub(crate) struct MergeJob {
     pub incoming: Vec<RecordBatch>,
+    pub group: u32,
     /// The segment that they are merged with; `None` for rows that only make new segments.
     pub segment: Option<Segment>,
     /// That segment's position in the table's list.
@@ -23,7 +25,7 @@ pub(crate) struct MergeJob {
     /// `upper`.
     lower: Option<OwnedRow>,
     upper: Option<OwnedRow>,
-    /// Whether no key of the table comes after these.
+    /// Whether these are the last keys of the ranged group.
     pub is_tail: bool,
 }
 
@@ -32,6 +34,7 @@ impl MergeJob {
     pub fn without_rows(segment: Segment, position: usize) -> Self {
         Self {
             incoming: Vec::new(),
+            group: segment.group,
             segment: Some(segment),
             replaces: Some(position),
             lower: None,
@@ -51,14 +54,16 @@ impl MergeJob {
     }
 }
 
-/// `key_columns` are positions in the `sorted` batches. All rows of a key go to one job.
+/// The columns are positions in the `sorted` batches. Rows without a group are the ranged one's.
+/// All rows of a key go to one job.
 pub(crate) fn split_into_jobs(
     sorted: BoxStream<'static, Result<RecordBatch>>,
     table: Arc<SegmentedTable>,
+    group_column: Option<usize>,
     key_columns: Vec<usize>,
     segments: Vec<Segment>,
 ) -> BoxStream<'static, Result<MergeJob>> {
-    let mut splitter = Splitter { table, key_columns, segments, open: None };
+    let mut splitter = Splitter { table, group_column, key_columns, segments, open: None };
     // A last `None` closes the job that is still open.
     let batches = sorted.map_ok(Some).chain(futures::stream::iter([Ok(None)]));
     let finished = batches.map(move |batch| match batch? {
@@ -70,15 +75,23 @@ pub(crate) fn split_into_jobs(
 
 struct Splitter {
     table: Arc<SegmentedTable>,
+    group_column: Option<usize>,
     key_columns: Vec<usize>,
     segments: Vec<Segment>,
     open: Option<OpenJob>,
 }
 
+/// Where a row falls.
+#[derive(Clone, Copy, PartialEq)]
+struct Target {
+    group: u32,
+    /// Of its segment; `None` in a group that has none yet.
+    position: Option<usize>,
+}
+
 /// A job that can still take rows.
 struct OpenJob {
-    /// The position of the segment that its rows fall in.
-    position: usize,
+    target: Target,
     /// Its first key, if the job before it was for the same segment.
     lower: Option<OwnedRow>,
     first: OwnedRow,
@@ -89,9 +102,9 @@ struct OpenJob {
 }
 
 impl OpenJob {
-    fn new(position: usize, first: Row, lower: Option<OwnedRow>) -> Self {
+    fn new(target: Target, first: Row, lower: Option<OwnedRow>) -> Self {
         Self {
-            position,
+            target,
             lower,
             first: first.owned(),
             last: first.owned(),
@@ -116,16 +129,19 @@ impl Splitter {
             .table
             .keys
             .encode(self.key_columns.iter().map(|at| Ok(batch.column(*at).clone())))?;
+        let groups = self.group_column.map(|at| batch.column(at).as_primitive::<UInt32Type>());
+        let group_of = |row: usize| groups.map_or(RANGED, |groups| groups.value(row));
         let count = batch.num_rows();
         let row_bytes = batch.get_array_memory_size() / count.max(1);
         let mut finished = Vec::new();
         let mut start = 0;
         while start < count {
             let key = keys.row(start);
-            let position = index::segment_for(&self.segments, key);
+            let group = group_of(start);
+            let target = Target { group, position: index::segment_for(&self.segments, group, key) };
             let mut lower = None;
             match &self.open {
-                Some(open) if open.position != position => finished.extend(self.close(None)),
+                Some(open) if open.target != target => finished.extend(self.close(None)),
                 Some(open) if open.is_full_before(key, sizes) => {
                     lower = Some(key.owned());
                     finished.extend(self.close(lower.clone()));
@@ -133,9 +149,11 @@ impl Splitter {
                 _ => {}
             }
 
-            let open = self.open.get_or_insert_with(|| OpenJob::new(position, key, lower));
-            let next_segment = self.segments.get(position + 1).map(|segment| segment.first.row());
-            let is_in_segment = |row: &usize| next_segment.is_none_or(|next| keys.row(*row) < next);
+            let open = self.open.get_or_insert_with(|| OpenJob::new(target, key, lower));
+            let next = next_in_group(&self.segments, target);
+            let is_in_segment = |row: &usize| {
+                group_of(*row) == group && next.is_none_or(|next| keys.row(*row) < next.first.row())
+            };
             let room = sizes.file_rows.saturating_sub(open.rows).max(1);
             let length = (start..count).take(room).take_while(is_in_segment).count();
             open.batches.push(batch.slice(start, length));
@@ -150,18 +168,20 @@ impl Splitter {
     /// `next_key` is that of the next row, where that row falls in the same segment.
     fn close(&mut self, next_key: Option<OwnedRow>) -> Option<MergeJob> {
         let open = self.open.take()?;
-        let is_last_segment = open.position + 1 >= self.segments.len();
+        let Target { group, position } = open.target;
+        let is_last_segment = next_in_group(&self.segments, open.target).is_none();
         let mut job = MergeJob {
             incoming: open.batches,
+            group,
             segment: None,
             replaces: None,
             lower: None,
             upper: None,
-            is_tail: is_last_segment && next_key.is_none(),
+            is_tail: group == RANGED && is_last_segment && next_key.is_none(),
         };
-        let Some(segment) = self.segments.get(open.position) else { return Some(job) };
+        let Some(segment) = position.map(|at| &self.segments[at]) else { return Some(job) };
 
-        // Rows past the table's end leave its last segment alone, once that is no longer small.
+        // Rows past the group's end leave its last segment alone, once that is no longer small.
         let only_appends = is_last_segment
             && segment.last < open.first
             && segment.entries() >= self.table.sizes().tail_rows();
@@ -169,10 +189,14 @@ impl Splitter {
             open.lower.as_ref().is_some_and(|lower| segment.last < *lower);
         if !only_appends && !earlier_job_had_all_keys {
             job.segment = Some(segment.clone());
-            job.replaces = Some(open.position);
+            job.replaces = position;
             job.lower = open.lower;
             job.upper = next_key.filter(|next| *next <= segment.last);
         }
         Some(job)
     }
+}
+
+fn next_in_group(segments: &[Segment], target: Target) -> Option<&Segment> {
+    segments.get(target.position? + 1).filter(|next| next.group == target.group)
 }

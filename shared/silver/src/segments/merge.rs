@@ -14,24 +14,25 @@ use ticklake_context::Result;
 use ticklake_core::TickId;
 use ticklake_rules::CompiledContract;
 
-use super::rewrite::{Winner, rewrite};
-use crate::segments::{MergeJob, Origin, Segment, SegmentedTable, Sides};
+use super::rewrite::{Edits, Winner, rewrite};
+use crate::segments::{ChangeLog, MergeJob, MergeRules, Merged, Origin, Segment, SegmentedTable, Sides};
 
-pub(crate) struct Merged {
-    /// They take the place of the job's.
-    pub segments: Vec<Segment>,
-    /// The keys under which the table's newest snapshot has different rows.
-    pub duplicate_keys: u64,
-}
+/// Silver's rules, for a table that bronze has in this state.
+pub(crate) struct Winners(pub BronzeTableState);
 
-pub(crate) fn merge(
-    table: &SegmentedTable,
-    job: MergeJob,
-    bronze: &BronzeTableState,
-) -> Result<Merged> {
-    let sides = Sides::read(table, &job)?;
-    let (winners, duplicate_keys) = Merge::new(&table.compiled, &sides, &job, bronze)?.winners()?;
-    Ok(Merged { segments: rewrite(table, &job, &sides, &winners)?, duplicate_keys })
+impl MergeRules for Winners {
+    fn merge(
+        &self,
+        table: &SegmentedTable,
+        job: &MergeJob,
+        sides: &Sides,
+        log: Option<&ChangeLog>,
+    ) -> Result<Merged> {
+        let (edits, duplicate_keys) = Merge::new(&table.compiled, sides, job, &self.0)?.decide()?;
+        let drops_tombstones = |segment: &Segment| segment.superseded && segment.tombstones.is_some();
+        let changed = !edits.is_empty() || job.segment.as_ref().is_some_and(drops_tombstones);
+        Ok(Merged { segments: rewrite(table, job, sides, &edits, log)?, changed, duplicate_keys })
+    }
 }
 
 struct Merge<'a> {
@@ -74,49 +75,32 @@ impl<'a> Merge<'a> {
         })
     }
 
-    /// Every key of the job, in order, with the row that stands for it; and the count of duplicate
-    /// keys. Both the stored and the incoming rows are in key order, so this walks them side by side.
-    fn winners(&self) -> Result<(Vec<Winner>, u64)> {
+    /// What becomes of the job's keys, and the count of duplicate keys.
+    fn decide(&self) -> Result<(Edits, u64)> {
         let key = |row: &Winner| self.sides.key(row.origin, row.row);
-        let mut stored = self.stored_rows().into_iter().peekable();
-        let mut winners = Vec::new();
+        let mut edits = Edits::default();
+        let mut is_delivered = vec![false; self.sides.table.row_count()];
         let mut duplicate_keys = 0;
         for versions in self.incoming_rows().chunk_by(|a, b| key(a) == key(b)) {
             let bare_delete = self.last_bare_delete(versions)?;
             let best = self.best_of(versions, bare_delete)?;
-            while let Some(untouched) = stored.next_if(|row| key(row) < key(&best)) {
-                if !self.is_superseded {
-                    winners.push(untouched);
-                }
-            }
-            let current = stored.next_if(|row| key(row) == key(&best));
+            let current = self.sides.stored[best.row].map(|(origin, row)| Winner::stored(origin, row));
             match current {
-                Some(current) if self.stays(current, best, bare_delete)? => winners.push(current),
-                _ => winners.push(best),
+                Some(current) if self.stays(current, best, bare_delete)? => {}
+                Some(current) => edits.replaced.push((current, best)),
+                None => edits.inserted.push(best),
+            }
+            if let Some(Winner { origin: Origin::Table, row, .. }) = current {
+                is_delivered[row] = true;
             }
             let standing = current.filter(|_| !self.is_superseded);
             duplicate_keys += u64::from(self.differ_in_snapshot(versions, standing)?);
         }
-        if !self.is_superseded {
-            winners.extend(stored);
+        if self.is_superseded {
+            let is_own = |row: &usize| self.job.covers(self.sides.key(Origin::Table, *row));
+            edits.dropped = (0..is_delivered.len()).filter(|row| !is_delivered[*row]).filter(is_own).collect();
         }
-        Ok((winners, duplicate_keys))
-    }
-
-    /// The segment's rows and tombstones that are this job's, in key order.
-    fn stored_rows(&self) -> Vec<Winner> {
-        let mut rows = Vec::new();
-        for origin in [Origin::Table, Origin::Tombstones] {
-            let all = 0..self.sides.get(origin).row_count();
-            let own = all.filter(|row| self.job.covers(self.sides.key(origin, *row)));
-            rows.extend(own.map(|row| Winner {
-                origin,
-                row,
-                deleted: origin == Origin::Tombstones,
-            }));
-        }
-        rows.sort_by_key(|row| self.sides.key(row.origin, row.row));
-        rows
+        Ok((edits, duplicate_keys))
     }
 
     fn incoming_rows(&self) -> Vec<Winner> {

@@ -1,25 +1,45 @@
-//! A table with a key, as a list of *segments*: files sorted by key, whose ranges do not overlap.
+//! A table with a key, as a list of *segments*. Each key is in exactly one.
 //!
-//! Silver tables and history tables are both stored this way, and are changed by the same steps:
+//! Segments belong to *groups*, and within a group their ranges of keys do not overlap. Keys that
+//! ascend stay in the group [`index::RANGED`], and are found by range alone. Other keys go into
+//! groups in the order of their arrival, and the *key index* says which group has each.
 //!
-//! 1. [`sort_by_key`] sorts the incoming rows.
-//! 2. [`split_into_jobs`] cuts them where the segments begin.
-//! 3. Each job is merged with its segment: by [`merge`] for silver, and by its own rules for history.
-//! 4. [`commit_segments`] turns the old and new lists into a Delta commit and an index.
+//! Silver tables and history tables are both stored this way, and [`take_in`] changes both:
+//!
+//! | Step | Module | What happens |
+//! |---|---|---|
+//! | 1 | `route`, `ranges`, `resolve` | Finds each incoming row's group. A bronze file of new keys is copied in |
+//! | 2 | `sort`, `jobs` | Sorts the other rows by group and key, and cuts them where segments begin |
+//! | 3 | `strays` | Sets new keys aside that would have a large segment rewritten |
+//! | 4 | `merge`, `rewrite` | Merges each job with its segment. History has rules of its own for this |
+//! | 5 | `key_index`, `join`, `commit` | Makes the new indexes, and the Delta commit |
 
+mod buckets;
+mod changes;
 mod commit;
 pub(crate) mod index;
 mod jobs;
+mod join;
+mod key_index;
 mod merge;
+mod ranges;
+mod resolve;
 mod rewrite;
+mod route;
+mod scratch;
 mod sides;
 mod sort;
+mod strays;
 mod table;
+mod take_in;
 
-pub(crate) use self::commit::{SegmentFields, commit_segments};
+pub(crate) use self::changes::{ChangeLog, Sign};
+pub(crate) use self::commit::join_small_segments;
 pub(crate) use self::index::Segment;
 pub(crate) use self::jobs::{MergeJob, split_into_jobs};
-pub(crate) use self::merge::merge;
+pub(crate) use self::key_index::locate;
+pub(crate) use self::merge::Winners;
 pub(crate) use self::sides::{Origin, Side, Sides};
-pub(crate) use self::sort::sort_by_key;
-pub(crate) use self::table::{DELETED, SegmentedTable};
+pub(crate) use self::sort::Sorter;
+pub(crate) use self::table::{DELETED, Holds, SegmentedTable};
+pub(crate) use self::take_in::{Delivery, MergeRules, Merged, Scope, take_in};

@@ -1,18 +1,19 @@
 //! Writes the result of a merge, keeping every file, and every column chunk, that did not change.
 
+use std::collections::HashSet;
 use std::fmt::Debug;
 use std::ops::Range;
 
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::compute::{interleave, take};
 use ticklake_context::Result;
-use ticklake_state::{encoder, read_as};
+use ticklake_state::encoder;
 use ticklake_tables::{Chunk, DataFile, EncodedFile};
 
-use crate::segments::{MergeJob, Origin, Segment, SegmentedTable, Sides};
+use crate::segments::{ChangeLog, MergeJob, Origin, Segment, SegmentedTable, Sides, Sign};
 
 /// The row that stands for a key.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) struct Winner {
     pub origin: Origin,
     pub row: usize,
@@ -20,70 +21,171 @@ pub(super) struct Winner {
     pub deleted: bool,
 }
 
-/// The segments that hold `winners`, which are in key order.
+impl Winner {
+    pub fn stored(origin: Origin, row: usize) -> Self {
+        Self { origin, row, deleted: origin == Origin::Tombstones }
+    }
+}
+
+/// How a job changes its segment.
+#[derive(Default)]
+pub(super) struct Edits {
+    /// A stored row or tombstone, and the incoming row that takes its place.
+    pub replaced: Vec<(Winner, Winner)>,
+    /// The incoming rows of new keys.
+    pub inserted: Vec<Winner>,
+    /// The stored rows that a full tick lacks.
+    pub dropped: Vec<usize>,
+}
+
+impl Edits {
+    pub fn is_empty(&self) -> bool {
+        self.replaced.is_empty() && self.keeps_all_keys()
+    }
+
+    fn keeps_all_keys(&self) -> bool {
+        self.inserted.is_empty() && self.dropped.is_empty()
+    }
+
+    fn only_updates(&self) -> bool {
+        self.keeps_all_keys() && self.replaced.iter().all(|(old, new)| !old.deleted && !new.deleted)
+    }
+
+    fn leaving(&self) -> impl Iterator<Item = Winner> {
+        let dropped = self.dropped.iter().map(|row| Winner::stored(Origin::Table, *row));
+        self.replaced.iter().map(|(old, _)| *old).chain(dropped)
+    }
+
+    fn entering(&self) -> impl Iterator<Item = Winner> {
+        self.replaced.iter().map(|(_, new)| *new).chain(self.inserted.iter().copied())
+    }
+}
+
+/// The segments that take the place of the job's.
 pub(super) fn rewrite(
     table: &SegmentedTable,
     job: &MergeJob,
     sides: &Sides,
-    winners: &[Winner],
+    edits: &Edits,
+    log: Option<&ChangeLog>,
 ) -> Result<Vec<Segment>> {
-    let writer = SegmentWriter { table, sides, winners };
-    let (live, deleted): (Vec<Winner>, Vec<Winner>) =
-        winners.iter().partition(|winner| !winner.deleted);
-    let in_one_piece = || std::iter::once(0..winners.len()).collect::<Vec<_>>();
-
-    let (pieces, files) = match &job.segment {
-        Some(segment) if writer.is_unchanged(&live, Origin::Table) => {
-            (in_one_piece(), vec![segment.file.clone()])
-        }
-        _ if writer.has_same_keys(&live) => (in_one_piece(), vec![Some(writer.patch(&live)?)]),
-        _ => {
-            let pieces = writer.pieces(job.is_tail);
-            let files = writer.write(&pieces, Origin::Table)?;
-            (pieces, files)
-        }
+    let removed = live_rows(edits.leaving());
+    let values = |origin, rows: &[usize]| -> Result<Vec<ArrayRef>> {
+        let fields = table.compiled.schema.fields().iter().enumerate();
+        fields.map(|(at, field)| sides.get(origin).rows_of(at, field, rows)).collect()
     };
-    let tombstones = match &job.segment {
-        Some(segment)
-            if pieces.len() == 1
-                && !segment.superseded
-                && writer.is_unchanged(&deleted, Origin::Tombstones) =>
-        {
-            vec![segment.tombstones.clone()]
+    let mut old_values = None;
+    let segments = match &job.segment {
+        Some(segment) if job.covers_whole_segment() && edits.only_updates() => {
+            let mut kept = segment.clone();
+            kept.tombstones.take_if(|_| segment.superseded);
+            if !edits.is_empty() {
+                let old_values = old_values.insert(values(Origin::Table, &removed)?);
+                kept.file = Some(patch(table, sides, edits, old_values)?);
+            }
+            vec![kept]
         }
-        _ => writer.write(&pieces, Origin::Tombstones)?,
+        _ => SegmentWriter { table, sides, winners: winners(job, sides, edits) }.write_all(job)?,
     };
-
-    let key = |at: usize| sides.key(winners[at].origin, winners[at].row).owned();
-    let mut segments = Vec::new();
-    for ((piece, file), tombstones) in pieces.into_iter().zip(files).zip(tombstones) {
-        segments.push(Segment::new(key(piece.start), key(piece.end - 1), file, tombstones));
+    if let Some(log) = log {
+        log.record(job, &segments, removed.len(), |sign| match (sign, &old_values) {
+            (Sign::Removed, Some(known)) => Ok(known.clone()),
+            (Sign::Removed, None) => values(Origin::Table, &removed),
+            (Sign::Added, _) => values(Origin::Incoming, &live_rows(edits.entering())),
+        })?;
     }
     Ok(segments)
+}
+
+/// In ascending order.
+fn live_rows(winners: impl Iterator<Item = Winner>) -> Vec<usize> {
+    let mut rows = Vec::from_iter(winners.filter(|row| !row.deleted).map(|row| row.row));
+    rows.sort_unstable();
+    rows
+}
+
+/// Every key of the job, in order, with the row that stands for it.
+fn winners(job: &MergeJob, sides: &Sides, edits: &Edits) -> Vec<Winner> {
+    let key = |winner: &Winner| sides.key(winner.origin, winner.row);
+    let leaving: HashSet<_, foldhash::fast::RandomState> = edits.leaving().collect();
+    let mut winners = Vec::new();
+    for origin in [Origin::Table, Origin::Tombstones] {
+        let stored = (0..sides.get(origin).row_count()).map(|row| Winner::stored(origin, row));
+        winners.extend(stored.filter(|row| job.covers(key(row)) && !leaving.contains(row)));
+    }
+    winners.extend(edits.entering());
+    // The stable sort finds the parts that are in order, and only merges them.
+    winners.sort_by_key(key);
+    winners
+}
+
+/// The segment's file with some rows updated, whose `old_values` are in the file's order. A column
+/// in which none of them changed is copied.
+fn patch(table: &SegmentedTable, sides: &Sides, edits: &Edits, old_values: &[ArrayRef]) -> Result<DataFile> {
+    let mut updates = Vec::from_iter(edits.replaced.iter().map(|(old, new)| (old.row, *new)));
+    updates.sort_unstable_by_key(|(row, _)| *row);
+    let new_rows = UInt32Array::from_iter_values(updates.iter().map(|(_, new)| new.row as u32));
+    let mut picks = Vec::from_iter((0..sides.table.row_count()).map(|row| (0, row)));
+    updates.iter().for_each(|(row, new)| picks[*row] = pick(new));
+
+    let mut chunks = Vec::new();
+    for (column, field) in table.compiled.schema.fields().iter().enumerate() {
+        let new_values = take(&sides.incoming.column(column)?, &new_rows, None)?;
+        let copied = match &sides.table.file {
+            Some(file) if old_values[column].to_data() == new_values.to_data() => {
+                file.copy(field.name(), field)?
+            }
+            _ => None,
+        };
+        chunks.push(match copied {
+            Some(chunk) => chunk,
+            None => encode(table, column, &sources(sides, Origin::Table, column)?, &picks)?,
+        });
+    }
+    table.staging.put(&table.folder, EncodedFile::assemble(chunks)?)
 }
 
 struct SegmentWriter<'a> {
     table: &'a SegmentedTable,
     sides: &'a Sides<'a>,
-    winners: &'a [Winner],
+    /// In key order.
+    winners: Vec<Winner>,
 }
 
 impl SegmentWriter<'_> {
-    /// Whether `rows` are exactly those that one of the segment's files has.
-    fn is_unchanged(&self, rows: &[Winner], file: Origin) -> bool {
-        rows.len() == self.sides.get(file).row_count() && rows.iter().all(|row| row.origin == file)
+    fn write_all(&self, job: &MergeJob) -> Result<Vec<Segment>> {
+        let (pieces, files) = match &job.segment {
+            Some(segment) if self.is_unchanged(Origin::Table) => {
+                (Vec::from_iter(std::iter::once(0..self.winners.len())), vec![segment.file.clone()])
+            }
+            _ => {
+                let pieces = self.pieces(job.is_tail);
+                let files = self.write(&pieces, Origin::Table)?;
+                (pieces, files)
+            }
+        };
+        let tombstones = match &job.segment {
+            Some(segment)
+                if pieces.len() == 1 && !segment.superseded && self.is_unchanged(Origin::Tombstones) =>
+            {
+                vec![segment.tombstones.clone()]
+            }
+            _ => self.write(&pieces, Origin::Tombstones)?,
+        };
+
+        let key = |at: usize| self.sides.key(self.winners[at].origin, self.winners[at].row).owned();
+        let mut segments = Vec::new();
+        for ((piece, file), tombstones) in pieces.into_iter().zip(files).zip(tombstones) {
+            segments.push(Segment::new(key(piece.start), key(piece.end - 1), file, tombstones));
+        }
+        Ok(segments)
     }
 
-    /// Whether the live keys are exactly those of the segment's file, so that rows were only updated.
-    fn has_same_keys(&self, live: &[Winner]) -> bool {
-        let stored = &self.sides.table;
-        let is_in_place = |(at, winner): (usize, &Winner)| match winner.origin {
-            Origin::Table => winner.row == at,
-            other => self.sides.key(other, winner.row) == stored.keys.row(at),
-        };
-        !live.is_empty()
-            && live.len() == stored.row_count()
-            && live.iter().enumerate().all(is_in_place)
+    /// Whether one of the segment's files is to have exactly the rows that it has.
+    fn is_unchanged(&self, file: Origin) -> bool {
+        let is_tombstones = file == Origin::Tombstones;
+        let mut rows = self.winners.iter().filter(|winner| winner.deleted == is_tombstones);
+        rows.clone().count() == self.sides.get(file).row_count() && rows.all(|row| row.origin == file)
     }
 
     /// Even ranges of the winners, each of at most a file's size, and then the table's small tail.
@@ -105,11 +207,8 @@ impl SegmentWriter<'_> {
     fn write(&self, pieces: &[Range<usize>], target: Origin) -> Result<Vec<Option<DataFile>>> {
         let is_for_tombstones = target == Origin::Tombstones;
         let picks_of = |piece: &Range<usize>| {
-            picks(
-                self.winners[piece.clone()]
-                    .iter()
-                    .filter(|winner| winner.deleted == is_for_tombstones),
-            )
+            let winners = self.winners[piece.clone()].iter();
+            Vec::from_iter(winners.filter(|winner| winner.deleted == is_for_tombstones).map(pick))
         };
         let picks: Vec<_> = pieces.iter().map(picks_of).collect();
         if picks.iter().all(Vec::is_empty) {
@@ -123,10 +222,10 @@ impl SegmentWriter<'_> {
 
         let mut files: Vec<Vec<Chunk>> = pieces.iter().map(|_| Vec::new()).collect();
         for column in columns {
-            let sources = self.sources(target, column)?;
+            let sources = sources(self.sides, target, column)?;
             for (chunks, picks) in files.iter_mut().zip(&picks) {
                 if !picks.is_empty() {
-                    chunks.push(self.encode(column, &sources, picks)?);
+                    chunks.push(encode(self.table, column, &sources, picks)?);
                 }
             }
         }
@@ -138,67 +237,25 @@ impl SegmentWriter<'_> {
         };
         files.into_iter().map(store).collect()
     }
-
-    /// The segment's file with some rows updated. A column in which none of them changed is copied.
-    fn patch(&self, live: &[Winner]) -> Result<DataFile> {
-        let updated =
-            || live.iter().enumerate().filter(|(_, winner)| winner.origin == Origin::Incoming);
-        let old_rows: Vec<_> = updated().map(|(row, _)| row..row + 1).collect();
-        let new_rows =
-            UInt32Array::from_iter_values(updated().map(|(_, winner)| winner.row as u32));
-        let picks = picks(live.iter());
-        let mut chunks = Vec::new();
-        for column in 0..self.table.compiled.column_count() {
-            chunks.push(match self.unchanged_chunk(column, &old_rows, &new_rows)? {
-                Some(chunk) => chunk,
-                None => self.encode(column, &self.sources(Origin::Table, column)?, &picks)?,
-            });
-        }
-        self.table.staging.put(&self.table.folder, EncodedFile::assemble(chunks)?)
-    }
-
-    /// The stored chunk, if the incoming `new_rows` have in this column what its `old_rows` have.
-    fn unchanged_chunk(
-        &self,
-        column: usize,
-        old_rows: &[Range<usize>],
-        new_rows: &UInt32Array,
-    ) -> Result<Option<Chunk>> {
-        let compiled = &self.table.compiled;
-        let field = &compiled.schema.fields()[column];
-        let Some(file) = &self.sides.table.file else { return Ok(None) };
-        // An update nearly always changes the hash, and never the key, so neither is compared.
-        if column == compiled.row_hash_column() {
-            return Ok(None);
-        }
-        if !compiled.keys.contains(&column) {
-            let old = read_as(file, field, Some(old_rows))?;
-            let new = take(&self.sides.incoming.column(column)?, new_rows, None)?;
-            if old.to_data() != new.to_data() {
-                return Ok(None);
-            }
-        }
-        Ok(file.copy(field.name(), field)?)
-    }
-
-    /// A column of one of the segment's files, and the same of the incoming rows.
-    fn sources(&self, stored: Origin, column: usize) -> Result<[ArrayRef; 2]> {
-        Ok([self.sides.get(stored).column_once(column)?, self.sides.incoming.column(column)?])
-    }
-
-    fn encode(
-        &self,
-        column: usize,
-        sources: &[ArrayRef; 2],
-        picks: &[(usize, usize)],
-    ) -> Result<Chunk> {
-        let mut encoder = encoder(&self.table.compiled.schema.fields()[column]);
-        encoder.write(&interleave(&[&sources[0], &sources[1]], picks)?)?;
-        Ok(encoder.finish()?)
-    }
 }
 
-/// For each winner, which of [`SegmentWriter::sources`] has it, and in which row.
-fn picks<'a>(winners: impl Iterator<Item = &'a Winner>) -> Vec<(usize, usize)> {
-    winners.map(|winner| (usize::from(winner.origin == Origin::Incoming), winner.row)).collect()
+/// A column of one of the segment's files, and the same of the incoming rows.
+fn sources(sides: &Sides, stored: Origin, column: usize) -> Result<[ArrayRef; 2]> {
+    Ok([sides.get(stored).column_once(column)?, sides.incoming.column(column)?])
+}
+
+/// Which of the [`sources`] has a winner, and in which row.
+fn pick(winner: &Winner) -> (usize, usize) {
+    (usize::from(winner.origin == Origin::Incoming), winner.row)
+}
+
+fn encode(
+    table: &SegmentedTable,
+    column: usize,
+    sources: &[ArrayRef; 2],
+    picks: &[(usize, usize)],
+) -> Result<Chunk> {
+    let mut encoder = encoder(&table.compiled.schema.fields()[column]);
+    encoder.write(&interleave(&[&sources[0], &sources[1]], picks)?)?;
+    Ok(encoder.finish()?)
 }

@@ -1,10 +1,14 @@
 //! The three inputs of a merge: a segment's rows, its tombstones, and the incoming rows.
 
 use std::cell::OnceCell;
+use std::collections::HashMap;
 use std::fmt::Debug;
 
-use arrow::array::{ArrayRef, AsArray, BooleanArray, new_empty_array};
+use arrow::array::{ArrayRef, AsArray, BooleanArray, RecordBatch, UInt32Array, new_empty_array};
+use arrow::compute::{filter_record_batch, not, take};
+use arrow::datatypes::FieldRef;
 use arrow::row::{Row, Rows};
+use foldhash::fast::RandomState;
 use ticklake_context::{FileSizes, Result};
 use ticklake_rules::CompiledContract;
 use ticklake_state::read_as;
@@ -12,7 +16,7 @@ use ticklake_tables::{DataFile, StoredFile};
 
 use crate::segments::{MergeJob, SegmentedTable};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Origin {
     Table,
     Tombstones,
@@ -23,7 +27,8 @@ impl Origin {
     pub const ALL: [Self; 3] = [Self::Table, Self::Tombstones, Self::Incoming];
 }
 
-/// Rows in key order, whose other columns are decoded on demand.
+/// Rows whose keys are known, and whose other columns are decoded on demand. They are in key order,
+/// but for a file that silver copied from bronze.
 pub(crate) struct Side<'a> {
     compiled: &'a CompiledContract,
     /// `None` for the incoming rows, and for a side without rows.
@@ -56,6 +61,21 @@ impl<'a> Side<'a> {
         Ok(self.columns[at].get_or_init(|| column).clone())
     }
 
+    /// The given ascending rows of a column, which may be one that only a history has.
+    pub fn rows_of(&self, at: usize, field: &FieldRef, rows: &[usize]) -> Result<ArrayRef> {
+        match (self.columns.get(at).and_then(OnceCell::get), &self.file) {
+            (Some(column), _) => {
+                let picks = UInt32Array::from_iter_values(rows.iter().map(|row| *row as u32));
+                Ok(take(column, &picks, None)?)
+            }
+            (None, Some(file)) if !rows.is_empty() => {
+                let ranges = Vec::from_iter(rows.iter().map(|row| *row..row + 1));
+                read_as(file, field, Some(&ranges))
+            }
+            (None, _) => Ok(new_empty_array(field.data_type())),
+        }
+    }
+
     /// For a column that is needed once, and so is not kept.
     pub fn column_once(&self, at: usize) -> Result<ArrayRef> {
         let field = &self.compiled.schema.fields()[at];
@@ -73,6 +93,9 @@ pub(crate) struct Sides<'a> {
     pub incoming: Side<'a>,
     /// Whether each incoming row deletes its key.
     pub deletes: BooleanArray,
+    /// For each incoming row, one that the segment has for its key.
+    pub stored: Vec<Option<(Origin, usize)>>,
+    batch: RecordBatch,
 }
 
 impl<'a> Sides<'a> {
@@ -86,13 +109,57 @@ impl<'a> Sides<'a> {
         let tombstones = segment
             .filter(|segment| !segment.superseded)
             .and_then(|segment| segment.tombstones.as_ref());
-        let incoming = table.concat_incoming(&job.incoming)?;
-        Ok(Self {
-            table: Side::new(table, fetch(&table.folder, rows)?, &[])?,
-            tombstones: Side::new(table, fetch(&table.state_folder, tombstones)?, &[])?,
-            incoming: Side::new(table, None, incoming.columns())?,
-            deletes: incoming.column(table.compiled.column_count()).as_boolean().clone(),
-        })
+        let rows = Side::new(table, fetch(&table.folder, rows)?, &[])?;
+        let tombstones = Side::new(table, fetch(&table.state_folder, tombstones)?, &[])?;
+        Self::new(table, rows, tombstones, table.concat_incoming(&job.incoming)?)
+    }
+
+    fn new(
+        table: &'a SegmentedTable,
+        rows: Side<'a>,
+        tombstones: Side<'a>,
+        batch: RecordBatch,
+    ) -> Result<Self> {
+        let mut sides = Self {
+            table: rows,
+            tombstones,
+            incoming: Side::new(table, None, batch.columns())?,
+            deletes: batch.column(table.compiled.column_count()).as_boolean().clone(),
+            stored: Vec::new(),
+            batch,
+        };
+        sides.stored = sides.match_keys();
+        Ok(sides)
+    }
+
+    fn match_keys(&self) -> Vec<Option<(Origin, usize)>> {
+        let keys = &self.incoming.keys;
+        let mut stored = vec![None; keys.num_rows()];
+        if self.table.row_count() + self.tombstones.row_count() == 0 {
+            return stored;
+        }
+        // Of equal keys, the last row is found.
+        let last_rows: HashMap<_, _, RandomState> = keys.iter().map(|key| key.data()).zip(0..).collect();
+        for origin in [Origin::Table, Origin::Tombstones] {
+            for (row, key) in self.get(origin).keys.iter().enumerate() {
+                if let Some(&incoming) = last_rows.get(key.data()) {
+                    stored[incoming] = Some((origin, row));
+                }
+            }
+        }
+        for row in (1..stored.len()).rev() {
+            if keys.row(row - 1) == keys.row(row) {
+                stored[row - 1] = stored[row];
+            }
+        }
+        stored
+    }
+
+    /// The same without some incoming rows, and those rows.
+    pub fn split_off(self, table: &'a SegmentedTable, leaving: &BooleanArray) -> Result<(Self, RecordBatch)> {
+        let staying = filter_record_batch(&self.batch, &not(leaving)?)?;
+        let left = filter_record_batch(&self.batch, leaving)?;
+        Ok((Self::new(table, self.table, self.tombstones, staying)?, left))
     }
 
     pub fn get(&self, origin: Origin) -> &Side<'a> {

@@ -4,30 +4,24 @@
 //! is used up. The blocks' first keys are a fair sample of all keys, so they split the keys into
 //! even ranges, and each range is merged by itself from the few blocks that overlap it.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-use std::sync::atomic::Ordering::Relaxed;
-use std::sync::atomic::{AtomicU64, AtomicUsize};
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, PoisonError};
 
 use arrow::array::{RecordBatch, UInt32Array};
 use arrow::buffer::Buffer;
 use arrow::compute::{interleave_record_batch, take_record_batch};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
-use arrow::row::{OwnedRow, Rows};
+use arrow::datatypes::Schema;
+use arrow::row::{OwnedRow, RowConverter, Rows, SortField};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use ticklake_context::{FileSizes, Result};
-use ticklake_tables::DataFile;
 
 use crate::segments::SegmentedTable;
 
 /// Below this, a block's own costs outweigh its rows'.
 const MIN_BLOCK_ROWS: usize = 128;
 const MAX_BLOCK_ROWS: usize = 8192;
-/// Of the memory that SQL may have, since several tables are sorted at once.
-const MEMORY_SHARES: usize = 4;
 const RANGES_AT_ONCE: usize = 2;
 
 struct Block {
@@ -48,51 +42,62 @@ type Run = Vec<Block>;
 /// From a key, or from the start, up to and without another.
 type KeyRange = (Option<OwnedRow>, Option<OwnedRow>);
 
-struct Sorter {
+pub(crate) struct Sorter {
     table: Arc<SegmentedTable>,
     keys: Vec<usize>,
+    converter: RowConverter,
     block_rows: usize,
-    held_bytes: AtomicUsize,
-    scratch: OnceLock<File>,
-    scratch_bytes: AtomicU64,
+    runs: Mutex<Vec<Run>>,
 }
 
-/// What `read` makes of each file, in the order of the key, whose columns are at `keys`. Every file
-/// has been read by the time that this returns.
-pub(crate) async fn sort_by_key(
-    table: &Arc<SegmentedTable>,
-    keys: Vec<usize>,
-    files: Vec<DataFile>,
-    read: impl Fn(DataFile) -> Result<Vec<RecordBatch>> + Send + Sync + 'static,
-) -> Result<BoxStream<'static, Result<RecordBatch>>> {
-    let cx = table.staging.cx.clone();
-    let sizes = table.staging.cx.settings.sizes;
-    // A range reads a block of every run, so the more runs there are, the smaller their blocks.
-    let runs = files.iter().map(|file| file.rows as usize).sum::<usize>().div_ceil(sizes.file_rows);
-    let block_rows = (sizes.file_rows / runs.max(1) / 2).clamp(MIN_BLOCK_ROWS, MAX_BLOCK_ROWS);
-    let sorter = Arc::new(Sorter {
-        table: table.clone(),
-        keys,
-        block_rows: block_rows.min(sizes.tail_rows()),
-        held_bytes: AtomicUsize::default(),
-        scratch: OnceLock::new(),
-        scratch_bytes: AtomicU64::default(),
-    });
-    let job = sorter.clone();
-    let runs = cx.pool.map(files, move |file| {
-        read(file)?.iter().map(|batch| job.sort_batch(batch)).collect::<Result<Vec<_>>>()
-    });
-    let runs = Arc::new(Vec::from_iter(runs.await?.into_iter().flatten()));
-    let merges = futures::stream::iter(key_ranges(&runs, sizes)).map(move |range| {
-        let cx = cx.clone();
-        let sorter = sorter.clone();
-        let runs = runs.clone();
-        // Started at once, so that it goes on while the consumer is busy with the range before.
-        let merge =
-            tokio::spawn(async move { cx.pool.spawn(move || sorter.merge(&runs, &range)).await });
-        async move { merge.await.map_err(std::io::Error::other)? }
-    });
-    Ok(merges.buffered(RANGES_AT_ONCE).try_filter_map(async |batch| Ok(batch)).boxed())
+impl Sorter {
+    /// For about this many `rows`, by the columns at `keys`.
+    pub fn new(
+        table: &Arc<SegmentedTable>,
+        schema: &Schema,
+        keys: Vec<usize>,
+        rows: usize,
+    ) -> Result<Arc<Self>> {
+        let sizes = table.sizes();
+        // A range reads a block of every run, so the more runs there are, the smaller their blocks.
+        let runs = rows.div_ceil(sizes.file_rows).max(1);
+        let block_rows = (sizes.file_rows / runs / 2).clamp(MIN_BLOCK_ROWS, MAX_BLOCK_ROWS);
+        let fields = keys.iter().map(|at| SortField::new(schema.field(*at).data_type().clone()));
+        Ok(Arc::new(Self {
+            table: table.clone(),
+            converter: RowConverter::new(fields.collect())?,
+            keys,
+            block_rows: block_rows.min(sizes.tail_rows()),
+            runs: Mutex::default(),
+        }))
+    }
+
+    /// Blocks, and so is for a job in the pool.
+    pub fn add(&self, batch: &RecordBatch) -> Result<()> {
+        let run = self.sort_batch(batch)?;
+        self.runs.lock().unwrap_or_else(PoisonError::into_inner).push(run);
+        Ok(())
+    }
+
+    /// All rows that were added.
+    pub fn into_sorted(self: Arc<Self>) -> BoxStream<'static, Result<RecordBatch>> {
+        let runs = std::mem::take(&mut *self.runs.lock().unwrap_or_else(PoisonError::into_inner));
+        if runs.is_empty() {
+            return futures::stream::empty().boxed();
+        }
+        let ranges = key_ranges(&runs, self.table.sizes());
+        let runs = Arc::new(runs);
+        let merges = futures::stream::iter(ranges).map(move |range| {
+            let pool = self.table.staging.cx.pool.clone();
+            let sorter = self.clone();
+            let runs = runs.clone();
+            // Started at once, so that it goes on while the consumer is busy with the range before.
+            let merge =
+                tokio::spawn(async move { pool.spawn(move || sorter.merge(&runs, &range)).await });
+            async move { merge.await.map_err(std::io::Error::other)? }
+        });
+        merges.buffered(RANGES_AT_ONCE).try_filter_map(async |batch| Ok(batch)).boxed()
+    }
 }
 
 /// Ranges of about a file each. All rows of a key are in one.
@@ -119,7 +124,8 @@ fn key_ranges(runs: &[Run], sizes: FileSizes) -> Vec<KeyRange> {
 
 impl Sorter {
     fn keys_of(&self, batch: &RecordBatch) -> Result<Rows> {
-        self.table.keys.encode(self.keys.iter().map(|at| Ok(batch.column(*at).clone())))
+        let columns = Vec::from_iter(self.keys.iter().map(|at| batch.column(*at).clone()));
+        Ok(self.converter.convert_columns(&columns)?)
     }
 
     fn sort_batch(&self, batch: &RecordBatch) -> Result<Run> {
@@ -138,24 +144,13 @@ impl Sorter {
     }
 
     fn keep(&self, block: RecordBatch, bytes: usize) -> Result<Place> {
-        let budget = self.table.staging.cx.settings.memory_bytes / MEMORY_SHARES;
-        if self.held_bytes.fetch_add(bytes, Relaxed) + bytes <= budget {
+        if self.table.scratch.reserve(bytes) {
             return Ok(Place::Memory(block));
         }
         let mut writer = StreamWriter::try_new(Vec::with_capacity(bytes), block.schema_ref())?;
         writer.write(&block)?;
         let encoded = writer.into_inner()?;
-        let start = self.scratch_bytes.fetch_add(encoded.len() as u64, Relaxed);
-        self.scratch()?.write_all_at(&encoded, start)?;
-        Ok(Place::Scratch { start, length: encoded.len() })
-    }
-
-    fn scratch(&self) -> Result<&File> {
-        if let Some(file) = self.scratch.get() {
-            return Ok(file);
-        }
-        let file = tempfile::tempfile()?;
-        Ok(self.scratch.get_or_init(|| file))
+        Ok(Place::Scratch { start: self.table.scratch.write(&encoded)?, length: encoded.len() })
     }
 
     fn fetch(&self, block: &Block) -> Result<RecordBatch> {
@@ -163,8 +158,7 @@ impl Sorter {
             Place::Memory(batch) => return Ok(batch.clone()),
             Place::Scratch { start, length } => (*start, *length),
         };
-        let mut encoded = vec![0; length];
-        self.scratch()?.read_exact_at(&mut encoded, start)?;
+        let encoded = self.table.scratch.read(start, length)?;
         let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(encoded))?;
         Ok(batch.ok_or_else(|| std::io::Error::other("a sort's scratch file is cut short"))?)
     }

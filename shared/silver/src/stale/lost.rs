@@ -12,7 +12,7 @@ use ticklake_state::tick_range;
 use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::{filter_record_batch, not};
 use ticklake_context::{Result, unless_damaged};
-use ticklake_state::{LostKeys, SilverTableState, StaleKeys};
+use ticklake_state::{Indexes, LostKeys, SilverTableState, StaleKeys};
 use ticklake_tables::DataFile;
 
 use super::read_ranks;
@@ -41,7 +41,7 @@ pub(crate) async fn update(
     let keeps_types = compiled.tombstone_columns().into_iter().all(keeps_type);
     let mut past = Past {
         lost: if keeps_types { &before.lost.files } else { &[] },
-        index: None,
+        indexes: Indexes::default(),
         unseen: Vec::new(),
         reader: BronzeReader::new(
             update.staging,
@@ -56,7 +56,9 @@ pub(crate) async fn update(
         let was_current = keeps_types
             && before.fingerprint == compiled.fingerprint
             && before.newest_tick.as_ref() < full;
-        past.index = before.index.as_ref().filter(|_| was_current);
+        if was_current {
+            past.indexes = before.indexes.clone();
+        }
         let seen = before.newest_tick.as_ref().filter(|_| was_current);
         past.unseen = update.upstream.all_files(update.cx(), update.name(), None).await?;
         past.unseen.retain(|file| {
@@ -72,8 +74,8 @@ pub(crate) async fn update(
 struct Past<'a> {
     lost: &'a [DataFile],
     /// Silver's, from before that tick.
-    index: Option<&'a DataFile>,
-    /// Bronze's files from before that tick, which that index does not reflect.
+    indexes: Indexes,
+    /// Bronze's files from before that tick, which those do not reflect.
     unseen: Vec<DataFile>,
     reader: Arc<BronzeReader>,
 }
@@ -94,7 +96,7 @@ async fn find(ranks: &Arc<Ranks>, past: &Past<'_>, stale: &StaleKeys) -> Result<
         }
         let keys = ranks.keys(absent.columns())?;
         let were_served =
-            Suspects::served_by(ranks, absent.clone(), past.index, &past.reader, &past.unseen)
+            Suspects::served_by(ranks, absent.clone(), &past.indexes, &past.reader, &past.unseen)
                 .await?;
         let is_lost = keys
             .iter()

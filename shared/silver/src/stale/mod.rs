@@ -20,7 +20,7 @@ use futures::TryStreamExt;
 use object_store::path::Path;
 use ticklake_context::Result;
 use ticklake_core::model::layout::Layer;
-use ticklake_state::{SilverTableState, StaleKeys, read_as};
+use ticklake_state::{Indexes, SilverTableState, StaleKeys, read_as};
 use ticklake_tables::DataFile;
 
 use self::suspects::Suspects;
@@ -28,7 +28,7 @@ use crate::inputs::BronzeReader;
 use crate::ranks::Ranks;
 use crate::update::WriteMode;
 
-/// `table` has its new index, and its stale keys from before. Its update read `bronze_files`, and
+/// `table` has its new indexes, and its stale keys from before. Its update read `bronze_files`, and
 /// adds `quarantined` to the quarantine.
 pub(crate) async fn update(
     reader: &BronzeReader,
@@ -48,7 +48,7 @@ pub(crate) async fn update(
     let mut review = Review {
         ranks: Arc::new(Ranks::new(reader, StaleKeys::SERVED)?),
         reader: reader.without_quarantining(),
-        index: table.index.as_ref(),
+        indexes: &table.indexes,
         mode,
         bronze_files,
         result: StaleKeys::default(),
@@ -65,7 +65,7 @@ pub(crate) async fn update(
 struct Review<'a> {
     ranks: Arc<Ranks>,
     reader: Arc<BronzeReader>,
-    index: Option<&'a DataFile>,
+    indexes: &'a Indexes,
     mode: WriteMode,
     bronze_files: &'a [DataFile],
     result: StaleKeys,
@@ -110,7 +110,7 @@ impl Review<'_> {
     /// `stored` is the file that has just these rows, if there is one.
     async fn review(&mut self, rows: RecordBatch, stored: Option<&DataFile>) -> Result<()> {
         let mut suspects = Suspects::new(&self.ranks, rows)?;
-        suspects.review(&self.reader, self.index, self.mode, self.bronze_files).await?;
+        suspects.review(&self.reader, self.indexes, self.mode, self.bronze_files).await?;
         self.result.keys += suspects.served();
         let file = match stored {
             Some(stored) if suspects.is_unchanged() => Some(stored.clone()),

@@ -5,15 +5,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, BooleanArray, RecordBatch, UInt32Array, make_comparator};
-use arrow::compute::{SortOptions, filter_record_batch};
+use arrow::compute::{SortOptions, filter_record_batch, take_arrays};
 use arrow::row::{Row, Rows};
 use ticklake_context::Result;
-use ticklake_state::read_as;
+use ticklake_state::{Indexes, read_as};
 use ticklake_tables::DataFile;
 
 use crate::inputs::BronzeReader;
 use crate::ranks::Ranks;
-use crate::segments::index;
+use crate::segments;
 use crate::update::WriteMode;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -82,7 +82,7 @@ impl Suspects {
     pub async fn review(
         &mut self,
         reader: &Arc<BronzeReader>,
-        index: Option<&DataFile>,
+        indexes: &Indexes,
         mode: WriteMode,
         bronze_files: &[DataFile],
     ) -> Result<()> {
@@ -96,7 +96,7 @@ impl Suspects {
             }
         }
         if self.statuses.contains(&KeyStatus::Unknown) {
-            self.ask_silver(index).await?;
+            self.ask_silver(indexes).await?;
         }
         // A bare delete leaves no trace in silver either, once a later row has brought its key back.
         let may_be_outranked = |status: &KeyStatus| {
@@ -133,40 +133,37 @@ impl Suspects {
         Ok(all.into_iter().map(outranks).collect())
     }
 
-    /// Those of `rows`, which are in key order, whose keys the table with this `index` has, or that
+    /// Those of `rows`, which are in key order, whose keys the table with these `indexes` has, or that
     /// have a valid row in some bronze `files`.
     pub async fn served_by(
         layout: &Arc<Ranks>,
         rows: RecordBatch,
-        index: Option<&DataFile>,
+        indexes: &Indexes,
         reader: &Arc<BronzeReader>,
         files: &[DataFile],
     ) -> Result<Vec<bool>> {
         let mut suspects = Self::new(layout, rows)?;
         suspects.statuses.fill(KeyStatus::Unknown);
-        suspects.ask_silver(index).await?;
+        suspects.ask_silver(indexes).await?;
         for at in suspects.deliveries(reader, files).await?.into_keys() {
             suspects.statuses[at] = KeyStatus::Served;
         }
         Ok(suspects.statuses.iter().map(|status| *status != KeyStatus::Absent).collect())
     }
 
-    async fn ask_silver(&mut self, index: Option<&DataFile>) -> Result<()> {
+    async fn ask_silver(&mut self, indexes: &Indexes) -> Result<()> {
         let table = &self.list.layout.table;
-        let segments = table.read_index(index).await?;
-        let mut asked = BTreeMap::<_, Vec<_>>::new();
-        for (at, status) in self.statuses.iter_mut().enumerate() {
-            if *status == KeyStatus::Unknown {
-                *status = KeyStatus::Absent;
-                let key = self.list.keys.row(at);
-                let owner = index::segment_for(&segments, key);
-                if segments.get(owner).is_some_and(|segment| key <= segment.last.row()) {
-                    asked.entry(owner).or_default().push(at);
-                }
+        let unknown = (0..self.statuses.len()).filter(|at| self.statuses[*at] == KeyStatus::Unknown);
+        let unknown = UInt32Array::from_iter_values(unknown.map(|at| at as u32));
+        let keys = take_arrays(self.list.key_columns(), &unknown, None)?;
+        let mut asked = BTreeMap::new();
+        for (at, file) in unknown.values().iter().zip(segments::locate(table, indexes, keys).await?) {
+            self.statuses[*at as usize] = KeyStatus::Absent;
+            if let Some(file) = file {
+                asked.entry(file.path.clone()).or_insert((file, Vec::new())).1.push(*at as usize);
             }
         }
-        let asked =
-            asked.into_iter().filter_map(|(at, keys)| Some((segments[at].file.clone()?, keys)));
+        let asked = asked.into_values();
         let list = self.list.clone();
         let answer = move |(file, keys): (DataFile, Vec<usize>)| list.statuses_in(&file, &keys);
         for (at, status) in table.staging.cx.pool.map(asked.collect(), answer).await?.concat() {
@@ -256,11 +253,11 @@ impl SuspectRows {
         let keys =
             fields[..table.compiled.keys.len()].iter().map(|field| read_as(&file, field, None));
         let keys = table.keys.encode(keys)?;
-        let keys: Vec<_> = keys.iter().collect();
-        let find = |at: &usize| {
-            keys.binary_search(&self.keys.row(*at)).ok().map(|row| (*at, row..row + 1))
+        let find = |(row, key): (usize, Row)| {
+            let at = suspects.binary_search_by_key(&key, |at| self.keys.row(*at)).ok()?;
+            Some((suspects[at], row..row + 1))
         };
-        let (suspects, rows): (Vec<_>, Vec<_>) = suspects.iter().filter_map(find).unzip();
+        let (suspects, rows): (Vec<_>, Vec<_>) = keys.iter().enumerate().filter_map(find).unzip();
         if rows.is_empty() {
             return Ok(Vec::new());
         }
