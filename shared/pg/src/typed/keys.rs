@@ -6,7 +6,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BinaryArray, Int64Array, ListArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, ListArray, StringArray};
 use arrow::compute::SortOptions;
 use arrow::datatypes::{DataType, Field, Float32Type, Float64Type, i256};
 use arrow::row::{RowConverter, SortField};
@@ -16,9 +16,9 @@ use super::call::{Call, Kernel, Shown, row_kernel};
 use super::row::{OnFailure, Row, Value};
 use super::{Operand, Typing, types};
 use crate::values::calendar::DAY;
-use crate::values::{Computed, float};
 use crate::values::interval::Interval;
 use crate::values::numeric::Numeric;
+use crate::values::{Computed, float};
 
 pub fn needs_key(data_type: &DataType) -> bool {
     data_type.is_floating() || *data_type == types::INTERVAL
@@ -50,7 +50,7 @@ fn key_kernel(data_type: &DataType) -> Option<(DataType, Kernel)> {
             let of_items = key_kernel(item.data_type()).map(|(_, kernel)| kernel);
             let of_lists =
                 move |lists: &[ArrayRef], _| list_keys(lists[0].as_list(), of_items.as_ref());
-            Some((DataType::Binary, Arc::new(of_lists)))
+            Some((DataType::Utf8, Arc::new(of_lists)))
         }
         _ => None,
     }
@@ -106,7 +106,8 @@ fn float_keys(floats: &ArrayRef) -> ArrayRef {
     Arc::new(keys)
 }
 
-/// Bytes that sort item by item, with a null after every value.
+/// Sorts item by item, with a null after every value. It is text, since a window cannot be ordered
+/// by bytes.
 fn list_keys(lists: &ListArray, of_items: Option<&Kernel>) -> Computed<ArrayRef> {
     const UNSORTABLE: &str = "these lists cannot be compared; compare their items";
     let (_, offsets, mut items, nulls) = lists.clone().into_parts();
@@ -120,6 +121,6 @@ fn list_keys(lists: &ListArray, of_items: Option<&Kernel>) -> Computed<ArrayRef>
     let rows = RowConverter::new(vec![order])
         .and_then(|converter| converter.convert_columns(&[keyed]))
         .map_err(|_| UNSORTABLE)?;
-    let keys = (0..lists.len()).map(|at| lists.is_valid(at).then(|| rows.row(at).data()));
-    Ok(Arc::new(keys.collect::<BinaryArray>()))
+    let keys = (0..lists.len()).map(|at| lists.is_valid(at).then(|| hex::encode(rows.row(at))));
+    Ok(Arc::new(keys.collect::<StringArray>()))
 }

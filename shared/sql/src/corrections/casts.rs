@@ -57,7 +57,9 @@ impl TypePlanner for Types {
             T::CharacterVarying(None) => (DataType::Utf8, None),
             T::JSON | T::JSONB => (DataType::Utf8, Some((JSON, written.to_string()))),
             T::Uuid => {
-                return plan_err!("there is no type uuid; a UUID is text, so compare it in lower case");
+                return plan_err!(
+                    "there is no type uuid; a UUID is text, so compare it in lower case"
+                );
             }
             _ => return Ok(None),
         };

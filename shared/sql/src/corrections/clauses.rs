@@ -11,8 +11,9 @@ use std::collections::HashSet;
 use std::ops::ControlFlow;
 
 use datafusion::sql::sqlparser::ast::{
-    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr, JoinOperator, TableWithJoins, LimitClause, NamedWindowDefinition, NamedWindowExpr, Query, Select, Spanned,
-    TableFactor, VisitMut, VisitorMut, WindowSpec, WindowType,
+    self, BinaryOperator, Expr, FunctionArg, FunctionArgExpr, FunctionArguments, GroupByExpr,
+    JoinOperator, LimitClause, NamedWindowDefinition, NamedWindowExpr, Query, Select, Spanned,
+    TableFactor, TableWithJoins, VisitMut, VisitorMut, WindowSpec, WindowType,
 };
 use ticklake_pg::fault::Origin;
 use ticklake_pg::syntax::{flow, visited};
@@ -21,7 +22,8 @@ use super::Source;
 use crate::{Error, Result};
 
 pub(super) fn rewrite(query: &mut Query, source: &Source) -> Result<()> {
-    let mut clauses = Clauses { origin: source.origin, windows: Vec::new(), outer_joins: Vec::new() };
+    let mut clauses =
+        Clauses { origin: source.origin, windows: Vec::new(), outer_joins: Vec::new() };
     visited(query.visit(&mut clauses))
 }
 
@@ -83,7 +85,10 @@ impl Clauses<'_> {
                     "ARRAY (SELECT ...) is not supported; write (SELECT array_agg(x ORDER BY ...) FROM ...)"
                 }
                 // DataFusion would count the rows that an outer join has filled with nulls.
-                FunctionArguments::List(list) if list.args.iter().any(is_whole_row) && self.outer_joins.last() == Some(&true) => {
+                FunctionArguments::List(list)
+                    if list.args.iter().any(is_whole_row)
+                        && self.outer_joins.last() == Some(&true) =>
+                {
                     "beside an outer join, a table's whole row cannot be counted; count one of its columns that is never null"
                 }
                 _ => return Ok(()),
@@ -129,7 +134,8 @@ fn has_repeats(sets: &[Vec<Expr>]) -> bool {
 
 fn has_outer_join(from: &TableWithJoins) -> bool {
     use JoinOperator::{CrossJoin, Inner, Join};
-    let is_outer = |join: &ast::Join| !matches!(join.join_operator, Join(_) | Inner(_) | CrossJoin(_));
+    let is_outer =
+        |join: &ast::Join| !matches!(join.join_operator, Join(_) | Inner(_) | CrossJoin(_));
     let mut tables = from.joins.iter().map(|join| &join.relation).chain([&from.relation]);
     from.joins.iter().any(is_outer)
         || tables.any(|table| {

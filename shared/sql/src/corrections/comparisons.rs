@@ -90,7 +90,8 @@ fn has_struct(data_type: &DataType) -> bool {
 }
 
 fn compare(left: &Expr, operator: Operator, right: &Expr, typing: &Typing) -> Result<Expr> {
-    let is_order = matches!(operator, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq);
+    let is_order =
+        matches!(operator, Operator::Lt | Operator::LtEq | Operator::Gt | Operator::GtEq);
     if is_order && (json::is_json(left) || json::is_json(right)) {
         return plan_err!("{}", json::NO_ORDER);
     }

@@ -7,11 +7,11 @@
 use std::sync::Arc;
 
 use datafusion::common::tree_node::Transformed;
+use datafusion::common::{DFSchema, plan_err};
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan};
 use ticklake_pg::typed::keys::has_equal_spellings;
 use ticklake_pg::typed::{Operand, Typing};
-use datafusion::common::{DFSchema, plan_err};
 
 use crate::Result;
 use crate::plans::{all_columns, project, renamed};

@@ -11,10 +11,10 @@ use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::logical_expr::expr::{InList, InSubquery};
 use datafusion::logical_expr::utils::grouping_set_to_exprlist;
 use datafusion::logical_expr::{BinaryExpr, Distinct, Expr, LogicalPlan, SortExpr};
-use ticklake_pg::typed::{Operand, Typing};
 use ticklake_pg::typed::call::{Call, Shown};
 use ticklake_pg::typed::row::Value;
 use ticklake_pg::typed::types::Kind;
+use ticklake_pg::typed::{Operand, Typing};
 use ticklake_pg::values::json::{self, Places};
 
 use super::{definitions, function};
@@ -25,8 +25,7 @@ pub(super) const PART: &str = "json_part";
 pub(super) const TEXT: &str = "json_text";
 pub(super) const OWN: &[&str] = &[PART, TEXT];
 /// As text, 10 would come before 9, and differ from 10.0.
-pub(super) const NO_ORDER: &str =
-    "JSON has no order, and cannot be grouped or matched here; read the value with ->>, and cast it";
+pub(super) const NO_ORDER: &str = "JSON has no order, and cannot be grouped or matched here; read the value with ->>, and cast it";
 
 /// Whether PostgreSQL would have `json` or `jsonb` here, where ticklake has text.
 pub(super) fn is_json(expr: &Expr) -> bool {

@@ -52,7 +52,8 @@ pub(super) fn correct(expr: &Expr, typing: &Typing) -> Result<Option<Expr>> {
         ("array_has_all", [wanted @ Operand { data_type: DataType::List(_), .. }]) => {
             let both = typing.unify(&[list.clone(), wanted.clone()], Purpose::Operator)?;
             let (list, wanted) = (both[0].expr.clone(), both[1].expr.clone());
-            let wants_null = cardinality(array_compact(wanted.clone())).lt(cardinality(wanted.clone()));
+            let wants_null =
+                cardinality(array_compact(wanted.clone())).lt(cardinality(wanted.clone()));
             when(wants_null.and(list.clone().is_not_null()), lit(false))
                 .otherwise(call.func.call(vec![list, wanted]))?
         }

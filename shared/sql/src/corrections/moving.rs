@@ -13,8 +13,8 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::{DataType, Float64Type};
 use datafusion::common::{ScalarValue, exec_err, internal_err};
-use ticklake_pg::values::float;
 use datafusion::logical_expr::{Accumulator, AggregateUDF, Volatility, create_udaf};
+use ticklake_pg::values::float;
 
 use crate::Result;
 

@@ -74,7 +74,11 @@ pub(super) fn respell(expr: Expr, site: &Site) -> Result<Expr> {
                 }
                 None => {
                     let unknown = rows.unknown_if_it_has_null(&right);
-                    syntax::binary(Expr::AnyOp { left, compare_op, right, is_some }, Op::Or, unknown)
+                    syntax::binary(
+                        Expr::AnyOp { left, compare_op, right, is_some },
+                        Op::Or,
+                        unknown,
+                    )
                 }
             }
         }
