@@ -5,7 +5,7 @@ use ticklake_core::Stage;
 use ticklake_core::control::status::Status;
 use ticklake_core::model::layout;
 
-use crate::support::operator::CLEAN_UP;
+use crate::support::operator::{CLEAN_UP, Command};
 use crate::support::{Tick, World, id, longs, rows};
 
 const FILES: [(&str, &str); 4] = [
@@ -143,4 +143,23 @@ async fn a_tick_is_not_done_while_a_silver_file_that_it_does_not_touch_is_gone()
         world.run(&Stage::ALL).await;
         assert_eq!(world.rows("silver.t", "id").await, rows(0..8), "the next run makes it again");
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_deploy_that_cannot_search_a_table_for_erased_keys_stops_no_other() {
+    let world = loaded().await;
+    Command::Erase("t", 1).run(&world).await;
+    strike(&world, "bronze.t", Accident::DeleteNewest("parquet")).await;
+    let renamed = "table_name: t\nprimary_key: [id]\nprevious_names: [old]";
+    world.deploy(&[("contracts/t.yml", renamed), FILES[1]]).await.unwrap();
+
+    let other = world.load(Tick::delta(3).with("u", [("id", longs([1]))])).await;
+    assert_eq!(other.status, Status::Done);
+    let engine = world.engine();
+    let erased = engine.complete_erasures(&world.scope).await.unwrap().unwrap();
+    assert!(erased.blocked[0].contains("rebuild --from zips"), "{:?}", erased.blocked);
+
+    engine.reload(&world.scope).await.unwrap();
+    let erased = engine.complete_erasures(&world.scope).await.unwrap().unwrap();
+    assert_eq!(erased.blocked, [""; 0]);
 }

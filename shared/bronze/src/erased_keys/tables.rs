@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, BooleanArray, StringArray};
 use arrow::datatypes::Schema;
-use ticklake_context::{Context, Result, fingerprint};
+use ticklake_context::{Context, Result, fingerprint, unless_damaged};
 use ticklake_core::TableName;
 use ticklake_core::model::layout::Layer;
 use ticklake_definition::{Contract, Definition};
@@ -227,8 +227,19 @@ pub(crate) async fn search_again(
         if filters.is_empty() || table.searched_for == known_names(&definition, &name, &table) {
             continue;
         }
-        let files = rewrite::files_after(cx, head, &new.commits, &name).await?;
-        let removal = without_keys(staging, &name, files, filters).await?;
+        let child = staging.child();
+        let search = async {
+            let files = rewrite::files_after(cx, head, &new.commits, &name).await?;
+            without_keys(&child, &name, files, filters).await
+        };
+        // A damaged table must not stop the others. The erasure is unfinished until the table's
+        // rebuild, which leaves the keys out.
+        let Some(removal) =
+            unless_damaged(staging.keep_or_discard(child.clone(), search.await).await)?
+        else {
+            new.state.erased_again_in = head.next_number();
+            continue;
+        };
         // The ZIPs of rejected ticks may have such rows even where bronze has none.
         if !removal.is_empty() || !table.searched_for.is_empty() {
             new.state.erased_again_in = head.next_number();

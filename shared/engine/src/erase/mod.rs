@@ -17,7 +17,7 @@ use chrono::{DateTime, Utc};
 use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use ticklake_bronze::erased_keys::{ErasedKeys, Erasure, KeyFilter, rows_with_keys};
-use ticklake_context::{Context, Result};
+use ticklake_context::{Context, Error, Result};
 use ticklake_core::TableName;
 use ticklake_core::model::layout::{self, Layer};
 use ticklake_core::ticks::archive::Entry;
@@ -165,6 +165,13 @@ pub(crate) async fn complete(cx: &Context, mode: ScrubMode) -> Result<Option<Era
     let names: BTreeSet<_> = names.map(|id| id.name).collect();
 
     let mut erased = scrub_zips(cx, &definition, &list, mode, None).await?;
+    for table in names.iter().map(|name| Layer::Bronze.table(name)) {
+        let Some(version) = head.done.versions.get(&table) else { continue };
+        match cx.check_table(&table, *version).await {
+            Err(error @ Error::Damaged(_)) => erased.blocked.push(format!("{table}: {error}")),
+            checked => checked?,
+        }
+    }
     records::redact_watermarks(cx, &definition, &list).await?;
     let purged = downstream::purge(cx, &head, &names).await?;
     erased.old_files = purged.files;
