@@ -143,6 +143,7 @@ bench: ## Measure a release build beside DuckDB and Polars; needs 30 GB of disk 
 	cargo build --release --workspace
 	python=$$($(TOOL) python $(BENCH_PACKAGES)) && set -e && export PYTHONPATH=scripts && \
 		"$$python" bench/compare.py "$(RELEASE)/ticklake" --chart docs/performance.svg && \
+		for script in compare size; do "$$python" bench/$$script.py "$(RELEASE)/ticklake" --keys uuid; done && \
 		for script in resends size history intake fleet; do "$$python" bench/$$script.py "$(RELEASE)/ticklake"; done && \
 		"$$python" bench/functions.py "$(RELEASE)"
 

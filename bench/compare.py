@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import chart
-from measure import HERE, measure, workload
+from measure import HERE, KEY_KINDS, measure, workload
 
 TICKS = ["load", "recent", "scattered"]
 # By layer, each peer's step in peers.py, its name, and the lake that it works in.
@@ -57,11 +57,12 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ticklake", type=Path, help="the binary; use a release build")
     parser.add_argument("--scale", type=float, default=1.0, help="of TPC-H")
+    parser.add_argument("--keys", choices=KEY_KINDS, default="ascending")
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="write an SVG here")
     options = parser.parse_args()
 
-    data, samples = workload(options.scale), defaultdict(list)
+    data, samples = workload(options.scale, options.keys), defaultdict(list)
     for _ in range(options.runs):
         with tempfile.TemporaryDirectory() as scratch:
             for key, figure in one_run(data, options.ticklake, Path(scratch)).items():

@@ -1,15 +1,16 @@
-"""How a pipeline's age tells on a tick: its time on a directory, and its requests to S3.
+"""How a pipeline's age tells on a tick: its time on a directory, its requests to S3 and its bytes.
 
-One pipeline is taken to tick 20 and another to tick 2,000, each tick in a run of its own. Both then
+Pipelines are taken to tick 20, 200 and 2,000, each tick in a run of its own. All then
 take the same further ticks in turn, enough to include their share of checkpoints and merges.
 """
 
 import argparse
 import json
+import statistics
 import tempfile
 import threading
 import zipfile
-from collections import Counter, defaultdict
+from collections import defaultdict
 from pathlib import Path
 
 import pyarrow as pa
@@ -20,7 +21,6 @@ import local_aws
 from measure import measure
 
 NEW_ROWS, UPDATED_ROWS, MEASURED_TICKS = 100, 20, 20
-STEPS = {"silver": "ZIP to silver", "gold": "gold"}
 DEFINITION = {
     "contracts/t.yml": "table_name: t\nprimary_key: [id]\nincremental: {watermark_column: w}",
     "gold/g.yml": "table_name: g\n"
@@ -43,7 +43,7 @@ def tick(folder: Path, number: int) -> Path:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ticklake", type=Path, help="the binary; use a release build")
-    parser.add_argument("--ages", type=int, nargs="+", default=[20, 2000])
+    parser.add_argument("--ages", type=int, nargs="+", default=[20, 200, 2000])
     options = parser.parse_args()
 
     with tempfile.TemporaryDirectory() as scratch, counting_s3.Server(Path(scratch)) as s3:
@@ -57,34 +57,35 @@ def main() -> None:
         for name, text in DEFINITION.items():
             (folder / "definition" / name).parent.mkdir(parents=True)
             (folder / "definition" / name).write_text(text)
+        sizes = {}
         for age in options.ages:
-            run(folder / f"age{age}", "deploy", folder / "definition")
-            for number in range(age - 1):
-                run(folder / f"age{age}", "run", tick(folder, number), "--until", "silver")
-            run(folder / f"age{age}", "run")
+            lake = folder / f"age{age}"
+            run(lake, "deploy", folder / "definition")
+            for number in range(age):
+                run(lake, "run", tick(folder, number))
+            sizes[age] = sum(path.stat().st_size for path in lake.rglob("*") if path.is_file())
 
-        seconds: defaultdict[tuple[int, str], float] = defaultdict(float)
-        requests: defaultdict[tuple[int, str], Counter[str]] = defaultdict(Counter)
+        seconds: defaultdict[int, float] = defaultdict(float)
+        requests: defaultdict[int, list[int]] = defaultdict(list)
         for further in range(2 * MEASURED_TICKS):
             for age in options.ages:
-                for layer in STEPS:
-                    zips = [tick(folder, age - 1 + further)] if layer == "silver" else []
-                    if further < MEASURED_TICKS:
-                        seconds[age, layer] += run(
-                            folder / f"age{age}", "run", *zips, "--until", layer
-                        )
-                    else:
-                        run(f"s3://age{age}", "run", *zips, "--until", layer)
-                        requests[age, layer] += s3.requests
-                        s3.requests.clear()
+                archive = tick(folder, age + further)
+                if further < MEASURED_TICKS:
+                    seconds[age] += run(folder / f"age{age}", "run", archive)
+                else:
+                    run(f"s3://age{age}", "run", archive)
+                    requests[age].append(s3.requests.total())
+                    s3.requests.clear()
         s3.shutdown()
 
-    print("| From tick | Run | Mean time | S3 requests a tick | By kind |")
-    print("|--:|---|--:|--:|---|")
-    for (age, layer), counts in requests.items():
-        kinds = ", ".join(f"{n / MEASURED_TICKS:.0f} {kind}" for kind, n in counts.most_common())
-        mean, total = seconds[age, layer] / MEASURED_TICKS, counts.total() / MEASURED_TICKS
-        print(f"| {age:,} | {STEPS[layer]} | {mean * 1000:.0f} ms | {total:.0f} | {kinds} |")
+    print("| After ticks | The lake | ZIP to gold | S3 requests: fewest | median | mean |")
+    print("|--:|--:|--:|--:|--:|--:|")
+    for age, counts in requests.items():
+        milliseconds = seconds[age] / MEASURED_TICKS * 1000
+        print(
+            f"| {age:,} | {sizes[age] / 1e6:.1f} MB | {milliseconds:.0f} ms "
+            f"| {min(counts)} | {statistics.median(counts):.0f} | {statistics.mean(counts):.0f} |"
+        )
 
 
 if __name__ == "__main__":

@@ -37,11 +37,14 @@ def measure(
     return Measured(time.perf_counter() - started, usage.ru_maxrss / 1024, output)
 
 
-def workload(scale: float) -> Path:
+KEY_KINDS = ["ascending", "uuid"]
+
+
+def workload(scale: float, keys: str = "ascending") -> Path:
     """The folder with the ticks and their definition, which are made on first use.
 
     They are made in a child, since a child's peak memory starts at its parent's.
     """
-    folder = Path(tempfile.gettempdir()) / f"ticklake-bench-{scale:g}"
-    measure(sys.executable, HERE / "workload.py", str(scale), folder)
+    folder = Path(tempfile.gettempdir()) / f"ticklake-bench-{scale:g}-{keys}"
+    measure(sys.executable, HERE / "workload.py", str(scale), folder, keys)
     return folder

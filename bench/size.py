@@ -6,7 +6,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from measure import measure, workload
+from measure import KEY_KINDS, measure, workload
 
 CAP_BYTES = 2 << 30
 
@@ -15,13 +15,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ticklake", type=Path, help="the binary; use a release build")
     parser.add_argument("--scales", type=float, nargs="+", default=[1, 2, 10], help="of TPC-H")
+    parser.add_argument("--keys", choices=KEY_KINDS, default="ascending")
     parser.add_argument("--runs", type=int, default=7)
     options = parser.parse_args()
 
     print("| Scale | Load tick | bronze | silver | gold | Recent tick, to silver |")
     print("|--:|--:|--:|--:|--:|--:|")
     for scale in options.scales:
-        data = workload(scale)
+        data = workload(scale, options.keys)
         with tempfile.TemporaryDirectory() as scratch:
             lake, copy = Path(scratch) / "lake", Path(scratch) / "copy"
             measure(options.ticklake, "deploy", data / "definition", "--lake", lake)

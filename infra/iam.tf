@@ -68,7 +68,7 @@ locals {
       register = ["silver"]
     }
     gold = {
-      read     = concat(["_lake.json", "_definitions/*", local.journals, "${local.scope}/silver/*"], local.standing)
+      read     = concat(["_lake.json", "_definitions/*", local.journals, "${local.scope}/silver/*", "${local.scope}/control/state/silver/*"], local.standing)
       write    = ["_lake.json", local.journal.gold]
       own      = concat(local.stage_keys.gold, [local.markers.gold])
       register = ["gold"]

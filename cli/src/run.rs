@@ -4,15 +4,14 @@ use crate::output::counted;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use ticklake_core::store::journal::newest_done;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
-use ticklake_context::Settings;
+use ticklake_context::{Context, Settings};
 use ticklake_core::control::outbox::Timeouts;
 use ticklake_core::control::status::{Status, StatusReader, TickStatus};
 use ticklake_core::ticks::admission::{self, Admitted, Headers, Inspected, Upload};
-use ticklake_core::{Error, Lake, Refusal, Scope, Stage};
-use ticklake_engine::Chain;
+use ticklake_core::{Error, Lake, Refusal, Stage};
+use ticklake_inspect::Overview;
 
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
@@ -53,11 +52,12 @@ impl Run {
             options.open_lake()?,
             Settings { observer: progress.clone(), ..options::settings()? },
         )?;
+        let pass = chain.pass(&scope);
         let mut ticks = BTreeSet::new();
         let mut replays = BTreeSet::new();
         let mut refused = 0;
         for zip in &self.zips {
-            match admit(&chain, &scope, zip).await {
+            match admit(&pass, zip).await {
                 Ok(Admitted { record, replay }) => {
                     replays.extend(replay.then(|| record.tick.clone()));
                     ticks.insert(record.tick);
@@ -69,9 +69,8 @@ impl Run {
                 Err(error) => return Err(error.into()),
             }
         }
-        let silver_before = newest_done(&chain.services.lake, &scope, Stage::Silver).await?.number;
         let drained = tokio::select! {
-            drained = chain.drain(&scope, self.until) => drained.map_err(Failure::from),
+            drained = chain.drain_in(&pass, self.until) => drained.map_err(Failure::from),
             Ok(()) = signals::stop_requested() => {
                 chain.clear_own_markers(&scope).await?;
                 Err(Failure::Retry("stopped; nothing is lost, and `ticklake run` finishes what is pending".into()))
@@ -80,7 +79,9 @@ impl Run {
         progress.clear();
         ticks.extend(drained?);
 
-        let reader = StatusReader::read(&chain.services.lake, &scope).await?;
+        let overview = ticklake_inspect::overview(&pass).await?;
+        let [_, silver, gold] = overview.progress.clone();
+        let reader = StatusReader::new(pass.lake(), &scope, silver, gold);
         let statuses = reader.ticks(ticks.into_iter().collect()).await?;
         let is_replay = |status: &TickStatus| replays.contains(&status.tick_id);
         match options.json {
@@ -93,7 +94,9 @@ impl Run {
             false if statuses.is_empty() => output::note("no tick was pending"),
             false => status::print_ticks(&statuses, is_replay)?,
         }
-        note_quarantined(&chain, &scope, silver_before).await?;
+        if let Some(silver) = pass.won(Stage::Silver) {
+            note_quarantined(overview, silver.number);
+        }
         let timeouts = if statuses.is_empty() { Timeouts::AMPLE } else { Timeouts::BRIEF };
         events::post(&chain.engine, &scope, timeouts).await;
         self.conclude(&reader, &statuses, refused)
@@ -130,10 +133,10 @@ impl Run {
     }
 }
 
-/// Names the rules and columns by which silver has set rows aside since its entry `before`.
-async fn note_quarantined(chain: &Chain, scope: &Scope, before: u64) -> Result<()> {
-    for (name, table) in ticklake_inspect::overview(&chain.engine.context(scope)).await?.tables {
-        if table.set_aside.entry > before && !table.set_aside.failing.is_empty() {
+/// Names the rules and columns by which silver's `entry` has set rows aside.
+fn note_quarantined(overview: Overview, entry: u64) {
+    for (name, table) in overview.tables {
+        if table.set_aside.entry == entry && !table.set_aside.failing.is_empty() {
             let checks = table.set_aside.failing.iter();
             let checks: Vec<_> = checks
                 .map(|(check, rows)| format!("{check} ({})", counted(*rows, "row")))
@@ -145,12 +148,11 @@ async fn note_quarantined(chain: &Chain, scope: &Scope, before: u64) -> Result<(
             status::quarantine_troubles(&name, &table).iter().for_each(output::note);
         }
     }
-    Ok(())
 }
 
-async fn admit(chain: &Chain, scope: &Scope, zip: &Path) -> ticklake_core::Result<Admitted> {
-    let inspected = inspect(&chain.services.lake, zip).await?;
-    admission::admit(&chain.services, scope, &Headers::default(), inspected).await
+async fn admit(pass: &Context, zip: &Path) -> ticklake_core::Result<Admitted> {
+    let inspected = inspect(pass.lake(), zip).await?;
+    admission::admit(&pass.services, &pass.scope, &Headers::default(), inspected).await
 }
 
 pub async fn inspect(lake: &Lake, zip: &Path) -> ticklake_core::Result<Inspected> {

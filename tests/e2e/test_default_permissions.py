@@ -64,6 +64,11 @@ def callers(stack):
         ("s3:PutObject", "bronze/reservas/part.parquet", {"bronze"}),
         ("s3:PutObject", "silver/reservas/part.parquet", {"silver"}),
         ("s3:PutObject", "gold/fato_receita/part.parquet", {"gold", "gold-refresh"}),
+        (
+            "s3:GetObject",
+            "control/state/silver/reservas/part.parquet",
+            {"silver", "gold", "gold-refresh"},
+        ),
         ("s3:GetObject", "bronze/reservas/part.parquet", {"bronze", "silver"}),
         ("s3:GetObject", "gold/fato_receita/part.parquet", {"gold", "gold-refresh"}),
     ],

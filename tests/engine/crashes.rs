@@ -85,7 +85,9 @@ async fn racing_workers_and_failed_calls_are_no_deaths() {
             ticks: vec![id(1)],
             started_at: chrono::Utc::now(),
         };
-        pending::note_loading_worker(world.lake(), &world.scope, &attempt).await.unwrap();
+        pending::note_loading_worker(world.lake(), &world.scope, uuid::Uuid::new_v4(), &attempt)
+            .await
+            .unwrap();
         let view = Process::new(Some((racer + 4, Fault::FailBefore)), None).view(&world);
         assert!(view.engine().run(&world.scope, Stage::Bronze).await.unwrap_err().retry_helps());
     }

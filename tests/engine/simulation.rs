@@ -437,7 +437,10 @@ impl Simulation {
     async fn check_no_file_was_committed_twice(&self) -> Result<(), Violation> {
         for table in ["bronze.t", "bronze.k", "bronze.n", "control.processed_files"] {
             let mut added = HashSet::new();
-            for line in self.world.commits(table).await.iter().flat_map(|commit| commit.lines()) {
+            let mut commits = self.world.commits(table).await;
+            // No reader needs a commit that a checkpoint covers, so a zeroed one may stay.
+            commits.retain(|commit| !commit.starts_with('\0'));
+            for line in commits.iter().flat_map(|commit| commit.lines()) {
                 let action: serde_json::Value = serde_json::from_str(line).unwrap();
                 if let Some(path) = action["add"]["path"].as_str()
                     && !added.insert(path.to_owned())
@@ -492,6 +495,12 @@ async fn schedule(seed: u64, sabotage: Option<Sabotage>) -> Result<(), Violation
 #[tokio::test(flavor = "multi_thread")]
 async fn every_schedule_keeps_the_guarantees() {
     for_each_seed(32, |seed| async move { schedule(seed, None).await.unwrap() }).await;
+}
+
+/// A worker that was stalled creates a table which an undo has retired, and then fails.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_late_worker_that_fails_leaves_no_retired_table() {
+    schedule(2077, None).await.unwrap();
 }
 
 /// Only a broken guarantee counts. A panic might be the test's own fault.

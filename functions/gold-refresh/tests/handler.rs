@@ -111,8 +111,13 @@ async fn redelivery_goes_to_ecs_and_withdraws_only_the_dead_invocations_attempt(
     for worker in ["lambda-dead", "task"] {
         let ticks = vec![SNAPSHOT.parse().unwrap()];
         let attempt = RunningWorker { worker: worker.into(), ticks, started_at: Utc::now() };
-        let begun =
-            pending::note_loading_worker(&world.services.lake, &world.scope, &attempt).await;
+        let begun = pending::note_loading_worker(
+            &world.services.lake,
+            &world.scope,
+            uuid::Uuid::new_v4(),
+            &attempt,
+        )
+        .await;
         attempts.push(begun.unwrap());
     }
     assert!(send(express(&world), redelivered(INGEST, 2)).await.is_empty());

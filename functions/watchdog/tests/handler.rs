@@ -43,7 +43,14 @@ async fn loading() -> World {
         ticks: vec![SNAPSHOT.parse().unwrap()],
         started_at: Utc::now(),
     };
-    pending::note_loading_worker(&world.services.lake, &world.scope, &attempt).await.unwrap();
+    pending::note_loading_worker(
+        &world.services.lake,
+        &world.scope,
+        uuid::Uuid::new_v4(),
+        &attempt,
+    )
+    .await
+    .unwrap();
     world
 }
 

@@ -105,7 +105,7 @@ impl StageWriter for Bronze {
             entry.state.parked.iter().filter(|(_, parked)| parked.parked_in == entry.number);
         let ticks = decided.chain(parked.map(|(tick, parked)| (tick, parked.retry)));
         let markers = ticks.map(|(tick, retry)| Marker::waiting(tick.clone(), retry));
-        clear_markers(cx, Stage::Bronze, markers.collect()).await
+        clear_markers(cx, Stage::Bronze, markers.chain([Marker::Worker(entry.id)]).collect()).await
     }
 }
 

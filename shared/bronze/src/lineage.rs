@@ -1,6 +1,7 @@
 //! The lineage of a bronze table, which follows from its contract and its schema.
 
 use std::collections::BTreeSet;
+use std::collections::HashMap;
 
 use arrow::datatypes::Fields;
 use datafusion::sql::sqlparser::ast::{self, visit_expressions};
@@ -54,7 +55,8 @@ fn table_lineage(
     let source = lineage::source_of(contract, name);
     let table = Layer::Bronze.table(name);
     let filters = contract.map(|contract| reject_rule_inputs(contract, state)).unwrap_or_default();
-    let declared = contract.map_or(&[][..], |contract| &contract.columns);
+    let declared = contract.into_iter().flat_map(|contract| &contract.columns);
+    let declared: HashMap<_, _> = declared.map(|column| (&column.name, column)).collect();
 
     let mut lineage = TableLineage::new(&table);
     for name in state.schema.0.fields().iter().map(|field| field.name()) {
@@ -64,7 +66,7 @@ fn table_lineage(
         } else {
             edge(Node::column(&source, name), Role::Identity, name)
         }];
-        if let Some(column) = declared.iter().find(|column| column.name == *name) {
+        if let Some(column) = declared.get(name) {
             for old in &column.previous_names {
                 edges.push(edge(
                     Node::column(&source, old),

@@ -1,11 +1,11 @@
 //! Bronze's work, from the waiting ticks to a claimed batch.
 
 use crate::erased_keys;
-use ticklake_context::{Context, Error, Result, StageReport};
+use ticklake_context::{Context, Result, StageReport};
 use ticklake_core::Stage;
 use ticklake_core::model::tick::Verdict;
 use ticklake_core::store::pending::{self, Marker, RunningWorker};
-use ticklake_journal::{Claim, JournalHead};
+use ticklake_journal::{Claim, JournalHead, Staging};
 use ticklake_rules::RowCounter;
 use ticklake_state::compact::CompactionMode;
 use ticklake_state::{BronzeState, DecidedTick};
@@ -24,22 +24,46 @@ pub async fn run(cx: &Context, counter: &dyn RowCounter) -> Result<StageReport> 
         // Only after the head is finished do the ticks' outcomes say which ones still wait.
         let adopted = head.done.progress.definition;
         let (markers, deployed) =
-            tokio::try_join!(queue::list_markers(cx, &head.done), cx.current_definition_version())?;
+            tokio::try_join!(queue::list_markers(cx, &head.done), newest_definition(cx, adopted))?;
         // An operator has died before its claim or after it. Taking that number settles which.
         let has_open_claim = markers.iter().any(|marker| matches!(marker, Marker::Batch(_)));
-        let ticks = queue::next_ticks(cx, markers).await?;
+        let ticks = queue::next_ticks(cx, markers.clone()).await?;
         if ticks.is_empty() && deployed <= adopted && !has_open_claim {
-            merge_small_files(cx, &head, CompactionMode::Tiered).await?;
-            return Ok(report);
+            break;
         }
         let ticks = Some(Ticks { waiting: ticks, counter });
-        head = match load_batch(cx, &head, deployed.max(adopted), ticks).await? {
-            Claim::Won(new_head) => {
-                add_to_report(&mut report, &new_head.state().ticks);
-                *new_head
-            }
-            Claim::Lost => recover_head(cx).await?,
+        let Claim::Won(new_head) = load_batch(cx, &head, deployed.max(adopted), ticks).await?
+        else {
+            head = recover_head(cx).await?;
+            continue;
         };
+        head = *new_head;
+        add_to_report(&mut report, &head.state().ticks);
+        // A tick that has come since has a message of its own.
+        if markers.iter().all(|marker| is_settled(marker, head.state())) && !markers.is_empty() {
+            break;
+        }
+    }
+    merge_small_files(cx, &head, CompactionMode::Tiered).await?;
+    Ok(report)
+}
+
+async fn newest_definition(cx: &Context, adopted: u64) -> Result<u64> {
+    match adopted {
+        0 => cx.current_definition_version().await,
+        known => cx.definition_version_from(known).await,
+    }
+}
+
+/// Whether `batch` has left a marker nothing to stand for.
+fn is_settled(marker: &Marker, batch: &BronzeState) -> bool {
+    match marker {
+        Marker::Tick(tick) => {
+            batch.ticks.iter().any(|decided| decided.tick == *tick && decided.retry == 0)
+        }
+        // On AWS, this very worker has one.
+        Marker::Worker(_) => !batch.ticks.is_empty(),
+        _ => false,
     }
 }
 
@@ -80,25 +104,30 @@ async fn load_batch(
     cx.check_size(waiting.iter().map(|tick| tick.record.zip_bytes).sum())?;
 
     // If this worker dies while it stages, the marker says which ticks may have killed it.
-    let marker = note_loading_worker(cx, waiting).await?;
     let staging = head.staging(cx);
-    let staged = batch::stage(&staging, head, &definition, version, ticks).await;
-    let cleared = pending::clear(cx.lake(), &cx.scope, Stage::Bronze, &marker).await;
-    let mut new = staging.discard_on_error(staged).await?;
-    staging.discard_on_error(cleared.map_err(Error::from)).await?;
-
-    new.state.wakes_silver |= version != head.done.progress.definition;
-    new.progress.definition = version;
-    claim(head, &staging, new).await
+    let marker = note_loading_worker(&staging, waiting).await?;
+    let load = async {
+        let staged = batch::stage(&staging, head, &definition, version, ticks).await;
+        let mut new = staging.discard_on_error(staged).await?;
+        new.state.wakes_silver |= version != head.done.progress.definition;
+        new.progress.definition = version;
+        claim(head, &staging, new).await
+    };
+    let claimed = load.await;
+    if !claimed.as_ref().is_ok_and(Claim::is_won) {
+        pending::clear(cx.lake(), &cx.scope, Stage::Bronze, &marker).await?;
+    }
+    claimed
 }
 
-async fn note_loading_worker(cx: &Context, ticks: &[WaitingTick]) -> Result<Marker> {
+async fn note_loading_worker(staging: &Staging, ticks: &[WaitingTick]) -> Result<Marker> {
+    let cx = &staging.cx;
     let worker = RunningWorker {
         worker: cx.settings.worker.clone(),
         ticks: ticks.iter().map(|tick| tick.record.tick.clone()).collect(),
         started_at: cx.now(),
     };
-    Ok(pending::note_loading_worker(cx.lake(), &cx.scope, &worker).await?)
+    Ok(pending::note_loading_worker(cx.lake(), &cx.scope, staging.id, &worker).await?)
 }
 
 fn add_to_report(report: &mut StageReport, ticks: &[DecidedTick]) {

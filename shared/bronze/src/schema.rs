@@ -7,6 +7,7 @@ use crate::erased_keys::spellings_of;
 use std::collections::HashSet;
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use ticklake_state::columns::Positions;
 
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use ticklake_context::{Error, Result, fingerprint};
@@ -37,8 +38,9 @@ pub(crate) fn evolve(
     files: &[Arc<TickFile>],
 ) -> Result<BronzeTableState> {
     note_drift(&mut table, contract, files);
-    let mut schema =
-        GrowingSchema { fields: table.source_fields(), all_null: &mut table.all_null_columns };
+    let fields = table.source_fields();
+    let positions = Positions::of(&fields);
+    let mut schema = GrowingSchema { fields, positions, all_null: &mut table.all_null_columns };
     for Column { name, kind, .. } in declared_columns(contract) {
         match kind {
             Some(kind) => schema.add_typed(name, arrow_type(kind)),
@@ -160,6 +162,7 @@ pub(crate) fn column_plans(
 
 struct GrowingSchema<'a> {
     fields: Vec<FieldRef>,
+    positions: Positions,
     all_null: &'a mut BTreeSet<String>,
 }
 
@@ -170,9 +173,10 @@ impl GrowingSchema<'_> {
         if let Some(contract) = contract.filter(|_| file.rows > 0) {
             require_columns(contract, &names)?;
         }
+        let typed = declared_columns(contract).iter().filter(|column| column.kind.is_some());
+        let typed: HashSet<_> = typed.map(|column| &column.name).collect();
         for (at, name) in names.iter().enumerate() {
-            let has_declared_type = |column: &Column| column.name == *name && column.kind.is_some();
-            if declared_columns(contract).iter().any(has_declared_type) {
+            if typed.contains(name) {
                 continue;
             }
             let kind = file.spellings[at].kind(file.fields()[at].data_type())?;
@@ -190,12 +194,10 @@ impl GrowingSchema<'_> {
 
     /// Returns the column's position. One that the table has already is left as it is.
     fn add_without_values(&mut self, name: &str, kind: DataType) -> usize {
-        if let Some(at) = columns::position(&self.fields, name) {
-            return at;
+        if self.positions.get(name).is_none() {
+            self.all_null.insert(name.to_owned());
         }
-        self.all_null.insert(name.to_owned());
-        self.fields.push(columns::field(name, kind));
-        self.fields.len() - 1
+        self.positions.push_if_new(&mut self.fields, columns::field(name, kind))
     }
 
     /// Fixes the type of a column that had no value so far. One that had gains only the new
@@ -230,13 +232,11 @@ fn hash_basis(contract: Option<&Contract>) -> String {
 
 /// For each of a file's columns, the name that it goes by: the contract's, else its own.
 fn target_names(contract: Option<&Contract>, file: &TickFile) -> Vec<String> {
-    let present: Vec<_> = file.fields().iter().map(|field| folded(field.name())).collect();
+    let present = Positions::of(file.fields());
     let mut names: Vec<_> = file.fields().iter().map(|field| stored(field.name())).collect();
     for column in declared_columns(contract) {
-        let newest_first = std::iter::once(&column.name).chain(&column.previous_names);
-        let mut spellings = newest_first.map(|name| folded(name));
-        if let Some(at) = spellings.find_map(|name| present.iter().position(|other| *other == name))
-        {
+        let mut newest_first = std::iter::once(&column.name).chain(&column.previous_names);
+        if let Some(at) = newest_first.find_map(|name| present.get(name)) {
             names[at].clone_from(&column.name);
         }
     }

@@ -12,7 +12,7 @@ use ticklake_core::model::spelling::nearest;
 use ticklake_definition::{Contract, Definition, Mapping, names};
 use ticklake_rules::{CompiledContract, declared_fields};
 use ticklake_sql::{Query, Relation};
-use ticklake_state::{GoldTableState, columns, processed_files};
+use ticklake_state::{GoldTableState, SilverState, columns, processed_files, segment_files};
 use ticklake_tables::Snapshot;
 
 use crate::gold_plan::THIS;
@@ -32,6 +32,8 @@ pub struct Catalog<'a> {
     pub gold: BTreeMap<TableName, GoldTableState>,
     /// Names that stand for a given plan, and not for a stored table.
     pub views: BTreeMap<String, Relation>,
+    /// Silver's state at `versions`, where it is at hand. It is cheaper to read than Delta logs.
+    pub silver: Option<&'a SilverState>,
     snapshots: Mutex<BTreeMap<TableId, Arc<Snapshot>>>,
 }
 
@@ -58,6 +60,7 @@ impl<'a> Catalog<'a> {
             versions,
             gold,
             views: BTreeMap::new(),
+            silver: None,
             snapshots: Mutex::default(),
         }
     }
@@ -234,9 +237,20 @@ impl<'a> Catalog<'a> {
         if let Some(cached) = cache().get(id) {
             return Ok(Some(cached.clone()));
         }
-        let snapshot = Arc::new(self.cx.table(id).snapshot(*version).await?);
+        let snapshot = Arc::new(self.read_snapshot(id, *version).await?);
         cache().insert(id.clone(), snapshot.clone());
         Ok(Some(snapshot))
+    }
+
+    async fn read_snapshot(&self, id: &TableId, version: u64) -> Result<Snapshot> {
+        if id.layer == Layer::Silver
+            && let Some(table) = self.silver.and_then(|silver| silver.tables.get(&id.name))
+            && let Some(index) = &table.indexes.segments
+        {
+            let files = segment_files::fetch(self.cx, id, index, segment_files::ROWS).await?;
+            return Ok(Snapshot { version, schema: table.schema.clone(), files });
+        }
+        Ok(self.cx.table(id).snapshot(version).await?)
     }
 
     /// The mapping that a name such as `mappings.estados` stands for.

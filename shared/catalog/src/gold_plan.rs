@@ -1,7 +1,9 @@
 //! A gold table's SQL as plans. Nothing here reads data, so `check` and a refresh share it all.
 
 use std::collections::BTreeSet;
+use std::collections::HashMap;
 use std::sync::Arc;
+use ticklake_state::columns::Positions;
 
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use datafusion::logical_expr::{Expr, cast, lit};
@@ -101,15 +103,14 @@ pub fn with_origem(
 
 /// Each column under its stored name, and in its declared type or the one that tables give it.
 pub fn with_casts(table: &GoldTable, relation: &Relation, zone: &SessionZone) -> Result<Relation> {
+    let casts: HashMap<_, _> =
+        table.casts.iter().map(|cast| (names::folded(&cast.0), cast)).collect();
     let mut columns = Vec::new();
     for ((name, column), field) in relation.columns().into_iter().zip(&relation.fields()) {
         let current = Renamed::current_of(&table.renamed_columns, &name);
         let name =
             current.filter(|current| relation.column(current).is_none()).cloned().unwrap_or(name);
-        let declared = table
-            .casts
-            .iter()
-            .find(|(declared, _)| names::folded(declared) == names::folded(&name));
+        let declared = casts.get(&names::folded(&name));
         let (name, kind) = match declared {
             Some((declared, kind)) => (declared.clone(), arrow_type(kind)),
             None => (names::stored(&name), stored_type(field.data_type())),
@@ -123,7 +124,8 @@ pub fn with_casts(table: &GoldTable, relation: &Relation, zone: &SessionZone) ->
 /// The table as it is stored: every declared column present, and cast.
 pub fn as_declared(table: &GoldTable, relation: &Relation, zone: &SessionZone) -> Result<Relation> {
     let mut required = table.casts.iter().map(|(name, _)| name.as_str()).chain([ORIGEM]);
-    match required.find(|name| relation.column(name).is_none()) {
+    let present = relation.columns_by_name();
+    match required.find(|name| !present.contains_key(&names::folded(name))) {
         Some(ORIGEM) => Err(Error::Data(format!(
             "{}: the table would have no column origem; have each enrichment select it, as `select *, ...` does",
             table.file
@@ -139,32 +141,33 @@ pub fn as_declared(table: &GoldTable, relation: &Relation, zone: &SessionZone) -
 /// Each relation with all the columns of all of them, by name, in the types that a union would give.
 pub fn align(relations: &[Relation], zone: &SessionZone) -> Result<Vec<Relation>> {
     let mut fields: Vec<FieldRef> = Vec::new();
+    let mut positions = Positions::of(&fields);
     for field in relations.iter().flat_map(|relation| relation.fields().to_vec()) {
         let kind = if field.data_type().is_null() {
             DataType::Null
         } else {
             columns::result_type(field.name(), field.data_type())?
         };
-        match columns::position(&fields, field.name()) {
-            None => fields.push(columns::field(field.name(), kind)),
-            Some(at) => {
-                let known = fields[at].data_type();
-                let both = common_type(known, &kind).ok_or_else(|| {
-                    Error::Data(format!("column {} is {known} in one source and {kind} in another; cast it, or declare it in schema", field.name()))
-                })?;
-                fields[at] = columns::field(fields[at].name(), both);
-            }
-        }
+        let at = positions.push_if_new(&mut fields, columns::field(field.name(), DataType::Null));
+        let known = fields[at].data_type();
+        let both = if known.is_null() { Some(kind.clone()) } else { common_type(known, &kind) };
+        let both = both.ok_or_else(|| {
+            Error::Data(format!("column {} is {known} in one source and {kind} in another; cast it, or declare it in schema", field.name()))
+        })?;
+        fields[at] = columns::field(fields[at].name(), both);
     }
     let aligned = relations.iter().map(|relation| {
         let own = relation.fields();
+        let positions = Positions::of(&own);
+        let values = relation.columns();
         let column = |field: &FieldRef| {
             let name = field.name();
             let kind = field.data_type();
             let kind = if kind.is_null() { &DataType::Utf8 } else { kind };
-            let from =
-                columns::position(&own, name).map_or(&DataType::Null, |at| own[at].data_type());
-            let value = relation.column(name).unwrap_or(lit(ScalarValue::Null));
+            let (from, value) = match positions.get(name) {
+                Some(at) => (own[at].data_type(), values[at].1.clone()),
+                None => (&DataType::Null, lit(ScalarValue::Null)),
+            };
             Ok((name.clone(), column_cast(name, value, from, kind, zone)?))
         };
         Ok(relation.select(fields.iter().map(column).collect::<Result<_>>()?)?)

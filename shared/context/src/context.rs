@@ -1,13 +1,15 @@
 //! The engine at work on one scope.
 
-use std::sync::{Arc, OnceLock};
+use std::collections::BTreeMap;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use chrono::{DateTime, Utc};
 use object_store::ObjectStore;
 use object_store::path::Path;
 use ticklake_core::model::layout::{self, TableId};
 use ticklake_core::ports::Services;
-use ticklake_core::{Lake, Scope};
+use ticklake_core::store::journal::Done;
+use ticklake_core::{Lake, Scope, Stage};
 use ticklake_definition::{Definition, DefinitionCache};
 use ticklake_sql::Session;
 use ticklake_tables::{DataFile, Scrutiny, Table};
@@ -28,6 +30,8 @@ pub struct Context {
     definitions: Arc<DefinitionCache>,
     /// The first version that was loaded, which is nearly always the only one.
     first_definition: Arc<OnceLock<(u64, Definition)>>,
+    /// In a pass, the last entry that it has won of each stage.
+    won: Option<Arc<Mutex<BTreeMap<Stage, Done>>>>,
 }
 
 impl Context {
@@ -41,11 +45,29 @@ impl Context {
             pool: Pool::new(settings.threads, services.lake.is_remote()),
             session: Arc::default(),
             first_definition: Arc::default(),
+            won: None,
             services,
             settings,
             scope,
             definitions,
         }
+    }
+
+    /// For a *pass*: one run of a stage, or of each in turn. It remembers what it has read and written.
+    pub fn for_one_pass(mut self) -> Self {
+        self.services.lake = self.services.lake.remembering();
+        Self { won: Some(Arc::default()), ..self }
+    }
+
+    pub fn note_won(&self, stage: Stage, done: &Done) {
+        if let Some(won) = &self.won {
+            won.lock().unwrap_or_else(PoisonError::into_inner).insert(stage, done.clone());
+        }
+    }
+
+    /// The last entry of a stage that this pass has claimed and finished.
+    pub fn won(&self, stage: Stage) -> Option<Done> {
+        self.won.as_ref()?.lock().unwrap_or_else(PoisonError::into_inner).get(&stage).cloned()
     }
 
     pub fn lake(&self) -> &Lake {
@@ -116,6 +138,11 @@ impl Context {
     /// The newest version that was deployed, which the stages may not have taken up yet.
     pub async fn current_definition_version(&self) -> Result<u64> {
         Ok(ticklake_definition::current_version(self.lake(), &self.scope.pipeline).await?)
+    }
+
+    /// The same, where it is known to be `known` or a later one.
+    pub async fn definition_version_from(&self, known: u64) -> Result<u64> {
+        Ok(ticklake_definition::version_from(self.lake(), &self.scope.pipeline, known).await?)
     }
 
     pub async fn current_definition(&self) -> Result<Definition> {

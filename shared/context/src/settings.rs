@@ -85,13 +85,22 @@ impl FileSizes {
     /// What a file may take in memory, decoded, however few its rows.
     pub const FILE_BYTES: usize = 64 << 20;
 
+    /// Writing up to this many rows costs hardly more than writing one.
+    pub const FEW_ROWS: usize = 128;
+
     /// Rows that are split over files only beyond this, so that no split leaves a sliver.
     pub fn max_rows(self) -> usize {
         self.file_rows + self.file_rows / 4
     }
 
-    /// The size at which the last file of a silver table, which most ticks rewrite, is closed.
+    /// A file with fewer rows is small, and is in time joined with others.
     pub fn tail_rows(self) -> usize {
         (self.file_rows / 8).max(1)
+    }
+
+    /// The size at which the last file of a silver table is closed. Most ticks rewrite that file,
+    /// so it is kept in proportion to the `rows` that one brings.
+    pub fn tail_for(self, rows: usize) -> usize {
+        (2 * rows).max(Self::FEW_ROWS).min(self.tail_rows())
     }
 }

@@ -14,10 +14,16 @@ pub(crate) struct Pointer {
 
 /// The newest version, or 0 where nothing has been deployed.
 pub async fn current_version(lake: &Lake, pipeline: &PipelineName) -> Result<u64> {
-    let mut version = match lake.get_unless_damaged(&layout::definition_pointer(pipeline)).await? {
+    let known = match lake.get_unless_damaged(&layout::definition_pointer(pipeline)).await? {
         Some(Pointer { version }) if exists(lake, pipeline, version).await? => version,
         _ => 0,
     };
+    version_from(lake, pipeline, known).await
+}
+
+/// The newest version, which is `known` or a later one.
+pub async fn version_from(lake: &Lake, pipeline: &PipelineName, known: u64) -> Result<u64> {
+    let mut version = known;
     while exists(lake, pipeline, version + 1).await? {
         version += 1;
     }

@@ -33,18 +33,20 @@ mod problems;
 mod release;
 mod renames;
 mod settings;
+mod sql;
 mod type_names;
 mod types;
 mod yaml;
 
 pub use bundle::Bundle;
 pub use change::{Change, Plan, Rollback, plan};
-pub use current::current_version;
+pub use current::{current_version, version_from};
 pub use deployment::{
     Applied, DefinitionCache, Deployed, apply, deploy, forget_org, load, release,
 };
 pub use model::*;
 pub use problems::{Problem, Problems};
 pub use release::Release;
+pub use sql::Sql;
 pub use type_names::BadType;
 pub use types::ColumnType;

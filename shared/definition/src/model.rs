@@ -1,6 +1,7 @@
 //! A validated definition as one org sees it. Column names are in their stored spelling, and a
 //! name that refers to a declared column is spelled as that column is.
 
+use crate::Sql;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
@@ -74,15 +75,6 @@ pub struct ConsumerRead {
     /// `None` for all of them.
     pub column: Option<String>,
     /// `file:line`, for messages.
-    pub origin: String,
-}
-
-/// A piece of SQL and where it was written.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Sql {
-    pub text: String,
-    /// `file:line`, for messages. It is left out of fingerprints, so moving SQL rebuilds nothing.
-    #[serde(skip)]
     pub origin: String,
 }
 
@@ -217,7 +209,7 @@ pub struct MappingRow {
 }
 
 /// One entry of a gold table's `mappings`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Lookup {
     pub mapping: Arc<Mapping>,
     /// `file:line` of the entry.
@@ -227,6 +219,13 @@ pub struct Lookup {
     pub add: Vec<Added>,
     /// From the normalized values of `on`, in order, to a position in the mapping's rows.
     pub index: Arc<HashMap<Vec<String>, usize>>,
+}
+
+/// On whichever line they stand, since a comment in the SQL above moves them.
+impl PartialEq for Lookup {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.mapping, &self.on, &self.add) == (&other.mapping, &other.on, &other.add)
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

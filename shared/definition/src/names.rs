@@ -10,6 +10,9 @@ pub fn stored(name: &str) -> String {
 
 /// Two names mean the same column when these are equal.
 pub fn folded(name: &str) -> String {
+    if name.is_ascii() {
+        return stored(name).to_ascii_lowercase();
+    }
     stored(name).nfc().collect::<String>().to_lowercase()
 }
 

@@ -6,17 +6,18 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use chrono::TimeDelta;
-use ticklake_context::{Result, Settings};
+use ticklake_context::{Context, Result, Settings, StageReport};
 use ticklake_core::control::trigger::{self, Delivery};
 use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Mailbox, Queue, Services, SystemClock, Task};
 use ticklake_core::store::pending::{self, RunningWorker};
 use ticklake_core::{Lake, Scope, Stage, TickId};
 
-use crate::engine::{Engine, Outcome};
+use crate::engine::{Engine, Outcome, outcome_of, run_stage};
 
 const WORKER_PREFIX: &str = "ticklake-worker-";
 
+/// It serves one scope at a time: its queue must have no message about another.
 pub struct Chain {
     /// Admit ticks through these, and [`Self::drain`] hears of them.
     pub services: Services,
@@ -45,26 +46,39 @@ impl Chain {
 
     /// Finishes all that is pending for `scope`, up to a stage, and returns the ticks that moved.
     pub async fn drain(&self, scope: &Scope, until: Stage) -> Result<Vec<TickId>> {
-        let now = self.services.clock.now();
+        self.drain_in(&self.pass(scope), until).await
+    }
+
+    /// For a caller that admits ticks before [`Self::drain_in`], or asks about them after it.
+    pub fn pass(&self, scope: &Scope) -> Context {
+        self.engine.context(scope).for_one_pass()
+    }
+
+    pub async fn drain_in(&self, pass: &Context, until: Stage) -> Result<Vec<TickId>> {
+        let now = pass.now();
         let is_dead = |running: &RunningWorker| {
             WorkerLock::has_died(&running.worker) || now - running.started_at > TimeDelta::days(1)
         };
-        pending::record_worker_crashes(&self.services.lake, scope, is_dead).await?;
-        let mut moved = Vec::new();
-        for stage in Stage::ALL.into_iter().filter(|stage| *stage <= until.min(self.last_stage)) {
-            let mut tasks: Vec<_> =
-                self.deliver().await?.into_iter().map(|task| (task.scope, task.stage)).collect();
-            // Work may have lost its message, and a deploy sends none. On AWS the watchdog sees to it.
-            if !tasks.contains(&(scope.clone(), stage)) {
-                tasks.push((scope.clone(), stage));
-            }
-            for (scope, stage) in tasks {
-                if let Outcome::Finished(report) = self.engine.run(&scope, stage).await? {
-                    moved.extend(report.ticks);
+        pending::record_worker_crashes(pass.lake(), &pass.scope, is_dead).await?;
+        let stages = async {
+            let mut moved = StageReport::default();
+            for stage in Stage::ALL.into_iter().filter(|stage| *stage <= until.min(self.last_stage))
+            {
+                let mut due = self.deliver(&pass.services).await?;
+                // Work may have lost its message, and a deploy sends none. On AWS the watchdog sees to it.
+                if !due.contains(&stage) {
+                    due.push(stage);
+                }
+                for stage in due {
+                    moved.ticks.extend(run_stage(pass, stage).await?.ticks);
                 }
             }
-        }
-        Ok(moved)
+            Ok(moved)
+        };
+        Ok(match outcome_of(pass, Box::pin(stages)).await? {
+            Outcome::Finished(moved) => moved.ticks,
+            Outcome::TooLarge => Vec::new(),
+        })
     }
 
     pub fn makes_silver(&self) -> bool {
@@ -80,8 +94,8 @@ impl Chain {
         Ok(())
     }
 
-    /// Hands the queued messages to their triggers, and returns the tasks that those launch.
-    async fn deliver(&self) -> Result<Vec<Task>> {
+    /// Hands the queued messages to their triggers, and returns the stages that those start.
+    async fn deliver(&self, services: &Services) -> Result<Vec<Stage>> {
         fn delivery<T>(message: T) -> Delivery<T> {
             Delivery { id: uuid::Uuid::new_v4().to_string(), attempt: 1, message }
         }
@@ -95,7 +109,6 @@ impl Chain {
                 Message::SilverCompleted(message) => gold.push(delivery(message)),
             }
         }
-        let services = &self.services;
         let launcher = &Mailbox::<Task>::default();
         let handled = [
             trigger::bronze(services, launcher, u64::MAX, &bronze).await,
@@ -107,7 +120,7 @@ impl Chain {
                 let reason = failed.error.to_string();
                 Err(ticklake_core::Error::Service { service: "a trigger", reason }.into())
             }
-            None => Ok(launcher.take()),
+            None => Ok(launcher.take().into_iter().map(|task| task.stage).collect()),
         }
     }
 }

@@ -53,24 +53,8 @@ impl Engine {
 
     /// Does all that is pending for a stage.
     pub async fn run(&self, scope: &Scope, stage: Stage) -> Result<Outcome> {
-        let cx = &self.context(scope);
-        let work = async {
-            // Boxed, since these futures are too large for the stack of an unoptimised build.
-            let report = match stage {
-                Stage::Bronze => Box::pin(ticklake_bronze::run(cx, &SilverRowCounter)).await?,
-                Stage::Silver => Box::pin(ticklake_silver::run(cx)).await?,
-                Stage::Gold => Box::pin(ticklake_gold::run(cx)).await?,
-            };
-            glue::sync_after_stage(cx, stage).await;
-            Ok(report)
-        };
-        match unless_offboarded(cx, work).await {
-            Err(Error::Lake(ticklake_core::Error::Refused(Refusal::Offboarded(_)))) => {
-                Ok(Outcome::Finished(StageReport::default()))
-            }
-            Err(Error::TooLarge) => Ok(Outcome::TooLarge),
-            report => report.map(Outcome::Finished),
-        }
+        let cx = &self.context(scope).for_one_pass();
+        outcome_of(cx, run_stage(cx, stage)).await
     }
 
     /// Runs chosen gold steps, whether or not their inputs changed. If one fails, no table changes.
@@ -156,6 +140,31 @@ impl Engine {
     pub async fn post_events(&self, filter: EventFilter<'_>, timeouts: Timeouts) -> Posted {
         let Some(collector) = &self.settings.collector else { return Posted::default() };
         outbox::deliver(&self.services.lake, collector.as_ref(), filter, timeouts).await
+    }
+}
+
+pub(crate) async fn run_stage(cx: &Context, stage: Stage) -> Result<StageReport> {
+    // Boxed, since these futures are too large for the stack of an unoptimised build.
+    let report = match stage {
+        Stage::Bronze => Box::pin(ticklake_bronze::run(cx, &SilverRowCounter)).await?,
+        Stage::Silver => Box::pin(ticklake_silver::run(cx)).await?,
+        Stage::Gold => Box::pin(ticklake_gold::run(cx)).await?,
+    };
+    glue::sync_after_stage(cx, stage).await;
+    Ok(report)
+}
+
+/// Of the `work` of a pass. For an org that was offboarded, there was nothing to do.
+pub(crate) async fn outcome_of(
+    cx: &Context,
+    work: impl Future<Output = Result<StageReport>>,
+) -> Result<Outcome> {
+    match unless_offboarded(cx, work).await {
+        Err(Error::Lake(ticklake_core::Error::Refused(Refusal::Offboarded(_)))) => {
+            Ok(Outcome::Finished(StageReport::default()))
+        }
+        Err(Error::TooLarge) => Ok(Outcome::TooLarge),
+        report => report.map(Outcome::Finished),
     }
 }
 

@@ -41,12 +41,13 @@ impl<'a> Refresh<'a> {
     ) -> Result<Self> {
         let staging = head.staging(cx);
         let definition = cx.definition(definition_version).await?;
-        let catalog = Catalog::for_gold(
+        let mut catalog = Catalog::for_gold(
             cx,
             definition,
             silver.done.versions.clone(),
             head.state().tables.clone(),
         );
+        catalog.silver = Some(silver.state());
         let progress = Progress { definition: definition_version, ..head.done.progress.clone() };
         Ok(Self {
             staging,

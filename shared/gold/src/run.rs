@@ -59,7 +59,11 @@ pub async fn run_steps(cx: &Context, request: &GoldRequest) -> Result<GoldResult
 /// Gold's is read first, so that silver is never older than what gold has already read.
 async fn read_heads(cx: &Context) -> Result<(JournalHead<GoldState>, JournalHead<SilverState>)> {
     let gold = recover_head(cx).await?;
-    let silver = JournalHead::newest(cx).await?;
+    let silver = if gold.state().partial {
+        JournalHead::newest(cx).await?
+    } else {
+        JournalHead::of_this_pass(cx, gold.state().silver_entry).await?
+    };
     Ok((gold, silver))
 }
 

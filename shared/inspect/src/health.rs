@@ -4,6 +4,7 @@
 use std::collections::BTreeMap;
 use std::fmt::Debug;
 use ticklake_core::store::damage::{self, Damaged};
+use ticklake_core::store::journal::read_done;
 
 use chrono::{DateTime, Utc};
 use futures::StreamExt;
@@ -13,7 +14,7 @@ use ticklake_context::{Context, Error, Result};
 use ticklake_core::control::rollout;
 use ticklake_core::control::status::Stall;
 use ticklake_core::model::layout;
-use ticklake_core::store::journal::{Done, Progress};
+use ticklake_core::store::journal::Progress;
 use ticklake_core::store::pending::{self, Marker, Pending};
 use ticklake_core::ticks::failed_ticks;
 use ticklake_core::{Scope, Stage, TableName, TickId};
@@ -207,8 +208,8 @@ async fn waiting_ticks(
     }
     if has_work(work, Stage::Gold) {
         // Gold keeps no count of ticks, so it is taken from the batch that gold has reached.
-        let key = layout::journal_done(&cx.scope, Stage::Bronze, gold.through);
-        let reached: Done = cx.lake().get(&key).await?.unwrap_or_default();
+        let reached = read_done(cx.lake(), &cx.scope, Stage::Bronze, gold.through).await?;
+        let reached = reached.unwrap_or_default();
         waiting.insert(
             Stage::Gold,
             silver.arrivals.loaded.saturating_sub(reached.progress.arrivals.loaded),

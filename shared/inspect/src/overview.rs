@@ -23,7 +23,7 @@ pub struct Overview {
     pub failures: Vec<String>,
     /// Of bronze, silver and gold.
     #[serde(skip)]
-    pub(crate) progress: [Progress; 3],
+    pub progress: [Progress; 3],
 }
 
 /// Row counts by layer; `None` where the layer has no such table.
@@ -58,9 +58,9 @@ pub struct TableOverview {
 
 pub async fn overview(cx: &Context) -> Result<Overview> {
     let (bronze, silver, gold) = tokio::try_join!(
-        JournalHead::<BronzeState>::newest(cx),
-        JournalHead::<SilverState>::newest(cx),
-        JournalHead::<GoldState>::newest(cx)
+        JournalHead::<BronzeState>::of_this_pass(cx, 0),
+        JournalHead::<SilverState>::of_this_pass(cx, 0),
+        JournalHead::<GoldState>::of_this_pass(cx, 0)
     )?;
     let version = gold.done.progress.definition.max(silver.done.progress.definition);
     let definition = cx.definition(version).await?;

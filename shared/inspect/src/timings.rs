@@ -2,13 +2,13 @@
 
 use std::collections::HashMap;
 use std::fmt::Debug;
+use ticklake_core::store::abridged;
 
 use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 use ticklake_context::{Context, Result};
 use ticklake_core::Stage;
 use ticklake_core::control::status::{Status, StatusReader, TickStatus};
-use ticklake_core::model::layout;
 use ticklake_core::store::journal::{Progress, newest_done};
 
 #[derive(Clone, Debug, Serialize)]
@@ -86,8 +86,9 @@ impl Journal<'_> {
 
     async fn entry_time(&mut self, number: u64) -> Result<EntryTime> {
         if !self.read.contains_key(&number) {
-            let key = layout::journal_entry(&self.cx.scope, self.stage, number);
-            self.read.insert(number, self.cx.lake().require(&key).await?);
+            let cx = self.cx;
+            let (time, _) = abridged::read_entry(cx.lake(), &cx.scope, self.stage, number).await?;
+            self.read.insert(number, time);
         }
         Ok(self.read[&number].clone())
     }

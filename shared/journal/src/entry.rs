@@ -9,7 +9,8 @@ use serde::{Deserialize, Serialize};
 use ticklake_context::{Context, Result};
 use ticklake_core::Stage;
 use ticklake_core::model::layout::{self, TableId};
-use ticklake_core::store::journal::{Done, Progress};
+use ticklake_core::store::abridged::{self, Abridger};
+use ticklake_core::store::journal::{self, Done, Progress};
 use ticklake_tables::Commit;
 
 /// The change that an entry makes to each table.
@@ -25,7 +26,7 @@ pub trait StageState: Default + Serialize + DeserializeOwned + Send + Sync {
 pub struct Entry<S> {
     pub number: u64,
     /// Tells a claimer its own entry, even after an erasure has rewritten it.
-    pub(crate) id: uuid::Uuid,
+    pub id: uuid::Uuid,
     pub(crate) worker: String,
     /// When the worker began to stage it.
     pub started_at: DateTime<Utc>,
@@ -48,13 +49,24 @@ pub struct NewEntry<S> {
 
 /// Entry 0 stands for the empty journal.
 pub async fn read_entry<S: StageState>(cx: &Context, number: u64) -> Result<Entry<S>> {
+    Ok(read_with_abridger(cx, number).await?.0)
+}
+
+/// The same, with what the next entry may be abridged against.
+pub(crate) async fn read_with_abridger<S: StageState>(
+    cx: &Context,
+    number: u64,
+) -> Result<(Entry<S>, Option<Abridger>)> {
     if number == 0 {
-        return Ok(Entry::default());
+        return Ok((Entry::default(), None));
     }
-    Ok(cx.lake().require(&layout::journal_entry(&cx.scope, S::STAGE, number)).await?)
+    let (entry, abridger) = abridged::read_entry(cx.lake(), &cx.scope, S::STAGE, number).await?;
+    Ok((entry, Some(abridger)))
 }
 
 /// The record of a finished entry, which has the Delta versions that it left.
 pub async fn read_done(cx: &Context, stage: Stage, number: u64) -> Result<Done> {
-    Ok(cx.lake().require(&layout::journal_done(&cx.scope, stage, number)).await?)
+    let done = journal::read_done(cx.lake(), &cx.scope, stage, number).await?;
+    let key = || layout::journal_done(&cx.scope, stage, number);
+    Ok(done.ok_or_else(|| ticklake_core::Error::damaged(key(), "not found"))?)
 }

@@ -1,27 +1,41 @@
 //! A stage as its newest finished entry left it.
 
 use std::fmt::Debug;
+use ticklake_core::store::abridged::Abridger;
 
 use ticklake_context::{Context, Result, unless_damaged};
 use ticklake_core::model::layout::TableId;
 use ticklake_core::store::journal::{Done, newest_done};
 use ticklake_tables::{Commit, DataFile, Reset};
 
-use crate::entry::{Commits, Entry, NewEntry, StageState, read_entry};
+use crate::entry::{Commits, Entry, NewEntry, StageState, read_with_abridger};
 use crate::staging::Staging;
 
 #[derive(Debug, Default)]
 pub struct JournalHead<S> {
     pub done: Done,
     pub entry: Entry<S>,
+    pub(crate) abridger: Option<Abridger>,
 }
 
 impl<S: StageState> JournalHead<S> {
     /// For a reader. It writes nothing, and passes over an entry that is claimed but not finished.
     pub async fn newest(cx: &Context) -> Result<Self> {
-        let done = newest_done(cx.lake(), &cx.scope, S::STAGE).await?;
-        let entry = read_entry(cx, done.number).await?;
-        Ok(Self { done, entry })
+        Self::at(cx, newest_done(cx.lake(), &cx.scope, S::STAGE).await?).await
+    }
+
+    /// The entry that this pass has won, if its number is `at_least` that; else the newest. Any
+    /// later one has woken a worker of its own.
+    pub async fn of_this_pass(cx: &Context, at_least: u64) -> Result<Self> {
+        match cx.won(S::STAGE).filter(|done| done.number >= at_least) {
+            Some(done) => Self::at(cx, done).await,
+            None => Self::newest(cx).await,
+        }
+    }
+
+    async fn at(cx: &Context, done: Done) -> Result<Self> {
+        let (entry, abridger) = read_with_abridger(cx, done.number).await?;
+        Ok(Self { done, entry, abridger })
     }
 
     pub fn state(&self) -> &S {

@@ -1,15 +1,11 @@
 //! Removes a stage's markers of unfinished work, once an entry has dealt with that work.
 
-use ticklake_context::{Context, Result, concurrently};
+use ticklake_context::{Context, Result};
 use ticklake_core::Stage;
 use ticklake_core::store::pending::{self, Marker};
 
 pub async fn clear_markers(cx: &Context, stage: Stage, markers: Vec<Marker>) -> Result<()> {
-    let requests = markers.into_iter().map(|marker| async move {
-        Ok(pending::clear(cx.lake(), &cx.scope, stage, &marker).await?)
-    });
-    concurrently(requests).await?;
-    Ok(())
+    Ok(pending::clear_all(cx.lake(), &cx.scope, stage, &markers).await?)
 }
 
 /// Removes silver's or gold's markers for the bronze batches up to `through`.

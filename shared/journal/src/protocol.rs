@@ -1,6 +1,8 @@
 //! Claiming an entry, and finishing one.
 
+use serde_json::json;
 use std::collections::BTreeMap;
+use ticklake_core::store::abridged::Abridger;
 use ticklake_tables::Commit;
 
 use ticklake_context::{Context, Result, concurrently};
@@ -11,7 +13,7 @@ use ticklake_core::store::journal::{self, Done};
 use ticklake_tables::{Reset, Txn};
 
 use crate::Commits;
-use crate::entry::{Entry, NewEntry, StageState, read_entry};
+use crate::entry::{Entry, NewEntry, StageState, read_done, read_entry, read_with_abridger};
 use crate::head::JournalHead;
 use crate::staging::Staging;
 
@@ -46,13 +48,19 @@ impl<S> Claim<S> {
 
 /// The head of the journal, for a writer. If its claimer has not finished it, that is done first.
 pub async fn recover_head<W: StageWriter>(cx: &Context) -> Result<JournalHead<W::State>> {
-    let claimed = journal::newest_claimed(cx.lake(), &cx.scope, W::State::STAGE).await?;
-    let entry = read_entry(cx, claimed.number).await?;
+    let hint = journal::read_hint(cx.lake(), &cx.scope, W::State::STAGE).await?;
+    let (newest, hinted) = tokio::join!(
+        journal::last_claimed(cx.lake(), &cx.scope, W::State::STAGE, hint.number),
+        read_with_abridger(cx, hint.number)
+    );
+    let newest = newest?;
     // The hint is written last, so an entry that it names has been through every step.
-    if claimed.hint.number == claimed.number {
-        return Ok(JournalHead { done: claimed.hint, entry });
+    if hint.number == newest {
+        let (entry, abridger) = hinted?;
+        return Ok(JournalHead { done: hint, entry, abridger });
     }
-    finish::<W>(cx, entry).await
+    let (entry, abridger) = read_with_abridger(cx, newest).await?;
+    finish::<W>(cx, entry, abridger).await
 }
 
 /// Claims the entry after `head`, and only that one, and finishes it.
@@ -71,7 +79,7 @@ pub async fn claim<W: StageWriter>(
         if changes_a_schema { head.next_number() } else { head.done.progress.schema_changed_in };
     let entry = Entry {
         number: head.next_number(),
-        id: uuid::Uuid::new_v4(),
+        id: staging.id,
         worker: cx.settings.worker.clone(),
         started_at: staging.started_at,
         claimed_at: cx.now(),
@@ -82,16 +90,22 @@ pub async fn claim<W: StageWriter>(
     };
 
     let key = layout::journal_entry(&cx.scope, W::State::STAGE, entry.number);
-    let claimed = match cx.lake().create(&key, &entry).await? {
-        Put::Created => entry,
+    let (stored, abridger) =
+        Abridger::store_after(head.abridger.as_ref(), entry.number, json!(entry));
+    let (entry, abridger) = match cx.lake().create(&key, &stored).await? {
+        Put::Created => (entry, Some(abridger)),
         // The store's client repeated a write that had landed, and an erasure has rewritten it since.
-        Put::Existing(stored) if stored.id == entry.id => stored,
+        Put::Existing(found) if found["id"] == stored["id"] => {
+            read_with_abridger(cx, entry.number).await?
+        }
         Put::Existing(_) => {
             staging.discard().await;
             return Ok(Claim::Lost);
         }
     };
-    Ok(Claim::Won(Box::new(finish::<W>(cx, claimed).await?)))
+    let head = finish::<W>(cx, entry, abridger).await?;
+    cx.note_won(W::State::STAGE, &head.done);
+    Ok(Claim::Won(Box::new(head)))
 }
 
 /// The retired tables after `commits`. One that they bring back starts a new log.
@@ -111,13 +125,15 @@ fn track_retired(before: &BTreeMap<TableId, u64>, commits: &mut Commits) -> BTre
 async fn finish<W: StageWriter>(
     cx: &Context,
     entry: Entry<W::State>,
+    abridger: Option<Abridger>,
 ) -> Result<JournalHead<W::State>> {
-    let versions = commit_tables(cx, &entry).await?;
+    let committed = commit_tables(cx, &entry).await;
+    // Also after a failure: a late worker may create one retired table, and fail on the next.
     take_back_late_tables(cx, &entry).await?;
-    let done = write_done(cx, &entry, versions).await?;
+    let done = write_done(cx, &entry, abridger.as_ref(), committed?).await?;
     W::announce(cx, &entry, &done).await?;
     cx.lake().put(&layout::journal_hint(&cx.scope, W::State::STAGE), &done).await?;
-    Ok(JournalHead { done, entry })
+    Ok(JournalHead { done, entry, abridger })
 }
 
 /// Returns the Delta version of each of the stage's tables. A commit carries the entry's number as
@@ -175,14 +191,17 @@ async fn take_back_late_tables<S: StageState>(cx: &Context, entry: &Entry<S>) ->
 async fn write_done<S: StageState>(
     cx: &Context,
     entry: &Entry<S>,
+    abridger: Option<&Abridger>,
     versions: BTreeMap<TableId, u64>,
 ) -> Result<Done> {
     let done = Done { number: entry.number, progress: entry.progress.clone(), versions };
     let key = layout::journal_done(&cx.scope, S::STAGE, entry.number);
-    match cx.lake().create(&key, &done).await {
+    let stored = abridger
+        .map_or_else(|| json!(done), |abridger| abridger.store_done(done.number, json!(done)));
+    match cx.lake().create(&key, &stored).await {
         Ok(Put::Created) => {}
-        Ok(Put::Existing(first)) => return Ok(first),
-        Err(ticklake_core::Error::Damaged { .. }) => cx.lake().put(&key, &done).await?,
+        Ok(Put::Existing(_)) => return read_done(cx, S::STAGE, entry.number).await,
+        Err(ticklake_core::Error::Damaged { .. }) => cx.lake().put(&key, &stored).await?,
         Err(error) => return Err(error.into()),
     }
     Ok(done)

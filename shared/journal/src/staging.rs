@@ -13,6 +13,8 @@ use ticklake_tables::{DataFile, EncodedFile, StoredFile};
 #[derive(Clone)]
 pub struct Staging {
     pub cx: Context,
+    /// The id that the entry will have.
+    pub id: uuid::Uuid,
     pub started_at: DateTime<Utc>,
     entry: u64,
     /// Shared with the clones that jobs hold.
@@ -21,7 +23,13 @@ pub struct Staging {
 
 impl Staging {
     pub(crate) fn new(cx: &Context, entry: u64) -> Self {
-        Self { cx: cx.clone(), started_at: cx.now(), entry, written: Arc::default() }
+        Self {
+            cx: cx.clone(),
+            id: uuid::Uuid::new_v4(),
+            started_at: cx.now(),
+            entry,
+            written: Arc::default(),
+        }
     }
 
     /// For one tick or one table, whose failure must leave the others' files alone. It ends in

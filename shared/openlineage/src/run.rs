@@ -99,8 +99,9 @@ impl Output {
     fn fields_read_from(&self, lineage: &TableLineage, table: &str) -> Fields {
         let edges = lineage.edges.iter().filter(|edge| edge.from.table == table);
         let names: BTreeSet<_> = edges.filter_map(|edge| edge.from.column.as_ref()).collect();
+        let positions = columns::Positions::of(&self.fields);
         let field = |name: &String| {
-            let own = columns::position(&self.fields, name).map(|at| self.fields[at].data_type());
+            let own = positions.get(name).map(|at| self.fields[at].data_type());
             columns::field(name, own.cloned().unwrap_or(DataType::Utf8))
         };
         names.into_iter().map(field).collect()

@@ -1,8 +1,10 @@
 //! Where each of a contract's columns gets its values in bronze.
 
+use std::collections::HashSet;
+
 use arrow::datatypes::{DataType, FieldRef};
 use ticklake_definition::{Column, Contract};
-use ticklake_state::columns;
+use ticklake_state::columns::{self, Positions};
 use ticklake_values::{Reading, arrow_type};
 
 pub struct ColumnSource {
@@ -16,10 +18,15 @@ pub struct ColumnSource {
 }
 
 impl ColumnSource {
-    fn new(column: Column, contract: &Contract, bronze: &[FieldRef]) -> Self {
+    fn new(
+        column: Column,
+        contract: &Contract,
+        bronze: &[FieldRef],
+        positions: &Positions,
+    ) -> Self {
         let mut names = vec![column.name.clone()];
         names.extend(column.previous_names);
-        let in_bronze = names.iter().filter_map(|name| columns::position(bronze, name));
+        let in_bronze = names.iter().filter_map(|name| positions.get(name));
         let bronze_fields: Vec<_> = in_bronze.map(|at| bronze[at].clone()).collect();
         let kind = match (&column.kind, bronze_fields.first()) {
             (Some(declared), _) => arrow_type(declared),
@@ -39,17 +46,25 @@ impl ColumnSource {
 
 /// The contract's columns, and then all of bronze's others if it declares none or only some.
 pub(crate) fn column_sources(contract: &Contract, bronze: &[FieldRef]) -> Vec<ColumnSource> {
+    let positions = Positions::of(bronze);
     let mut columns = contract.columns.clone();
     if contract.columns.is_empty() || contract.partial {
-        columns.extend(undeclared_columns(contract, bronze));
+        columns.extend(undeclared_columns(contract, bronze, &positions));
     }
-    columns.into_iter().map(|column| ColumnSource::new(column, contract, bronze)).collect()
+    columns
+        .into_iter()
+        .map(|column| ColumnSource::new(column, contract, bronze, &positions))
+        .collect()
 }
 
-fn undeclared_columns(contract: &Contract, bronze: &[FieldRef]) -> Vec<Column> {
+fn undeclared_columns(
+    contract: &Contract,
+    bronze: &[FieldRef],
+    positions: &Positions,
+) -> Vec<Column> {
     let declared = contract.columns.iter();
     let names = declared.flat_map(|column| column.previous_names.iter().chain([&column.name]));
-    let taken: Vec<_> = names.filter_map(|name| columns::position(bronze, name)).collect();
+    let taken: HashSet<_> = names.filter_map(|name| positions.get(name)).collect();
     let others = bronze.iter().enumerate().filter(|(at, _)| !taken.contains(at));
     let as_it_is = |(_, field): (usize, &FieldRef)| Column {
         name: field.name().clone(),

@@ -40,7 +40,12 @@ impl Ranks {
         let order: Vec<_> = order.collect();
         let kinds = order.iter().map(|at| SortField::new(fields[*at].data_type().clone()));
         Ok(Self {
-            table: Arc::new(SegmentedTable::new(&reader.staging, compiled, &reader.table, Holds::Winners)?),
+            table: Arc::new(SegmentedTable::new(
+                &reader.staging,
+                compiled,
+                &reader.table,
+                Holds::Winners,
+            )?),
             converter: RowConverter::new(kinds.collect())?,
             schema: Arc::new(Schema::new(fields)),
             columns,
@@ -124,6 +129,12 @@ impl Ranks {
         let job = sorter.clone();
         let add = move |file| read(file)?.iter().try_for_each(|batch| job.add(batch));
         self.table.staging.cx.pool.map(files, add).await?;
-        Ok(segments::split_into_jobs(sorter.into_sorted(), self.table.clone(), None, keys, Vec::new()))
+        Ok(segments::split_into_jobs(
+            sorter.into_sorted(),
+            self.table.clone(),
+            None,
+            keys,
+            Vec::new(),
+        ))
     }
 }

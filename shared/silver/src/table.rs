@@ -1,6 +1,6 @@
 //! Brings one silver table up to date with bronze, with its quarantine and its history.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::array::UInt32Array;
@@ -12,14 +12,15 @@ use ticklake_journal::{JournalHead, Staging};
 use ticklake_rules::CompiledContract;
 use ticklake_sql::MEANING;
 use ticklake_state::{
-    BronzeTableState, ChangeSet, Indexes, RuleCounts, SilverState, SilverTableState, columns, compact,
+    BronzeTableState, ChangeSet, Indexes, RuleCounts, SilverState, SilverTableState, columns,
+    compact,
 };
 use ticklake_tables::{Commit, DataFile, DeltaSchema};
 
 use crate::inputs::{BronzeReader, Findings, Quarantining};
+use crate::segments::{self, Delivery, Holds, Scope, SegmentedTable};
 use crate::update::{Changes, TableUpdate, WriteMode, rows_after};
 use crate::upstream::Upstream;
-use crate::segments::{self, Delivery, Holds, Scope, SegmentedTable};
 use crate::{history, lineage, stale};
 
 /// The changes are empty where there is nothing to do.
@@ -45,11 +46,13 @@ pub(crate) async fn update(
     let before = head.state().tables.get(name).cloned().unwrap_or_default();
     let mode = choose_write_mode(&before, &compiled, bronze, must_rebuild(bronze, head, upstream));
     let update = TableUpdate { staging, head, upstream, contract, compiled, bronze, mode };
-    check_logs(&update).await?;
 
     let (reader, files) = choose_rows(&update, &before, &ticks).await?;
     let mut state = before.clone();
-    let (mut silver, change_set) = write_valid_rows(&update, &reader, files.clone(), &mut state).await?;
+    let write = write_valid_rows(&update, &reader, files.clone(), &mut state);
+    let (checked, written) = tokio::join!(check_logs(&update), Box::pin(write));
+    checked?;
+    let (mut silver, change_set) = written?;
     let findings = reader.take_findings();
     state.stale =
         Box::pin(stale::update(&reader, &state, mode, &files, &findings.quarantine)).await?;
@@ -57,6 +60,9 @@ pub(crate) async fn update(
     note_newest(mode, &findings, &ticks, &mut state);
     let mut quarantine = write_quarantine(&update, findings, &mut state).await?;
     update_state(&update, &mut state, &mut silver, &mut quarantine);
+    if !quarantine.is_empty() && quarantine.reset.is_none() {
+        check_own_log(&update, Layer::Quarantine).await?;
+    }
 
     let mut changes = Changes::default();
     changes.tables.insert(name.clone(), state);
@@ -83,15 +89,17 @@ fn is_up_to_date(
 /// A commit on a damaged log would leave readers with wrong rows or none. A rebuild starts silver's
 /// own logs afresh where it has to.
 async fn check_logs(update: &TableUpdate<'_>) -> Result<()> {
-    let cx = update.cx();
-    let own = async |layer: Layer| match update.mode {
-        WriteMode::Rebuild => Ok(()),
-        _ => update.head.check_log(cx, &layer.table(update.name())).await,
-    };
     let source = Layer::Bronze.table(update.name());
-    let bronze = update.upstream.bronze.check_log(cx, &source);
-    tokio::try_join!(bronze, own(Layer::Silver), own(Layer::Quarantine))?;
+    let bronze = update.upstream.bronze.check_log(update.cx(), &source);
+    tokio::try_join!(bronze, check_own_log(update, Layer::Silver))?;
     Ok(())
+}
+
+async fn check_own_log(update: &TableUpdate<'_>, layer: Layer) -> Result<()> {
+    match update.mode {
+        WriteMode::Rebuild => Ok(()),
+        _ => update.head.check_log(update.cx(), &layer.table(update.name())).await,
+    }
 }
 
 fn note_newest(
@@ -129,8 +137,8 @@ fn choose_write_mode(
     must_rebuild: bool,
 ) -> WriteMode {
     // Old files can stay under a schema that only adds columns, which read as null in them.
-    let keeps_columns =
-        before.schema.0.fields().iter().all(|field| compiled.schema.fields()[..].contains(field));
+    let columns = HashSet::<_>::from_iter(compiled.schema.fields());
+    let keeps_columns = before.schema.0.fields().iter().all(|field| columns.contains(field));
     if must_rebuild || before.fingerprint != compiled.fingerprint || !keeps_columns {
         WriteMode::Rebuild
     } else if before.newest_full != bronze.newest_full {
@@ -206,7 +214,8 @@ async fn merge_by_key(
     state: &mut SilverTableState,
     commit: &mut Commit,
 ) -> Result<Option<ChangeSet>> {
-    let table = SegmentedTable::new(update.staging, &update.compiled, update.name(), Holds::Winners)?;
+    let table =
+        SegmentedTable::new(update.staging, &update.compiled, update.name(), Holds::Winners)?;
     let is_increment = update.mode == WriteMode::Increment;
     let delivery = Delivery {
         reader: reader.clone(),

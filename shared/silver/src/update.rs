@@ -1,8 +1,8 @@
 //! What the steps of one table's update share: what they read, and what they add to the entry.
 
-use ticklake_core::model::layout::Layer;
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use ticklake_core::model::layout::Layer;
 
 use ticklake_context::{Context, Result};
 use ticklake_core::{TableName, TickId};

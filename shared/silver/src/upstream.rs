@@ -21,7 +21,7 @@ pub(crate) struct Upstream {
 impl Upstream {
     /// `through` is the last batch that silver took in.
     pub async fn read(cx: &Context, through: u64) -> Result<Self> {
-        let bronze = JournalHead::<BronzeState>::newest(cx).await?;
+        let bronze = JournalHead::<BronzeState>::of_this_pass(cx, through).await?;
         let earlier = read_batches(cx, through + 1..bronze.done.number).await?;
         Ok(Self { newest_is_new: bronze.done.number > through, bronze, earlier })
     }

@@ -1,5 +1,8 @@
 //! A plan whose columns have folded names, with the spelling that each is to be shown under.
 
+use crate::plans::all_columns;
+use datafusion::common::Column;
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -87,10 +90,14 @@ impl Relation {
 
     /// The column of this name, in any letter case.
     pub fn column(&self, name: &str) -> Option<Expr> {
-        self.columns()
-            .into_iter()
-            .find(|(known, _)| folded(known) == folded(name))
-            .map(|(_, column)| column)
+        let wanted = folded(name);
+        let at = self.names.iter().position(|known| folded(known) == wanted)?;
+        Some(Expr::Column(self.plan.schema().qualified_field(at).into()))
+    }
+
+    /// Every column, by its folded name.
+    pub fn columns_by_name(&self) -> HashMap<String, Expr> {
+        self.columns().into_iter().rev().map(|(name, column)| (folded(&name), column)).collect()
     }
 
     pub fn select(&self, columns: Vec<(String, Expr)>) -> Result<Self> {
@@ -98,8 +105,14 @@ impl Relation {
         if let Some((name, _)) = columns.iter().find(|(name, _)| !seen.insert(folded(name))) {
             return plan_err!("two columns are called {name}: rename one with AS");
         }
+        // DataFusion takes the square of the columns to plan a projection, even one that does nothing.
+        let wanted = columns.iter().map(|(name, _)| Column::new_unqualified(folded(name)));
+        let is_as_it_is = matches!(self.plan, LogicalPlan::Projection(_))
+            && wanted.eq(self.plan.schema().columns())
+            && columns.iter().map(|(_, expr)| expr).eq(&all_columns(&self.plan));
         let exprs = columns.iter().map(|(name, expr)| expr.clone().alias(folded(name)));
-        let plan = self.builder().project(exprs)?.build()?;
+        let plan =
+            if is_as_it_is { self.plan.clone() } else { self.builder().project(exprs)?.build()? };
         Ok(Self::new(plan, columns.into_iter().map(|(name, _)| name).collect()))
     }
 

@@ -1,5 +1,6 @@
 //! The columns that ticklake adds to users' rows.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Field, FieldRef, Fields, Schema, SchemaRef};
@@ -68,6 +69,29 @@ pub fn position(fields: &[FieldRef], name: &str) -> Option<usize> {
         let wanted = folded(name);
         fields.iter().position(|field| folded(field.name()) == wanted)
     })
+}
+
+/// The same for many names, where asking one by one would take the square of the columns.
+pub struct Positions(HashMap<String, usize>);
+
+impl Positions {
+    pub fn of(fields: &[FieldRef]) -> Self {
+        Self(
+            fields.iter().enumerate().rev().map(|(at, field)| (folded(field.name()), at)).collect(),
+        )
+    }
+
+    pub fn get(&self, name: &str) -> Option<usize> {
+        self.0.get(&folded(name)).copied()
+    }
+
+    /// Adds `field` to `fields`, which these are of, unless its name is there. Returns its position.
+    pub fn push_if_new(&mut self, fields: &mut Vec<FieldRef>, field: FieldRef) -> usize {
+        *self.0.entry(folded(field.name())).or_insert_with(|| {
+            fields.push(field);
+            fields.len() - 1
+        })
+    }
 }
 
 /// `fields` followed by added columns.

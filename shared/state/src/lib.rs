@@ -27,6 +27,7 @@ mod gold;
 pub mod lineage;
 mod loaded_ticks;
 pub mod processed_files;
+pub mod segment_files;
 mod silver;
 
 pub use bronze::{
@@ -40,5 +41,6 @@ pub use gold::{
 };
 pub use loaded_ticks::{FullTick, NewestTicks, full_ticks_since, newest_ticks_without};
 pub use silver::{
-    ChangeSet, CompletedTick, Indexes, KeyRun, LostKeys, RuleCounts, SilverState, SilverTableState, StaleKeys, TickRows,
+    ChangeSet, CompletedTick, Indexes, KeyRun, LostKeys, RuleCounts, SilverState, SilverTableState,
+    StaleKeys, TickRows,
 };

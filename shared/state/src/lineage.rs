@@ -103,8 +103,12 @@ pub async fn store(
 ) -> Result<String> {
     let record = Record { steps };
     let digest = fingerprint(&record);
-    if known != Some(&digest) {
-        cx.lake().put(&layout::lineage_record(&cx.scope, &digest), &record).await?;
+    let key = layout::lineage_record(&cx.scope, &digest);
+    if known == Some(&digest) {
+        // The entry's OpenLineage events are made from it.
+        cx.lake().remember(&key, &record)?;
+    } else {
+        cx.lake().put(&key, &record).await?;
     }
     Ok(digest)
 }

@@ -160,8 +160,8 @@ impl KeyRun {
 /// What one entry did to a table's rows. The rows before it, less those that are removed, with
 /// those that are added, are the rows after it. An update removes one and adds one.
 ///
-/// Where most of a large file changes, the old and the new file are named whole, so a row may be
-/// both removed and added.
+/// Where a file is tiny, or much of it changes, the old and the new file are named whole. So a row
+/// may be both removed and added.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct ChangeSet {
     /// In the table's folder.

@@ -2,11 +2,14 @@
 
 use std::collections::HashMap;
 
+use futures::{StreamExt, TryStreamExt};
+use object_store::ObjectStore;
 use object_store::path::Path;
-use object_store::{ObjectStore, ObjectStoreExt};
 
 use crate::file::Format;
 use crate::{DataFile, Error, Result};
+
+const CHECKS_AT_ONCE: usize = 4;
 
 /// How closely a file is looked at.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,16 +32,19 @@ pub async fn check_files(
     }
     let listed = store.list_with_delimiter(Some(folder)).await?.objects;
     let sizes: HashMap<_, _> = listed.into_iter().map(|one| (one.location, one.size)).collect();
-    for file in files {
+    let sizes = &sizes;
+    let check = |file: &DataFile| {
         let key = file.key(folder);
-        let size = *sizes.get(&key).ok_or_else(|| Error::missing(&key))?;
-        if size != file.bytes
-            || (scrutiny == Scrutiny::Contents && !ends_as_written(store, &key, size).await?)
-        {
-            return Err(Error::unreadable(&key));
+        let bytes = file.bytes;
+        async move {
+            let size = *sizes.get(&key).ok_or_else(|| Error::missing(&key))?;
+            let is_whole = size == bytes
+                && (scrutiny == Scrutiny::Listing || ends_as_written(store, &key, size).await?);
+            if is_whole { Ok(()) } else { Err(Error::unreadable(&key)) }
         }
-    }
-    Ok(())
+    };
+    let checks: Vec<_> = files.iter().map(check).collect();
+    futures::stream::iter(checks).buffered(CHECKS_AT_ONCE).try_collect().await
 }
 
 pub(crate) async fn ends_as_written(
@@ -47,8 +53,10 @@ pub(crate) async fn ends_as_written(
     size: u64,
 ) -> Result<bool> {
     let magic = Format::of(key.as_ref()).magic();
-    match store.get_range(key, size.saturating_sub(magic.len() as u64)..size).await {
+    let end = size.saturating_sub(magic.len() as u64)..size;
+    // In a directory this is one trip to a blocking thread, where `get_range` would be two.
+    match store.get_ranges(key, std::slice::from_ref(&end)).await {
         Err(object_store::Error::NotFound { .. }) => Ok(false),
-        end => Ok(end? == magic),
+        end => Ok(end? == [magic]),
     }
 }

@@ -143,13 +143,13 @@ fn writers(field: &FieldRef, dictionary: bool) -> Result<Vec<ArrowColumnWriter>>
 fn repeats(column: &dyn Array) -> bool {
     let sample = column.slice(0, column.len().min(SAMPLE_ROWS));
     let data = sample.to_data();
-    let distinct: HashSet<&[u8]> = match (sample.data_type(), sample.data_type().primitive_width())
-    {
-        (DataType::Utf8, _) => {
-            sample.as_string::<i32>().iter().flatten().map(str::as_bytes).collect()
-        }
-        (_, Some(width)) => data.buffers()[0].chunks_exact(width).take(sample.len()).collect(),
-        _ => return true,
-    };
+    let distinct: HashSet<&[u8], foldhash::fast::RandomState> =
+        match (sample.data_type(), sample.data_type().primitive_width()) {
+            (DataType::Utf8, _) => {
+                sample.as_string::<i32>().iter().flatten().map(str::as_bytes).collect()
+            }
+            (_, Some(width)) => data.buffers()[0].chunks_exact(width).take(sample.len()).collect(),
+            _ => return true,
+        };
     distinct.len() * 10 < sample.len() * 9
 }

@@ -152,7 +152,12 @@ impl EncodedFile {
         parts.push(footer(schema, columns, stats.num_records as i64)?);
         let json =
             serde_json::to_string(&stats).map_err(|error| ParquetError::External(error.into()))?;
-        Ok(Self { format: Format::Parquet, content: parts.into_iter().collect(), rows: stats.num_records, stats: Some(json) })
+        Ok(Self {
+            format: Format::Parquet,
+            content: parts.into_iter().collect(),
+            rows: stats.num_records,
+            stats: Some(json),
+        })
     }
 
     /// For reading it before it is stored.

@@ -28,26 +28,34 @@ const SMALL_FILE_BYTES: u64 = 256 << 10;
 
 /// 96 bits of the hash of a key. Among a billion keys, two share one with a chance of 1 in 10^11.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct KeyHash(u32, u32, u32);
+pub struct KeyHash {
+    high: u64,
+    low: u32,
+}
 
 impl KeyHash {
     pub fn new(hash: u128) -> Self {
-        Self((hash >> 96) as u32, (hash >> 64) as u32, (hash >> 32) as u32)
+        Self { high: (hash >> 64) as u64, low: (hash >> 32) as u32 }
     }
 
     /// One of 256 even ranges of all hashes.
     pub fn bucket(self) -> u8 {
-        self.0.to_be_bytes()[0]
+        self.high.to_be_bytes()[0]
     }
 
+    fn prefix(self) -> u32 {
+        (self.high >> 32) as u32
+    }
+
+    #[inline]
     pub fn write(self, out: &mut Vec<u8>) {
-        out.put_u32(self.0);
-        out.put_u32(self.1);
-        out.put_u32(self.2);
+        out.extend_from_slice(&self.high.to_be_bytes());
+        out.extend_from_slice(&self.low.to_be_bytes());
     }
 
+    #[inline]
     pub fn read(bytes: &mut &[u8]) -> Self {
-        Self(bytes.get_u32(), bytes.get_u32(), bytes.get_u32())
+        Self { high: bytes.get_u64(), low: bytes.get_u32() }
     }
 }
 
@@ -63,12 +71,14 @@ pub struct KeyEntry {
 impl KeyEntry {
     pub const BYTES: usize = 24;
 
+    #[inline]
     pub fn write(&self, out: &mut Vec<u8>) {
         self.hash.write(out);
-        out.put_u32(self.group);
-        out.put_u64(self.digest);
+        out.extend_from_slice(&self.group.to_be_bytes());
+        out.extend_from_slice(&self.digest.to_be_bytes());
     }
 
+    #[inline]
     pub fn read(mut bytes: &[u8]) -> Self {
         Self { hash: KeyHash::read(&mut bytes), group: bytes.get_u32(), digest: bytes.get_u64() }
     }
@@ -79,7 +89,7 @@ impl EncodedFile {
     pub fn from_keys(entries: &[KeyEntry]) -> Self {
         let blocks = entries.chunks(BLOCK_ENTRIES);
         let mut out = Vec::with_capacity((blocks.len() + 1) * (BLOCK_BYTES + PREFIX_BYTES));
-        blocks.clone().for_each(|block| out.put_u32(block[0].hash.0));
+        blocks.clone().for_each(|block| out.put_u32(block[0].hash.prefix()));
         out.put_u32(checksum(&out));
         for block in blocks {
             let start = out.len();
@@ -170,7 +180,8 @@ impl<'a> KeyFile<'a> {
                 return Err(Error::unreadable(&self.key));
             }
             Some(content) => {
-                let cut = |range: &Range<u64>| content.slice(range.start as usize..range.end as usize);
+                let cut =
+                    |range: &Range<u64>| content.slice(range.start as usize..range.end as usize);
                 ranges.iter().map(cut).collect()
             }
             None => match self.store.get_ranges(&self.key, ranges).await {
@@ -203,8 +214,9 @@ impl<'a> KeyFile<'a> {
 
 /// Usually one. Hashes with one prefix may lie on both sides of a block's start.
 fn blocks_for(prefixes: &[[u8; PREFIX_BYTES]], hash: KeyHash) -> Range<usize> {
-    let lower = prefixes.partition_point(|first| u32::from_be_bytes(*first) < hash.0);
-    let equal = prefixes[lower..].iter().take_while(|first| u32::from_be_bytes(**first) == hash.0);
+    let lower = prefixes.partition_point(|first| u32::from_be_bytes(*first) < hash.prefix());
+    let equal =
+        prefixes[lower..].iter().take_while(|first| u32::from_be_bytes(**first) == hash.prefix());
     lower.saturating_sub(1)..lower + equal.count()
 }
 

@@ -1,19 +1,24 @@
 //! A table's data file in memory, from which columns are decoded or copied one at a time.
 
+use std::collections::HashMap;
 use std::io::Read;
+use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::compute::concat;
-use arrow::datatypes::{FieldRef, SchemaRef};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
-use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{
-    ArrowReaderMetadata, ParquetRecordBatchReaderBuilder, RowSelection,
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder, RowSelection,
 };
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, RowGroupMetaData,
+};
+use parquet::schema::types::{SchemaDescriptor, Type};
 
 use crate::{Chunk, DataFile, Error, Result};
 
@@ -21,6 +26,14 @@ use crate::{Chunk, DataFile, Error, Result};
 pub struct StoredFile {
     content: Bytes,
     metadata: ArrowReaderMetadata,
+    places: Arc<HashMap<String, Place>>,
+}
+
+/// Where a column is among the file's, and among the leaves of its Parquet schema.
+#[derive(Debug)]
+struct Place {
+    root: usize,
+    leaves: Range<usize>,
 }
 
 impl StoredFile {
@@ -42,7 +55,15 @@ impl StoredFile {
     }
 
     pub fn new(content: Bytes) -> Result<Self> {
-        Ok(Self { metadata: ArrowReaderMetadata::load(&content, Default::default())?, content })
+        let metadata = ArrowReaderMetadata::load(&content, Default::default())?;
+        let schema = metadata.parquet_schema();
+        let mut places = HashMap::new();
+        for leaf in 0..schema.num_columns() {
+            let place = Place { root: schema.get_column_root_idx(leaf), leaves: leaf..leaf };
+            let name = schema.get_column_root(leaf).name().to_owned();
+            places.entry(name).or_insert(place).leaves.end = leaf + 1;
+        }
+        Ok(Self { metadata, content, places: Arc::new(places) })
     }
 
     pub fn schema(&self) -> &SchemaRef {
@@ -64,14 +85,10 @@ impl StoredFile {
     }
 
     /// Decodes a column, or only the given ascending rows of it; `None` where the file lacks it.
-    pub fn column(
-        &self,
-        name: &str,
-        rows: Option<&[std::ops::Range<usize>]>,
-    ) -> Result<Option<ArrayRef>> {
-        let Some((index, field)) = self.schema().column_with_name(name) else { return Ok(None) };
-        let mask = ProjectionMask::roots(self.metadata.parquet_schema(), [index]);
-        let mut reader = self.reader().with_projection(mask);
+    pub fn column(&self, name: &str, rows: Option<&[Range<usize>]>) -> Result<Option<ArrayRef>> {
+        let Some(place) = self.places.get(name) else { return Ok(None) };
+        let field = self.schema().field(place.root);
+        let mut reader = self.reader(place)?;
         if let Some(rows) = rows {
             reader = reader.with_row_selection(RowSelection::from_consecutive_ranges(
                 rows.iter().cloned(),
@@ -98,10 +115,8 @@ impl StoredFile {
 
     /// The column `name` as it is stored, as `field`; `None` where it would have to be decoded.
     pub fn copy(&self, name: &str, field: &FieldRef) -> Result<Option<Chunk>> {
-        let same_type = self
-            .schema()
-            .field_with_name(name)
-            .is_ok_and(|stored| stored.data_type() == field.data_type());
+        let stored = self.places.get(name).map(|place| self.schema().field(place.root));
+        let same_type = stored.is_some_and(|stored| stored.data_type() == field.data_type());
         let Some(chunk) = self.flat_chunk(name).filter(|_| same_type) else { return Ok(None) };
         let (start, length) = chunk.byte_range();
         Chunk::copy(
@@ -113,16 +128,31 @@ impl StoredFile {
         .map(Some)
     }
 
-    fn reader(&self) -> ParquetRecordBatchReaderBuilder<Bytes> {
-        ParquetRecordBatchReaderBuilder::new_with_metadata(
-            self.content.clone(),
-            self.metadata.clone(),
-        )
-        .with_batch_size(self.rows().max(1))
+    /// It is shown a footer that has this column alone. Projecting the whole footer would take as long
+    /// for each column as the file is wide.
+    fn reader(&self, place: &Place) -> Result<ParquetRecordBatchReaderBuilder<Bytes>> {
+        let column = self.metadata.parquet_schema().root_schema().get_fields()[place.root].clone();
+        let root = Type::group_type_builder("schema").with_fields(vec![column]).build()?;
+        let schema = Arc::new(SchemaDescriptor::new(Arc::new(root)));
+        let mut groups = Vec::new();
+        for group in self.metadata.metadata().row_groups() {
+            let chunks = group.columns()[place.leaves.clone()].to_vec();
+            let narrow = RowGroupMetaData::builder(schema.clone()).set_num_rows(group.num_rows());
+            groups.push(narrow.set_column_metadata(chunks).build()?);
+        }
+        let file = FileMetaData::new(1, self.rows() as i64, None, None, schema, None);
+        let footer = Arc::new(ParquetMetaData::new(file, groups));
+        let field = self.schema().fields()[place.root].clone();
+        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(vec![field])));
+        let metadata = ArrowReaderMetadata::try_new(footer, options)?;
+        let reader =
+            ParquetRecordBatchReaderBuilder::new_with_metadata(self.content.clone(), metadata);
+        Ok(reader.with_batch_size(self.rows().max(1)))
     }
 
     fn flat_chunk(&self, name: &str) -> Option<&ColumnChunkMetaData> {
         let [group] = self.metadata.metadata().row_groups() else { return None };
-        group.columns().iter().find(|chunk| chunk.column_path().parts() == [name])
+        let chunk = group.column(self.places.get(name)?.leaves.start);
+        (chunk.column_path().parts() == [name]).then_some(chunk)
     }
 }

@@ -151,7 +151,13 @@ fn text<'a>(values: impl Iterator<Item = &'a str>) -> Bounds {
     let Some(first) = values.next() else { return Bounds::Empty };
     let mut low = first;
     let mut high = first;
+    let mut previous = first;
     for value in values {
+        // A column such as a tick's id has long runs of one value.
+        let before = std::mem::replace(&mut previous, value);
+        if before.last() == value.last() && before == value {
+            continue;
+        }
         // The first byte settles most comparisons without a call to memcmp.
         if value.first() <= low.first() && value < low {
             low = value;

@@ -38,6 +38,8 @@ pub struct TickFile {
     pub spellings: Vec<Spelling>,
     /// For each row group.
     pub expansions: Vec<Expansion>,
+    /// For each leaf, the column that it is in.
+    roots: Vec<usize>,
 }
 
 impl TickFile {
@@ -58,8 +60,19 @@ impl TickFile {
         let spellings = Spelling::of_columns(
             groups.first().map_or(metadata.parquet_schema(), RowGroupMetaData::schema_descr),
         );
-        let mut file =
-            Self { entry, bytes, metadata, rows, all_null: Vec::new(), spellings, expansions };
+        let schema = metadata.parquet_schema();
+        let roots =
+            (0..schema.num_columns()).map(|leaf| schema.get_column_root_idx(leaf)).collect();
+        let mut file = Self {
+            entry,
+            bytes,
+            metadata,
+            rows,
+            all_null: Vec::new(),
+            spellings,
+            expansions,
+            roots,
+        };
         file.all_null =
             decoding(|| (0..file.fields().len()).map(|column| file.is_all_null(column)).collect())?;
         Ok(file)
@@ -75,11 +88,8 @@ impl TickFile {
 
     /// The position of a flat column among the file's leaves.
     pub fn leaf(&self, column: usize) -> Option<usize> {
-        let schema = self.metadata.parquet_schema();
         let flat = !self.fields()[column].data_type().is_nested();
-        flat.then(|| {
-            (0..schema.num_columns()).find(|leaf| schema.get_column_root_idx(*leaf) == column)
-        })?
+        flat.then(|| self.roots.partition_point(|root| *root < column))
     }
 
     /// The most rows of these row groups that are sure to fit in memory together, decoded.

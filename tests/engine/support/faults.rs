@@ -47,6 +47,8 @@ pub struct Process {
     /// It dies on reading a key that contains this.
     poison: Option<String>,
     pub calls: AtomicUsize,
+    /// The objects that it has read whole.
+    pub fetched: Mailbox<Path>,
     pub dead: AtomicBool,
     pub stalled: watch::Sender<bool>,
 }
@@ -167,6 +169,7 @@ impl ObjectStore for Faulty<Arc<dyn ObjectStore>> {
             self.process.poison.as_ref().is_some_and(|poison| key.as_ref().contains(poison)),
             SeqCst,
         );
+        self.process.fetched.add((!options.head && options.range.is_none()).then(|| key.clone()));
         self.process.call(self.inner.get_opts(key, options)).await
     }
 

@@ -23,7 +23,10 @@ pub async fn for_each_seed<F: Future<Output = ()> + 'static>(usual: u64, case: f
     let run =
         |seed| async move { unless_it_panics(move || case(seed)).await.is_none().then_some(seed) };
     let results = futures::stream::iter(seeds(usual)).map(run).buffer_unordered(4);
-    let failed: Vec<_> = results.filter_map(std::future::ready).take(5).collect().await;
+    // At once, since a soak takes long.
+    let failures =
+        results.filter_map(std::future::ready).inspect(|seed| eprintln!("seed {seed} failed"));
+    let failed: Vec<_> = failures.take(5).collect().await;
     assert!(failed.is_empty(), "failed seeds: {failed:?}; run one again with SEED=<seed>");
 }
 

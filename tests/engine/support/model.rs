@@ -139,6 +139,7 @@ pub fn refused(variant: usize) -> &'static str {
 /// `count` ticks in id order. Later ones often repeat earlier files, as a lookback does.
 pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
     let keys = *[4, 20, 120].choose(rng).unwrap();
+    let order = *[KeyOrder::Ascending, KeyOrder::Scattered].choose(rng).unwrap();
     let mut samples: Vec<Sample> = Vec::new();
     for number in 0..count {
         let mut files = Vec::new();
@@ -154,7 +155,7 @@ pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
                 files.push((
                     table,
                     format!("{table}__{part}.parquet"),
-                    repeated.unwrap_or_else(|| random_rows(rng, keys)),
+                    repeated.unwrap_or_else(|| random_rows(rng, keys, order)),
                 ));
             }
         }
@@ -236,15 +237,33 @@ fn file(rows: &[Row], group_rows: usize) -> Vec<u8> {
     parquet(&batch(columns), group_rows)
 }
 
-fn random_rows(rng: &mut StdRng, keys: i64) -> Vec<Row> {
+/// How the keys of rows that were made one after another compare.
+#[derive(Clone, Copy)]
+enum KeyOrder {
+    Ascending,
+    /// As UUIDs do.
+    Scattered,
+}
+
+impl KeyOrder {
+    /// No two numbers below 151 get one key.
+    fn key(self, number: i64) -> i64 {
+        match self {
+            Self::Ascending => number,
+            Self::Scattered => number * 89 % 151,
+        }
+    }
+}
+
+fn random_rows(rng: &mut StdRng, keys: i64, order: KeyOrder) -> Vec<Row> {
     let count = *[0, 1, 3, 8, 30].choose(rng).unwrap();
     let start = rng.random_range(0..keys);
-    // An extract in key order, with no bad row, is what silver copies whole.
+    // An extract that repeats no key, and has no bad row, is what silver copies whole.
     let ordered = rng.random_bool(0.5);
     let clean = rng.random_bool(0.5);
     let row = |at| Row {
         id: (clean || rng.random_bool(0.95))
-            .then(|| if ordered { start + at } else { rng.random_range(0..keys) }),
+            .then(|| order.key(if ordered { start + at } else { rng.random_range(0..keys) })),
         w: rng.random_bool(0.8).then(|| rng.random_range(0..3)),
         v: *[Some("a"), Some("c"), None, Some("b"), Some("bad")][..if clean { 3 } else { 5 }]
             .choose(rng)

@@ -1,8 +1,10 @@
 //! A lake in memory, and what a reader of its Delta tables sees.
 
+use object_store::path::Path;
 use std::sync::Arc;
 use ticklake_bronze::Undone;
 use ticklake_inspect::Health;
+use ticklake_tables::DataFile;
 
 use futures::TryStreamExt;
 use object_store::ObjectStore;
@@ -138,7 +140,7 @@ impl World {
             .unwrap()
     }
 
-    pub fn folder(&self, table: &str) -> object_store::path::Path {
+    pub fn folder(&self, table: &str) -> Path {
         layout::table(&self.scope, &TableId::parse(table).unwrap())
     }
 
@@ -195,10 +197,13 @@ impl World {
         for name in columns.split(' ') {
             snapshot.schema.0.column_with_name(name)?;
         }
+        Some(self.rows_in(&self.folder(table), &snapshot.files, columns).await)
+    }
+
+    pub async fn rows_in(&self, folder: &Path, files: &[DataFile], columns: &str) -> Rows {
         let mut found = Vec::new();
-        for file in &snapshot.files {
-            let file =
-                StoredFile::fetch(self.lake().store(), &self.folder(table), file).await.unwrap();
+        for file in files {
+            let file = StoredFile::fetch(self.lake().store(), folder, file).await.unwrap();
             let read = |name| file.column(name, None).unwrap();
             let columns: Vec<_> = columns.split(' ').map(read).collect();
             found
@@ -206,7 +211,7 @@ impl World {
                     joined(columns.iter().map(|column| text_at(column.as_ref()?, row)))
                 }));
         }
-        Some(rows(found))
+        rows(found)
     }
 
     pub async fn query(&self, sql: &str) -> ticklake_context::Result<Rows> {

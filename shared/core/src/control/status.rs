@@ -82,13 +82,11 @@ impl<'a> StatusReader<'a> {
     pub async fn read(lake: &'a Lake, scope: &'a Scope) -> Result<Self> {
         let done = |stage| journal::newest_done(lake, scope, stage);
         let (silver, gold) = tokio::try_join!(done(Stage::Silver), done(Stage::Gold))?;
-        Ok(Self {
-            lake,
-            scope,
-            silver: silver.progress,
-            gold: gold.progress,
-            bronze: OnceCell::new(),
-        })
+        Ok(Self::new(lake, scope, silver.progress, gold.progress))
+    }
+
+    pub fn new(lake: &'a Lake, scope: &'a Scope, silver: Progress, gold: Progress) -> Self {
+        Self { lake, scope, silver, gold, bronze: OnceCell::new() }
     }
 
     /// Why each failing silver or gold table is behind.

@@ -103,9 +103,21 @@ pub fn scope(scope: &Scope) -> Path {
 pub fn format_of(key: &Path) -> u32 {
     let parts: Vec<&str> = key.as_ref().split('/').collect();
     match parts[..] {
-        [_, _, "control", "journal", _, name] if !name.ends_with(".done.json") => 2,
+        [_, _, "control", "journal", _, _] => 2,
         [_, _, "control", "erasures", _] => 2,
         _ => 1,
+    }
+}
+
+/// Whether the object at `key`, once it exists, says the same until it is deleted. An erasure only
+/// takes values out of records that no worker follows any more.
+pub(crate) fn is_written_once(key: &Path) -> bool {
+    let parts: Vec<&str> = key.as_ref().split('/').collect();
+    match parts[..] {
+        [_, _, "control", "journal", _, _] => true,
+        [_, _, "control", "lineage" | "ticks" | "outcomes", _] => true,
+        [.., name] => is_reserved(key) && name.starts_with("part-"),
+        [] => false,
     }
 }
 

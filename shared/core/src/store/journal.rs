@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::model::arrivals::Arrivals;
 use crate::model::layout::{self, TableId};
-use crate::{Lake, Result, Scope, Stage, TableName};
+use crate::store::abridged;
+use crate::{Error, Lake, Result, Scope, Stage, TableName};
 
 /// How far a stage has come.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -81,24 +82,42 @@ pub struct NewestClaimed {
 }
 
 pub async fn newest_claimed(lake: &Lake, scope: &Scope, stage: Stage) -> Result<NewestClaimed> {
-    let hint: Done =
-        lake.get_unless_damaged(&layout::journal_hint(scope, stage)).await?.unwrap_or_default();
-    let mut number = hint.number;
+    let hint = read_hint(lake, scope, stage).await?;
+    Ok(NewestClaimed { number: last_claimed(lake, scope, stage, hint.number).await?, hint })
+}
+
+pub async fn read_hint(lake: &Lake, scope: &Scope, stage: Stage) -> Result<Done> {
+    Ok(lake.get_unless_damaged(&layout::journal_hint(scope, stage)).await?.unwrap_or_default())
+}
+
+/// The number of the newest entry, which is `known` or a later one.
+pub async fn last_claimed(lake: &Lake, scope: &Scope, stage: Stage, known: u64) -> Result<u64> {
+    let mut number = known;
     while lake.head(&layout::journal_entry(scope, stage, number + 1)).await?.is_some() {
         number += 1;
     }
-    Ok(NewestClaimed { number, hint })
+    Ok(number)
 }
 
 /// The newest state of a stage that readers may rely on.
 pub async fn newest_done(lake: &Lake, scope: &Scope, stage: Stage) -> Result<Done> {
     let NewestClaimed { number, hint } = newest_claimed(lake, scope, stage).await?;
     for number in (hint.number + 1..=number).rev() {
-        if let Some(done) =
-            lake.get_unless_damaged(&layout::journal_done(scope, stage, number)).await?
-        {
-            return Ok(done);
+        match read_done(lake, scope, stage, number).await {
+            Ok(Some(done)) => return Ok(done),
+            Ok(None) | Err(Error::Damaged { .. }) => {}
+            Err(error) => return Err(error),
         }
     }
     Ok(hint)
+}
+
+/// `None` where that entry is not finished.
+pub async fn read_done(
+    lake: &Lake,
+    scope: &Scope,
+    stage: Stage,
+    number: u64,
+) -> Result<Option<Done>> {
+    abridged::read_done(lake, scope, stage, number).await
 }

@@ -14,6 +14,7 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 use crate::model::layout;
+use crate::store::remembering::Remembering;
 use crate::{Error, FORMAT, Result, Scope};
 
 const LISTINGS_AT_ONCE: usize = 64;
@@ -34,6 +35,8 @@ pub struct Lake {
     origin: (String, String),
     remote: bool,
     verified: Arc<OnceCell<()>>,
+    /// The same as `store`, in a lake that is [`Self::remembering`].
+    memory: Option<Remembering>,
 }
 
 #[derive(Serialize)]
@@ -52,7 +55,14 @@ impl Lake {
     /// A lake at the root of `store`.
     pub fn new(store: Arc<dyn ObjectStore>) -> Self {
         let origin = ("memory".to_owned(), String::new());
-        Self { store, prefix: Path::default(), origin, remote: false, verified: Arc::default() }
+        Self {
+            store,
+            prefix: Path::default(),
+            origin,
+            remote: false,
+            verified: Arc::default(),
+            memory: None,
+        }
     }
 
     /// A lake under `prefix` in a bucket.
@@ -64,6 +74,20 @@ impl Lake {
     /// Says where the store is, for [`Self::address`]. `root` is empty, or ends in a slash.
     pub fn located(self, namespace: String, root: String) -> Self {
         Self { origin: (namespace, root), ..self }
+    }
+
+    /// The same lake for one pass over a scope, which spares the requests that it knows the answer to.
+    pub fn remembering(&self) -> Self {
+        let memory = Remembering::new(self.store.clone());
+        Self { store: Arc::new(memory.clone()), memory: Some(memory), ..self.clone() }
+    }
+
+    /// Tells such a lake of a record that is known to be stored.
+    pub fn remember<T: Serialize>(&self, key: &Path, record: &T) -> Result<()> {
+        if let Some(memory) = &self.memory {
+            memory.remember(key, encode(key, record)?);
+        }
+        Ok(())
     }
 
     /// A key as OpenLineage names datasets: `s3://bucket` and the key, or `file` and the path.

@@ -120,6 +120,11 @@ pub async fn clear(lake: &Lake, scope: &Scope, stage: Stage, marker: &Marker) ->
     lake.delete(&marker.key(scope, stage)).await
 }
 
+/// In one request.
+pub async fn clear_all(lake: &Lake, scope: &Scope, stage: Stage, markers: &[Marker]) -> Result<()> {
+    lake.delete_all(markers.iter().map(|marker| marker.key(scope, stage)).collect()).await
+}
+
 pub async fn list(lake: &Lake, scope: &Scope, stage: Stage) -> Result<Vec<Pending>> {
     list_under(lake, &layout::pending(scope, stage)).await
 }
@@ -138,13 +143,15 @@ async fn list_under(lake: &Lake, prefix: &Path) -> Result<Vec<Pending>> {
     Ok(found.collect())
 }
 
-/// Notes that a worker is about to load ticks. The worker clears the marker unless it dies.
+/// Notes that a worker is about to load ticks, into the batch with this `id`. The marker is cleared
+/// with that batch's others, or else by the worker, unless it dies.
 pub async fn note_loading_worker(
     lake: &Lake,
     scope: &Scope,
+    id: Uuid,
     attempt: &RunningWorker,
 ) -> Result<Marker> {
-    let marker = Marker::Worker(Uuid::new_v4());
+    let marker = Marker::Worker(id);
     lake.put(&marker.key(scope, Stage::Bronze), attempt).await?;
     Ok(marker)
 }

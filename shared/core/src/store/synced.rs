@@ -6,11 +6,11 @@
 //! Each write takes three steps: the bytes are synced under a temporary name, the file gets its own
 //! name, and its folder is synced. So no name ever stands for bytes that are not on disk.
 
-use std::ops::Range;
 use std::collections::HashSet;
 use std::fmt;
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::ops::Range;
 use std::path::{Path as LocalPath, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError};
 

@@ -7,7 +7,9 @@ use crate::{World, now, scope, tick};
 
 async fn attempt(world: &World, worker: &str, ticks: &[TickId]) -> Marker {
     let attempt = RunningWorker { worker: worker.into(), ticks: ticks.into(), started_at: now() };
-    pending::note_loading_worker(world.lake(), &scope(), &attempt).await.unwrap()
+    pending::note_loading_worker(world.lake(), &scope(), uuid::Uuid::new_v4(), &attempt)
+        .await
+        .unwrap()
 }
 
 async fn record_worker_crashes(world: &World) -> ticklake_core::Result<usize> {

@@ -9,11 +9,11 @@ use chrono::{DateTime, Utc};
 use ticklake_context::{Context, Result};
 use ticklake_core::TableName;
 use ticklake_core::model::layout::{Layer, TableId};
-use ticklake_journal::{JournalHead, StageState};
+use ticklake_journal::JournalHead;
 use ticklake_state::{BronzeState, GoldState, GoldTableState, SilverState, with_indirect_inputs};
 
 use crate::erase::records;
-use crate::maintain::vacuum::{Garbage, Keep};
+use crate::maintain::vacuum::{Garbage, HasIndexes, Keep};
 
 #[derive(Debug, Default)]
 pub(super) struct Purged {
@@ -57,7 +57,7 @@ pub(super) async fn purge(
     Ok(purged)
 }
 
-async fn delete_old_versions<S: StageState>(
+async fn delete_old_versions<S: HasIndexes>(
     cx: &Context,
     head: &JournalHead<S>,
     floor: u64,

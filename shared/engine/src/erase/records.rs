@@ -8,32 +8,62 @@ use ticklake_bronze::erased_keys::ErasedKeys;
 use ticklake_context::{Context, Result, concurrently};
 use ticklake_core::Stage;
 use ticklake_core::model::layout;
+use ticklake_core::store::abridged;
 use ticklake_definition::Definition;
 
 const REDACTED: &str = "the reason was removed by an erasure";
 
 /// The entries before `floor`, which no worker will finish or follow again.
 pub(super) async fn redact_journal(cx: &Context, stage: Stage, floor: u64) -> Result<()> {
+    if floor == 0 {
+        return Ok(());
+    }
+    let (kept, abridger): (Value, _) =
+        abridged::read_entry(cx.lake(), &cx.scope, stage, floor).await?;
+    let base = layout::journal_entry(&cx.scope, stage, abridger.base.number);
     let entries = (1..floor).map(|number| layout::journal_entry(&cx.scope, stage, number));
     let done = (1..floor).filter(|_| stage != Stage::Bronze);
     let keys = entries.chain(done.map(|number| layout::journal_done(&cx.scope, stage, number)));
-    let redact = |record: &mut Value| {
-        for failure in members(record.pointer_mut("/progress/failures")) {
-            failure["reason"] = REDACTED.into();
+    let rewrites = keys.map(|key| {
+        // The floor is read through its base, and has no erased value.
+        let kept = (key == base).then_some(&kept);
+        rewrite(cx, key, move |record| {
+            let original = record.clone();
+            redact_record(record);
+            kept.inspect(|kept| restore_shared(record, &original, kept));
+        })
+    });
+    concurrently(rewrites).await.map(drop)
+}
+
+fn redact_record(record: &mut Value) {
+    for failure in members(record.pointer_mut("/progress/failures")) {
+        failure["reason"] = REDACTED.into();
+    }
+    for table in members(record.pointer_mut("/body/tables")) {
+        if let Some(value) = table.pointer_mut("/watermark/whole/0/value") {
+            *value = Value::Null;
         }
-        for table in members(record.pointer_mut("/body/tables")) {
-            if let Some(value) = table.pointer_mut("/watermark/whole/0/value") {
-                *value = Value::Null;
+        let unmatched = table.get_mut("unmatched").and_then(Value::as_array_mut);
+        unmatched
+            .into_iter()
+            .flatten()
+            .for_each(|mapping| mapping["values"] = Value::Array(Vec::new()));
+    }
+    drop_statistics(record);
+}
+
+/// Takes back the redaction of each member that `original` has in common with `kept`.
+fn restore_shared(redacted: &mut Value, original: &Value, kept: &Value) {
+    if original == kept {
+        redacted.clone_from(original);
+    } else if let Value::Object(members) = redacted {
+        for (name, member) in members {
+            if let Some((original, kept)) = original.get(name).zip(kept.get(name)) {
+                restore_shared(member, original, kept);
             }
-            let unmatched = table.get_mut("unmatched").and_then(Value::as_array_mut);
-            unmatched
-                .into_iter()
-                .flatten()
-                .for_each(|mapping| mapping["values"] = Value::Array(Vec::new()));
         }
-        drop_statistics(record);
-    };
-    concurrently(keys.map(|key| rewrite(cx, key, redact))).await.map(drop)
+    }
 }
 
 /// `extract` keeps each table's watermark, which may be a key. Without it, that table is read whole.

@@ -9,7 +9,6 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fmt::Debug;
 use ticklake_context::unless_damaged;
 
-use arrow::array::AsArray;
 use chrono::{DateTime, Utc};
 use object_store::ObjectMeta;
 use object_store::path::Path;
@@ -19,7 +18,8 @@ use ticklake_core::model::layout::{self, Layer, TableId};
 use ticklake_core::store::journal::Done;
 use ticklake_core::{Error as LakeError, Stage};
 use ticklake_journal::{JournalHead, StageState, read_done, read_entry};
-use ticklake_tables::{DataFile, LOG_FOLDER, LogListing, StoredFile, staged_for};
+use ticklake_state::{BronzeState, GoldState, SilverState, segment_files};
+use ticklake_tables::{DataFile, LOG_FOLDER, LogListing, staged_for};
 
 /// What must stay readable in a stage.
 pub(crate) struct Keep<'a> {
@@ -43,6 +43,23 @@ pub(crate) struct Garbage {
     checkpoints: Vec<(TableId, u64)>,
 }
 
+/// A stage whose state may name files through an index.
+pub(crate) trait HasIndexes: StageState {
+    fn index_of(&self, _: &TableId) -> Option<&DataFile> {
+        None
+    }
+}
+
+impl HasIndexes for BronzeState {}
+
+impl HasIndexes for GoldState {}
+
+impl HasIndexes for SilverState {
+    fn index_of(&self, table: &TableId) -> Option<&DataFile> {
+        self.tables.get(&table.name)?.indexes.segments.as_ref()
+    }
+}
+
 #[derive(Default)]
 struct Folder {
     data: Vec<(u64, ObjectMeta)>,
@@ -50,7 +67,7 @@ struct Folder {
 }
 
 impl Garbage {
-    pub async fn find<S: StageState>(
+    pub async fn find<S: HasIndexes>(
         cx: &Context,
         head: &JournalHead<S>,
         keep: Keep<'_>,
@@ -80,7 +97,9 @@ impl Garbage {
         }
         let staged_after = keep.staged_after;
         let unclaimed = above_floor.into_iter().map(|(number, mut objects)| async move {
-            let named = files_named_in(&read_entry::<S>(cx, number).await?.commits);
+            // A change set may name a file that its own entry has merged with others.
+            let entry = read_entry::<S>(cx, number).await?;
+            let named = files_named_in(&(entry.commits, entry.state));
             objects.retain(|object| {
                 !named.contains(file_name(object)) && object.last_modified <= staged_after
             });
@@ -135,25 +154,28 @@ impl Garbage {
         Ok(live)
     }
 
-    /// A state file stays if the floor or the head names it, itself or through an index.
-    async fn find_state<S: StageState>(
+    /// A state file stays if the floor or the head names it, itself or through an index. The change
+    /// sets of the entries after the floor stay too, as do all files that were staged for those.
+    async fn find_state<S: HasIndexes>(
         &mut self,
         cx: &Context,
         head: &JournalHead<S>,
         keep: &Keep<'_>,
     ) -> Result<()> {
-        let mut named = files_named_in(head.state());
-        named.extend(files_named_in(&read_entry::<S>(cx, keep.floor).await?.state));
+        let floor = read_entry::<S>(cx, keep.floor).await?.state;
+        let states = [head.state(), &floor];
+        let mut named = files_named_in(&states);
         for (table, folder) in folders(cx, S::STAGE, layout::layer_state).await? {
             if !(keep.only)(&table) {
                 continue;
             }
-            let indexes = folder.data.iter().map(|(_, object)| object);
-            let indexes = indexes
-                .filter(|object| S::STAGE == Stage::Silver && named.contains(file_name(object)));
-            let place = &cx.state_folder(&table);
-            let listed = concurrently(indexes.map(|index| listed_in(cx, place, index))).await?;
-            named.extend(listed.into_iter().flatten());
+            let is_there = |index: &&DataFile| {
+                folder.data.iter().any(|(_, object)| file_name(object) == index.path)
+            };
+            for index in states.iter().filter_map(|state| state.index_of(&table)).filter(is_there) {
+                let tombstones = segment_files::fetch(cx, &table, index, segment_files::TOMBSTONES);
+                named.extend(tombstones.await?.into_iter().map(|file| file.path));
+            }
             for (entry, object) in folder.data {
                 if entry > head.done.number {
                     self.undecided.push(object);
@@ -234,17 +256,4 @@ fn files_named_in(record: &impl serde::Serialize) -> HashSet<String> {
         }
     }
     names
-}
-
-/// The files that an index has in its `*_path` columns.
-async fn listed_in(cx: &Context, folder: &Path, index: &ObjectMeta) -> Result<Vec<String>> {
-    let file = DataFile { path: file_name(index).into(), bytes: index.size, rows: 0, stats: None };
-    let index = StoredFile::fetch(cx.store(), folder, &file).await?;
-    let mut listed = Vec::new();
-    for field in index.schema().fields().iter().filter(|field| field.name().ends_with("_path")) {
-        let column = index.column(field.name(), None)?;
-        let paths = column.iter().filter_map(|column| column.as_string_opt::<i32>());
-        listed.extend(paths.flatten().flatten().map(str::to_owned));
-    }
-    Ok(listed)
 }

@@ -66,7 +66,8 @@ async fn trace(
 ) -> Result<(Vec<SourceRow>, Vec<MappingUse>, Vec<String>)> {
     let table = replay.table(id, state).await?;
     let fields = state.schema.0.fields();
-    let own = table.own_columns.iter().filter_map(|name| columns::position(fields, name));
+    let positions = columns::Positions::of(fields);
+    let own = table.own_columns.iter().filter_map(|name| positions.get(name));
     let followed: Vec<_> = column.map_or_else(|| own.collect(), |at| vec![at]);
     let session = inquiry.cx.session()?;
     let condition = inquiry.condition(&table.relation)?;

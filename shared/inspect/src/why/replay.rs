@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
+use ticklake_definition::names::folded;
 
 use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
 use datafusion::logical_expr::{cast, lit};
@@ -261,10 +262,14 @@ fn undeclared(what: impl std::fmt::Display, inputs: &InputVersions) -> Error {
 
 /// In the types that it was written with.
 fn as_stored(relation: &Relation, schema: &DeltaSchema) -> Result<Relation> {
+    let mut columns = relation.columns_by_name();
     let column = |field: &arrow::datatypes::FieldRef| {
         let name = field.name();
         let lost = || Error::Data(format!("its SQL no longer gives the column {name}"));
-        Ok((name.clone(), cast(relation.column(name).ok_or_else(lost)?, field.data_type().clone())))
+        Ok((
+            name.clone(),
+            cast(columns.remove(&folded(name)).ok_or_else(lost)?, field.data_type().clone()),
+        ))
     };
     Ok(relation.select(schema.0.fields().iter().map(column).collect::<Result<_>>()?)?)
 }

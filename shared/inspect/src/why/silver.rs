@@ -161,7 +161,7 @@ impl Inquiry<'_> {
 impl SilverTable {
     async fn read(inquiry: &Inquiry<'_>) -> Result<Self> {
         let cx = inquiry.cx;
-        let JournalHead { done, mut entry } = JournalHead::<SilverState>::newest(cx).await?;
+        let JournalHead { done, mut entry, .. } = JournalHead::<SilverState>::newest(cx).await?;
         let found = inquiry.names.iter().find_map(|id| Some((id, *done.versions.get(id)?)));
         let (id, version) = found.ok_or_else(|| inquiry.unknown(entry.state.tables.keys()))?;
         if let Some(table) = entry.state.tables.get(&id.name).and_then(|t| t.history_of.as_ref()) {

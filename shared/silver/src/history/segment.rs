@@ -52,7 +52,7 @@ impl MergeRules for Replay {
         let writer = Writer { table, sides, timelines };
         let segments = match &job.segment {
             Some(segment) if !changed && job.covers_whole_segment() => vec![segment.clone()],
-            _ => writer.write(job.is_tail)?,
+            _ => writer.write(job)?,
         };
         if let Some(log) = log.filter(|_| changed) {
             writer.record(job, &segments, log)?;
@@ -238,8 +238,8 @@ struct Writer<'a> {
 impl Writer<'_> {
     /// Even segments of at most a file's size that divide no key. The table's last is kept small,
     /// since the next tick will probably rewrite it.
-    fn write(&self, is_tail: bool) -> Result<Vec<Segment>> {
-        let body = self.table.rows_before_tail(self.timelines.events.len(), is_tail);
+    fn write(&self, job: &MergeJob) -> Result<Vec<Segment>> {
+        let body = job.rows_before_tail(self.timelines.events.len(), self.table.sizes());
         let count = body.div_ceil(self.table.sizes().file_rows).max(self.sides.files_by_size());
         // A key goes to the piece in which its first event falls. The tail is piece number `count`.
         let piece = |events: &Range<usize>| (events.start * count / body.max(1)).min(count);

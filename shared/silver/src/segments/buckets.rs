@@ -94,11 +94,15 @@ impl<T: Record> Buckets<T> {
     }
 
     /// Those of several, where the order of `key` agrees with that of the buckets.
-    pub fn get_sorted<K: Ord>(&self, buckets: Range<usize>, key: fn(&T) -> K) -> Result<Vec<T>> {
+    pub fn get_sorted<K: Ord>(
+        &self,
+        buckets: Range<usize>,
+        key: impl Fn(&T) -> K,
+    ) -> Result<Vec<T>> {
         let mut all = Vec::new();
         for bucket in buckets {
             let mut records = self.get(bucket)?;
-            records.sort_unstable_by_key(key);
+            records.sort_unstable_by_key(&key);
             all.append(&mut records);
         }
         Ok(all)

@@ -53,12 +53,15 @@ impl ChangeLog {
         rows: impl Fn(Sign) -> Result<Vec<ArrayRef>>,
     ) -> Result<()> {
         let old = job.segment.as_ref().and_then(|segment| segment.file.as_ref());
-        let is_mostly_removed = |old: &DataFile| {
-            removed >= self.table.sizes().tail_rows() && 2 * removed as u64 > old.rows
-        };
-        if old.is_none_or(|old| job.covers_whole_segment() && is_mostly_removed(old)) {
+        // Its reader then has at most a few times the rows to read, and a file less is written.
+        let is_worth_naming =
+            |old: &DataFile| old.rows as usize <= 4 * removed.max(self.table.sizes().tail_for(0));
+        if old.is_none_or(|old| job.covers_whole_segment() && is_worth_naming(old)) {
             self.add_files(Sign::Removed, old);
-            self.add_files(Sign::Added, segments.iter().filter_map(|segment| segment.file.as_ref()));
+            self.add_files(
+                Sign::Added,
+                segments.iter().filter_map(|segment| segment.file.as_ref()),
+            );
             return Ok(());
         }
         self.add_rows(Sign::Removed, rows(Sign::Removed)?)?;
@@ -86,7 +89,8 @@ impl ChangeLog {
             gathered.rows += count;
             gathered.bytes += batch.get_array_memory_size();
             gathered.batches.push(batch);
-            gathered.rows >= self.table.sizes().file_rows || gathered.bytes >= FileSizes::FILE_BYTES / 4
+            gathered.rows >= self.table.sizes().file_rows
+                || gathered.bytes >= FileSizes::FILE_BYTES / 4
         };
         if is_full { self.flush() } else { Ok(()) }
     }
@@ -107,7 +111,8 @@ impl ChangeLog {
             batches.iter().try_for_each(|batch| encoder.write(batch.column(at)))?;
             chunks.push(encoder.finish()?);
         }
-        let file = self.table.staging.put(&self.table.state_folder, EncodedFile::assemble(chunks)?)?;
+        let file =
+            self.table.staging.put(&self.table.state_folder, EncodedFile::assemble(chunks)?)?;
         self.gathered().set.signed_rows.push(file.without_stats());
         Ok(())
     }

@@ -35,7 +35,10 @@ pub(super) async fn commit_segments(
 }
 
 /// As `maintain` does. Returns a commit that changes no row.
-pub(crate) async fn join_small_segments(table: SegmentedTable, indexes: &mut Indexes) -> Result<Commit> {
+pub(crate) async fn join_small_segments(
+    table: SegmentedTable,
+    indexes: &mut Indexes,
+) -> Result<Commit> {
     let table = Arc::new(table);
     let old_index = indexes.segments.as_ref();
     let before = table.read_index(old_index).await?;

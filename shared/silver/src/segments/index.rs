@@ -13,12 +13,12 @@ use std::fmt::Debug;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch, StringArray};
+use arrow::array::{Array, ArrayRef, AsArray, Int64Array, RecordBatch};
 use arrow::datatypes::{DataType, FieldRef, Int64Type};
 use arrow::row::{OwnedRow, Row, RowConverter, Rows, SortField};
 use ticklake_context::{FileSizes, Result};
 use ticklake_rules::CompiledContract;
-use ticklake_state::{columns, read_as};
+use ticklake_state::{columns, read_as, segment_files};
 use ticklake_tables::{DataFile, StoredFile};
 
 /// The group whose keys are found by their ranges, and are not in the key index. Its files are
@@ -128,8 +128,8 @@ impl KeyEncoder {
 
     pub fn read_index(&self, index: &StoredFile) -> Result<Vec<Segment>> {
         let keys = self.encode(self.fields.iter().map(|field| read_as(index, field, None)))?;
-        let files = read_files(index, "file")?;
-        let tombstones = read_files(index, "tombstones")?;
+        let files = segment_files::read(index, segment_files::ROWS)?;
+        let tombstones = segment_files::read(index, segment_files::TOMBSTONES)?;
         let groups = read_as(index, &columns::field(GROUP, DataType::Int64), None)?;
         let groups = groups.as_primitive::<Int64Type>();
         let mut segments = Vec::new();
@@ -148,44 +148,14 @@ impl KeyEncoder {
         let mut columns: Vec<_> = names.zip(self.converter.convert_rows(bounds)?).collect();
         let groups = segments.iter().flat_map(|segment| [i64::from(segment.group); 2]);
         columns.push((GROUP.to_owned(), Arc::new(Int64Array::from_iter_values(groups))));
-        columns.extend(file_columns("file", segments.iter().map(|segment| segment.file.as_ref())));
-        columns.extend(file_columns(
-            "tombstones",
+        columns.extend(segment_files::columns(
+            segment_files::ROWS,
+            segments.iter().map(|segment| segment.file.as_ref()),
+        ));
+        columns.extend(segment_files::columns(
+            segment_files::TOMBSTONES,
             segments.iter().map(|segment| segment.tombstones.as_ref()),
         ));
         Ok(RecordBatch::try_from_iter(columns)?)
     }
-}
-
-/// Each segment's file of one kind, from the columns that start with `prefix`.
-fn read_files(index: &StoredFile, prefix: &str) -> Result<Vec<Option<DataFile>>> {
-    let column = |suffix: &str, kind| {
-        read_as(index, &columns::field(&format!("{prefix}_{suffix}"), kind), None)
-    };
-    let paths = column("path", DataType::Utf8)?;
-    let bytes = column("bytes", DataType::Int64)?;
-    let rows = column("rows", DataType::Int64)?;
-    let file = |at| DataFile {
-        path: paths.as_string::<i32>().value(at).to_owned(),
-        bytes: bytes.as_primitive::<Int64Type>().value(at) as u64,
-        rows: rows.as_primitive::<Int64Type>().value(at) as u64,
-        stats: None,
-    };
-    Ok((0..paths.len()).step_by(2).map(|at| paths.is_valid(at).then(|| file(at))).collect())
-}
-
-/// Cleanup finds a table's state files by the columns that end in `_path`.
-fn file_columns<'a>(
-    prefix: &str,
-    files: impl Iterator<Item = Option<&'a DataFile>>,
-) -> [(String, ArrayRef); 3] {
-    let files: Vec<_> = files.flat_map(|file| [file, None]).collect();
-    let paths: StringArray = files.iter().map(|file| file.map(|file| &file.path)).collect();
-    let bytes: Int64Array = files.iter().map(|file| file.map(|file| file.bytes as i64)).collect();
-    let rows: Int64Array = files.iter().map(|file| file.map(|file| file.rows as i64)).collect();
-    [
-        (format!("{prefix}_path"), Arc::new(paths)),
-        (format!("{prefix}_bytes"), Arc::new(bytes)),
-        (format!("{prefix}_rows"), Arc::new(rows)),
-    ]
 }

@@ -49,6 +49,13 @@ impl MergeJob {
             && self.upper.as_ref().is_none_or(|upper| key < upper.row())
     }
 
+    /// How many of its resulting `rows` go into segments of the usual size. The rest, at the table's
+    /// end, get a small segment of their own, since the next tick will probably rewrite that one.
+    pub fn rows_before_tail(&self, rows: usize, sizes: FileSizes) -> usize {
+        let tail = sizes.tail_for(self.incoming.iter().map(RecordBatch::num_rows).sum());
+        if self.is_tail && rows > 2 * tail { rows - tail } else { rows }
+    }
+
     pub fn covers_whole_segment(&self) -> bool {
         self.lower.is_none() && self.upper.is_none()
     }
@@ -114,6 +121,11 @@ impl OpenJob {
         }
     }
 
+    /// Whether `key` is its first one after `end`.
+    fn passes(&self, end: Option<&OwnedRow>, key: Row) -> bool {
+        end.is_some_and(|end| self.last <= *end && end.row() < key)
+    }
+
     /// A full job still takes further rows of its last key.
     fn is_full_before(&self, key: Row, sizes: FileSizes) -> bool {
         (self.rows >= sizes.file_rows || self.bytes >= FileSizes::FILE_BYTES)
@@ -139,10 +151,11 @@ impl Splitter {
             let key = keys.row(start);
             let group = group_of(start);
             let target = Target { group, position: index::segment_for(&self.segments, group, key) };
+            let end = self.end_of_large_last_segment(target);
             let mut lower = None;
             match &self.open {
                 Some(open) if open.target != target => finished.extend(self.close(None)),
-                Some(open) if open.is_full_before(key, sizes) => {
+                Some(open) if open.is_full_before(key, sizes) || open.passes(end.as_ref(), key) => {
                     lower = Some(key.owned());
                     finished.extend(self.close(lower.clone()));
                 }
@@ -152,7 +165,10 @@ impl Splitter {
             let open = self.open.get_or_insert_with(|| OpenJob::new(target, key, lower));
             let next = next_in_group(&self.segments, target);
             let is_in_segment = |row: &usize| {
-                group_of(*row) == group && next.is_none_or(|next| keys.row(*row) < next.first.row())
+                let own = keys.row(*row);
+                group_of(*row) == group
+                    && next.is_none_or(|next| own < next.first.row())
+                    && end.as_ref().is_none_or(|end| end.row() < key || own <= end.row())
             };
             let room = sizes.file_rows.saturating_sub(open.rows).max(1);
             let length = (start..count).take(room).take_while(is_in_segment).count();
@@ -163,6 +179,13 @@ impl Splitter {
             open.last = keys.row(start - 1).owned();
         }
         Ok(finished)
+    }
+
+    /// Rows after it get a job of their own, so that the segment is only patched with its updates.
+    fn end_of_large_last_segment(&self, target: Target) -> Option<OwnedRow> {
+        let segment = &self.segments[target.position?];
+        let is_last = next_in_group(&self.segments, target).is_none();
+        (is_last && !segment.is_small(self.table.sizes())).then(|| segment.last.clone())
     }
 
     /// `next_key` is that of the next row, where that row falls in the same segment.
@@ -184,7 +207,7 @@ impl Splitter {
         // Rows past the group's end leave its last segment alone, once that is no longer small.
         let only_appends = is_last_segment
             && segment.last < open.first
-            && segment.entries() >= self.table.sizes().tail_rows();
+            && segment.entries() >= self.table.sizes().tail_for(open.rows);
         let earlier_job_had_all_keys =
             open.lower.as_ref().is_some_and(|lower| segment.last < *lower);
         if !only_appends && !earlier_job_had_all_keys {

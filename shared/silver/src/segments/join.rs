@@ -15,15 +15,13 @@ use ticklake_tables::{DataFile, EncodedFile, StoredFile};
 use super::index::{self, RANGED};
 use crate::segments::{Segment, SegmentedTable};
 
-/// The last segments of a growing table, which the next ticks will probably rewrite anyway.
-pub(super) const BUSY_SEGMENTS: usize = 2;
 /// A joined file is put together in memory.
 const JOINED_BYTES: u64 = 24 << 20;
 
 #[derive(Clone, Copy)]
 pub(super) enum Joining {
-    /// A growing table leaves a trail of small segments, each of which was once its last. They are
-    /// joined once enough of them stand in a row to fill a file.
+    /// A growing table leaves a trail of small segments, each of which was once its last. One takes
+    /// in those before it that are not much larger, so a row is joined only a few times in all.
     Trail,
     /// Any that fit in one file.
     All,
@@ -52,33 +50,23 @@ fn sets_to_join(segments: Vec<Segment>, joining: Joining, sizes: FileSizes) -> V
     let is_whole_group = |segment: &Segment| index::of_group(&segments, segment.group).len() == 1;
     let are_neighbours =
         |a: &Segment, b: &Segment| a.group == b.group || (is_whole_group(a) && is_whole_group(b));
-    let busy = match joining {
-        Joining::Trail => BUSY_SEGMENTS,
-        Joining::All => 1,
+    let rows = |set: &[Segment]| set.iter().map(Segment::entries).sum::<usize>();
+    let takes_in = |set: &[Segment], earlier: &Segment| {
+        let is_due = match joining {
+            Joining::Trail => set[0].is_small(sizes) && earlier.entries() <= 2 * rows(set),
+            Joining::All => true,
+        };
+        is_due && are_neighbours(earlier, &set[0]) && has_room(set, earlier, sizes)
     };
-    let (settled, busy) = segments.split_at(segments.len().saturating_sub(busy));
+    // From the last segment back. That one stays alone: the next tick will probably rewrite it.
     let mut sets: Vec<Vec<Segment>> = Vec::new();
-    match joining {
-        Joining::Trail => {
-            let enough = (sizes.file_rows / (2 * sizes.tail_rows()) + 1).max(2);
-            let are_small = |a: &Segment, b: &Segment| a.is_small(sizes) && b.is_small(sizes);
-            for run in settled.chunk_by(|a, b| are_small(a, b) && are_neighbours(a, b)) {
-                let full = run.chunks_exact(enough);
-                sets.extend(full.clone().chain(full.remainder().chunks(1)).map(<[_]>::to_vec));
-            }
-        }
-        Joining::All => {
-            for segment in settled {
-                match sets.last_mut() {
-                    Some(set) if are_neighbours(&set[0], segment) && has_room(set, segment, sizes) => {
-                        set.push(segment.clone())
-                    }
-                    _ => sets.push(vec![segment.clone()]),
-                }
-            }
+    for segment in segments.iter().rev() {
+        match &mut sets[..] {
+            [_, .., set] if takes_in(set, segment) => set.push(segment.clone()),
+            _ => sets.push(vec![segment.clone()]),
         }
     }
-    sets.extend(busy.chunks(1).map(<[_]>::to_vec));
+    sets.iter_mut().for_each(|set| set.reverse());
     sets
 }
 
@@ -116,7 +104,8 @@ fn join_files<'a>(
         return Ok(None);
     }
     let column = |field: &FieldRef| {
-        let parts = files.iter().map(|file| read_as(file, field, None)).collect::<Result<Vec<_>>>()?;
+        let parts =
+            files.iter().map(|file| read_as(file, field, None)).collect::<Result<Vec<_>>>()?;
         Ok(concat(&Vec::from_iter(parts.iter().map(|part| part as &dyn Array)))?)
     };
     let key_fields = table.compiled.keys.iter().map(|at| &table.compiled.schema.fields()[*at]);

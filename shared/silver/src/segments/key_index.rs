@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::ArrayRef;
-use ticklake_context::{Result, concurrently, pool};
+use futures::{StreamExt, TryStreamExt};
+use ticklake_context::{Result, pool};
 use ticklake_state::{Indexes, KeyRun};
 use ticklake_tables::{DataFile, EncodedFile, KeyEntry, KeyFile, KeyHash};
 use ticklake_values::RowHasher;
@@ -70,10 +71,13 @@ pub(super) fn look_up(
         (!span.is_empty()).then_some((span, file))
     });
     let answers = asked.map(|(span, file)| async move {
-        Ok((span.start, open(table, file).look_up(&hashes[span]).await?))
+        Result::<_>::Ok((span.start, open(table, file).look_up(&hashes[span]).await?))
     });
     let mut newest = vec![None; hashes.len()];
-    for (start, entries) in pool::wait(concurrently(answers))? {
+    // A disk answers at once, and each read that waits has its blocks in memory.
+    let at_once = if table.staging.cx.lake().is_remote() { 16 } else { 1 };
+    let answers = futures::stream::iter(answers).buffered(at_once).try_collect::<Vec<_>>();
+    for (start, entries) in pool::wait(answers)? {
         for (known, entry) in newest[start..].iter_mut().zip(entries) {
             *known = entry.or(*known);
         }
@@ -118,7 +122,7 @@ pub(super) async fn add(
         return Ok(runs);
     }
     // Each run costs a tick a request, so the smallest are always taken in.
-    let small = table.sizes().tail_rows() as u64 / GROWTH;
+    let small = 2 * table.sizes().tail_for(0) as u64;
     let mut taken_in = Vec::new();
     while let Some(run) = runs.pop_if(|run| run.entries() <= small.max(GROWTH * entries)) {
         entries += run.entries();
@@ -148,10 +152,19 @@ fn write_file(
     // The stable sort only merges the runs, and leaves a hash's newest entry first.
     entries.sort_by_key(|entry| entry.hash);
     entries.dedup_by_key(|entry| entry.hash);
+    store(table, buckets, &entries)
+}
+
+/// One file of a run, for the sorted `entries` of some buckets.
+pub(super) fn store(
+    table: &SegmentedTable,
+    buckets: Range<usize>,
+    entries: &[KeyEntry],
+) -> Result<Option<(u8, DataFile)>> {
     if entries.is_empty() {
         return Ok(None);
     }
-    let file = table.staging.put(&table.state_folder, EncodedFile::from_keys(&entries))?;
+    let file = table.staging.put(&table.state_folder, EncodedFile::from_keys(entries))?;
     Ok(Some((buckets.start as u8, file)))
 }
 

@@ -15,7 +15,9 @@ use ticklake_core::TickId;
 use ticklake_rules::CompiledContract;
 
 use super::rewrite::{Edits, Winner, rewrite};
-use crate::segments::{ChangeLog, MergeJob, MergeRules, Merged, Origin, Segment, SegmentedTable, Sides};
+use crate::segments::{
+    ChangeLog, MergeJob, MergeRules, Merged, Origin, Segment, SegmentedTable, Sides,
+};
 
 /// Silver's rules, for a table that bronze has in this state.
 pub(crate) struct Winners(pub BronzeTableState);
@@ -29,7 +31,8 @@ impl MergeRules for Winners {
         log: Option<&ChangeLog>,
     ) -> Result<Merged> {
         let (edits, duplicate_keys) = Merge::new(&table.compiled, sides, job, &self.0)?.decide()?;
-        let drops_tombstones = |segment: &Segment| segment.superseded && segment.tombstones.is_some();
+        let drops_tombstones =
+            |segment: &Segment| segment.superseded && segment.tombstones.is_some();
         let changed = !edits.is_empty() || job.segment.as_ref().is_some_and(drops_tombstones);
         Ok(Merged { segments: rewrite(table, job, sides, &edits, log)?, changed, duplicate_keys })
     }
@@ -84,7 +87,8 @@ impl<'a> Merge<'a> {
         for versions in self.incoming_rows().chunk_by(|a, b| key(a) == key(b)) {
             let bare_delete = self.last_bare_delete(versions)?;
             let best = self.best_of(versions, bare_delete)?;
-            let current = self.sides.stored[best.row].map(|(origin, row)| Winner::stored(origin, row));
+            let current =
+                self.sides.stored[best.row].map(|(origin, row)| Winner::stored(origin, row));
             match current {
                 Some(current) if self.stays(current, best, bare_delete)? => {}
                 Some(current) => edits.replaced.push((current, best)),
@@ -98,7 +102,8 @@ impl<'a> Merge<'a> {
         }
         if self.is_superseded {
             let is_own = |row: &usize| self.job.covers(self.sides.key(Origin::Table, *row));
-            edits.dropped = (0..is_delivered.len()).filter(|row| !is_delivered[*row]).filter(is_own).collect();
+            edits.dropped =
+                (0..is_delivered.len()).filter(|row| !is_delivered[*row]).filter(is_own).collect();
         }
         Ok((edits, duplicate_keys))
     }

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut};
 use ticklake_context::Result;
 use ticklake_state::KeyRun;
-use ticklake_tables::{KeyEntry, KeyHash};
+use ticklake_tables::{DataFile, KeyEntry, KeyHash};
 
 use super::buckets::{Buckets, Record};
 use super::index::RANGED;
@@ -43,6 +43,14 @@ pub(super) struct Route {
     pub is_resent: bool,
 }
 
+#[derive(Default)]
+pub(super) struct Resolved {
+    /// How many each file brings.
+    pub new_keys: BTreeMap<u32, usize>,
+    /// The one run of an index that starts afresh.
+    pub key_files: Vec<(u8, DataFile)>,
+}
+
 pub(super) struct Resolver {
     pub table: Arc<SegmentedTable>,
     pub runs: Vec<KeyRun>,
@@ -57,22 +65,26 @@ pub(super) struct Resolver {
 }
 
 impl Resolver {
-    /// Fills `routes` and `entries`. Returns how many new keys each file brings.
-    pub async fn resolve(self: &Arc<Self>) -> Result<BTreeMap<u32, usize>> {
+    /// Fills `routes`, and `entries` unless it starts afresh.
+    pub async fn resolve(self: &Arc<Self>) -> Result<Resolved> {
         let probes = self.probes.count();
         let by_size = key_index::bucket_ranges(&self.table, probes).len();
-        let ranges = key_index::even_ranges(by_size.max(MAX_SMALL_JOBS.min(probes / PROBES_PER_JOB)));
+        let ranges =
+            key_index::even_ranges(by_size.max(MAX_SMALL_JOBS.min(probes / PROBES_PER_JOB)));
         let job = self.clone();
-        let counts = self.table.staging.cx.pool.map(ranges, move |range| job.resolve_range(range));
-        let mut new_keys = BTreeMap::new();
-        for (file, count) in counts.await?.into_iter().flatten() {
-            *new_keys.entry(file).or_default() += count;
+        let parts = self.table.staging.cx.pool.map(ranges, move |range| job.resolve_range(range));
+        let mut all = Resolved::default();
+        for part in parts.await? {
+            all.key_files.extend(part.key_files);
+            for (file, count) in part.new_keys {
+                *all.new_keys.entry(file).or_default() += count;
+            }
         }
-        Ok(new_keys)
+        Ok(all)
     }
 
-    fn resolve_range(&self, buckets: Range<usize>) -> Result<Vec<(u32, usize)>> {
-        let probes = self.probes.get_sorted(buckets, |probe| probe.hash)?;
+    fn resolve_range(&self, buckets: Range<usize>) -> Result<Resolved> {
+        let probes = self.probes.get_sorted(buckets.clone(), |probe| probe.hash)?;
         let keys = || probes.chunk_by(|a, b| a.hash == b.hash);
         let hashes = Vec::from_iter(keys().map(|versions| versions[0].hash));
         let stored = key_index::look_up(&self.table, &self.runs, &hashes)?;
@@ -100,13 +112,20 @@ impl Resolver {
             }
             if stored.is_some() || is_ranged || versions.len() > 1 {
                 let is_resent = is_known && entry.digest != UNKNOWN;
-                let route = |probe: &Probe| Route { file: probe.file, row: probe.row, group, is_resent };
+                let route =
+                    |probe: &Probe| Route { file: probe.file, row: probe.row, group, is_resent };
                 routes.extend(versions.iter().map(route));
             }
         }
         self.routes.add(&routes)?;
-        self.entries.add(&entries)?;
-        Ok((0..).zip(new_keys).filter(|(_, count)| *count > 0).collect())
+        let mut key_files = Vec::new();
+        if self.starts_afresh {
+            key_files.extend(key_index::store(&self.table, buckets, &entries)?);
+        } else {
+            self.entries.add(&entries)?;
+        }
+        let new_keys = (0..).zip(new_keys).filter(|(_, count)| *count > 0).collect();
+        Ok(Resolved { new_keys, key_files })
     }
 }
 
@@ -119,10 +138,10 @@ impl Record for Probe {
 
     fn write(&self, out: &mut Vec<u8>) {
         self.hash.write(out);
-        out.put_u64(self.digest);
-        out.put_u32(self.file);
-        out.put_u32(self.row);
-        out.put_u8(self.is_ranged.into());
+        out.extend_from_slice(&self.digest.to_be_bytes());
+        out.extend_from_slice(&self.file.to_be_bytes());
+        out.extend_from_slice(&self.row.to_be_bytes());
+        out.push(self.is_ranged.into());
     }
 
     fn read(mut bytes: &[u8]) -> Self {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::fmt::Debug;
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, UInt32Array};
+use arrow::array::{ArrayRef, MutableArrayData, UInt32Array, make_array};
 use arrow::compute::{interleave, take};
 use ticklake_context::Result;
 use ticklake_state::encoder;
@@ -80,6 +80,11 @@ pub(super) fn rewrite(
             let mut kept = segment.clone();
             kept.tombstones.take_if(|_| segment.superseded);
             if !edits.is_empty() {
+                // Every update changes these, so they are decoded whole in any case.
+                let compiled = &table.compiled;
+                for column in [compiled.row_hash_column(), compiled.tick_id_column()] {
+                    sides.table.column(column)?;
+                }
                 let old_values = old_values.insert(values(Origin::Table, &removed)?);
                 kept.file = Some(patch(table, sides, edits, old_values)?);
             }
@@ -87,7 +92,7 @@ pub(super) fn rewrite(
         }
         _ => SegmentWriter { table, sides, winners: winners(job, sides, edits) }.write_all(job)?,
     };
-    if let Some(log) = log {
+    if let Some(log) = log.filter(|_| !edits.is_empty()) {
         log.record(job, &segments, removed.len(), |sign| match (sign, &old_values) {
             (Sign::Removed, Some(known)) => Ok(known.clone()),
             (Sign::Removed, None) => values(Origin::Table, &removed),
@@ -121,7 +126,12 @@ fn winners(job: &MergeJob, sides: &Sides, edits: &Edits) -> Vec<Winner> {
 
 /// The segment's file with some rows updated, whose `old_values` are in the file's order. A column
 /// in which none of them changed is copied.
-fn patch(table: &SegmentedTable, sides: &Sides, edits: &Edits, old_values: &[ArrayRef]) -> Result<DataFile> {
+fn patch(
+    table: &SegmentedTable,
+    sides: &Sides,
+    edits: &Edits,
+    old_values: &[ArrayRef],
+) -> Result<DataFile> {
     let mut updates = Vec::from_iter(edits.replaced.iter().map(|(old, new)| (old.row, *new)));
     updates.sort_unstable_by_key(|(row, _)| *row);
     let new_rows = UInt32Array::from_iter_values(updates.iter().map(|(_, new)| new.row as u32));
@@ -159,14 +169,16 @@ impl SegmentWriter<'_> {
                 (Vec::from_iter(std::iter::once(0..self.winners.len())), vec![segment.file.clone()])
             }
             _ => {
-                let pieces = self.pieces(job.is_tail);
+                let pieces = self.pieces(job);
                 let files = self.write(&pieces, Origin::Table)?;
                 (pieces, files)
             }
         };
         let tombstones = match &job.segment {
             Some(segment)
-                if pieces.len() == 1 && !segment.superseded && self.is_unchanged(Origin::Tombstones) =>
+                if pieces.len() == 1
+                    && !segment.superseded
+                    && self.is_unchanged(Origin::Tombstones) =>
             {
                 vec![segment.tombstones.clone()]
             }
@@ -185,13 +197,14 @@ impl SegmentWriter<'_> {
     fn is_unchanged(&self, file: Origin) -> bool {
         let is_tombstones = file == Origin::Tombstones;
         let mut rows = self.winners.iter().filter(|winner| winner.deleted == is_tombstones);
-        rows.clone().count() == self.sides.get(file).row_count() && rows.all(|row| row.origin == file)
+        rows.clone().count() == self.sides.get(file).row_count()
+            && rows.all(|row| row.origin == file)
     }
 
     /// Even ranges of the winners, each of at most a file's size, and then the table's small tail.
-    fn pieces(&self, is_tail: bool) -> Vec<Range<usize>> {
+    fn pieces(&self, job: &MergeJob) -> Vec<Range<usize>> {
         let all = self.winners.len();
-        let body = self.table.rows_before_tail(all, is_tail);
+        let body = job.rows_before_tail(all, self.table.sizes());
         let by_rows = body.div_ceil(self.table.sizes().max_rows());
         let count = by_rows.max(self.sides.files_by_size()).clamp(1, body);
         let mut pieces: Vec<_> =
@@ -256,6 +269,22 @@ fn encode(
     picks: &[(usize, usize)],
 ) -> Result<Chunk> {
     let mut encoder = encoder(&table.compiled.schema.fields()[column]);
-    encoder.write(&interleave(&[&sources[0], &sources[1]], picks)?)?;
+    encoder.write(&gather(sources, picks)?)?;
     Ok(encoder.finish()?)
+}
+
+/// The picked values. Where they mostly follow one another, they are copied a run at a time.
+fn gather(sources: &[ArrayRef; 2], picks: &[(usize, usize)]) -> Result<ArrayRef> {
+    const WORTHWHILE_RUN: usize = 16;
+    let runs = picks.chunk_by(|a, b| a.0 == b.0 && a.1 + 1 == b.1);
+    if runs.clone().count() * WORTHWHILE_RUN > picks.len() {
+        return Ok(interleave(&[&sources[0], &sources[1]], picks)?);
+    }
+    let data = sources.each_ref().map(|source| source.to_data());
+    let mut gathered = MutableArrayData::new(data.iter().collect(), false, picks.len());
+    for run in runs {
+        let (source, first) = run[0];
+        gathered.try_extend(source, first, first + run.len())?;
+    }
+    Ok(make_array(gathered.freeze()))
 }

@@ -12,7 +12,7 @@ use arrow::buffer::BooleanBuffer;
 use ticklake_context::{Result, fingerprint};
 use ticklake_core::model::layout::Layer;
 use ticklake_rules::CheckedRows;
-use ticklake_state::tick_range;
+use ticklake_state::{KeyRun, tick_range};
 use ticklake_tables::{DataFile, KeyEntry, StoredFile};
 use ticklake_values::RowHasher;
 
@@ -20,7 +20,7 @@ use super::buckets::Buckets;
 use super::index::{self, RANGED};
 use super::key_index::{self, HASH_BUCKETS, UNKNOWN};
 use super::ranges::{KeyRange, Ranges};
-use super::resolve::{Probe, Resolver, Route};
+use super::resolve::{Probe, Resolved, Resolver, Route};
 use crate::segments::{Delivery, Holds, Scope, Segment, SegmentedTable, Sorter};
 
 /// An update whose files are no larger keeps them in memory for the second reading.
@@ -33,6 +33,8 @@ pub(super) struct Routed {
     pub sorter: Arc<Sorter>,
     /// The highest group number that may have been given out.
     pub last_group: u32,
+    /// The key index, but for the update's `entries`.
+    pub key_runs: Vec<KeyRun>,
 }
 
 struct Router {
@@ -44,6 +46,9 @@ struct Router {
     /// False for a small update of a table that has no key index, and is not to get one by it.
     uses_index: bool,
     keeps_files: bool,
+    /// A table's first tick seldom repeats a key. So its files are copied at once, while the disk
+    /// would be idle, and a copy that turns out wrong is left for cleanup.
+    copies_at_once: bool,
 }
 
 /// A bronze file with rows that wait for the key index.
@@ -60,6 +65,7 @@ struct Slice {
     valid: BooleanBuffer,
     range: KeyRange,
     can_be_copied: bool,
+    copy: Option<DataFile>,
 }
 
 /// Adds what the key index must learn to `entries`.
@@ -73,6 +79,9 @@ pub(super) async fn route(
     let rows = files.iter().map(|file| file.rows as usize).sum();
     let runs = delivery.indexes.key_runs.clone();
     let first_group = delivery.indexes.last_group + 1;
+    let starts_afresh = delivery.scope == Scope::Supersedes;
+    let mut key_runs = if starts_afresh { Vec::new() } else { runs.clone() };
+    let is_one_tick = files.chunk_by(|a, b| tick_range(a) == tick_range(b)).count() == 1;
     let router = Arc::new(Router {
         table: table.clone(),
         delivery: delivery.clone(),
@@ -80,11 +89,12 @@ pub(super) async fn route(
         sorter: table.sorter(rows)?,
         uses_index: !runs.is_empty() || rows > 2 * table.sizes().tail_rows(),
         keeps_files: files.iter().map(|file| file.bytes).sum::<u64>() <= KEPT_BYTES,
+        copies_at_once: before.is_empty() && is_one_tick,
         resolver: Arc::new(Resolver {
             table: table.clone(),
             runs,
             first_group,
-            starts_afresh: delivery.scope == Scope::Supersedes,
+            starts_afresh,
             probes: Buckets::new(table, HASH_BUCKETS),
             routes: Buckets::new(table, files.len()),
             entries: entries.clone(),
@@ -100,14 +110,15 @@ pub(super) async fn route(
     segments.extend(before.iter().filter(|segment| segment.group != RANGED).cloned());
 
     if !waiting.is_empty() {
-        let new_keys = router.resolver.resolve().await?;
+        let Resolved { new_keys, key_files } = router.resolver.resolve().await?;
+        key_runs.extend((!key_files.is_empty()).then_some(KeyRun { files: key_files }));
         let groups = Groups::assign(&router, before, &waiting, &new_keys);
         let job = router.clone();
         let copied = pool.map(waiting, move |file| job.read_again(&file, &groups)).await?;
         segments.extend(copied.into_iter().flatten());
     }
     let last_group = first_group + files.len() as u32 - 1;
-    Ok(Routed { segments, sorter: router.sorter.clone(), last_group })
+    Ok(Routed { segments, sorter: router.sorter.clone(), last_group, key_runs })
 }
 
 impl Router {
@@ -124,7 +135,12 @@ impl Router {
     }
 
     /// Returns the slice if it has to wait.
-    fn route_slice(&self, file: u32, rows: &CheckedRows, valid: &UInt32Array) -> Result<Option<Slice>> {
+    fn route_slice(
+        &self,
+        file: u32,
+        rows: &CheckedRows,
+        valid: &UInt32Array,
+    ) -> Result<Option<Slice>> {
         let table = &self.table;
         let key_columns = table.compiled.keys.iter().map(|at| rows.column_of(*at, valid));
         let key_columns = key_columns.collect::<Result<Vec<_>>>()?;
@@ -133,7 +149,8 @@ impl Router {
         let bounds = if ascends {
             (keys.row(0), keys.row(valid.len() - 1))
         } else {
-            keys.iter().fold((keys.row(0), keys.row(0)), |(low, high), key| (low.min(key), high.max(key)))
+            keys.iter()
+                .fold((keys.row(0), keys.row(0)), |(low, high), key| (low.min(key), high.max(key)))
         };
         let range = (bounds.0.owned(), bounds.1.owned());
         let is_large = valid.len() >= table.sizes().tail_rows();
@@ -143,7 +160,7 @@ impl Router {
         let wants_range = is_large || (self.uses_index && !self.ranges.takes_later_keys());
         let is_reserved = ascends && wants_range && self.ranges.reserve(&range);
         if is_reserved && is_plain {
-            self.ranges.fill(&range, table.staging.put(&table.folder, rows.to_silver_file(valid)?)?);
+            self.ranges.fill(&range, self.copy(rows, valid)?);
             return Ok(None);
         }
         if self.uses_index && !is_reserved {
@@ -152,12 +169,24 @@ impl Router {
                 self.add_probes(file, rows, valid, &key_columns, claims)?;
                 let (source, span) = rows.source();
                 let can_be_copied = is_large && is_plain && span.len() == source.rows();
-                return Ok(Some(Slice { span, valid: mask(valid, rows.count), range, can_be_copied }));
+                let copies = can_be_copied && self.copies_at_once;
+                let copy = copies.then(|| self.copy(rows, valid)).transpose()?;
+                let valid = mask(valid, rows.count);
+                return Ok(Some(Slice { span, valid, range, can_be_copied, copy }));
             }
         }
         let count = valid.len();
-        self.sorter.add(&table.incoming_batch(rows, valid, vec![RANGED; count], vec![false; count])?)?;
+        self.sorter.add(&table.incoming_batch(
+            rows,
+            valid,
+            vec![RANGED; count],
+            vec![false; count],
+        )?)?;
         Ok(None)
+    }
+
+    fn copy(&self, rows: &CheckedRows, valid: &UInt32Array) -> Result<DataFile> {
+        self.table.staging.put(&self.table.folder, rows.to_silver_file(valid)?)
     }
 
     fn add_probes(
@@ -183,7 +212,12 @@ impl Router {
 
     /// Equal for two deliveries of a row, as long as equal row hashes prove equal rows, and no full
     /// tick has come between them.
-    fn digests(&self, file: &DataFile, rows: &CheckedRows, valid: &UInt32Array) -> Result<Vec<u64>> {
+    fn digests(
+        &self,
+        file: &DataFile,
+        rows: &CheckedRows,
+        valid: &UInt32Array,
+    ) -> Result<Vec<u64>> {
         let bronze = &self.delivery.bronze;
         let first_tick = tick_range(file).map(|(first, _)| first);
         if first_tick <= bronze.old_hashes_through || first_tick < bronze.newest_full {
@@ -202,6 +236,15 @@ impl Router {
     /// Returns the segment, if the file is copied in as one.
     fn read_again(&self, waiting: &Waiting, groups: &Groups) -> Result<Option<Segment>> {
         let table = &self.table;
+        let own_group = self.resolver.first_group + waiting.number;
+        let routed = self.resolver.routes.get(waiting.number as usize)?;
+        let as_segment = |slice: &Slice, file| {
+            let (first, last) = slice.range.clone();
+            Some(Segment { group: own_group, ..Segment::new(first, last, Some(file), None) })
+        };
+        if let ([slice @ Slice { copy: Some(copy), .. }], []) = (&waiting.slices[..], &routed[..]) {
+            return Ok(as_segment(slice, copy.clone()));
+        }
         let source = match &waiting.kept {
             Some(kept) => kept.clone(),
             None => {
@@ -209,18 +252,14 @@ impl Router {
                 table.staging.fetch(&folder, &self.delivery.files[waiting.number as usize])?
             }
         };
-        let own_group = self.resolver.first_group + waiting.number;
         let mut routes: Vec<Option<Route>> = vec![None; source.rows()];
-        let routed = self.resolver.routes.get(waiting.number as usize)?;
         routed.iter().for_each(|route| routes[route.row as usize] = Some(*route));
 
         for slice in &waiting.slices {
             let rows = CheckedRows::read(&table.compiled, &source, slice.span.clone())?;
             let valid = UInt32Array::from_iter_values(slice.valid.set_indices_u32());
             if slice.can_be_copied && routed.is_empty() {
-                let file = table.staging.put(&table.folder, rows.to_silver_file(&valid)?)?;
-                let (first, last) = slice.range.clone();
-                return Ok(Some(Segment { group: own_group, ..Segment::new(first, last, Some(file), None) }));
+                return Ok(as_segment(slice, self.copy(&rows, &valid)?));
             }
             let destination = |row: &u32| match routes[slice.span.start + *row as usize] {
                 Some(route) => (groups.named(route.group), route.is_resent),
@@ -252,19 +291,22 @@ impl Groups {
         new_keys: &BTreeMap<u32, usize>,
     ) -> Self {
         let sizes = router.table.sizes();
-        let mut numbers = Vec::from_iter([RANGED].into_iter().chain(before.iter().map(|segment| segment.group)));
+        let mut numbers =
+            Vec::from_iter([RANGED].into_iter().chain(before.iter().map(|segment| segment.group)));
         numbers.dedup();
         let last = numbers[numbers.len() - 1];
+        let tail = sizes.tail_for(new_keys.values().sum());
         let mut room = match &before[index::of_group(before, last)] {
-            [only] if last != RANGED && only.is_small(sizes) && only.entries() < sizes.tail_rows() => {
-                2 * sizes.tail_rows() - only.entries()
+            [only] if last != RANGED && only.is_small(sizes) && only.entries() < tail => {
+                2 * tail - only.entries()
             }
             _ => 0,
         };
         for file in waiting {
             let Some(&count) = new_keys.get(&file.number) else { continue };
             // A file that may be copied must have its group to itself.
-            let stands_alone = file.slices[0].can_be_copied && count == file.slices[0].valid.count_set_bits();
+            let stands_alone =
+                file.slices[0].can_be_copied && count == file.slices[0].valid.count_set_bits();
             if stands_alone || count > room {
                 numbers.push(router.resolver.first_group + file.number);
                 room = if stands_alone { count } else { sizes.file_rows.max(count) };

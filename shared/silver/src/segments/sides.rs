@@ -139,7 +139,8 @@ impl<'a> Sides<'a> {
             return stored;
         }
         // Of equal keys, the last row is found.
-        let last_rows: HashMap<_, _, RandomState> = keys.iter().map(|key| key.data()).zip(0..).collect();
+        let last_rows: HashMap<_, _, RandomState> =
+            keys.iter().map(|key| key.data()).zip(0..).collect();
         for origin in [Origin::Table, Origin::Tombstones] {
             for (row, key) in self.get(origin).keys.iter().enumerate() {
                 if let Some(&incoming) = last_rows.get(key.data()) {
@@ -156,7 +157,11 @@ impl<'a> Sides<'a> {
     }
 
     /// The same without some incoming rows, and those rows.
-    pub fn split_off(self, table: &'a SegmentedTable, leaving: &BooleanArray) -> Result<(Self, RecordBatch)> {
+    pub fn split_off(
+        self,
+        table: &'a SegmentedTable,
+        leaving: &BooleanArray,
+    ) -> Result<(Self, RecordBatch)> {
         let staying = filter_record_batch(&self.batch, &not(leaving)?)?;
         let left = filter_record_batch(&self.batch, leaving)?;
         Ok((Self::new(table, self.table, self.tombstones, staying)?, left))

@@ -12,9 +12,9 @@ use ticklake_context::Result;
 use ticklake_tables::KeyEntry;
 
 use super::buckets::Buckets;
-use super::index::{self, RANGED};
+use super::index::RANGED;
 use super::key_index::{self, UNKNOWN};
-use crate::segments::{MergeJob, Origin, Segment, SegmentedTable, Sides, Sorter};
+use crate::segments::{MergeJob, Origin, SegmentedTable, Sides, Sorter};
 
 /// New keys that are one in this many of a segment's are worth writing it again.
 const WORTH_A_REWRITE: usize = 4;
@@ -25,15 +25,12 @@ pub(super) struct Strays {
     /// For all the segments that leave the ranged group.
     pub moved_group: u32,
     pub own_group: u32,
-    /// From here on, the ranged group's small segments take new keys: late commits land in them.
-    first_busy: usize,
     pub sorter: Arc<Sorter>,
 }
 
 impl Strays {
     pub fn new(
         table: &Arc<SegmentedTable>,
-        segments: &[Segment],
         last_group: u32,
         entries: &Arc<Buckets<KeyEntry>>,
         rows: usize,
@@ -43,7 +40,6 @@ impl Strays {
             entries: entries.clone(),
             moved_group: last_group + 1,
             own_group: last_group + 2,
-            first_busy: index::of_group(segments, RANGED).end.saturating_sub(super::join::BUSY_SEGMENTS),
             sorter: table.sorter(rows)?,
         })
     }
@@ -51,13 +47,17 @@ impl Strays {
     /// Which of the job's incoming rows are strays, if any are.
     pub fn find(&self, job: &MergeJob, sides: &Sides) -> Option<BooleanArray> {
         let segment = job.segment.as_ref()?;
-        let is_busy = job.replaces >= Some(self.first_busy) && segment.is_small(self.table.sizes());
-        if job.group != RANGED || segment.superseded || is_busy || !job.covers_whole_segment() {
+        let sizes = self.table.sizes();
+        // Late commits land in the table's last segment, which the tick rewrites anyway.
+        let is_cheap =
+            (job.is_tail && segment.is_small(sizes)) || segment.entries() <= 2 * sizes.tail_for(0);
+        if job.group != RANGED || segment.superseded || is_cheap || !job.covers_whole_segment() {
             return None;
         }
         let is_appended = |key| job.is_tail && segment.last.row() < key;
         let rows = sides.incoming.keys.iter().zip(&sides.stored);
-        let strays = Vec::from_iter(rows.map(|(key, stored)| stored.is_none() && !is_appended(key)));
+        let strays =
+            Vec::from_iter(rows.map(|(key, stored)| stored.is_none() && !is_appended(key)));
         let strays = BooleanArray::from(strays);
         (strays.has_true() && strays.true_count() * WORTH_A_REWRITE <= segment.entries())
             .then_some(strays)

@@ -144,11 +144,4 @@ impl SegmentedTable {
     pub fn concat_incoming(&self, batches: &[RecordBatch]) -> Result<RecordBatch> {
         Ok(concat_batches(&self.incoming_schema, batches)?)
     }
-
-    /// How many of a job's `rows` go into segments of the usual size. The rest, at the table's end,
-    /// get a small segment of their own, since the next tick will probably rewrite that one.
-    pub fn rows_before_tail(&self, rows: usize, is_tail: bool) -> usize {
-        let tail_rows = self.sizes().tail_rows();
-        if is_tail && rows > 2 * tail_rows { rows - tail_rows } else { rows }
-    }
 }

@@ -16,7 +16,9 @@ use super::key_index::{self, HASH_BUCKETS};
 use super::route::{Routed, route};
 use super::strays::Strays;
 use crate::inputs::BronzeReader;
-use crate::segments::{ChangeLog, MergeJob, Segment, SegmentedTable, Sides, Sign, Sorter, split_into_jobs};
+use crate::segments::{
+    ChangeLog, MergeJob, Segment, SegmentedTable, Sides, Sign, Sorter, split_into_jobs,
+};
 
 /// What a table is to take in.
 pub(crate) struct Delivery {
@@ -97,10 +99,12 @@ pub(crate) async fn take_in(
     let stored = Vec::from_iter(before.iter().filter_map(|segment| segment.file.clone()));
     let entries = Arc::new(Buckets::new(&table, HASH_BUCKETS));
     // Readers need all of the table's files, although the merge reads only some.
-    let (routed, checked) =
-        tokio::join!(route(&table, &delivery, &before, &entries), cx.check_files(&table.folder, &stored));
+    let (routed, checked) = tokio::join!(
+        route(&table, &delivery, &before, &entries),
+        cx.check_files(&table.folder, &stored)
+    );
     checked?;
-    let Routed { segments, sorter, last_group } = routed?;
+    let Routed { segments, sorter, last_group, key_runs } = routed?;
 
     let rows = delivery.files.iter().map(|file| file.rows as usize).sum();
     let merger = Arc::new(Merger {
@@ -108,29 +112,27 @@ pub(crate) async fn take_in(
         rules,
         scope: delivery.scope,
         log: delivery.records_changes.then(|| ChangeLog::new(&table)),
-        strays: Strays::new(&table, &segments, last_group, &entries, rows)?,
+        strays: Strays::new(&table, last_group, &entries, rows)?,
     });
     let outcomes = merger.merge_all(sorter, &segments).await?;
     let duplicate_keys = outcomes.iter().map(|(_, merged)| merged.duplicate_keys).sum();
     merger.log_whole_files(&stored, &segments, &outcomes);
     let after = segments_after(segments, outcomes);
 
-    let mut indexes = delivery.indexes.clone();
-    if entries.count() > 0 {
-        indexes.last_group = indexes.last_group.max(merger.strays.own_group);
-    }
-    if delivery.scope == Scope::Supersedes {
-        indexes.key_runs.clear();
-    }
+    let indexes = &delivery.indexes;
+    let has_key_index = !key_runs.is_empty() || entries.count() > 0;
+    let last_group = if has_key_index { merger.strays.own_group } else { indexes.last_group };
     let write_segments = async {
         let after = join::join(&table, after, Joining::Trail).await?;
         commit_segments(&table, indexes.segments.as_ref(), &before, after, commit).await
     };
-    let write_keys = key_index::add(&table, indexes.key_runs.clone(), entries);
-    let write_changes = cx.pool.spawn(move || merger.log.as_ref().map(ChangeLog::finish).transpose());
+    let write_keys = key_index::add(&table, key_runs, entries);
+    let write_changes =
+        cx.pool.spawn(move || merger.log.as_ref().map(ChangeLog::finish).transpose());
     // All are waited for, so that a failure leaves no file behind that nobody knows of.
-    let (segment_index, key_runs, changes) = tokio::join!(write_segments, write_keys, write_changes);
-    let indexes = Indexes { segments: segment_index?, key_runs: key_runs?, ..indexes };
+    let (segment_index, key_runs, changes) =
+        tokio::join!(write_segments, write_keys, write_changes);
+    let indexes = Indexes { segments: segment_index?, key_runs: key_runs?, last_group };
     Ok(TakenIn { indexes, changes: changes?, duplicate_keys })
 }
 
@@ -143,7 +145,11 @@ struct Merger {
 }
 
 impl Merger {
-    async fn merge_all(self: &Arc<Self>, sorter: Arc<Sorter>, segments: &[Segment]) -> Result<Vec<Outcome>> {
+    async fn merge_all(
+        self: &Arc<Self>,
+        sorter: Arc<Sorter>,
+        segments: &[Segment],
+    ) -> Result<Vec<Outcome>> {
         let mut outcomes = self.merge_sorted(sorter, segments).await?;
         outcomes.extend(self.merge_sorted(self.strays.sorter.clone(), segments).await?);
         if self.scope == Scope::EveryKey {
@@ -151,13 +157,18 @@ impl Merger {
             let others = (0..segments.len()).filter(|at| !visited.contains(at));
             let jobs = others.map(|at| MergeJob::without_rows(segments[at].clone(), at));
             let merger = self.clone();
-            let merges = self.table.staging.cx.pool.map(jobs.collect(), move |job| merger.merge(job));
+            let merges =
+                self.table.staging.cx.pool.map(jobs.collect(), move |job| merger.merge(job));
             outcomes.extend(merges.await?);
         }
         Ok(outcomes)
     }
 
-    async fn merge_sorted(self: &Arc<Self>, sorter: Arc<Sorter>, segments: &[Segment]) -> Result<Vec<Outcome>> {
+    async fn merge_sorted(
+        self: &Arc<Self>,
+        sorter: Arc<Sorter>,
+        segments: &[Segment],
+    ) -> Result<Vec<Outcome>> {
         let table = &self.table;
         let jobs = split_into_jobs(
             sorter.into_sorted(),
@@ -172,7 +183,8 @@ impl Merger {
 
     fn merge(&self, job: MergeJob) -> Result<Outcome> {
         let table = self.table.as_ref();
-        let is_resent = |rows: &RecordBatch| !rows.column(table.resent_column()).as_boolean().has_false();
+        let is_resent =
+            |rows: &RecordBatch| !rows.column(table.resent_column()).as_boolean().has_false();
         if self.scope == Scope::ChangedKeys
             && job.segment.is_some()
             && job.covers_whole_segment()

@@ -153,11 +153,13 @@ impl Suspects {
 
     async fn ask_silver(&mut self, indexes: &Indexes) -> Result<()> {
         let table = &self.list.layout.table;
-        let unknown = (0..self.statuses.len()).filter(|at| self.statuses[*at] == KeyStatus::Unknown);
+        let unknown =
+            (0..self.statuses.len()).filter(|at| self.statuses[*at] == KeyStatus::Unknown);
         let unknown = UInt32Array::from_iter_values(unknown.map(|at| at as u32));
         let keys = take_arrays(self.list.key_columns(), &unknown, None)?;
         let mut asked = BTreeMap::new();
-        for (at, file) in unknown.values().iter().zip(segments::locate(table, indexes, keys).await?) {
+        for (at, file) in unknown.values().iter().zip(segments::locate(table, indexes, keys).await?)
+        {
             self.statuses[*at as usize] = KeyStatus::Absent;
             if let Some(file) = file {
                 asked.entry(file.path.clone()).or_insert((file, Vec::new())).1.push(*at as usize);

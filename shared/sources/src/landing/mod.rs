@@ -20,7 +20,7 @@ use serde::Serialize;
 use ticklake_core::model::layout;
 use ticklake_core::model::provenance::Origin;
 use ticklake_core::ports::Services;
-use ticklake_core::store::journal::Done;
+use ticklake_core::store::journal::read_done;
 use ticklake_core::store::offboarding;
 use ticklake_core::ticks::admission::{self, Headers, Upload};
 use ticklake_core::ticks::attempts::LatestAttempt;
@@ -252,8 +252,7 @@ async fn retry_if_redefined(
     version: u64,
 ) -> Result<()> {
     let Some(outcome) = &latest.outcome else { return Ok(()) };
-    let judged = layout::journal_done(scope, Stage::Bronze, outcome.batch);
-    let judged: Option<Done> = services.lake.get(&judged).await?;
+    let judged = read_done(&services.lake, scope, Stage::Bronze, outcome.batch).await?;
     if judged.is_some_and(|judged| judged.progress.definition != version) {
         retry::request(services, scope, &outcome.tick, &retry::Request::default()).await?;
     }

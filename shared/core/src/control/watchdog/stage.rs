@@ -1,5 +1,6 @@
 //! The watchdog's rules for one stage of one scope: leave it, wake it, or give up on it.
 
+use crate::store::abridged;
 use std::collections::{BTreeMap, BTreeSet};
 
 use chrono::{DateTime, Utc};
@@ -119,10 +120,12 @@ impl Watch<'_> {
             return nothing;
         }
         let number = journal::newest_done(lake, self.scope, task.stage).await?.number;
-        let entry: Option<Passed> =
-            lake.get(&layout::journal_entry(self.scope, task.stage, number)).await?;
+        if number == 0 {
+            return nothing;
+        }
+        let (entry, _) = abridged::read_entry(lake, self.scope, task.stage, number).await?;
         let is_silent = |Passed { body }| body.ticks.is_empty() && body.wakes_silver != Some(false);
-        if !entry.is_some_and(is_silent) || !self.attempts(&markers).await?.is_empty() {
+        if !is_silent(entry) || !self.attempts(&markers).await?.is_empty() {
             return nothing;
         }
         match self.history(&markers).await?.filter(|history| history.wakes.is_empty()) {

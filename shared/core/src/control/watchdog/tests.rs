@@ -107,7 +107,9 @@ impl World {
             ticks: ticks.into(),
             started_at: self.dial.now(),
         };
-        pending::note_loading_worker(self.lake(), &self.scope, &attempt).await.unwrap();
+        pending::note_loading_worker(self.lake(), &self.scope, uuid::Uuid::new_v4(), &attempt)
+            .await
+            .unwrap();
     }
 
     async fn stop(&self, task: &Task, ending: &Ending) -> Report {
