@@ -23,7 +23,7 @@ ENGINE_MODULES = {
     "openlineage": ["openlineage"],
     "pg": ["sql"],
     "rules": ["silver", "values"],
-    "silver": ["silver", "stale", "history", "properties", "winners", "drift", "keys"],
+    "silver": ["silver", "stale", "history", "winners", "drift"],
     "sql": ["sql"],
     "state": ["bronze", "silver", "gold"],
     "tables": ["bronze", "housekeeping"],
