@@ -13,13 +13,13 @@ use arrow::array::{
     Array, ArrayRef, AsArray, BooleanArray, Int64Array, StringArray, TimestampMicrosecondArray,
 };
 use arrow::compute::interleave;
-use arrow::datatypes::{DataType, Date32Type, FieldRef, Int64Type, TimestampMicrosecondType};
+use arrow::datatypes::{DataType, Date32Type, Int64Type, TimestampMicrosecondType};
 use arrow::row::{Row, RowConverter, Rows, SortField};
 use ticklake_context::Result;
 use ticklake_core::TickId;
 use ticklake_rules::CompiledContract;
-use ticklake_state::{columns, encoder, read_as};
-use ticklake_tables::{Chunk, DataFile, EncodedFile};
+use ticklake_state::{columns, read_as};
+use ticklake_tables::DataFile;
 
 use super::timeline::{self, Event, Kind, Replay};
 use crate::segments::{
@@ -278,8 +278,7 @@ impl Writer<'_> {
         if count == 0 {
             return Ok(None);
         }
-        let file = encoded(&self.table.row_fields(), columns)?;
-        self.table.staging.put(&self.table.folder, file).map(Some)
+        self.table.put_columns(&self.table.folder, &self.table.row_fields(), columns).map(Some)
     }
 
     /// How many versions the keys have, and the history table's columns for them.
@@ -331,8 +330,10 @@ impl Writer<'_> {
         ];
         let picks = Vec::from_iter(ends.iter().map(|end| end.source));
         let own = self.table.key_and_watermark().into_iter().map(|at| self.picked(at, &picks));
-        let file = encoded(&self.table.tombstone_fields(), own.chain(added.map(Ok)))?;
-        self.table.staging.put(&self.table.state_folder, file).map(Some)
+        let columns = own.chain(added.map(Ok));
+        self.table
+            .put_columns(&self.table.state_folder, &self.table.tombstone_fields(), columns)
+            .map(Some)
     }
 
     fn picked(&self, at: usize, picks: &[(usize, usize)]) -> Result<ArrayRef> {
@@ -340,17 +341,4 @@ impl Writer<'_> {
         let sources = sources.collect::<Result<Vec<_>>>()?;
         Ok(interleave(&sources.iter().map(AsRef::as_ref).collect::<Vec<_>>(), picks)?)
     }
-}
-
-/// Each column is decoded only when its turn comes.
-fn encoded(
-    fields: &[FieldRef],
-    columns: impl Iterator<Item = Result<ArrayRef>>,
-) -> Result<EncodedFile> {
-    let chunk = |(field, column): (&FieldRef, Result<ArrayRef>)| -> Result<Chunk> {
-        let mut encoder = encoder(field);
-        encoder.write(&column?)?;
-        Ok(encoder.finish()?)
-    };
-    Ok(EncodedFile::assemble(fields.iter().zip(columns).map(chunk).collect::<Result<_>>()?)?)
 }

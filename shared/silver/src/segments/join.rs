@@ -9,8 +9,8 @@ use arrow::compute::{concat, take};
 use arrow::datatypes::FieldRef;
 use object_store::path::Path;
 use ticklake_context::{FileSizes, Result};
-use ticklake_state::{encoder, read_as};
-use ticklake_tables::{DataFile, EncodedFile, StoredFile};
+use ticklake_state::read_as;
+use ticklake_tables::{DataFile, StoredFile};
 
 use super::index::{self, RANGED};
 use crate::segments::{Segment, SegmentedTable};
@@ -114,11 +114,6 @@ fn join_files<'a>(
     order.sort_by_key(|row| keys.row(*row as usize));
     let order = UInt32Array::from(order);
 
-    let mut chunks = Vec::new();
-    for field in fields {
-        let mut encoder = encoder(field);
-        encoder.write(&take(&column(field)?, &order, None)?)?;
-        chunks.push(encoder.finish()?);
-    }
-    table.staging.put(folder, EncodedFile::assemble(chunks)?).map(Some)
+    let sorted = fields.iter().map(|field| Ok(take(&column(field)?, &order, None)?));
+    table.put_columns(folder, fields, sorted).map(Some)
 }

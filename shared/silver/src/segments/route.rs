@@ -76,7 +76,7 @@ pub(super) async fn route(
     entries: &Arc<Buckets<KeyEntry>>,
 ) -> Result<Routed> {
     let files = &delivery.files;
-    let rows = files.iter().map(|file| file.rows as usize).sum();
+    let rows = delivery.rows();
     let runs = delivery.indexes.key_runs.clone();
     let first_group = delivery.indexes.last_group + 1;
     let starts_afresh = delivery.scope == Scope::Supersedes;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::{BooleanArray, RecordBatch, UInt32Array};
+use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use object_store::path::Path;
@@ -11,8 +11,8 @@ use ticklake_core::TableName;
 use ticklake_core::model::layout::Layer;
 use ticklake_journal::Staging;
 use ticklake_rules::{CheckedRows, CompiledContract};
-use ticklake_state::columns;
-use ticklake_tables::{DataFile, StoredFile};
+use ticklake_state::{columns, encoder};
+use ticklake_tables::{DataFile, EncodedFile, StoredFile};
 
 use super::index::KeyEncoder;
 use super::scratch::Scratch;
@@ -138,6 +138,22 @@ impl SegmentedTable {
     pub fn sorter(self: &Arc<Self>, rows: usize) -> Result<Arc<Sorter>> {
         let columns = [&[self.group_column()], &self.compiled.keys[..]].concat();
         Sorter::new(self, &self.incoming_schema, columns, rows)
+    }
+
+    /// Stages a file in `folder`. Each of the `columns` is dropped before the next is made.
+    pub fn put_columns(
+        &self,
+        folder: &Path,
+        fields: &[FieldRef],
+        columns: impl Iterator<Item = Result<ArrayRef>>,
+    ) -> Result<DataFile> {
+        let mut chunks = Vec::new();
+        for (field, column) in fields.iter().zip(columns) {
+            let mut encoder = encoder(field);
+            encoder.write(&column?)?;
+            chunks.push(encoder.finish()?);
+        }
+        self.staging.put(folder, EncodedFile::assemble(chunks)?)
     }
 
     /// The same rows in one batch.

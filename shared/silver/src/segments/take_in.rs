@@ -33,6 +33,13 @@ pub(crate) struct Delivery {
     pub records_changes: bool,
 }
 
+impl Delivery {
+    /// Valid or not.
+    pub(super) fn rows(&self) -> usize {
+        self.files.iter().map(|file| file.rows as usize).sum()
+    }
+}
+
 /// Which keys a delivery bears on.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Scope {
@@ -106,13 +113,12 @@ pub(crate) async fn take_in(
     checked?;
     let Routed { segments, sorter, last_group, key_runs } = routed?;
 
-    let rows = delivery.files.iter().map(|file| file.rows as usize).sum();
     let merger = Arc::new(Merger {
         table: table.clone(),
         rules,
         scope: delivery.scope,
         log: delivery.records_changes.then(|| ChangeLog::new(&table)),
-        strays: Strays::new(&table, last_group, &entries, rows)?,
+        strays: Strays::new(&table, last_group, &entries, delivery.rows())?,
     });
     let outcomes = merger.merge_all(sorter, &segments).await?;
     let duplicate_keys = outcomes.iter().map(|(_, merged)| merged.duplicate_keys).sum();
