@@ -3,11 +3,11 @@
 //! One process runs at a time, until it ends or stalls, so a seed fixes who does what and at which
 //! call each fault strikes. Only the order of one process's own parallel calls can vary.
 
-use crate::support::model::Absence;
+mod guarantees;
+
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
-use ticklake_core::store::offboarding;
 
 use chrono::TimeDelta;
 use futures::FutureExt;
@@ -18,7 +18,6 @@ use rand::rngs::StdRng;
 use rand::seq::{IndexedRandom, SliceRandom};
 use rand::{Rng, SeedableRng};
 use ticklake_core::control::rollout;
-use ticklake_core::control::status::Status;
 use ticklake_core::control::trigger::{self, Delivery, Examined};
 use ticklake_core::control::watchdog::{self, Ending, Policy};
 use ticklake_core::model::layout;
@@ -30,10 +29,10 @@ use ticklake_core::{Error, Stage, TickId};
 use tokio::task::JoinHandle;
 
 use crate::support::faults::{Fault, Process, Sabotage, SkippingClock};
-use crate::support::logbook::{Logbook, Possibility};
+use crate::support::logbook::Logbook;
 use crate::support::model::{self, Sample};
 use crate::support::operator::{Answer, CLEAN_UP, Command};
-use crate::support::oracle::{self, Violation};
+use crate::support::oracle::Violation;
 use crate::support::{World, for_each_seed, unless_it_panics};
 
 /// Fewer than make a tick `failed`.
@@ -367,89 +366,6 @@ impl Simulation {
         // Only the watchdog is left to notice.
         self.messages.clear();
         !process.dead.load(SeqCst)
-    }
-
-    /// The lake must be in one of the states that the ticks and the operator's answers allow.
-    pub async fn check_guarantees(&self) -> Result<(), Violation> {
-        self.check_no_file_was_committed_twice().await?;
-        let mut violations = BTreeSet::new();
-        for Possibility { samples, variant } in self.logbook.possibilities(&self.samples) {
-            let checked = async {
-                self.check_ticks(&samples).await?;
-                oracle::check_tables(&self.world, &samples, variant).await
-            };
-            match checked.await {
-                Ok(()) => return Ok(()),
-                Err(violation) => violations.insert(violation),
-            };
-        }
-        Err(Vec::from_iter(violations).join("\nor else: "))
-    }
-
-    /// The lake is asked only where the operator's answers leave it open.
-    async fn is_offboarded(&self) -> Result<bool, Violation> {
-        let note = offboarding::read(self.world.lake(), &self.world.scope.org).await.unwrap();
-        if !self.logbook.offboarded().contains(&note.is_some()) {
-            return Err(format!("the org's offboarding is {note:?}"));
-        }
-        Ok(note.is_some())
-    }
-
-    /// Once housekeeping has swept up after the processes that raced with it, the org stays out.
-    async fn check_nothing_is_left(&self) -> Result<(), Violation> {
-        let World { scope, .. } = &self.world;
-        offboarding::sweep(self.world.lake(), &scope.org).await.unwrap();
-        let sent = self.world.admit(&self.samples[0].tick).await;
-        self.world.run(&Stage::ALL).await;
-        let mut left = self.world.lake().list(&Default::default()).await.unwrap();
-        left.retain(|object| {
-            object.location.parts().any(|part| part.as_ref() == scope.org.as_str())
-        });
-        if sent.is_ok() || !left.is_empty() {
-            return Err(format!(
-                "after offboarding, a tick got {sent:?} and the lake has {left:?}"
-            ));
-        }
-        Ok(())
-    }
-
-    /// Each has ended as it should, and was announced only if it was loaded.
-    async fn check_ticks(&self, samples: &[Sample]) -> Result<(), Violation> {
-        for sample @ Sample { tick, absence, .. } in samples {
-            let status = self.world.status(&tick.id).await;
-            let expected = match absence {
-                Some(Absence::Incomplete) => Status::Queued,
-                _ if sample.is_loaded() => Status::Done,
-                _ => Status::Rejected,
-            };
-            if status.status != expected {
-                return Err(format!("{status:?} should be {expected}"));
-            }
-            let announced =
-                [true, false].map(|bronze| self.completions.contains(&(tick.id.clone(), bronze)));
-            if announced != [sample.is_loaded(); 2] && *absence != Some(Absence::Undone) {
-                return Err(format!("the completion messages of {} are {announced:?}", tick.id));
-            }
-        }
-        Ok(())
-    }
-
-    async fn check_no_file_was_committed_twice(&self) -> Result<(), Violation> {
-        for table in ["bronze.t", "bronze.k", "bronze.n", "control.processed_files"] {
-            let mut added = HashSet::new();
-            let mut commits = self.world.commits(table).await;
-            // No reader needs a commit that a checkpoint covers, so a zeroed one may stay.
-            commits.retain(|commit| !commit.starts_with('\0'));
-            for line in commits.iter().flat_map(|commit| commit.lines()) {
-                let action: serde_json::Value = serde_json::from_str(line).unwrap();
-                if let Some(path) = action["add"]["path"].as_str()
-                    && !added.insert(path.to_owned())
-                {
-                    return Err(format!("{table} committed {path} twice"));
-                }
-            }
-        }
-        Ok(())
     }
 }
 
