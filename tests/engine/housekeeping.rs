@@ -202,3 +202,19 @@ async fn a_reload_that_a_tick_has_overtaken_keeps_its_files() {
         return assert_eq!(reload.await.unwrap().unwrap().ticks, 2);
     }
 }
+
+/// A stalled worker can set a hint back, and the next one then finishes the newest entry again.
+#[tokio::test(flavor = "multi_thread")]
+async fn an_entry_that_changed_a_schema_can_be_finished_again_after_a_cleanup() {
+    let world = World::defined(&[KEYED, GOLD]).await;
+    world.load(tick(1, 1, "1")).await;
+    let wider = GOLD.1.replace("select id,", "select id, 1 as one,");
+    world.deploy(&[KEYED, (GOLD.0, &wider)]).await.unwrap();
+    world.run(&Stage::ALL).await;
+    maintain(&world, 0, true).await;
+    assert_eq!(world.commits("gold.g").await.len(), 1);
+
+    world.lake().delete(&layout::journal_hint(&world.scope, Stage::Gold)).await.unwrap();
+    world.load(tick(2, 2, "2")).await;
+    assert_eq!(world.rows("gold.g", "id one").await, ["1|1", "2|1"]);
+}

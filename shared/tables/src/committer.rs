@@ -60,9 +60,11 @@ impl Table {
     /// nobody has committed since. The log is read only when that fails.
     async fn commit_after_base(&self, commit: &Commit, txn: Txn<'_>) -> DeltaResult<u64> {
         let metadata = match (&commit.schema, txn.base) {
-            (Some(_), Some(base)) => {
-                Some(self.load(Some(base)).await?.snapshot()?.metadata().clone())
-            }
+            (Some(_), Some(base)) => match self.load(Some(base)).await {
+                Ok(table) => Some(table.snapshot()?.metadata().clone()),
+                // Where this commit is a repeat, a cleanup may have removed the version before it.
+                Err(_) => return self.commit_after_newest(commit, txn).await,
+            },
             _ => None,
         };
         let version = txn.base.map_or(0, |base| base + 1);

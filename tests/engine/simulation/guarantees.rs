@@ -80,6 +80,10 @@ impl Simulation {
 
     async fn check_no_file_was_committed_twice(&self) -> Result<(), Violation> {
         for table in ["bronze.t", "bronze.k", "bronze.n", "control.processed_files"] {
+            // A late worker may leave commits in a retired log, which has no start and so no reader.
+            if self.world.snapshot(table).await.is_none() {
+                continue;
+            }
             let mut added = HashSet::new();
             let mut commits = self.world.commits(table).await;
             // No reader needs a commit that a checkpoint covers, so a zeroed one may stay.
