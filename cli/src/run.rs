@@ -81,7 +81,8 @@ impl Run {
 
         let overview = ticklake_inspect::overview(&pass).await?;
         let [_, silver, gold] = overview.progress.clone();
-        let reader = StatusReader::new(pass.lake(), &scope, silver, gold);
+        let mut reader = StatusReader::new(pass.lake(), &scope, silver, gold);
+        reader.newest_batch = pass.won(Stage::Bronze).map(|done| done.number);
         let statuses = reader.ticks(ticks.into_iter().collect()).await?;
         let is_replay = |status: &TickStatus| replays.contains(&status.tick_id);
         match options.json {

@@ -74,6 +74,8 @@ pub struct StatusReader<'a> {
     scope: &'a Scope,
     pub silver: Progress,
     pub gold: Progress,
+    /// Of bronze, where the caller has just made it.
+    pub newest_batch: Option<u64>,
     /// Read only for a tick that is queued.
     bronze: OnceCell<Done>,
 }
@@ -86,7 +88,7 @@ impl<'a> StatusReader<'a> {
     }
 
     pub fn new(lake: &'a Lake, scope: &'a Scope, silver: Progress, gold: Progress) -> Self {
-        Self { lake, scope, silver, gold, bronze: OnceCell::new() }
+        Self { lake, scope, silver, gold, newest_batch: None, bronze: OnceCell::new() }
     }
 
     /// Why each failing silver or gold table is behind.
@@ -98,7 +100,7 @@ impl<'a> StatusReader<'a> {
     /// `None` for a tick that the lake has never seen.
     pub async fn tick(&self, tick: &TickId) -> Result<Option<TickStatus>> {
         let Some(LatestAttempt { record, outcome, undo }) =
-            LatestAttempt::read(self.lake, self.scope, tick).await?
+            LatestAttempt::read_as_of(self.lake, self.scope, tick, self.newest_batch).await?
         else {
             return Ok(None);
         };

@@ -16,8 +16,8 @@ use futures::{StreamExt, TryStreamExt};
 use object_store::path::Path;
 use object_store::{
     CopyOptions, Error, GetOptions, GetResult, GetResultPayload, ListResult, MultipartUpload,
-    ObjectMeta, ObjectStore, PutMultipartOptions, PutOptions, PutPayload, PutResult, RenameOptions,
-    Result,
+    ObjectMeta, ObjectStore, ObjectStoreExt, PutMultipartOptions, PutOptions, PutPayload,
+    PutResult, RenameOptions, Result,
 };
 
 use crate::model::layout;
@@ -127,7 +127,13 @@ impl ObjectStore for Remembering {
                     |range: &Range<u64>| content.slice(range.start as usize..range.end as usize);
                 Ok(ranges.iter().map(part).collect())
             }
-            None => self.store.get_ranges(key, ranges).await,
+            None => match ranges {
+                // A reader asks so for the footer of a small file, and then for its columns.
+                [whole] if whole.start == 0 && is_worth_remembering(key, whole.end) => {
+                    Ok(vec![self.get_range(key, whole.clone()).await?])
+                }
+                _ => self.store.get_ranges(key, ranges).await,
+            },
         }
     }
 

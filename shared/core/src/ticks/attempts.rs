@@ -20,6 +20,17 @@ pub struct LatestAttempt {
 impl LatestAttempt {
     /// `None` for a tick that the lake has never seen.
     pub async fn read(lake: &Lake, scope: &Scope, tick: &TickId) -> Result<Option<Self>> {
+        Self::read_as_of(lake, scope, tick, None).await
+    }
+
+    /// The same, for a reader that has bronze's newest batch. No tick of that one has been undone,
+    /// since that takes another, so a request is saved.
+    pub(crate) async fn read_as_of(
+        lake: &Lake,
+        scope: &Scope,
+        tick: &TickId,
+        newest_batch: Option<u64>,
+    ) -> Result<Option<Self>> {
         let mut latest = None;
         for number in 0.. {
             let record_key = layout::attempt_record(scope, tick, number);
@@ -28,7 +39,9 @@ impl LatestAttempt {
                 tokio::try_join!(lake.get(&record_key), lake.get(&outcome_key))?;
             let Some(record) = record else { break };
             let mut attempt = Self { record, outcome, undo: None };
+            let batch = attempt.outcome.as_ref().map(|outcome| outcome.batch);
             if attempt.loaded().is_some()
+                && batch != newest_batch
                 && let Some(undo) = lake.get(&layout::attempt_undo(scope, tick, number)).await?
             {
                 attempt.take_back(undo);
