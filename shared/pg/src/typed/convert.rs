@@ -12,6 +12,7 @@ use ticklake_definition::names::folded;
 
 use super::call::{Call, Kernel, Shown, Simplified, cast_kernel, row_kernel};
 use super::row::{Row, Value};
+use super::small_decimals;
 use super::types::{self, Kind};
 use crate::values::interval::Interval;
 use crate::values::numeric::Numeric;
@@ -102,7 +103,12 @@ fn kernel(from: &DataType, to: &DataType, zone: &SessionZone) -> Result<Kernel> 
             Ok(Value::Integer(row.numeric(0).to_integer().ok_or(reason)?))
         }),
         (Integer | Numeric, Integer | Numeric | Float) => {
-            by_row(|row| Ok(Value::Numeric(row.numeric(0))))
+            let rounded = by_row(|row| Ok(Value::Numeric(row.numeric(0))));
+            let to = to.clone();
+            Arc::new(move |columns, on_failure| match small_decimals::narrowed(&columns[0], &to) {
+                Some(narrowed) => Ok(narrowed),
+                None => rounded(columns, on_failure),
+            })
         }
         (Float, Integer | Float) => by_row(|row| Ok(Value::Float(row.float(0)))),
         (Float, Numeric) => {

@@ -5,6 +5,7 @@ pub mod call;
 pub mod convert;
 pub mod keys;
 pub mod row;
+pub mod small_decimals;
 pub mod types;
 
 use arrow::datatypes::DataType;

@@ -16,7 +16,7 @@ use datafusion::logical_expr::{BinaryExpr, Expr, Operator};
 use ticklake_pg::typed::call::{self, Call, Shown};
 use ticklake_pg::typed::row::{Row, Value, map_rows, too_large};
 use ticklake_pg::typed::types::{self, Kind, Purpose};
-use ticklake_pg::typed::{Operand, Typing};
+use ticklake_pg::typed::{Operand, Typing, small_decimals};
 use ticklake_pg::values::numeric::{Numeric, TOO_LONG};
 use ticklake_pg::values::{Computed, DIVISION_BY_ZERO, float};
 
@@ -185,6 +185,9 @@ fn exactly(left: Numeric, operator: Operator, right: Numeric) -> Computed<Numeri
 fn short_decimals(operator: Operator, returns: DataType) -> Call {
     let of = returns.clone();
     let kernel = move |columns: &[ArrayRef], _| {
+        if let Some(result) = small_decimals::compute(operator, columns) {
+            return Ok(Arc::new(result.with_data_type(of.clone())) as ArrayRef);
+        }
         let result = by_arrow(operator, columns).map_err(|_| TOO_LONG)?;
         let result = result.as_primitive::<Decimal128Type>().clone().with_data_type(of.clone());
         if result.precision() == 38 {
