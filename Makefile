@@ -80,7 +80,7 @@ test-crate: ## Run one crate's Rust tests (CRATE=silver, and TEST=NAME for only 
 test-files: build-programs ## Run the tests on real writers' files, the limits and a full disk
 	python=$$($(TOOL) python $(FILE_PACKAGES)) && "$$python" -m pytest tests/files $(PYTEST_ARGS)
 
-.PHONY: test-sql soak-sql
+.PHONY: test-sql soak-sql soak-gold
 
 test-sql: build-programs ## Compare SQL's answers with a real PostgreSQL's: the .slt cases, and 500 random queries
 	python=$$($(TOOL) python $(SQL_PACKAGES)) && "$$python" -m pytest tests/sql $(PYTEST_ARGS)
@@ -90,6 +90,11 @@ soak-sql: ## Compare 100,000 random queries with PostgreSQL (QUERIES=N SEED=S SO
 	python=$$($(TOOL) python $(SQL_PACKAGES)) && \
 		TICKLAKE="$(RELEASE)/ticklake" SQL_DRIVER="$(RELEASE)/examples/sql-driver" "$$python" \
 		tests/sql/soak.py --queries $(or $(QUERIES),100000) --seed $(or $(SEED),1) $(SOAK_ARGS)
+
+soak-gold: ## Follow 20,000 random queries through random ticks, as gold (QUERIES=N SEED=S SOAK_ARGS=--help)
+	cargo build --release --workspace --example sql-driver
+	python=$$($(TOOL) python $(SQL_PACKAGES)) && SQL_DRIVER="$(RELEASE)/examples/sql-driver" "$$python" \
+		tests/sql/maintained.py --queries $(or $(QUERIES),20000) --seed $(or $(SEED),1) $(SOAK_ARGS)
 
 .PHONY: test-sources
 test-sources: build-programs ## Run the tests of extract and land, on a real PostgreSQL and MinIO

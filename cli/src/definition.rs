@@ -1,6 +1,7 @@
 //! `ticklake check`, which `deploy` runs first.
 
 use std::path::{Path, PathBuf};
+use ticklake_inspect::PlannedRefresh;
 
 use serde::Serialize;
 use ticklake_definition::Bundle;
@@ -24,6 +25,7 @@ pub struct Summary {
     mappings: usize,
     overlays: usize,
     pub notes: Vec<String>,
+    refreshes: Vec<PlannedRefresh>,
 }
 
 impl Check {
@@ -32,7 +34,8 @@ impl Check {
         if options.json {
             output::json(&summary)
         } else {
-            summary.print(&format!("{} is valid", self.dir.display()))
+            summary.print(&format!("{} is valid", self.dir.display()))?;
+            print_refreshes(&summary.refreshes)
         }
     }
 }
@@ -52,6 +55,25 @@ impl Summary {
             .map(|(count, noun)| format!(", {count} {noun}{}", if *count == 1 { "" } else { "s" }));
         output::line(format_args!("{headline}{}", parts.collect::<String>().replacen(',', ":", 1)))
     }
+}
+
+fn print_refreshes(refreshes: &[PlannedRefresh]) -> Result<()> {
+    if refreshes.is_empty() {
+        return Ok(());
+    }
+    let row = |PlannedRefresh { table, step, way, reason }: &PlannedRefresh| {
+        vec![
+            table.to_string(),
+            step.clone(),
+            way.as_str().into(),
+            reason.unwrap_or_default().into(),
+        ]
+    };
+    output::table(
+        &["gold table", "step", "refresh", "because"],
+        |_| false,
+        refreshes.iter().map(row),
+    )
 }
 
 /// What would change for the org's consumers, against the definition that is deployed.
@@ -97,6 +119,7 @@ pub async fn validate(dir: &Path, options: &Options) -> Result<(Bundle, Summary)
         summary.gold_tables = definition.gold.len();
         summary.mappings = definition.mappings.len();
         summary.notes = checked.notes;
+        summary.refreshes = checked.refreshes;
     }
     if problems.is_empty() {
         // A definition is valid or not by itself, so a lake that cannot be read only costs warnings.

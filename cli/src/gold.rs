@@ -6,10 +6,11 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use ticklake_context::Settings;
 use ticklake_core::Stage;
 use ticklake_core::control::outbox::Timeouts;
-use ticklake_gold::{GoldRequest, GoldResult, Movement};
+use ticklake_gold::{GoldRequest, GoldResult, Movement, Verdict};
 
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
+use crate::output::counted;
 use crate::progress::Progress;
 use crate::{events, operator, output, sources, status};
 
@@ -17,7 +18,8 @@ const EXAMPLES: &str = "\
 Examples:
   ticklake gold
   ticklake gold --movement-type silver_to_gold --steps direto,ota
-  ticklake gold --movement-type update_on_gold";
+  ticklake gold --movement-type update_on_gold
+  ticklake gold --verify";
 
 /// Run gold steps, changed or not, and print the result as JSON
 #[derive(Debug, clap::Args)]
@@ -30,10 +32,16 @@ pub struct Gold {
     /// Names of origem and step [default: all of the movement's]
     #[arg(long, value_delimiter = ',', value_name = "A,B")]
     steps: Vec<String>,
+    /// Change nothing: compute each table whole, compare it with the stored one, and exit 1 if they differ
+    #[arg(long, conflicts_with_all = ["movement_type", "steps"])]
+    verify: bool,
 }
 
 impl Gold {
     pub async fn run(self, options: &Options) -> Result<()> {
+        if self.verify {
+            return verify(options).await;
+        }
         let scope = options.scope();
         let progress = Arc::new(Progress::new());
         let lake = options.read_lake()?;
@@ -62,5 +70,40 @@ impl Gold {
         status::unmatched(&ticklake_inspect::overview(&engine.context(&scope)).await?)
             .for_each(output::note);
         Ok(())
+    }
+}
+
+async fn verify(options: &Options) -> Result<()> {
+    let (lake, scope) = (options.read_lake()?, options.scope());
+    operator::require(&lake, &scope).await?;
+    let engine = options::engine(lake, options::settings()?);
+    let verdicts = ticklake_gold::verify(&engine.context(&scope)).await?;
+    if options.json {
+        output::json(&verdicts)?;
+    } else {
+        for (name, verdict) in &verdicts {
+            output::line(format_args!("gold.{name}: {}", describe(verdict)))?;
+        }
+    }
+    let any = |is: fn(&Verdict) -> bool| verdicts.values().any(is);
+    if any(|verdict| matches!(verdict, Verdict::Different { .. })) {
+        return Err(Failure::refused(
+            "a table differs from its SQL's answer: `ticklake gold` computes it again. If it then still differs, its SQL leaves a tie open",
+        ));
+    }
+    if any(|verdict| matches!(verdict, Verdict::Failed { .. })) {
+        return Err(Failure::refused("a table could not be compared: mend it, and verify again"));
+    }
+    Ok(())
+}
+
+fn describe(verdict: &Verdict) -> String {
+    match verdict {
+        Verdict::Equal { rows } => format!("equal, {}", counted(*rows, "row")),
+        Verdict::Different { differing, .. } => {
+            format!("DIFFERENT: {} in only one of the two", counted(*differing, "row"))
+        }
+        Verdict::Skipped { reason } => format!("not compared, since {reason}"),
+        Verdict::Failed { reason } => format!("failing: {reason}"),
     }
 }

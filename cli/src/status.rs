@@ -155,6 +155,7 @@ fn print_tables(overview: &Overview) -> Result<()> {
         let header = ["table", "bronze", "silver", "quarantine", "gold", "last loaded"];
         output::table(&header, |at| (1..5).contains(&at), rows)?;
     }
+    print_refreshes(overview)?;
     for (name, table) in &overview.tables {
         drift(name, table)
             .into_iter()
@@ -175,6 +176,28 @@ fn print_tables(overview: &Overview) -> Result<()> {
     }
     unmatched(overview).try_for_each(output::line)?;
     overview.failures.iter().try_for_each(|reason| output::line(format_args!("failing: {reason}")))
+}
+
+fn print_refreshes(overview: &Overview) -> Result<()> {
+    let mut rows = Vec::new();
+    for (name, table) in &overview.tables {
+        rows.extend(table.refreshes.iter().map(|refresh| {
+            vec![
+                name.to_string(),
+                refresh.step.clone().unwrap_or("(mappings, enrichments)".into()),
+                refresh.way.as_str().into(),
+                count(refresh.rows_removed),
+                count(refresh.rows_added),
+                format!("{:.2}", refresh.milliseconds as f64 / 1000.0),
+                refresh.reason.clone().unwrap_or_default(),
+            ]
+        }));
+    }
+    if rows.is_empty() {
+        return Ok(());
+    }
+    let header = ["gold table", "step", "last refresh", "removed", "added", "seconds", "because"];
+    output::table(&header, |at| (3..6).contains(&at), rows)
 }
 
 fn drift(name: &TableName, table: &TableOverview) -> Vec<String> {

@@ -29,7 +29,8 @@ const GOLD: &str = "table_name: g\nsources: [{origem: t, sql: select count(*) as
 const TABLES: [(&str, &str); 2] =
     [("t", "id v"), ("t_history", "id v valid_from valid_to is_current")];
 /// Files of 2,000 rows, so that a table of ten has few enough rows for a quick test.
-const SIZES: FileSizes = FileSizes { file_rows: 2000, copy_rows: 100, merge_files: 16 };
+const SIZES: FileSizes =
+    FileSizes { file_rows: 2000, copy_rows: 100, merge_files: 16, incremental_bytes: 0 };
 
 /// The key of the row that was made as this number.
 type Key = fn(i64) -> String;
@@ -132,6 +133,7 @@ async fn any_order_of_keys_gives_the_same_rows_and_exact_change_sets() {
             file_rows: *[16, 64].choose(&mut rng).unwrap(),
             copy_rows: 4,
             merge_files: 3,
+            ..SIZES
         };
         let world = world(sizes).await;
         let mut expected = BTreeMap::new();

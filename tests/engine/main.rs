@@ -14,6 +14,7 @@ mod growth;
 mod history;
 mod holds;
 mod housekeeping;
+mod incremental;
 mod keys;
 mod limits;
 mod lineage;

@@ -3,18 +3,27 @@
 //! It reads `{"lake", "org", "pipeline", "sql"}` from each line of its input, and writes one line:
 //! `{"types", "rows"}`, or a reason under `refused` (in planning), `failed` (on the rows) or
 //! `panicked`. Its one optional argument is a correction to leave out.
+//!
+//! A line `{"definition", "ticks", "org", "pipeline"}` has a folder and some ZIPs. They are taken to
+//! gold in a lake in memory, which the lake `""` then stands for. However small, the gold tables are
+//! refreshed from their changes. The reply has each table's `refreshes`, tick by tick, and `failures`.
 
+use std::collections::BTreeMap;
 use std::error::Error;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use futures::TryStreamExt;
 use object_store::local::LocalFileSystem;
+use object_store::memory::InMemory;
 use serde_json::{Value, json};
-use ticklake_context::Settings;
+use ticklake_context::{FileSizes, Settings};
 use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Mailbox, Services, SystemClock};
-use ticklake_core::{Lake, Scope};
+use ticklake_core::ticks::admission::{self, Headers, Upload};
+use ticklake_core::{Lake, Scope, Stage};
+use ticklake_definition::Bundle;
 use ticklake_engine::Engine;
 use ticklake_values::text_at;
 
@@ -33,14 +42,23 @@ fn main() -> Result<(), Box<dyn Error>> {
     for line in std::io::stdin().lines() {
         let request: Value = serde_json::from_str(&line?)?;
         let field = |key: &str| request[key].as_str().ok_or(format!("the request has no {key}"));
-        let folder = field("lake")?;
+        let folder = field("lake").unwrap_or_default();
+        let is_new_lake = request.get("ticks").is_some();
         let engine = match open.take() {
-            Some((known, engine)) if known == folder => engine,
+            Some((known, engine)) if known == folder && !is_new_lake => engine,
             _ => engine_on(folder)?,
         };
         open = Some((folder.to_owned(), engine.clone()));
         let scope = Scope::new(field("org")?, field("pipeline")?)?;
-        let task = runtime.spawn(answer(engine, scope, field("sql")?.to_owned()));
+        let task = if is_new_lake {
+            let ticks = serde_json::from_value(request["ticks"].clone())?;
+            let followed = follow(engine, scope, field("definition")?.into(), ticks);
+            runtime.spawn(async {
+                followed.await.unwrap_or_else(|error| json!({"failed": error.to_string()}))
+            })
+        } else {
+            runtime.spawn(answer(engine, scope, field("sql")?.to_owned()))
+        };
         let reply = runtime.block_on(task);
         println!("{}", reply.unwrap_or_else(|panic| json!({"panicked": panic.to_string()})));
     }
@@ -48,13 +66,51 @@ fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn engine_on(folder: &str) -> Result<Engine, Box<dyn Error>> {
+    let lake = match folder {
+        "" => Lake::new(Arc::new(InMemory::new())),
+        _ => Lake::new(Arc::new(LocalFileSystem::new_with_prefix(folder)?)),
+    };
     let services = Services {
-        lake: Lake::new(Arc::new(LocalFileSystem::new_with_prefix(folder)?)),
+        lake,
         queue: Arc::new(Mailbox::<Message>::default()),
         clock: Arc::new(SystemClock),
     };
-    let without_correction = std::env::args().nth(1);
-    Ok(Engine::new(services, Settings { threads: 2, without_correction, ..Settings::default() }))
+    let settings = Settings {
+        threads: 2,
+        without_correction: std::env::args().nth(1),
+        sizes: FileSizes { file_rows: 8, incremental_bytes: 0, ..FileSizes::default() },
+        ..Settings::default()
+    };
+    Ok(Engine::new(services, settings))
+}
+
+async fn follow(
+    engine: Engine,
+    scope: Scope,
+    definition: PathBuf,
+    ticks: Vec<PathBuf>,
+) -> Result<Value, Box<dyn Error + Send + Sync>> {
+    let cx = engine.context(&scope);
+    ticklake_definition::deploy(
+        cx.lake(),
+        &scope.pipeline,
+        &Bundle::read_dir(&definition)?,
+        cx.now(),
+    )
+    .await?;
+    let mut refreshes: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for tick in ticks {
+        let zip = Upload::File(tick).inspect(cx.lake()).await?;
+        admission::admit(&cx.services, &scope, &Headers::default(), zip).await?;
+        for stage in Stage::ALL {
+            let _ = engine.run(&scope, stage).await?;
+        }
+        for (name, table) in ticklake_inspect::overview(&cx).await?.tables {
+            refreshes.entry(name).or_default().extend(table.refreshes);
+        }
+    }
+    let [.., gold] = ticklake_inspect::overview(&cx).await?.progress;
+    Ok(json!({"refreshes": refreshes, "failures": gold.failures}))
 }
 
 async fn answer(engine: Engine, scope: Scope, sql: String) -> Value {

@@ -48,24 +48,15 @@ class Lake:
     def deploy(self, tables: Sequence[Table], zone: str) -> None:
         definition = self.scratch / "definition"
         shutil.rmtree(definition, ignore_errors=True)
-        (definition / "contracts").mkdir(parents=True)
-        (definition / "pipeline.yml").write_text(f"timezone: {zone}\n")
         # A definition needs a contract, even for queries that read no table.
-        contracts = [_contract(table) for table in tables] or [{"table_name": "unused"}]
-        for contract in contracts:
-            path = definition / "contracts" / f"{contract['table_name']}.yml"
-            path.write_text(json.dumps(contract))
+        contracts = [contract_of(table) for table in tables] or [{"table_name": "unused"}]
+        write_definition(definition, zone, contracts)
         self._run("deploy", definition)
 
     def load_tick(self, files: Sequence[File]) -> None:
         """Each tick has a run of its own, so that it leaves files of its own in silver."""
         self.ticks += 1
-        path = self.scratch / f"20260101T000000__{self.ticks:05}.zip"
-        with zipfile.ZipFile(path, "w") as archive:
-            archive.writestr("_manifest.json", json.dumps({"mode": "delta"}))
-            for number, file in enumerate(files):
-                archive.writestr(f"{file.table}__{number}.parquet", _parquet(file))
-        self._run("run", path)
+        self._run("run", write_tick(self.scratch, self.ticks, files))
 
     def _run(self, command: str, path: Path) -> None:
         binary = os.environ.get("TICKLAKE") or tools.target_dir() / "debug" / "ticklake"
@@ -98,7 +89,24 @@ def environment() -> dict[str, str]:
     return {name: value for name, value in os.environ.items() if not name.startswith(prefixes)}
 
 
-def _contract(table: Table) -> dict[str, Any]:
+def write_definition(folder: Path, zone: str, contracts: Sequence[dict[str, Any]]) -> None:
+    (folder / "contracts").mkdir(parents=True)
+    (folder / "pipeline.yml").write_text(f"timezone: {zone}\n")
+    for contract in contracts:
+        (folder / "contracts" / f"{contract['table_name']}.yml").write_text(json.dumps(contract))
+
+
+def write_tick(folder: Path, number: int, files: Sequence[File]) -> Path:
+    path = folder / f"20260101T000000__{number:05}.zip"
+    with zipfile.ZipFile(path, "w") as archive:
+        manifest = {"mode": "delta", "tick_id": path.stem}
+        archive.writestr("_manifest.json", json.dumps(manifest))
+        for place, file in enumerate(files):
+            archive.writestr(f"{file.table}__{place}.parquet", _parquet(file))
+    return path
+
+
+def contract_of(table: Table) -> dict[str, Any]:
     schema = [{"name": column.name, "type": column.type.in_contract} for column in table.columns]
     contract: dict[str, Any] = {"table_name": table.name, "schema": schema}
     if table.primary_key:

@@ -48,8 +48,20 @@ class Driver:
         self.stop()
         self.log.close()
 
-    def answer(self, lake: Path, sql: str) -> Answer:
-        request = {"lake": str(lake), "org": ORG, "pipeline": PIPELINE, "sql": sql}
+    def answer(self, lake: Path | None, sql: str) -> Answer:
+        """Without a lake, of the one that `follow` has made."""
+        reply = self._ask({"lake": str(lake or ""), "sql": sql})
+        return reply if isinstance(reply, Error) else read_reply(reply)
+
+    def follow(self, definition: Path, ticks: list[Path]) -> dict[str, Any] | Error:
+        """Takes the ticks to gold in a new lake. See driver.rs for the reply."""
+        reply = self._ask({"definition": str(definition), "ticks": list(map(str, ticks))})
+        if isinstance(reply, Error) or "refreshes" in reply:
+            return reply
+        return Error(Stage.CRASHED, str(reply))
+
+    def _ask(self, request: dict[str, Any]) -> dict[str, Any] | Error:
+        request = {**request, "org": ORG, "pipeline": PIPELINE}
         process = self.process or self._start()
         assert process.stdin is not None
         assert process.stdout is not None
@@ -63,7 +75,8 @@ class Driver:
         line = process.stdout.readline()
         if not line:
             return self._crash("the driver ended")
-        return read_reply(json.loads(line))
+        reply: dict[str, Any] = json.loads(line)
+        return reply
 
     def stop(self) -> None:
         if self.process:

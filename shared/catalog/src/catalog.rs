@@ -85,7 +85,7 @@ impl<'a> Catalog<'a> {
         query.tables().into_iter().map(|name| self.input_fingerprint(name)).collect()
     }
 
-    fn input_fingerprint(&self, name: String) -> String {
+    pub fn input_fingerprint(&self, name: String) -> String {
         if let Some(mapping) = self.mapping(&name) {
             return mapping.digest.clone();
         }
@@ -102,15 +102,10 @@ impl<'a> Catalog<'a> {
         }
     }
 
-    /// The size of the files that the query reads.
-    pub async fn input_bytes(&self, query: &Query) -> Result<u64> {
-        let mut bytes = 0;
-        for id in query.tables().iter().filter_map(|name| self.table_id(name)) {
-            if let Some(snapshot) = self.snapshot(&id).await? {
-                bytes += snapshot.files.iter().map(|file| file.bytes).sum::<u64>();
-            }
-        }
-        Ok(bytes)
+    /// The table that a name stands for and its files, if it has ever been written.
+    pub async fn stored(&self, name: &str) -> Result<Option<(TableId, Arc<Snapshot>)>> {
+        let Some(id) = self.table_id(name) else { return Ok(None) };
+        Ok(self.snapshot(&id).await?.map(|snapshot| (id, snapshot)))
     }
 
     /// Plans a query. `this` is what an enrichment reads under that name.

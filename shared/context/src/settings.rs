@@ -73,11 +73,13 @@ pub struct FileSizes {
     pub copy_rows: usize,
     /// How many small files of a size are merged at once.
     pub merge_files: usize,
+    /// Gold that reads fewer bytes is computed whole. At 0, sizes are never the reason for that.
+    pub incremental_bytes: u64,
 }
 
 impl Default for FileSizes {
     fn default() -> Self {
-        Self { file_rows: 128 << 10, copy_rows: 4096, merge_files: 16 }
+        Self { file_rows: 128 << 10, copy_rows: 4096, merge_files: 16, incremental_bytes: 1 << 20 }
     }
 }
 

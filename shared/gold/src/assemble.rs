@@ -1,22 +1,26 @@
 //! Makes a gold table's files from its sources' rows: unites them, then maps, enriches and casts.
 
-use arrow::array::AsArray;
+use std::collections::BTreeMap;
+
+use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use ticklake_catalog::Catalog;
 use ticklake_catalog::gold_plan::{self, THIS};
-use ticklake_context::{Error, Result};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_context::{Error, Result, concurrently};
 use ticklake_definition::{GoldTable, Lookup, Sql};
-use ticklake_journal::Staging;
+use ticklake_incremental::{Changed, Input};
 use ticklake_sql::{Query, Relation};
-use ticklake_state::{GoldTableState, SourceOutput, Unmatched};
-use ticklake_tables::{DataFile, DeltaSchema};
+use ticklake_state::{GoldTableState, SourceOutput, StepRefresh, Unmatched};
+use ticklake_tables::DeltaSchema;
 use ticklake_values::text_at;
 
-use crate::{lineage, write};
+use crate::lineage;
+use crate::place::Place;
+use crate::start::Start;
+use crate::step::{Refreshed, Setting, Step};
 
 /// Stands for a step's name where a table's files mix the rows of all its sources.
 const MIXED: &str = "*";
@@ -24,91 +28,134 @@ const MIXED: &str = "*";
 const UNMATCHED_SHOWN: usize = 20;
 
 pub(crate) struct Assembly<'a> {
-    pub staging: &'a Staging,
+    pub setting: &'a Setting<'a>,
     pub catalog: &'a Catalog<'a>,
     pub table: &'a GoldTable,
     /// Kept up to date, so that the caller can say which step an error is from.
     pub current_step: &'a mut String,
+    /// What became of the rows of each source that ran, where that is known.
+    pub changed: BTreeMap<String, Option<Changed>>,
 }
 
-impl Assembly<'_> {
+impl<'a> Assembly<'a> {
     /// Fills in the schema, files, lineage and unmatched values of `state`, which has its sources.
-    /// `reusable` is the table before, if its files were mapped as they would be now.
+    /// Returns what became of the table's rows, if it has the columns that it had `before`.
     pub async fn run(
-        &mut self,
+        mut self,
+        mut start: Start<'a>,
         state: &mut GoldTableState,
-        reusable: Option<&GoldTableState>,
-    ) -> Result<()> {
+        before: Option<&GoldTableState>,
+    ) -> Result<(Option<Changed>, Option<StepRefresh>)> {
         let table = self.table;
-        let zone = &self.catalog.definition.session_zone;
-        let outputs =
-            table.sources.iter().map(|source| (&source.step, &state.sources[&source.step]));
-        let outputs: Vec<_> = outputs.filter(|(_, output)| output.has_columns()).collect();
-        let files = outputs.iter().flat_map(|(_, output)| &output.files);
-        self.staging.cx.check_size(files.map(|file| file.bytes).sum())?;
-        let rows = outputs.iter().map(|(_, output)| output.rows()).sum();
+        let zone = self.setting.zone;
+        let steps = table.sources.iter().map(|source| &source.step);
+        let steps: Vec<_> = steps.filter(|step| state.sources[*step].has_columns()).collect();
+        let mut outputs = Vec::new();
+        for step in &steps {
+            let output = &state.sources[*step];
+            start.inputs.insert(input_name(step), self.input(step, output).await?);
+            outputs.push(self.read_output(step, output)?);
+        }
+        let rows = state.sources.values().map(SourceOutput::rows).sum();
+        let mut step = Step::new(self.setting, start)?;
 
-        let stored = outputs.iter().map(|(step, output)| self.read_output(step, output));
-        let aligned = gold_plan::align(&stored.collect::<Result<Vec<_>>>()?, zone)?;
+        let aligned = gold_plan::align(&outputs, zone)?;
         let united = gold_plan::unite(&aligned)?;
-        state.unmatched = self.find_unmatched(&united).await?;
-        let enriched =
-            self.enrich(gold_plan::with_mappings(&table.lookups, &united)?, rows).await?;
-        let finished = gold_plan::as_declared(table, &enriched, zone)?;
+        state.unmatched = self.find_unmatched(&mut step, &united).await?;
+        let mapped = gold_plan::with_mappings(&table.lookups, &united)?;
+        let finished =
+            gold_plan::as_declared(table, &self.enrich(&mut step, mapped, rows).await?, zone)?;
         state.schema = DeltaSchema(gold_plan::stored_schema(&finished)?);
         state.lineage =
             lineage::store_assembly(self.catalog, table, &united, &state.schema).await?;
 
-        // An enrichment may read any row, so the whole table is written again.
-        if !table.enrichments.is_empty() {
-            let files = self.write(&finished).await?;
-            check_same_count(files.iter().map(|file| file.rows).sum(), rows)?;
-            state.files.insert(MIXED.into(), files);
-            return Ok(());
-        }
-        // A mapping reads only the row itself, so each source has its own files, which can stay.
-        let reusable = reusable.filter(|before| before.schema == state.schema);
-        for ((step, output), relation) in outputs.into_iter().zip(&aligned) {
-            let unchanged = reusable.filter(|before| before.sources.get(step) == Some(output));
-            let files = match unchanged.and_then(|before| before.files.get(step)) {
-                Some(files) => files.clone(),
-                None => {
+        let place = Place::of_table(self.catalog.cx, &self.setting.id, state.schema.0.clone());
+        let before = before.filter(|before| {
+            before.schema == state.schema && before.inputs.rebuilt_in == state.inputs.rebuilt_in
+        });
+        let old = |name: &str| before.and_then(|before| before.stored(name));
+        let mut results = BTreeMap::new();
+        if table.enrichments.is_empty() {
+            // A mapping reads only the row itself, so each source has files of its own.
+            for (name, relation) in steps.into_iter().zip(&aligned) {
+                let output = &state.sources[name];
+                let refreshed = if self.can_publish(output, &state.schema) {
+                    Refreshed { stored: output.stored.clone(), changed: self.changed_in(name) }
+                } else {
                     let mapped = gold_plan::with_mappings(&table.lookups, relation)?;
-                    self.write(&gold_plan::as_declared(table, &mapped, zone)?).await?
-                }
-            };
-            state.files.insert(step.clone(), files);
+                    let finished = gold_plan::as_declared(table, &mapped, zone)?;
+                    step.write(name, &finished, &place, old(name)).await?
+                };
+                results.insert(name.as_str(), refreshed);
+            }
+        } else {
+            let refreshed = step.write(MIXED, &finished, &place, old(MIXED)).await?;
+            check_same_count(refreshed.stored.rows(), rows)?;
+            results.insert(MIXED, refreshed);
         }
-        Ok(())
+        for (name, refreshed) in &results {
+            state.set_stored(name, refreshed.stored.clone());
+        }
+        self.withdraw_unfit_sources(state).await?;
+        let refresh;
+        (state.memory, refresh) = step.finish(None);
+        Ok((before.map(|before| table_change(before, results)), refresh))
     }
 
-    fn id(&self) -> TableId {
-        Layer::Gold.table(&self.table.table)
+    fn changed_in(&self, step: &str) -> Option<Changed> {
+        self.changed.get(step).cloned().unwrap_or(Some(Changed::default()))
+    }
+
+    async fn input(&self, step: &str, output: &SourceOutput) -> Result<Input> {
+        let cx = self.catalog.cx;
+        let place = Place::of_source(cx, &self.setting.id, output);
+        place.input(cx, &output.stored, self.changed_in(step)).await
     }
 
     /// A bare `null` was stored as text, and is read as a bare `null` again.
     fn read_output(&self, step: &str, output: &SourceOutput) -> Result<Relation> {
-        let folder = self.staging.cx.state_folder(&self.id());
-        let mut relation =
-            Relation::of_files(step, output.schema.0.clone(), &folder, &output.files)?;
-        for name in &output.untyped {
-            relation = relation.with_column(name, lit(ScalarValue::Null))?;
-        }
-        Ok(relation)
+        let folder = output.folder(self.catalog.cx, &self.setting.id);
+        let schema = output.schema.0.clone();
+        let relation =
+            Relation::of_files(&input_name(step), schema, &folder, &output.stored.files)?;
+        let untyped =
+            |rows: Relation, name: &String| rows.with_column(name, lit(ScalarValue::Null));
+        Ok(output.untyped.iter().try_fold(relation, untyped)?)
     }
 
-    async fn write(&self, relation: &Relation) -> Result<Vec<DataFile>> {
-        let folder = self.staging.cx.folder(&self.id());
-        write::write(self.staging, &folder, relation, None, &self.id().to_string()).await
+    /// Whether a source's files, which are in the table's folder, can be the table's as they are.
+    fn can_publish(&self, output: &SourceOutput, schema: &DeltaSchema) -> bool {
+        let adds_nothing = self.table.lookups.is_empty() && self.table.enrichments.is_empty();
+        output.is_published && adds_nothing && output.schema == *schema
+    }
+
+    /// Cleanup removes from a table's folder whatever the table does not have, so such a source's
+    /// files move to the state folder.
+    async fn withdraw_unfit_sources(&self, state: &mut GoldTableState) -> Result<()> {
+        let Setting { staging, id, .. } = self.setting;
+        let (from, to) = (staging.cx.folder(id), staging.cx.state_folder(id));
+        for output in state.sources.values_mut() {
+            if output.is_published && !self.can_publish(output, &state.schema) {
+                let copies = output.stored.files.iter().map(|file| staging.copy(&from, file, &to));
+                output.stored.files = concurrently(copies).await?;
+                output.is_published = false;
+            }
+        }
+        Ok(())
     }
 
     /// Applies the enrichments in turn. Each must keep every one of the table's `rows`, once.
-    async fn enrich(&mut self, mut this: Relation, rows: u64) -> Result<Relation> {
+    async fn enrich(
+        &mut self,
+        step: &mut Step<'_>,
+        mut this: Relation,
+        rows: u64,
+    ) -> Result<Relation> {
         let enrichments = &self.table.enrichments;
         for (at, enrichment) in enrichments.iter().enumerate() {
             self.current_step.clone_from(&enrichment.step);
             let is_last = at + 1 == enrichments.len();
-            let enriched = self.apply_enrichment(&enrichment.sql, &this, rows, is_last).await;
+            let enriched = self.apply_enrichment(step, &enrichment.sql, &this, rows, is_last).await;
             this = enriched.map_err(|error| error.in_sql(&enrichment.sql))?;
         }
         Ok(this)
@@ -116,93 +163,124 @@ impl Assembly<'_> {
 
     async fn apply_enrichment(
         &self,
+        step: &mut Step<'_>,
         sql: &Sql,
         this: &Relation,
         rows: u64,
         is_last: bool,
     ) -> Result<Relation> {
-        let cx = &self.staging.cx;
-        let query = gold_plan::parse(sql)?;
-        cx.check_size(self.catalog.input_bytes(&query).await?)?;
-        let result = plan(self.catalog, &query, Some(this)).await?;
+        let result = plan(self.catalog, &gold_plan::parse(sql)?, Some(this)).await?;
         let result = result.select(result.columns())?;
+        let Some(proofs) = result.proofs_of_kept_rows(THIS, this)? else { return Ok(result) };
         // The last one is counted as it is written.
         if !is_last {
-            check_same_count(self.count(&result).await?, rows)?;
+            check_same_count(count(step, &result).await?, rows)?;
+        }
+        let mut is_proven = proofs.is_empty();
+        for [before, after] in &proofs {
+            is_proven |= digest(step, before).await? == digest(step, after).await?;
         }
         // With another count, the message about the count says more.
-        if !cx.session()?.keeps_rows(&result, THIS, this).await?
-            && self.count(&result).await? == rows
-        {
+        if !is_proven && count(step, &result).await? == rows {
             return Err(Error::Data("the enrichment drops some rows and repeats others; it must keep every row, once: use a LEFT JOIN to a table with one row for each key".into()));
         }
         Ok(result)
     }
 
-    async fn find_unmatched(&mut self, united: &Relation) -> Result<Vec<Unmatched>> {
+    async fn find_unmatched(
+        &mut self,
+        step: &mut Step<'_>,
+        united: &Relation,
+    ) -> Result<Vec<Unmatched>> {
         let lookups = &self.table.lookups;
         let mut all = Vec::new();
         for (at, lookup) in lookups.iter().enumerate() {
             self.current_step.clone_from(&lookup.mapping.file);
             // A mapping may match on a column that an earlier one adds.
             let rows = gold_plan::with_mappings(&lookups[..at], united)?;
-            let unmatched = self.unmatched_by(lookup, &rows).await?;
+            let unmatched = unmatched_by(step, lookup, &rows).await?;
             if unmatched.rows > 0 {
                 all.push(unmatched);
             }
         }
         Ok(all)
     }
+}
 
-    async fn unmatched_by(&self, lookup: &Lookup, rows: &Relation) -> Result<Unmatched> {
-        let keys = gold_plan::lookup_keys(lookup, rows)?;
-        let null_unless_matched =
-            ticklake_sql::lookup("mapping_match", lookup, keys.clone(), |row| {
-                row.map(|_| String::new())
-            });
-        let mut unmatched = Unmatched {
-            mapping: lookup.mapping.file.clone(),
-            columns: lookup.on.iter().map(|(name, _)| name.clone()).collect(),
-            rows: 0,
-            distinct: 0,
-            values: Vec::new(),
-        };
-        let note = |value, rows| {
-            unmatched.rows += rows;
-            unmatched.distinct += 1;
-            unmatched.values.push((value, rows));
-            // The most frequent first, and equals by their value.
-            unmatched.values.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
-            unmatched.values.truncate(UNMATCHED_SHOWN);
-        };
-        self.count_by(&rows.filter(null_unless_matched.is_null())?, keys, note).await?;
-        Ok(unmatched)
+/// The name by which the assembly's plans scan a source's rows. No table's has a space.
+fn input_name(step: &str) -> String {
+    format!("source {step}")
+}
+
+/// Where a result does not know what became of its rows, its old and its new files tell.
+fn table_change(before: &GoldTableState, results: BTreeMap<&str, Refreshed>) -> Changed {
+    let dropped = before.files.iter().filter(|(name, _)| !results.contains_key(name.as_str()));
+    let removed_files = dropped.flat_map(|(_, files)| files.clone()).collect();
+    let mut all = Changed { removed_files, ..Changed::default() };
+    for (name, Refreshed { stored, changed }) in results {
+        let old = before.files.get(name);
+        let by_files = || Changed::of_files(old.map_or(&[], Vec::as_slice), &stored.files);
+        let changed = changed.filter(|_| old.is_some()).unwrap_or_else(by_files);
+        all.rows.extend(changed.rows);
+        all.removed_files.extend(changed.removed_files);
+        all.added_files.extend(changed.added_files);
     }
+    all
+}
 
-    async fn count(&self, relation: &Relation) -> Result<u64> {
-        let mut total = 0;
-        self.count_by(relation, Vec::new(), |_, rows| total += rows).await?;
-        Ok(total)
-    }
+async fn count(step: &mut Step<'_>, relation: &Relation) -> Result<u64> {
+    let mut total = 0;
+    count_by(step, relation, Vec::new(), |_, rows| total += rows).await?;
+    Ok(total)
+}
 
-    /// Calls `each` with every value of `keys`, as text, and its number of rows.
-    async fn count_by(
-        &self,
-        relation: &Relation,
-        keys: Vec<Expr>,
-        mut each: impl FnMut(Vec<Option<String>>, u64),
-    ) -> Result<()> {
-        let key_count = keys.len();
-        let mut groups = self.staging.cx.session()?.run(&relation.count_by(keys)?).await?;
-        while let Some(batch) = groups.try_next().await? {
-            let keys = &batch.columns()[..key_count];
-            let counts = batch.column(key_count).as_primitive::<Int64Type>();
-            for (row, count) in counts.values().iter().enumerate() {
-                each(keys.iter().map(|key| text_at(key, row)).collect(), *count as u64);
-            }
+async fn digest(step: &mut Step<'_>, relation: &Relation) -> Result<Option<String>> {
+    let batches: Vec<RecordBatch> = step.read(relation).await?.try_collect().await?;
+    let only = batches.iter().find(|batch| batch.num_rows() > 0);
+    Ok(only.and_then(|batch| text_at(batch.column(0), 0)))
+}
+
+async fn unmatched_by(step: &mut Step<'_>, lookup: &Lookup, rows: &Relation) -> Result<Unmatched> {
+    let keys = gold_plan::lookup_keys(lookup, rows)?;
+    let null_unless_matched = ticklake_sql::lookup("mapping_match", lookup, keys.clone(), |row| {
+        row.map(|_| String::new())
+    });
+    let mut unmatched = Unmatched {
+        mapping: lookup.mapping.file.clone(),
+        columns: lookup.on.iter().map(|(name, _)| name.clone()).collect(),
+        rows: 0,
+        distinct: 0,
+        values: Vec::new(),
+    };
+    let note = |value, rows| {
+        unmatched.rows += rows;
+        unmatched.distinct += 1;
+        unmatched.values.push((value, rows));
+        // The most frequent first, and equals by their value.
+        unmatched.values.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+        unmatched.values.truncate(UNMATCHED_SHOWN);
+    };
+    count_by(step, &rows.filter(null_unless_matched.is_null())?, keys, note).await?;
+    Ok(unmatched)
+}
+
+/// Calls `each` with every value of `keys`, as text, and its number of rows.
+async fn count_by(
+    step: &mut Step<'_>,
+    relation: &Relation,
+    keys: Vec<Expr>,
+    mut each: impl FnMut(Vec<Option<String>>, u64),
+) -> Result<()> {
+    let key_count = keys.len();
+    let mut groups = step.read(&relation.count_by(keys)?).await?;
+    while let Some(batch) = groups.try_next().await? {
+        let keys = &batch.columns()[..key_count];
+        let counts = batch.column(key_count).as_primitive::<Int64Type>();
+        for (row, count) in counts.values().iter().enumerate() {
+            each(keys.iter().map(|key| text_at(key, row)).collect(), *count as u64);
         }
-        Ok(())
     }
+    Ok(())
 }
 
 /// Even a table without rows can give a query some, so a query that cannot be planned for lack of

@@ -17,11 +17,10 @@ pub(crate) async fn check_own(
 ) -> Result<()> {
     let is_old = |file: &DataFile| staged_for(&file.path) < Some(head.next_number());
     let files: Vec<_> = state.all_files().into_iter().filter(is_old).collect();
-    let outputs = state.sources.values().flat_map(|output| output.files.clone());
-    let outputs: Vec<_> = outputs.filter(is_old).collect();
+    let hidden: Vec<_> = state.hidden_files().into_iter().filter(is_old).collect();
     head.check_log(cx, id).await?;
     cx.check_files(&cx.folder(id), &files).await?;
-    cx.check_files(&cx.state_folder(id), &outputs).await
+    cx.check_files(&cx.state_folder(id), &hidden).await
 }
 
 /// SQL reports a file that it cannot read as an outage, which a retry would meet for ever.

@@ -3,9 +3,7 @@
 use ticklake_context::{Context, Result};
 use ticklake_core::Stage;
 use ticklake_core::store::journal::Done;
-use ticklake_journal::{
-    Claim, Entry, JournalHead, NewEntry, StageWriter, Staging, clear_batch_markers,
-};
+use ticklake_journal::{Claim, Entry, JournalHead, NewEntry, StageWriter, Staging, settle_markers};
 use ticklake_openlineage::record_events;
 use ticklake_state::GoldState;
 
@@ -31,6 +29,6 @@ impl StageWriter for Gold {
 
     async fn announce(cx: &Context, entry: &Entry<GoldState>, done: &Done) -> Result<()> {
         record_events::<GoldRuns>(cx, entry, done).await?;
-        clear_batch_markers(cx, Stage::Gold, entry.progress.through).await
+        settle_markers(cx, Stage::Gold, &entry.progress).await
     }
 }

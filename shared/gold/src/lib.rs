@@ -13,23 +13,35 @@
 //! | Step | Module | What happens |
 //! |---|---|---|
 //! | 1 | `refresh` | Goes through the tables, each after those that it reads |
-//! | 2 | `table` | Finds that only the fingerprint of `direto` changed, and runs its SQL |
-//! | 3 | `assemble` | Maps the new rows, and writes them. The files of `agencias` stay |
-//! | 4 | `entry` | Claims one entry with the commits of all the tables |
+//! | 2 | `table` | Finds that only the fingerprint of `direto` changed |
+//! | 3 | `inputs` | Finds silver's change sets since `direto` last ran |
+//! | 4 | `step` | Has `ticklake_incremental` work out the change in its rows, or else runs its SQL whole |
+//! | 5 | `update` | Rewrites the files that hold the changed rows |
+//! | 6 | `assemble` | Takes that change through the mapping, by the same two steps. The files of `agencias` stay |
+//! | 7 | `entry` | Claims one entry with the commits of all the tables |
 
 mod assemble;
 mod damage;
+mod edits;
 mod entry;
 mod events;
+mod inputs;
 mod lineage;
+mod place;
 mod refresh;
+mod report;
 mod request;
 mod run;
+mod start;
+mod step;
 mod table;
+mod update;
 mod upkeep;
+mod verify;
 mod write;
 
 pub use entry::recover_head;
 pub use request::{GoldRequest, GoldResult, Movement, StepResult};
 pub use run::{run, run_steps};
 pub use upkeep::claim_empty_entry;
+pub use verify::{Verdict, verify};

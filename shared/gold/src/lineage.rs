@@ -3,18 +3,20 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use ticklake_catalog::{Catalog, gold_plan};
-use ticklake_context::{Context, Result, concurrently};
+use ticklake_context::Result;
 use ticklake_core::TickId;
 use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_definition::names::{folded, stored};
 use ticklake_definition::{Definition, GoldTable, Lookup, Renamed, Source};
-use ticklake_journal::{Commits, JournalHead, read_entry};
+use ticklake_journal::{Commits, JournalHead};
 use ticklake_lineage::{Edge, Node, Role, THIS, TableLineage};
 use ticklake_sql::Relation;
+use ticklake_state::GoldState;
 use ticklake_state::columns::ORIGEM;
 use ticklake_state::lineage::{self, LastWrite, LastWrites, Operation};
-use ticklake_state::{GoldState, SilverState};
 use ticklake_tables::DeltaSchema;
+
+use crate::inputs::News;
 
 /// Stores the lineage of a source whose SQL was planned as `result`, and returns its digest.
 pub(crate) async fn store_source(
@@ -125,14 +127,14 @@ fn literal(text: &str) -> String {
 /// The last write to each table, for the entry after `head`, which leaves gold as `catalog` has it.
 pub(crate) async fn last_writes(
     head: &JournalHead<GoldState>,
-    silver: &JournalHead<SilverState>,
+    news: &News<'_>,
     catalog: &Catalog<'_>,
     commits: &Commits,
 ) -> Result<LastWrites> {
     let entry = head.next_number();
     let mut writes = lineage::carried(&head.state().lineage);
     writes.retain(|id, _| catalog.gold.contains_key(&id.name));
-    let mut new_ticks = new_ticks_in_silver(catalog.cx, head.state().silver_entry, silver).await?;
+    let mut new_ticks = new_ticks_in_silver(news).await?;
     for table in gold_plan::in_dependency_order(&catalog.definition)? {
         let id = Layer::Gold.table(&table.table);
         let Some(state) = catalog.gold.get(&table.table) else { continue };
@@ -155,7 +157,7 @@ pub(crate) async fn last_writes(
                 let mut last_write = writes.get(&id);
                 if ran_now {
                     ticks.extend(new_ticks.get(input).cloned().unwrap_or_default());
-                    last_write = silver.state().lineage.get(input).or(writes.get(input));
+                    last_write = news.silver.state().lineage.get(input).or(writes.get(input));
                 }
                 newest = newest.max(last_write.and_then(|write| write.ticks.last()).cloned());
             }
@@ -174,23 +176,13 @@ pub(crate) async fn last_writes(
     Ok(writes)
 }
 
-/// The ticks that each silver table took in after the silver entry `seen`.
-async fn new_ticks_in_silver(
-    cx: &Context,
-    seen: u64,
-    silver: &JournalHead<SilverState>,
-) -> Result<BTreeMap<TableId, BTreeSet<TickId>>> {
-    let reads = (seen + 1..silver.done.number).map(|number| async move {
-        Ok((number, read_entry::<SilverState>(cx, number).await?.state.lineage))
-    });
-    let mut unseen = concurrently(reads).await?;
-    if silver.done.number > seen {
-        unseen.push((silver.done.number, silver.state().lineage.clone()));
-    }
+/// The ticks that each silver table has taken in since gold last read it.
+async fn new_ticks_in_silver(news: &News<'_>) -> Result<BTreeMap<TableId, BTreeSet<TickId>>> {
     let mut ticks: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
-    for (number, writes) in unseen {
-        for (table, write) in writes.into_iter().filter(|(_, write)| write.entry == number) {
-            ticks.entry(table).or_default().extend(write.ticks);
+    for entry in news.silver_entries().await? {
+        let writes = entry.state.lineage.iter();
+        for (table, write) in writes.filter(|(_, write)| write.entry == entry.number) {
+            ticks.entry(table.clone()).or_default().extend(write.ticks.iter().cloned());
         }
     }
     Ok(ticks)

@@ -1,6 +1,7 @@
 //! One entry of the gold journal in the making: which tables to build, and what to record.
 
 use crate::damage;
+use chrono::{DateTime, TimeDelta, Utc};
 use std::collections::{BTreeMap, BTreeSet};
 use ticklake_context::unless_damaged;
 use ticklake_core::model::layout::TableId;
@@ -16,15 +17,18 @@ use ticklake_openlineage::record_failed_request;
 use ticklake_state::{GoldState, GoldTableState, InputVersions, SilverState, SourceOutput};
 
 use crate::entry::claim;
+use crate::inputs::News;
 use crate::lineage;
 use crate::request::{ChosenSteps, GoldRequest, GoldResult, StepResult};
-use crate::table::{BuildOutcome, FailedStep, TableBuilder};
+use crate::step::Setting;
+use crate::table::{BuildOutcome, Built, FailedStep, TableBuilder};
 
 pub(crate) struct Refresh<'a> {
     pub staging: Staging,
     pub progress: Progress,
     head: &'a JournalHead<GoldState>,
     silver: &'a JournalHead<SilverState>,
+    news: News<'a>,
     /// Holds the gold tables as this refresh has left them so far.
     catalog: Catalog<'a>,
     commits: Commits,
@@ -54,6 +58,7 @@ impl<'a> Refresh<'a> {
             progress,
             head,
             silver,
+            news: News::new(cx, silver, head.state().silver_entry),
             catalog,
             commits: Commits::new(),
             partial: false,
@@ -131,7 +136,8 @@ impl<'a> Refresh<'a> {
 
     pub async fn claim(self) -> Result<Claim<GoldState>> {
         let lineage =
-            lineage::last_writes(self.head, self.silver, &self.catalog, &self.commits).await;
+            lineage::last_writes(self.head, &self.news, &self.catalog, &self.commits).await;
+        let progress = Progress { due_at: self.next_due(), ..self.progress };
         let state = GoldState {
             lineage: self.staging.discard_on_error(lineage).await?,
             silver_entry: if self.partial {
@@ -142,8 +148,17 @@ impl<'a> Refresh<'a> {
             partial: self.partial,
             tables: self.catalog.gold,
         };
-        let new = NewEntry { progress: self.progress, commits: self.commits, state };
+        let new = NewEntry { progress, commits: self.commits, state };
         claim(self.head, &self.staging, new).await
+    }
+
+    /// When the first table that reads the clock is to run again. One that is overdue has failed, or
+    /// was not among the chosen, and is tried again in an hour.
+    fn next_due(&self) -> Option<DateTime<Utc>> {
+        let now = self.staging.started_at;
+        let memories = self.catalog.gold.values().flat_map(GoldTableState::memories);
+        let times = memories.filter_map(|memory| memory.due_at);
+        times.map(|due_at| if due_at > now { due_at } else { now + TimeDelta::hours(1) }).min()
     }
 
     /// Builds a table into this entry, or returns the step that failed.
@@ -157,7 +172,7 @@ impl<'a> Refresh<'a> {
         let mut outcome = self.try_build(&child, table, chosen).await;
         let suspect = match &outcome {
             Ok(BuildOutcome::UpToDate) => None,
-            Ok(BuildOutcome::Built { state, .. }) => Some(state.as_ref()),
+            Ok(BuildOutcome::Built(built)) => Some(&built.state),
             Ok(BuildOutcome::Failed(_)) | Err(_) => self.catalog.gold.get(&table.table),
         };
         if let Some(state) = suspect
@@ -168,9 +183,14 @@ impl<'a> Refresh<'a> {
         }
         match child.discard_on_error(outcome).await? {
             BuildOutcome::UpToDate => {}
-            BuildOutcome::Built { state, commit } => {
+            BuildOutcome::Built(built) => {
+                let Built { state, commit, changed } = *built;
                 self.staging.keep_or_discard(child, Ok(())).await?;
-                self.catalog.gold.insert(table.table.clone(), *state);
+                if let Some(changed) = changed.filter(|_| self.is_read_by_gold(table)) {
+                    let since = self.catalog.input_fingerprint(id.to_string());
+                    self.news.gold.insert(id.clone(), (since, changed));
+                }
+                self.catalog.gold.insert(table.table.clone(), state);
                 if !commit.is_empty() {
                     self.commits.insert(id, commit);
                 }
@@ -181,6 +201,12 @@ impl<'a> Refresh<'a> {
             }
         }
         Ok(None)
+    }
+
+    /// Otherwise its changed rows need not stay in memory. A table that has never read it runs whole.
+    fn is_read_by_gold(&self, table: &GoldTable) -> bool {
+        let mut inputs = self.catalog.gold.values().flat_map(GoldTableState::all_inputs);
+        inputs.any(|inputs| inputs.gold.contains(&Layer::Gold.table(&table.table)))
     }
 
     async fn try_build(
@@ -195,7 +221,14 @@ impl<'a> Refresh<'a> {
             rebuilt_in: self.silver.done.progress.rebuilt_in,
             ..InputVersions::default()
         };
-        TableBuilder::new(staging, &self.catalog, table, now).build(chosen).await
+        let setting = Setting {
+            staging,
+            id: Layer::Gold.table(&table.table),
+            zone: &self.catalog.definition.session_zone,
+            now: self.staging.started_at,
+        };
+        Box::pin(TableBuilder::new(&setting, &self.catalog, &self.news, table, now).build(chosen))
+            .await
     }
 
     /// For a table whose own files or log are damaged: nothing of them is used.
@@ -204,9 +237,9 @@ impl<'a> Refresh<'a> {
         let outcome = self.try_build(staging, table, None).await;
         self.catalog.gold.extend(damaged);
         let mut outcome = outcome?;
-        if let BuildOutcome::Built { commit, .. } = &mut outcome {
+        if let BuildOutcome::Built(built) = &mut outcome {
             let id = Layer::Gold.table(&table.table);
-            commit.reset = self.head.commit_that_restarts(&staging.cx, &id).await?.reset;
+            built.commit.reset = self.head.commit_that_restarts(&staging.cx, &id).await?.reset;
         }
         Ok(outcome)
     }

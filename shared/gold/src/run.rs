@@ -3,19 +3,21 @@
 use ticklake_context::{Context, Result, StageReport};
 use ticklake_core::Stage;
 use ticklake_core::store::journal::Progress;
-use ticklake_journal::{JournalHead, clear_batch_markers};
+use ticklake_journal::{JournalHead, settle_markers};
 use ticklake_state::{GoldState, SilverState};
 
 use crate::entry::recover_head;
 use crate::refresh::Refresh;
 use crate::request::{GoldRequest, GoldResult};
 
-/// Refreshes whatever silver's newest entry has outdated, and tries the failing tables again.
+/// Refreshes whatever silver's newest entry or the clock has outdated, and tries the failing tables again.
 pub async fn run(cx: &Context) -> Result<StageReport> {
     loop {
         let (head, silver) = read_heads(cx).await?;
         let before = &head.done.progress;
-        let has_news = head.state().partial || head.state().silver_entry != silver.done.number;
+        let has_news = head.state().partial
+            || head.state().silver_entry != silver.done.number
+            || before.due_at.is_some_and(|due_at| due_at <= cx.now());
         if !has_news && before.failures.is_empty() {
             return nothing_to_do(cx, before).await;
         }
@@ -69,6 +71,6 @@ async fn read_heads(cx: &Context) -> Result<(JournalHead<GoldState>, JournalHead
 
 /// A marker may be left from a message that came twice.
 async fn nothing_to_do(cx: &Context, progress: &Progress) -> Result<StageReport> {
-    clear_batch_markers(cx, Stage::Gold, progress.through).await?;
+    settle_markers(cx, Stage::Gold, progress).await?;
     Ok(StageReport::default())
 }

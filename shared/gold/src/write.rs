@@ -1,73 +1,80 @@
-//! Runs a relation, and streams its rows into Parquet files in Delta's types.
+//! Runs a plan whole, and streams its rows into files.
 
-use arrow::array::{ArrayRef, AsArray, RecordBatch};
-use arrow::datatypes::Schema;
-use futures::{StreamExt, TryStreamExt};
-use object_store::path::Path;
-use ticklake_catalog::gold_plan;
+use std::sync::{Arc, Mutex, PoisonError};
+
+use arrow::array::RecordBatch;
+use datafusion::logical_expr::LogicalPlan;
+use futures::{StreamExt, TryStreamExt, stream};
 use ticklake_context::{Error, FileSizes, Result};
+use ticklake_incremental::bytes_in;
 use ticklake_journal::Staging;
-use ticklake_sql::{Relation, Session};
-use ticklake_state::columns::ORIGEM;
-use ticklake_state::encoder;
-use ticklake_tables::{DataFile, EncodedFile};
-use ticklake_values::{Reading, convert};
+use ticklake_sql::Session;
+use ticklake_state::StoredRows;
 
-/// `origens`, where given, are the only values that the rows may have for `origem`. `label` is for
-/// the progress bar.
+use crate::place::Place;
+
+/// `plan` is an optimised one.
 pub(crate) async fn write(
     staging: &Staging,
-    folder: &Path,
-    relation: &Relation,
-    origens: Option<&[String]>,
-    label: &str,
-) -> Result<Vec<DataFile>> {
-    let session = staging.cx.session()?;
-    staging.cx.settings.observer.expect(label, 0);
+    session: &Session,
+    place: &Place,
+    plan: LogicalPlan,
+) -> Result<StoredRows> {
     let child = staging.child();
-    let written = write_with(session, &child, folder, relation, origens).await;
+    let written = write_with(&child, session, place, plan.clone()).await;
     match staging.keep_or_discard(child, written).await {
         // The second try has joins that are slower, and can spill.
-        Err(Error::Memory(_)) => {
-            write_with(&session.frugal()?, staging, folder, relation, origens).await
-        }
+        Err(Error::Memory(_)) => write_with(staging, &session.frugal()?, place, plan).await,
         written => written,
     }
 }
 
+/// Each core fills files of its own, so that rows which were read together are stored together, and a
+/// later change to them touches few files.
 async fn write_with(
-    session: &Session,
     staging: &Staging,
-    folder: &Path,
-    relation: &Relation,
-    origens: Option<&[String]>,
-) -> Result<Vec<DataFile>> {
-    let mut buffer =
-        FileBuffer { max_rows: 2 * staging.cx.settings.sizes.file_rows, ..FileBuffer::default() };
-    // A last `None` flushes what is left.
-    let batches = session.run(relation).await?.map_err(Error::from).map_ok(Some);
-    let batches = batches.chain(futures::stream::iter([Ok(None)]));
-    let files = batches.try_filter_map(move |batch| {
-        std::future::ready(Ok(match batch {
-            Some(batch) => buffer.push(batch),
-            None => buffer.flush(),
-        }))
+    session: &Session,
+    place: &Place,
+    plan: LogicalPlan,
+) -> Result<StoredRows> {
+    let cores = session.run_by_core(plan).await?;
+    let max_rows = staging.cx.settings.sizes.file_rows;
+    let buffers: Vec<_> = cores.iter().map(|_| FileBuffer::new(max_rows)).collect();
+    let buffers = Arc::new(Mutex::new(buffers));
+
+    let filling = buffers.clone();
+    let numbered = cores.into_iter().enumerate();
+    let batches =
+        stream::select_all(numbered.map(|(at, core)| core.map_ok(move |rows| (at, rows))));
+    let full_files = batches.map_err(Error::from).try_filter_map(move |(at, rows)| {
+        let mut buffers = filling.lock().unwrap_or_else(PoisonError::into_inner);
+        std::future::ready(Ok(buffers[at].push(rows)))
+    });
+    let last_files = stream::once(async move {
+        let buffers = std::mem::take(&mut *buffers.lock().unwrap_or_else(PoisonError::into_inner));
+        stream::iter(gather_rest(buffers, max_rows).into_iter().map(Ok))
     });
 
-    let job = staging.clone();
-    let folder = folder.clone();
-    let schema = gold_plan::stored_schema(relation)?;
-    let origens = origens.map(<[_]>::to_vec);
+    let (job, to) = (staging.clone(), place.clone());
     let store = move |batches: Vec<RecordBatch>| {
-        let file = encode(&schema, &batches, origens.as_deref())?;
-        job.cx.settings.observer.advance(file.rows);
-        job.put(&folder, file)
+        let stored = to.put(&job, &batches)?;
+        job.cx.settings.observer.advance(stored.file.rows);
+        Ok(stored)
     };
-    staging.cx.pool.stream(files, store).try_collect().await
+    let files = staging.cx.pool.stream(full_files.chain(last_files.flatten()), store);
+    place.list(staging, files.try_collect().await?).await
+}
+
+/// What the cores have left, in as few files as it fits.
+fn gather_rest(buffers: Vec<FileBuffer>, max_rows: usize) -> Vec<Vec<RecordBatch>> {
+    let mut all = FileBuffer::new(max_rows);
+    let batches = buffers.into_iter().flat_map(|buffer| buffer.batches);
+    let mut files: Vec<_> = batches.filter_map(|rows| all.push(rows)).collect();
+    files.extend(all.flush());
+    files
 }
 
 /// Gathers batches until they fill a file.
-#[derive(Default)]
 struct FileBuffer {
     max_rows: usize,
     batches: Vec<RecordBatch>,
@@ -76,13 +83,12 @@ struct FileBuffer {
 }
 
 impl FileBuffer {
+    fn new(max_rows: usize) -> Self {
+        Self { max_rows, batches: Vec::new(), rows: 0, bytes: 0 }
+    }
+
     fn push(&mut self, batch: RecordBatch) -> Option<Vec<RecordBatch>> {
-        // A batch may be a slice of much larger buffers, which do not count.
-        let sizes = batch
-            .columns()
-            .iter()
-            .filter_map(|column| column.to_data().get_slice_memory_size().ok());
-        self.bytes += sizes.sum::<usize>();
+        self.bytes += bytes_in(&batch);
         self.rows += batch.num_rows();
         self.batches.push(batch);
         let is_full = self.rows >= self.max_rows || self.bytes >= FileSizes::FILE_BYTES;
@@ -90,52 +96,7 @@ impl FileBuffer {
     }
 
     fn flush(&mut self) -> Option<Vec<RecordBatch>> {
-        if self.rows == 0 {
-            return None;
-        }
-        self.rows = 0;
-        self.bytes = 0;
-        Some(std::mem::take(&mut self.batches))
+        let full = std::mem::replace(self, Self::new(self.max_rows));
+        (full.rows > 0).then_some(full.batches)
     }
-}
-
-fn encode(
-    schema: &Schema,
-    batches: &[RecordBatch],
-    origens: Option<&[String]>,
-) -> Result<EncodedFile> {
-    let mut chunks = Vec::new();
-    for (at, field) in schema.fields().iter().enumerate() {
-        let mut encoder = encoder(field);
-        for batch in batches {
-            let column = convert(batch.column(at), field.data_type(), Reading::EXACT)?;
-            if !column.lost.is_empty() {
-                return Err(Error::Data(format!(
-                    "column {} has a value that {} does not hold; cast it",
-                    field.name(),
-                    field.data_type()
-                )));
-            }
-            if field.name() == ORIGEM
-                && let Some(origens) = origens
-            {
-                check_origens(&column.array, origens)?;
-            }
-            encoder.write(&column.array)?;
-        }
-        chunks.push(encoder.finish()?);
-    }
-    Ok(EncodedFile::assemble(chunks)?)
-}
-
-fn check_origens(column: &ArrayRef, allowed: &[String]) -> Result<()> {
-    let is_allowed =
-        |value: Option<&str>| allowed.iter().any(|origem| Some(origem.as_str()) == value);
-    if !column.as_string::<i32>().iter().all(is_allowed) {
-        return Err(Error::Data(format!(
-            "it returns an origem that is not among its own ({}); list it, or filter it out",
-            allowed.join(", ")
-        )));
-    }
-    Ok(())
 }

@@ -26,7 +26,7 @@ mod runs;
 mod timings;
 pub mod why;
 
-pub use check::{Checked, Consumed, check, consumer_changes, describe_consumer};
+pub use check::{Checked, Consumed, PlannedRefresh, check, consumer_changes, describe_consumer};
 pub use coverage::{Coverage, ForeignCommit, accept_commits, coverage};
 pub use health::{Health, health};
 pub use lineage::lineage;

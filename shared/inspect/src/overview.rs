@@ -14,7 +14,7 @@ use ticklake_core::model::layout::Layer;
 use ticklake_core::store::journal::Progress;
 use ticklake_core::{TableName, TickId};
 use ticklake_journal::JournalHead;
-use ticklake_state::{BronzeState, GoldState, SilverState, Unmatched};
+use ticklake_state::{BronzeState, GoldState, SilverState, StepRefresh, Unmatched};
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Overview {
@@ -54,6 +54,8 @@ pub struct TableOverview {
     /// The rows that fail each `warn` rule.
     pub warnings: BTreeMap<String, u64>,
     pub unmatched: Vec<Unmatched>,
+    /// The steps that ran when its gold table was last refreshed.
+    pub refreshes: Vec<StepRefresh>,
 }
 
 pub async fn overview(cx: &Context) -> Result<Overview> {
@@ -99,6 +101,7 @@ pub async fn overview(cx: &Context) -> Result<Overview> {
             let table = tables.entry(name).or_default();
             table.gold = Some(state.rows());
             table.unmatched = state.unmatched;
+            table.refreshes = state.refreshes;
         }
     }
     let failures =

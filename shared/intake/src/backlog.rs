@@ -69,7 +69,7 @@ impl Backlog {
             if let Err(error) = rollout::mark_affected_orgs(lake, None).await {
                 tracing::error!(%error, "a deploy's orgs could not be marked");
             }
-            match pending::list_all(lake).await {
+            match pending::list_all_ringing_alarms(lake, chrono::Utc::now()).await {
                 Ok(markers) => {
                     let work = markers.into_iter().filter(|found| found.marker.is_work());
                     self.woken.add(work.map(|found| found.scope).collect::<BTreeSet<_>>());

@@ -28,6 +28,6 @@ mod staging;
 
 pub use entry::{Commits, Entry, NewEntry, StageState, read_done, read_entry};
 pub use head::JournalHead;
-pub use markers::{clear_batch_markers, clear_markers};
+pub use markers::{clear_markers, settle_markers};
 pub use protocol::{Claim, StageWriter, claim, recover_head};
 pub use staging::Staging;

@@ -2,17 +2,29 @@
 
 use ticklake_context::{Context, Result};
 use ticklake_core::Stage;
+use ticklake_core::store::journal::Progress;
 use ticklake_core::store::pending::{self, Marker};
 
 pub async fn clear_markers(cx: &Context, stage: Stage, markers: Vec<Marker>) -> Result<()> {
     Ok(pending::clear_all(cx.lake(), &cx.scope, stage, &markers).await?)
 }
 
-/// Removes silver's or gold's markers for the bronze batches up to `through`.
-pub async fn clear_batch_markers(cx: &Context, stage: Stage, through: u64) -> Result<()> {
+/// Leaves silver or gold with the markers that its `progress` calls for: none for the batches that it
+/// has dealt with, and an alarm for the time at which it is next due.
+pub async fn settle_markers(cx: &Context, stage: Stage, progress: &Progress) -> Result<()> {
     let listed = pending::list(cx.lake(), &cx.scope, stage).await?;
-    let markers = listed.into_iter().map(|listed| listed.marker);
-    let is_dealt_with =
-        |marker: &Marker| matches!(marker, Marker::Batch(batch) if *batch <= through);
-    clear_markers(cx, stage, markers.filter(is_dealt_with).collect()).await
+    let markers: Vec<_> = listed.into_iter().map(|listed| listed.marker).collect();
+    let due = progress.due_at.map(|due_at| due_at.timestamp());
+    if let Some(alarm) = due.map(Marker::Alarm).filter(|alarm| !markers.contains(alarm)) {
+        pending::mark(cx.lake(), &cx.scope, stage, &alarm).await?;
+    }
+    // A later alarm may be a newer entry's, so it stays. At worst it wakes gold for nothing.
+    let is_dealt_with = |marker: &Marker| match marker {
+        Marker::Batch(batch) => *batch <= progress.through,
+        Marker::Alarm(second) | Marker::Due(second) => {
+            Some(*second) != due && *second <= cx.now().timestamp()
+        }
+        _ => false,
+    };
+    clear_markers(cx, stage, markers.into_iter().filter(is_dealt_with).collect()).await
 }

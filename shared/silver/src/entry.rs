@@ -5,9 +5,7 @@ use ticklake_core::Stage;
 use ticklake_core::model::message::{Message, SilverCompleted, Subject};
 use ticklake_core::store::journal::Done;
 use ticklake_core::store::pending::{self, Marker};
-use ticklake_journal::{
-    Claim, Entry, JournalHead, NewEntry, StageWriter, Staging, clear_batch_markers,
-};
+use ticklake_journal::{Claim, Entry, JournalHead, NewEntry, StageWriter, Staging, settle_markers};
 use ticklake_openlineage::record_events;
 use ticklake_state::{CompletedTick, SilverState};
 
@@ -39,7 +37,7 @@ impl StageWriter for Silver {
         if !messages.is_empty() {
             cx.services.queue.publish(&messages).await?;
         }
-        clear_batch_markers(cx, Stage::Silver, batch).await
+        settle_markers(cx, Stage::Silver, &entry.progress).await
     }
 }
 

@@ -10,7 +10,7 @@ use ticklake_core::model::layout::Layer;
 use ticklake_core::store::journal::{Failure, Progress};
 use ticklake_core::{Stage, TableName};
 use ticklake_definition::Definition;
-use ticklake_journal::{Commits, Entry, JournalHead, NewEntry, Staging, clear_batch_markers};
+use ticklake_journal::{Commits, Entry, JournalHead, NewEntry, Staging, settle_markers};
 use ticklake_sql::MEANING;
 use ticklake_state::{BronzeState, CompletedTick, DecidedTick, SilverState};
 
@@ -55,7 +55,7 @@ fn was_computed_by_older_sql(silver: &SilverState) -> bool {
 
 /// A marker may be left from a message that came twice.
 async fn nothing_to_do(cx: &Context, progress: &Progress) -> Result<StageReport> {
-    clear_batch_markers(cx, Stage::Silver, progress.through).await?;
+    settle_markers(cx, Stage::Silver, progress).await?;
     Ok(StageReport::default())
 }
 

@@ -1,5 +1,7 @@
 //! An SQL expression over one table's rows, in which a row that throws fails alone.
 
+use crate::Relation;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -40,7 +42,7 @@ pub struct Evaluated {
 
 /// What an expression must give.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Gives {
+enum Gives {
     /// The value of a table's column.
     Column,
     /// True, false or null.
@@ -48,6 +50,32 @@ pub(crate) enum Gives {
 }
 
 impl Session {
+    /// A condition on the columns of `relation`. It is one expression, and so can read nothing else.
+    /// `aliases` are other names, each with the column that it stands for.
+    pub fn condition_on<'a>(
+        &self,
+        relation: &Relation,
+        text: &str,
+        aliases: impl Iterator<Item = (&'a String, &'a String)>,
+        zone: &SessionZone,
+    ) -> Result<Expr> {
+        let mut wider = relation.clone();
+        let mut meant = BTreeMap::new();
+        for (alias, name) in aliases.filter(|(alias, _)| relation.column(alias).is_none()) {
+            if let Some(column) = relation.column(name) {
+                wider = wider.with_column(alias, column.clone())?;
+                meant.insert(folded(alias), column);
+            }
+        }
+        let condition =
+            self.plan_expression(text, &wider.fields(), wider.plan.schema(), zone, Gives::Truth)?;
+        let resolve = |part: Expr| match part.try_as_col().and_then(|name| meant.get(&name.name)) {
+            Some(column) => Ok(Transformed::yes(column.clone())),
+            None => Ok(Transformed::no(part)),
+        };
+        Ok(condition.transform_up(resolve)?.data)
+    }
+
     pub fn expression(
         &self,
         text: &str,
@@ -77,7 +105,7 @@ impl Session {
     }
 
     /// An expression with all the corrections that a query's would have, as it is planned.
-    pub(crate) fn plan_expression(
+    fn plan_expression(
         &self,
         text: &str,
         columns: &Fields,

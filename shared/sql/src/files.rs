@@ -24,15 +24,16 @@ pub(crate) const STORE_URL: &str = "lake://lake";
 const FOOTER_HINT_BYTES: usize = 64 << 10;
 
 #[derive(Debug)]
-pub(crate) struct Files {
+pub struct Files {
     schema: SchemaRef,
     files: Vec<PartitionedFile>,
-    rows: u64,
+    pub(crate) rows: u64,
     bytes: u64,
+    is_searched: bool,
 }
 
 impl Files {
-    pub(crate) fn new(schema: SchemaRef, folder: &Path, files: &[DataFile]) -> Self {
+    pub fn new(schema: SchemaRef, folder: &Path, files: &[DataFile]) -> Self {
         Self {
             schema,
             files: files
@@ -41,7 +42,13 @@ impl Files {
                 .collect(),
             rows: files.iter().map(|file| file.rows).sum(),
             bytes: files.iter().map(|file| file.bytes).sum(),
+            is_searched: false,
         }
+    }
+
+    /// For a filter that keeps few rows: its columns are decoded first, and the others only for those.
+    pub fn searched(self) -> Self {
+        Self { is_searched: true, ..self }
     }
 }
 
@@ -68,12 +75,12 @@ impl TableProvider for Files {
                 projection,
             )?)));
         }
-        // The sizes let the planner build a join on its smaller side.
         let statistics = Statistics::new_unknown(&self.schema)
             .with_num_rows(Precision::Inexact(self.rows as usize))
             .with_total_byte_size(Precision::Inexact(self.bytes as usize));
-        let source =
-            ParquetSource::new(self.schema.clone()).with_metadata_size_hint(FOOTER_HINT_BYTES);
+        let source = ParquetSource::new(self.schema.clone())
+            .with_metadata_size_hint(FOOTER_HINT_BYTES)
+            .with_pushdown_filters(self.is_searched);
         let config =
             FileScanConfigBuilder::new(ObjectStoreUrl::parse(STORE_URL)?, Arc::new(source))
                 .with_file_groups(

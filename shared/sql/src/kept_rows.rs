@@ -2,75 +2,49 @@
 //!
 //! Counting is not enough: a join can drop one row and double another.
 
-use std::hash::{DefaultHasher, Hash, Hasher};
-
-use arrow::row::{RowConverter, SortField};
 use datafusion::common::Column;
 use datafusion::logical_expr::{Distinct, Expr, LogicalPlan};
-use futures::TryStreamExt;
 
-use crate::plans::{all_columns, project};
-use crate::{Relation, Result, Session};
+use crate::plans::all_columns;
+use crate::{Relation, Result};
 
 /// For one place where a plan reads the table: each of its columns that is still there unchanged,
 /// as its position in the table and the column of the plan that has it.
 type Copies = Vec<(usize, Column)>;
 
-impl Session {
-    /// `result` reads `table` under `name`. Rows that it adds beside the table's may pass unseen.
-    pub async fn keeps_rows(
-        &self,
-        result: &Relation,
-        name: &str,
-        table: &Relation,
-    ) -> Result<bool> {
+impl Relation {
+    /// Pairs of digests, of `table` and of what this relation has of it, which it reads under `name`.
+    /// It keeps the table's rows if it has as many, and one pair is equal or there is none. `None`
+    /// where its operators cannot drop or repeat a row.
+    pub fn proofs_of_kept_rows(&self, name: &str, table: &Self) -> Result<Option<Vec<[Self; 2]>>> {
         let is_table = |plan: &LogicalPlan| {
             matches!(plan, LogicalPlan::SubqueryAlias(alias) if alias.alias.table() == name)
                 && plan.schema().fields().len() == table.names.len()
         };
         // Below the operators that change no rows, more of the table's columns are still there.
-        let mut plan = &result.plan;
+        let mut plan = &self.plan;
         while let LogicalPlan::Projection(_)
         | LogicalPlan::Window(_)
         | LogicalPlan::Sort(_)
         | LogicalPlan::SubqueryAlias(_) = plan
         {
             if is_table(plan) {
-                return Ok(true);
+                return Ok(None);
             }
             plan = plan.inputs()[0];
         }
         let places = copies(plan, &is_table);
         let most = places.iter().map(Vec::len).max().unwrap_or(0);
+        let own = all_columns(&table.plan);
+        let mut proofs = Vec::new();
         for place in places.into_iter().filter(|place| place.len() == most && most > 0) {
-            let own = all_columns(&table.plan);
             let (before, after) = place
                 .into_iter()
                 .map(|(at, column)| (own[at].clone(), Expr::Column(column)))
                 .unzip();
-            if self.digest(&table.plan, before).await? == self.digest(plan, after).await? {
-                return Ok(true);
-            }
+            proofs.push([table.digest(before)?, Self::of_plan(plan.clone()).digest(after)?]);
         }
-        Ok(most == 0)
-    }
-
-    /// The same for the same rows in any order.
-    async fn digest(&self, plan: &LogicalPlan, columns: Vec<Expr>) -> Result<u64> {
-        let columns = columns.into_iter().zip(0..).map(|(column, at)| column.alias(at.to_string()));
-        let mut batches =
-            self.run(&Relation::new(project(plan, columns.collect())?, Vec::new())).await?;
-        let mut sum = 0_u64;
-        while let Some(batch) = batches.try_next().await? {
-            let fields =
-                batch.columns().iter().map(|column| SortField::new(column.data_type().clone()));
-            for row in &RowConverter::new(fields.collect())?.convert_columns(batch.columns())? {
-                let mut hasher = DefaultHasher::new();
-                row.hash(&mut hasher);
-                sum = sum.wrapping_add(hasher.finish());
-            }
-        }
-        Ok(sum)
+        Ok(Some(proofs))
     }
 }
 

@@ -20,23 +20,25 @@
 
 mod corrections;
 mod declared;
+mod distinct_counts;
 mod expression;
 mod files;
 mod functions;
+mod join_order;
 mod kept_rows;
 mod memory;
-mod pack;
+pub mod pack;
 mod planner;
-mod plans;
+pub mod plans;
 mod provider;
 mod relation;
 mod session;
-pub mod trace;
 
-pub use corrections::MEANING;
+pub use corrections::{MEANING, OUTER_VALUES};
 pub use datafusion::error::{DataFusionError as Error, Result};
 pub use declared::{column_cast, common_type};
 pub use expression::{Evaluated, Expression};
+pub use files::Files;
 pub use functions::lookup;
 pub use relation::Relation;
 pub use session::Session;

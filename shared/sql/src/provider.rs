@@ -60,8 +60,8 @@ impl ContextProvider for Provider<'_> {
         let function = self.state.table_functions().get(name);
         let function =
             function.ok_or_else(|| plan_datafusion_err!("table function '{name}' not found"))?;
-        let simplifier =
-            ExprSimplifier::new(SimplifyContext::builder().with_current_time().build());
+        // It is given no clock, whose reading would leave no trace in the plan.
+        let simplifier = ExprSimplifier::new(SimplifyContext::default());
         let constant =
             |argument| simplifier.simplify(simplifier.coerce(argument, &DFSchema::empty())?);
         let arguments = arguments.into_iter().map(constant).collect::<Result<Vec<_>>>()?;

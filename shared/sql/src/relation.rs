@@ -1,7 +1,9 @@
 //! A plan whose columns have folded names, with the spelling that each is to be shown under.
 
+use crate::pack::row_hash;
 use crate::plans::all_columns;
 use datafusion::common::Column;
+use datafusion::functions_aggregate::sum::sum;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -33,6 +35,16 @@ pub struct Relation {
 impl Relation {
     pub(crate) fn new(plan: LogicalPlan, names: Vec<String>) -> Self {
         Self { plan, names, written: None }
+    }
+
+    /// Its columns are spelled as the plan has them.
+    pub fn of_plan(plan: LogicalPlan) -> Self {
+        let names = plan.schema().field_names();
+        Self::new(plan, names)
+    }
+
+    pub fn plan(&self) -> &LogicalPlan {
+        &self.plan
     }
 
     /// The plan that is nearest to the SQL: without the conversions and joins that planning adds.
@@ -141,7 +153,13 @@ impl Relation {
             .builder()
             .aggregate(keys, [datafusion::functions_aggregate::count::count_all()])?
             .build()?;
-        Ok(Self { names: plan.schema().field_names(), plan, written: None })
+        Ok(Self::of_plan(plan))
+    }
+
+    /// One value, which is the same for the same `values` in any order of rows.
+    pub fn digest(&self, values: Vec<Expr>) -> Result<Self> {
+        let total = sum(row_hash(values)).alias("digest");
+        Ok(Self::of_plan(self.builder().aggregate(Vec::<Expr>::new(), [total])?.build()?))
     }
 
     fn builder(&self) -> LogicalPlanBuilder {

@@ -1,5 +1,6 @@
 //! Plans and runs queries within a memory limit, spilling to the temporary folder beyond it.
 
+use chrono::{DateTime, Utc};
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
@@ -11,8 +12,8 @@ use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{ExecutionPlan, execute_stream};
+use datafusion::physical_plan::stream::{RecordBatchReceiverStream, RecordBatchStreamAdapter};
+use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_partitioned};
 use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 use object_store::ObjectStore;
@@ -25,7 +26,10 @@ use crate::files::STORE_URL;
 use crate::memory::Shares;
 use crate::planner::Planner;
 use crate::relation::REPEAT;
-use crate::{Error, Query, Relation, Result, functions};
+use crate::{Error, Query, Relation, Result, distinct_counts, functions, join_order};
+
+/// How far a core may get ahead of whoever takes its rows.
+const BATCHES_AHEAD: usize = 4;
 
 #[derive(Clone)]
 pub struct Session {
@@ -33,6 +37,8 @@ pub struct Session {
     pub(crate) memory_bytes: usize,
     /// Of the corrections, in their order.
     pub(crate) steps: Arc<[Step]>,
+    /// What `now()` gives, where that is not the time at which each query starts.
+    now: Option<DateTime<Utc>>,
 }
 
 impl Session {
@@ -68,6 +74,11 @@ impl Session {
         options.optimizer.enable_leaf_expression_pushdown = false;
         // That check fails where DataFusion's two planners differ on whether a value can be null.
         options.execution.skip_physical_aggregate_schema_check = true;
+        // `join_order` has chosen each join's smaller side, which is gathered once for all cores.
+        // The other side's rows then stay in the order of their files, and so do a result's.
+        options.optimizer.join_reordering = false;
+        options.optimizer.repartition_joins = false;
+        options.optimizer.enable_round_robin_repartition = false;
         let mut physical_rules = PhysicalOptimizer::new().rules;
         for step in steps.iter() {
             match step {
@@ -84,7 +95,7 @@ impl Session {
             .with_default_features()
             .with_physical_optimizer_rules(physical_rules);
         state.scalar_functions().get_or_insert_default().push(Arc::new(functions::normalize()));
-        Ok(Self { state: state.build(), memory_bytes, steps })
+        Ok(Self { state: state.build(), memory_bytes, steps, now: None })
     }
 
     /// The same session with joins that can spill. They are slower, so this is the second try.
@@ -97,9 +108,22 @@ impl Session {
             .build();
         let options = state.config_mut().options_mut();
         options.optimizer.prefer_hash_join = false;
+        options.optimizer.repartition_joins = true;
         // With one partition the planner takes a hash join whatever it is told.
         options.execution.target_partitions = 2;
         Ok(self.with_state(state))
+    }
+
+    /// The same session, in which rows come in the same order every time.
+    pub fn on_one_core(&self) -> Self {
+        let mut state = self.state.clone();
+        state.config_mut().options_mut().execution.target_partitions = 1;
+        self.with_state(state)
+    }
+
+    /// The same session with its clock stopped.
+    pub fn at(&self, now: DateTime<Utc>) -> Self {
+        Self { now: Some(now), ..self.clone() }
     }
 
     pub(crate) fn planner<'a>(
@@ -111,8 +135,8 @@ impl Session {
         Planner::new(&self.state, self.steps.clone(), tables, zone, origin)
     }
 
-    pub(crate) fn with_state(&self, state: SessionState) -> Self {
-        Self { state, memory_bytes: self.memory_bytes, steps: self.steps.clone() }
+    fn with_state(&self, state: SessionState) -> Self {
+        Self { state, memory_bytes: self.memory_bytes, steps: self.steps.clone(), now: self.now }
     }
 
     /// `tables` holds a relation for each of [`Query::tables`] that the query may read. The result
@@ -162,26 +186,60 @@ impl Session {
             .map_err(|error| query.origin.locate(error))
     }
 
-    /// Refuses a relation that could be planned, but could not be run.
-    pub async fn check_runnable(&self, relation: &Relation) -> Result<()> {
-        self.executable(relation).await.map(drop)
+    /// Refuses a relation that could be planned, but could not be run. Returns its optimised plan.
+    pub async fn check_runnable(&self, relation: &Relation) -> Result<LogicalPlan> {
+        let plan = self.optimize(relation)?;
+        self.executable(plan.clone()).await?;
+        Ok(plan)
     }
 
     pub async fn run(&self, relation: &Relation) -> Result<SendableRecordBatchStream> {
-        let located = |error| Site::default().locate(error);
-        let batches = execute_stream(self.executable(relation).await?, self.state.task_ctx())
-            .map_err(located)?;
+        self.run_optimized(self.optimize(relation)?).await
+    }
+
+    /// The plan that [`Self::run`] would run. The clock has been read in it.
+    pub fn optimize(&self, relation: &Relation) -> Result<LogicalPlan> {
+        let mut state = self.state.clone();
+        state.mark_start_execution();
+        if self.now.is_some() {
+            state.execution_props_mut().query_execution_start_time = self.now;
+        }
+        state.optimize(&relation.plan).map_err(located)
+    }
+
+    /// Runs a plan from [`Self::optimize`], or one that is made of such a plan's parts.
+    pub async fn run_optimized(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
+        let batches = execute_stream(self.executable(plan).await?, self.state.task_ctx());
+        let batches = batches.map_err(located)?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(batches.schema(), batches.map_err(located))))
     }
 
-    async fn executable(&self, relation: &Relation) -> Result<Arc<dyn ExecutionPlan>> {
-        let mut state = self.state.clone();
-        state.mark_start_execution();
-        let planned = async {
-            let plan = self.after_optimizer(state.optimize(&relation.plan)?)?;
-            state.query_planner().create_physical_plan(&plan, &state).await
+    /// The same, with each core's rows by themselves.
+    pub async fn run_by_core(&self, plan: LogicalPlan) -> Result<Vec<SendableRecordBatchStream>> {
+        let all = execute_stream_partitioned(self.executable(plan).await?, self.state.task_ctx());
+        let on_own_task = |mut batches: SendableRecordBatchStream| {
+            let mut receiver = RecordBatchReceiverStream::builder(batches.schema(), BATCHES_AHEAD);
+            let sender = receiver.tx();
+            receiver.spawn(async move {
+                while let Some(batch) = batches.try_next().await.map_err(located)? {
+                    if sender.send(Ok(batch)).await.is_err() {
+                        break;
+                    }
+                }
+                Ok(())
+            });
+            receiver.build()
         };
-        planned.await.map_err(|error| Site::default().locate(error))
+        Ok(all.map_err(located)?.into_iter().map(on_own_task).collect())
+    }
+
+    async fn executable(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+        let planned = async {
+            let plan = distinct_counts::group_twice(join_order::choose(plan)?)?;
+            let plan = self.after_optimizer(plan)?;
+            self.state.query_planner().create_physical_plan(&plan, &self.state).await
+        };
+        planned.await.map_err(located)
     }
 
     /// Types are final only after DataFusion's own coercion, and that is also where a mismatch shows.
@@ -195,4 +253,8 @@ impl Session {
             _ => Ok(plan),
         })
     }
+}
+
+fn located(error: Error) -> Error {
+    Site::default().locate(error)
 }

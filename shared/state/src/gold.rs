@@ -1,5 +1,7 @@
 //! What a gold entry records.
 
+use chrono::{DateTime, Utc};
+use object_store::path::Path;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
@@ -49,6 +51,15 @@ pub struct GoldTableState {
     pub assembly_fingerprint: String,
     /// The table's files by the step whose rows they hold, or under `*` where enrichments mix them.
     pub files: BTreeMap<String, Vec<DataFile>>,
+    /// For each list of `files`, its [`StoredRows::ranges`].
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ranges: BTreeMap<String, DataFile>,
+    /// Of the mappings and enrichments.
+    #[serde(default)]
+    pub memory: StepMemory,
+    /// The steps that ran when the table was last refreshed.
+    #[serde(default)]
+    pub refreshes: Vec<StepRefresh>,
     pub unmatched: Vec<Unmatched>,
     /// When the table was last mapped and enriched, and what its enrichments read.
     #[serde(rename = "read")]
@@ -62,6 +73,32 @@ impl GoldTableState {
         self.files.values().flatten().cloned().collect()
     }
 
+    /// One list of its files.
+    pub fn stored(&self, name: &str) -> Option<StoredRows> {
+        Some(StoredRows {
+            files: self.files.get(name)?.clone(),
+            ranges: self.ranges.get(name).cloned(),
+        })
+    }
+
+    pub fn set_stored(&mut self, name: &str, rows: StoredRows) {
+        self.files.insert(name.to_owned(), rows.files);
+        self.ranges.extend(rows.ranges.map(|ranges| (name.to_owned(), ranges)));
+    }
+
+    /// The files that it has in its state folder.
+    pub fn hidden_files(&self) -> Vec<DataFile> {
+        let outputs = self.sources.values().filter(|output| !output.is_published);
+        let parts = self.memories().flat_map(|memory| memory.parts.values());
+        let rows = outputs.map(|output| &output.stored).chain(parts);
+        let files = rows.flat_map(|rows| rows.files.iter().chain(&rows.ranges));
+        files.chain(self.ranges.values()).cloned().collect()
+    }
+
+    pub fn memories(&self) -> impl Iterator<Item = &StepMemory> {
+        self.sources.values().map(|source| &source.memory).chain([&self.memory])
+    }
+
     /// What its sources and its enrichments last read.
     pub fn all_inputs(&self) -> impl Iterator<Item = &InputVersions> {
         self.sources.values().map(|source| &source.inputs).chain([&self.inputs])
@@ -72,8 +109,89 @@ impl GoldTableState {
     }
 }
 
-/// The rows that one source's SQL gave, before mappings and enrichments. They are kept in the
-/// table's state folder.
+/// Rows that a refresh can change in place.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StoredRows {
+    pub files: Vec<DataFile>,
+    /// In the table's state folder, where there are several `files`. It has two rows for each of
+    /// them, with the least and the greatest value of some columns.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ranges: Option<DataFile>,
+}
+
+impl StoredRows {
+    pub fn rows(&self) -> u64 {
+        self.files.iter().map(|file| file.rows).sum()
+    }
+}
+
+/// What a step keeps so that its next refresh need not start from nothing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct StepMemory {
+    /// A fingerprint of all that its rows depend on, but for the rows of its tables.
+    pub basis: String,
+    /// The fingerprint of each gold table that it read.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub gold_read: BTreeMap<TableId, String>,
+    /// For each of its results, the shape of the part that made it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub shapes: BTreeMap<String, String>,
+    /// The rows of its hidden parts, in the table's state folder.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub parts: BTreeMap<String, StoredRows>,
+    /// Where it reads the clock, when it is to run again.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due_at: Option<DateTime<Utc>>,
+}
+
+impl StepMemory {
+    pub fn is_due(&self, now: DateTime<Utc>) -> bool {
+        self.due_at.is_some_and(|due_at| due_at <= now)
+    }
+}
+
+/// How one step was refreshed, for people to see.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct StepRefresh {
+    /// A source's name; `None` for the mappings and enrichments.
+    pub step: Option<String>,
+    pub way: RefreshWay,
+    /// Why some or all of it was computed whole.
+    pub reason: Option<String>,
+    pub rows_removed: u64,
+    pub rows_added: u64,
+    pub milliseconds: u64,
+    pub at: DateTime<Utc>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum RefreshWay {
+    Incremental,
+    /// Some parts were brought up to date, and others were computed whole.
+    Mixed,
+    Whole,
+}
+
+impl RefreshWay {
+    pub fn of(has_maintained_part: bool, has_whole_part: bool) -> Self {
+        match (has_maintained_part, has_whole_part) {
+            (false, _) => Self::Whole,
+            (true, false) => Self::Incremental,
+            (true, true) => Self::Mixed,
+        }
+    }
+
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Incremental => "incremental",
+            Self::Mixed => "mixed",
+            Self::Whole => "whole",
+        }
+    }
+}
+
+/// The rows that one source's SQL gave, before mappings and enrichments.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SourceOutput {
     /// Of the source and the versions that it read; empty where it has not run.
@@ -81,7 +199,13 @@ pub struct SourceOutput {
     pub schema: DeltaSchema,
     /// Columns that are a bare `null`, and so take another source's type.
     pub untyped: BTreeSet<String>,
-    pub files: Vec<DataFile>,
+    #[serde(flatten)]
+    pub stored: StoredRows,
+    /// Whether those files are the table's own too, since nothing is added to their rows.
+    #[serde(default, rename = "published", skip_serializing_if = "std::ops::Not::not")]
+    pub is_published: bool,
+    #[serde(default)]
+    pub memory: StepMemory,
     #[serde(rename = "read")]
     pub inputs: InputVersions,
     /// The digest of its lineage; empty where it could not be planned.
@@ -90,7 +214,11 @@ pub struct SourceOutput {
 
 impl SourceOutput {
     pub fn rows(&self) -> u64 {
-        self.files.iter().map(|file| file.rows).sum()
+        self.stored.rows()
+    }
+
+    pub fn folder(&self, cx: &Context, table: &TableId) -> Path {
+        if self.is_published { cx.folder(table) } else { cx.state_folder(table) }
     }
 
     /// False for a source that the first release could not plan, and stored without columns.

@@ -37,7 +37,8 @@ pub use bronze::{
 pub use extract_watermark::ExtractWatermark;
 pub use files::{encoder, keep_rows, read_as};
 pub use gold::{
-    GoldState, GoldTableState, InputVersions, SourceOutput, Unmatched, with_indirect_inputs,
+    GoldState, GoldTableState, InputVersions, RefreshWay, SourceOutput, StepMemory, StepRefresh,
+    StoredRows, Unmatched, with_indirect_inputs,
 };
 pub use loaded_ticks::{FullTick, NewestTicks, full_ticks_since, newest_ticks_without};
 pub use silver::{

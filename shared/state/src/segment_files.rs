@@ -27,6 +27,11 @@ pub async fn fetch(
     Ok(read(&index, kind)?.into_iter().flatten().collect())
 }
 
+/// The column of the index for the key's column at `number`.
+pub fn key_column(number: usize) -> String {
+    format!("key_{number}")
+}
+
 /// Each segment's file of one kind.
 pub fn read(index: &StoredFile, kind: &str) -> Result<Vec<Option<DataFile>>> {
     let column = |suffix: &str, data_type| {

@@ -129,6 +129,9 @@ pub struct Indexes {
     /// The group, the range of keys and the files of each segment.
     #[serde(rename = "index")]
     pub segments: Option<DataFile>,
+    /// The column that each of those keys starts with. An index of the first release does not say.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub first_key: Option<String>,
     /// The group of each key that is not found by its range. Of two entries, the later run's counts.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub key_runs: Vec<KeyRun>,

@@ -1,5 +1,6 @@
 //! A table's data file in memory, from which columns are decoded or copied one at a time.
 
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use std::collections::HashMap;
 use std::io::Read;
 use std::ops::Range;
@@ -111,6 +112,15 @@ impl StoredFile {
     /// How many nulls the file's statistics give a flat column.
     pub fn null_count(&self, name: &str) -> Option<u64> {
         self.flat_chunk(name)?.statistics()?.null_count_opt()
+    }
+
+    /// The least and the greatest value of a flat column, or nulls where its statistics lack them.
+    pub fn range(&self, name: &str) -> Result<ArrayRef> {
+        let statistics =
+            StatisticsConverter::try_new(name, self.schema(), self.metadata.parquet_schema())?;
+        let only_group = || self.metadata.metadata().row_groups().iter().take(1);
+        let least = statistics.row_group_mins(only_group())?;
+        Ok(concat(&[&least, &statistics.row_group_maxes(only_group())?])?)
     }
 
     /// The column `name` as it is stored, as `field`; `None` where it would have to be decoded.

@@ -15,6 +15,8 @@ pub const TABLES: [&str; 3] = ["t", "k", "n"];
 pub const VARIANTS: usize = 3;
 const TOTALS: &str = "select t.v, count(*) as pairs, max(n.w) as heaviest \
     from silver.t as t join silver.n as n on t.id = n.id group by t.v";
+const LABELS: &str = "select g.label, count(*) as members, sum(t.w) as weight \
+    from gold.g as g left join silver.t as t on t.id = g.id group by g.label";
 const DAMAGED: &str = "z.parquet";
 
 #[derive(Clone, Debug)]
@@ -74,11 +76,11 @@ impl Sample {
 
 /// Files so small that a few dozen rows split, join, copy and compact them.
 pub fn sizes(rng: &mut StdRng) -> FileSizes {
-    FileSizes {
-        file_rows: *[8, 16, 32].choose(rng).unwrap(),
-        copy_rows: rng.random_range(1..6),
-        merge_files: rng.random_range(2..5),
-    }
+    let file_rows = *[8, 16, 32].choose(rng).unwrap();
+    let copy_rows = rng.random_range(1..6);
+    // Mostly, gold is refreshed from the changes whatever that costs.
+    let incremental_bytes = [0, 0, 0, 1, 20_000][copy_rows - 1];
+    FileSizes { file_rows, copy_rows, merge_files: rng.random_range(2..5), incremental_bytes }
 }
 
 /// The variants differ in what they quarantine, how they map, whether `t` keeps its history, and
@@ -121,6 +123,10 @@ pub fn definition(variant: usize) -> Vec<(&'static str, String)> {
         (
             "gold/totals.yml",
             format!("table_name: totals\nsources: [{{origem: all, sql: \"{TOTALS}\"}}]"),
+        ),
+        (
+            "gold/labels.yml",
+            format!("table_name: labels\nsources: [{{origem: all, sql: \"{LABELS}\"}}]"),
         ),
         ("mappings/m.csv", format!("v|label\nA|first{variant}\n")),
     ]

@@ -27,6 +27,7 @@ pub async fn check_tables(
         silver.insert(table, oracle.check_source_table(table).await?);
     }
     oracle.check_union(&silver).await?;
+    oracle.check_labels(&silver).await?;
     oracle.check_totals(&silver["t"], &silver["n"]).await?;
     oracle.check_processed_files().await
 }
@@ -123,12 +124,28 @@ impl<'a> Oracle<'a> {
         same("the current rows of silver.t_history", current, silver)
     }
 
+    fn label(&self, row: &Row) -> String {
+        if row.v == Some("a") { format!("first{}", self.variant) } else { "none".into() }
+    }
+
+    /// `gold.labels` counts each label's rows of `gold.g`, and adds up the `w` that `t` has for their ids.
+    async fn check_labels(&self, silver: &BTreeMap<&str, Vec<&Row>>) -> Result<(), Violation> {
+        let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        for row in silver.values().flatten() {
+            let in_t = silver["t"].iter().find(|other| other.id == row.id);
+            groups.entry(self.label(row)).or_default().push(in_t.and_then(|other| other.w));
+        }
+        let line = |(label, weights): (_, Vec<Option<i64>>)| {
+            let weight = weights.iter().flatten().copied().reduce(|sum, next| sum + next);
+            format!("{label}|{}|{}", weights.len(), text(weight))
+        };
+        let expected = groups.into_iter().map(line).collect();
+        self.compare("gold.labels", "label members weight", expected, false).await
+    }
+
     /// `gold.g` unites the three tables, maps `v` to a label, and may count each label's rows.
     async fn check_union(&self, silver: &BTreeMap<&str, Vec<&Row>>) -> Result<(), Violation> {
-        let label = |row: &Row| match row.v {
-            Some("a") => format!("first{}", self.variant),
-            _ => "none".into(),
-        };
+        let label = |row: &Row| self.label(row);
         let is_enriched = self.variant != 1;
         let mut expected = Vec::new();
         for (origem, rows) in silver {

@@ -11,6 +11,7 @@ it loads the rows, runs the query and judges the answer.
 |---------------|----------------------------------------------------------------|
 | `values`      | The types, their ordinary and edge values, and literals        |
 | `tables`      | Tables whose rows are spread over ticks and files              |
+| `history`     | Inserts, updates and deletes that end with those rows          |
 | `tree`        | The nodes of a query, and their SQL                            |
 | `forms`       | Every operator and function. Add a line there to cover another |
 | `words`       | The patterns, units and other constants that the forms take    |

@@ -7,6 +7,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::model::arrivals::Arrivals;
@@ -36,6 +37,9 @@ pub struct Progress {
     /// The tables that it could not bring that far.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub failures: BTreeMap<TableName, Failure>,
+    /// When a gold table that reads the clock is next to be refreshed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub due_at: Option<DateTime<Utc>>,
     /// Bronze's own; silver has those of the batch that it has come to.
     pub arrivals: Arrivals,
 }

@@ -25,6 +25,10 @@ pub enum Marker {
     Batch(u64),
     /// A version of the definition waits for bronze, which passes it on as a batch.
     Definition(u64),
+    /// Gold is to run at this second, for a table that reads the clock. It is not work until then.
+    Alarm(i64),
+    /// That second has come.
+    Due(i64),
     /// A worker is loading ticks; the marker holds a [`RunningWorker`].
     Worker(Uuid),
     /// A worker died with this tick among others.
@@ -42,6 +46,8 @@ impl fmt::Display for Marker {
             Self::Retry(tick, number) => write!(f, "retry.{tick}.{number}"),
             Self::Batch(number) => write!(f, "batch.{number}"),
             Self::Definition(version) => write!(f, "definition.{version}"),
+            Self::Alarm(second) => write!(f, "alarm.{second}"),
+            Self::Due(second) => write!(f, "due.{second}"),
             Self::Worker(id) => write!(f, "attempt.{id}"),
             Self::Suspect(tick) => write!(f, "suspect.{tick}"),
             Self::Death(tick, id) => write!(f, "death.{tick}.{id}"),
@@ -67,6 +73,8 @@ impl Marker {
             ["retry", tick, number] => Self::Retry(tick.parse().ok()?, number.parse().ok()?),
             ["batch", number] => Self::Batch(number.parse().ok()?),
             ["definition", version] => Self::Definition(version.parse().ok()?),
+            ["alarm", second] => Self::Alarm(second.parse().ok()?),
+            ["due", second] => Self::Due(second.parse().ok()?),
             ["attempt", id] => Self::Worker(id.parse().ok()?),
             ["suspect", tick] => Self::Suspect(tick.parse().ok()?),
             ["death", tick, id] => Self::Death(tick.parse().ok()?, id.parse().ok()?),
@@ -81,7 +89,10 @@ impl Marker {
 
     /// Whether the marker stands for work to do.
     pub fn is_work(&self) -> bool {
-        matches!(self, Self::Tick(_) | Self::Retry(..) | Self::Batch(_) | Self::Definition(_))
+        matches!(
+            self,
+            Self::Tick(_) | Self::Retry(..) | Self::Batch(_) | Self::Definition(_) | Self::Due(_)
+        )
     }
 
     pub fn tick(&self) -> Option<&TickId> {
@@ -90,7 +101,7 @@ impl Marker {
             | Self::Retry(tick, _)
             | Self::Suspect(tick)
             | Self::Death(tick, _) => Some(tick),
-            Self::Batch(_) | Self::Definition(_) | Self::Worker(_) | Self::Wake(_) => None,
+            _ => None,
         }
     }
 }
@@ -132,6 +143,24 @@ pub async fn list(lake: &Lake, scope: &Scope, stage: Stage) -> Result<Vec<Pendin
 /// The markers of every scope and stage, in key order.
 pub async fn list_all(lake: &Lake) -> Result<Vec<Pending>> {
     list_under(lake, &layout::all_pending()).await
+}
+
+/// The same without the alarms. Each whose time has come is turned into work.
+pub async fn list_all_ringing_alarms(lake: &Lake, now: DateTime<Utc>) -> Result<Vec<Pending>> {
+    let mut markers = Vec::new();
+    for found in list_all(lake).await? {
+        match found.marker {
+            Marker::Alarm(second) if second <= now.timestamp() => {
+                let due = Marker::Due(second);
+                mark(lake, &found.scope, found.stage, &due).await?;
+                clear(lake, &found.scope, found.stage, &found.marker).await?;
+                markers.push(Pending { marker: due, since: now, ..found });
+            }
+            Marker::Alarm(_) => {}
+            _ => markers.push(found),
+        }
+    }
+    Ok(markers)
 }
 
 async fn list_under(lake: &Lake, prefix: &Path) -> Result<Vec<Pending>> {

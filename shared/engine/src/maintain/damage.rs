@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use ticklake_context::{Context, Error, Result, concurrently};
 use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_journal::{JournalHead, StageState};
-use ticklake_state::{BronzeState, GoldState, SilverState};
+use ticklake_state::{BronzeState, GoldState, GoldTableState, SilverState};
 use ticklake_tables::DataFile;
 
 /// What is wrong with each such table.
@@ -24,8 +24,7 @@ fn silver_state_files(silver: &SilverState, id: &TableId) -> Vec<DataFile> {
 }
 
 fn gold_state_files(gold: &GoldState, id: &TableId) -> Vec<DataFile> {
-    let outputs = gold.tables.get(&id.name).into_iter().flat_map(|table| table.sources.values());
-    outputs.flat_map(|output| output.files.clone()).collect()
+    gold.tables.get(&id.name).map(GoldTableState::hidden_files).unwrap_or_default()
 }
 
 async fn of_stage<S: StageState>(

@@ -6,21 +6,20 @@ use std::fmt::Debug;
 use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use ticklake_catalog::{Catalog, Resolved, gold_plan};
+use ticklake_catalog::Catalog;
 use ticklake_context::{Context, Error, Result};
 use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Mailbox, Services, SystemClock};
 use ticklake_core::{Lake, Scope};
-use ticklake_definition::{Contract, Definition, GoldTable, OnFail, Sql};
+use ticklake_definition::{Contract, Definition, OnFail};
 use ticklake_rules::{CompiledContract, compile_reject_rule, declared_fields};
-use ticklake_sql::Relation;
-use ticklake_state::GoldTableState;
-use ticklake_tables::DeltaSchema;
 
 mod consumers;
+mod gold;
 
 pub use self::consumers::{consumer_changes, describe_consumer};
+pub use self::gold::PlannedRefresh;
 
 /// For each consumer, the type of each column that it reads; `Null` where that is not declared.
 pub type Consumed = BTreeMap<String, BTreeMap<String, DataType>>;
@@ -32,6 +31,7 @@ pub struct Checked {
     /// SQL that could only be parsed, and so may still fail on real data.
     pub notes: Vec<String>,
     pub consumed: Consumed,
+    pub refreshes: Vec<PlannedRefresh>,
 }
 
 pub async fn check(definition: &Definition) -> Result<Checked> {
@@ -41,7 +41,7 @@ pub async fn check(definition: &Definition) -> Result<Checked> {
     let mut catalog = Catalog::for_gold(&cx, definition.clone(), BTreeMap::new(), BTreeMap::new());
     // Over a contract that fails, gold would only repeat that problem.
     if checked.problems.is_empty() {
-        failed = check_gold(&mut catalog, definition, &mut checked).await;
+        failed = gold::check_gold(&mut catalog, definition, &mut checked).await;
     }
     consumers::check(&catalog, failed, &mut checked).await;
     Ok(checked)
@@ -113,102 +113,4 @@ fn check_contract(cx: &Context, contract: &Contract, notes: &mut Vec<String>) ->
         }
     }
     Ok(())
-}
-
-/// Returns the tables that have a problem. Each that has none is added to the catalog, without rows.
-async fn check_gold(
-    catalog: &mut Catalog<'_>,
-    definition: &Definition,
-    checked: &mut Checked,
-) -> BTreeSet<TableId> {
-    let mut failed = BTreeSet::new();
-    let tables = match gold_plan::in_dependency_order(definition) {
-        Ok(tables) => tables,
-        Err(error) => {
-            checked.problems.push(error.to_string());
-            return failed;
-        }
-    };
-    for table in tables {
-        match plan_table(catalog, table).await {
-            Ok(Some(schema)) => {
-                let state = GoldTableState { schema, ..GoldTableState::default() };
-                catalog.gold.insert(table.table.clone(), state);
-            }
-            Ok(None) => checked.notes.push(format!(
-                "{}: it reads a table that does not declare every column's type, so some of its SQL was only parsed",
-                table.file
-            )),
-            Err(error) => {
-                checked.problems.push(error.to_string());
-                failed.insert(Layer::Gold.table(&table.table));
-            }
-        }
-    }
-    failed
-}
-
-/// The table's schema, where all of its inputs' are known.
-async fn plan_table(catalog: &Catalog<'_>, table: &GoldTable) -> Result<Option<DeltaSchema>> {
-    let mut this = plan_sources(catalog, table).await?;
-    for enrichment in &table.enrichments {
-        let input = this.as_ref().map_or(This::Unknown, This::Known);
-        let planned = plan_sql(catalog, &enrichment.sql, input).await;
-        let selected = planned.and_then(|result| {
-            Ok(result.map(|result| result.select(result.columns())).transpose()?)
-        });
-        this = selected.map_err(|error| error.in_sql(&enrichment.sql))?;
-    }
-    let Some(this) = this else { return Ok(None) };
-    let finished = gold_plan::as_declared(table, &this, &catalog.definition.session_zone)?;
-    Ok(Some(DeltaSchema(gold_plan::stored_schema(&finished)?)))
-}
-
-/// The sources, united and mapped, where the columns of all of them are known.
-async fn plan_sources(catalog: &Catalog<'_>, table: &GoldTable) -> Result<Option<Relation>> {
-    let zone = &catalog.definition.session_zone;
-    let mut planned = Vec::new();
-    for source in &table.sources {
-        let in_source = |error: Error| error.in_sql(&source.sql);
-        if let Some(result) =
-            plan_sql(catalog, &source.sql, This::Absent).await.map_err(in_source)?
-        {
-            planned.push(gold_plan::with_origem(table, source, &result, zone).map_err(in_source)?);
-        }
-    }
-    if planned.len() < table.sources.len() {
-        return Ok(None);
-    }
-    let united = gold_plan::align(&planned, zone).and_then(|aligned| gold_plan::unite(&aligned));
-    let united = united.map_err(|error| error.at(&table.file))?;
-    gold_plan::with_mappings(&table.lookups, &united).map(Some)
-}
-
-/// What some SQL finds under the name `this`.
-enum This<'a> {
-    /// It is a source.
-    Absent,
-    Known(&'a Relation),
-    /// It is an enrichment of a table whose columns are not known.
-    Unknown,
-}
-
-/// `None` where the columns of an input are not known, so that only the syntax can be checked.
-async fn plan_sql(catalog: &Catalog<'_>, sql: &Sql, this: This<'_>) -> Result<Option<Relation>> {
-    let query = gold_plan::parse(sql)?;
-    let mut inputs_are_known = true;
-    for name in query.tables().iter().filter(|name| name.contains('.')) {
-        inputs_are_known &= matches!(catalog.resolve(name).await?, Resolved::Known(_));
-    }
-    let session = catalog.cx.session()?;
-    session.check_syntax(&query)?;
-    let result = match this {
-        This::Absent if inputs_are_known => catalog.plan(&query, None).await?,
-        This::Known(this) if inputs_are_known => catalog.plan(&query, Some(this)).await?,
-        _ => None,
-    };
-    if let Some(result) = &result {
-        session.check_runnable(result).await?;
-    }
-    Ok(result)
 }

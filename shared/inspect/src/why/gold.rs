@@ -71,7 +71,9 @@ async fn trace(
     let followed: Vec<_> = column.map_or_else(|| own.collect(), |at| vec![at]);
     let session = inquiry.cx.session()?;
     let condition = inquiry.condition(&table.relation)?;
-    let found = session.trace(&table.relation, &replay.leaves, &condition, &followed).await;
+    let found =
+        ticklake_trace::trace(session, &table.relation, &replay.leaves, &condition, &followed)
+            .await;
     let found = found.map_err(stopped)?;
 
     let mut sources = Vec::new();

@@ -13,10 +13,10 @@ use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_definition::{Definition, GoldTable, Lookup, Mapping, Sql};
 use ticklake_journal::read_entry;
 use ticklake_sql::Relation;
-use ticklake_sql::trace::{Leaves, Stop};
 use ticklake_state::columns::{self, ORIGEM};
 use ticklake_state::{GoldState, GoldTableState, InputVersions, SourceOutput};
 use ticklake_tables::DeltaSchema;
+use ticklake_trace::{Leaves, Stop};
 
 /// A mapping's position column, under a name that SQL cannot write.
 const POSITION: &str = "row position";
@@ -96,7 +96,7 @@ impl<'a> Replay<'a> {
     ) -> Result<Relation> {
         let mut relation = None;
         let mut reason = String::new();
-        if !output.files.is_empty() {
+        if output.rows() > 0 {
             match self.source(id, step, output).await {
                 Ok(source) => relation = Some(source),
                 Err(Error::Data(why)) => reason = format!("{id}, source {step}: {why}"),
@@ -108,8 +108,8 @@ impl<'a> Replay<'a> {
             None => {
                 let name = format!("{id} {step} {}", output.inputs.entry);
                 self.leaf(&name, vec![ORIGEM.into()], Leaf::Opaque(reason));
-                let folder = self.cx.state_folder(id);
-                Relation::of_files(&name, output.schema.0.clone(), &folder, &output.files)?
+                let folder = output.folder(self.cx, id);
+                Relation::of_files(&name, output.schema.0.clone(), &folder, &output.stored.files)?
             }
         };
         let untyped =
@@ -130,7 +130,9 @@ impl<'a> Replay<'a> {
         let zone = self.definition(output.inputs.definition).await?.session_zone;
         let relation =
             as_stored(&gold_plan::with_origem(&table, source, &result, &zone)?, &output.schema)?;
-        self.cx.session()?.traceable(&relation, &self.leaves).await.map_err(stopped)?;
+        ticklake_trace::traceable(self.cx.session()?, &relation, &self.leaves)
+            .await
+            .map_err(stopped)?;
         Ok(relation)
     }
 

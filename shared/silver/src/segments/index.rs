@@ -112,7 +112,7 @@ impl KeyEncoder {
         let mut fields = Vec::new();
         for (number, column) in compiled.keys.iter().enumerate() {
             let kind = compiled.schema.field(*column).data_type().clone();
-            fields.push(columns::field(&format!("key_{number}"), kind));
+            fields.push(columns::field(&segment_files::key_column(number), kind));
         }
         let sort_fields = fields.iter().map(|field| SortField::new(field.data_type().clone()));
         Ok(Self { converter: RowConverter::new(sort_fields.collect())?, fields })

@@ -138,7 +138,9 @@ pub(crate) async fn take_in(
     // All are waited for, so that a failure leaves no file behind that nobody knows of.
     let (segment_index, key_runs, changes) =
         tokio::join!(write_segments, write_keys, write_changes);
-    let indexes = Indexes { segments: segment_index?, key_runs: key_runs?, last_group };
+    let first_key =
+        table.compiled.keys.first().map(|at| table.compiled.schema.field(*at).name().clone());
+    let indexes = Indexes { segments: segment_index?, first_key, key_runs: key_runs?, last_group };
     Ok(TakenIn { indexes, changes: changes?, duplicate_keys })
 }
 

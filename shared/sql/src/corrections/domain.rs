@@ -22,7 +22,7 @@ use crate::Result;
 use crate::plans::{all_columns, filter, named, project, renamed};
 
 /// The alias of a domain. Its rows only repeat the outer ones, so `why` does not follow them.
-pub(crate) const OUTER_VALUES: &str = "outer values";
+pub const OUTER_VALUES: &str = "outer values";
 
 /// Makes names for columns. No folded name has a space, so none of the user's is among them.
 #[derive(Default)]

@@ -70,7 +70,7 @@ pub(super) fn in_order(plan: LogicalPlan) -> Result<LogicalPlan> {
     Ok(guarded?.data)
 }
 
-fn may_fail(expr: &Expr) -> bool {
+pub(crate) fn may_fail(expr: &Expr) -> bool {
     let needs_guard =
         |part: &Expr| Ok(Call::of_expr(part).is_some_and(|(call, _)| call.needs_guard));
     expr.exists(needs_guard).unwrap_or(true)

@@ -56,7 +56,8 @@ use ticklake_pg::typed::Typing;
 use crate::{Relation, Result};
 
 pub(crate) use self::casts::Types;
-pub(crate) use self::domain::OUTER_VALUES;
+pub use self::domain::OUTER_VALUES;
+pub(crate) use self::guards::may_fail;
 
 /// Raise it when any SQL gets another answer or type. Every table that SQL made is then made again.
 pub const MEANING: u32 = 2;

@@ -73,7 +73,7 @@ pub async fn sweep(
     // A deploy that cannot be spread must not keep ticks waiting.
     let spread = rollout::mark_affected_orgs(&services.lake, None).await;
     let mut stages: BTreeMap<(Scope, Stage), Vec<Pending>> = BTreeMap::new();
-    for found in pending::list_all(&services.lake).await? {
+    for found in pending::list_all_ringing_alarms(&services.lake, services.clock.now()).await? {
         stages.entry((found.scope.clone(), found.stage)).or_default().push(found);
     }
     let visits = stages.into_iter().map(|((scope, stage), markers)| async move {

@@ -137,9 +137,10 @@ impl Watch<'_> {
     pub async fn sweep(&self, mut markers: Vec<Pending>) -> Result<Report> {
         let nothing = Ok(Report::default());
         let has_work = self.clear_orphans(&markers).await?;
-        // No message tells of a deploy, so there is none to wait for.
-        let is_deploy = |one: &Pending| matches!(one.marker, Marker::Definition(_));
-        let is_due = |one: &Pending| is_deploy(one) || self.is_idle(one.since);
+        // No message tells of a deploy or of the clock, so there is none to wait for.
+        let is_silent =
+            |one: &Pending| matches!(one.marker, Marker::Definition(_) | Marker::Due(_));
+        let is_due = |one: &Pending| is_silent(one) || self.is_idle(one.since);
         if !has_work || !self.is_watched() || !work(&markers).any(is_due) {
             return nothing;
         }
@@ -154,7 +155,7 @@ impl Watch<'_> {
         let is_new = |one: &&Pending| !history.given_up.contains(&one.marker.to_string());
         let newest_wake = history.wakes.values().max().copied();
         let oldest_new = work(&markers).filter(is_new).map(|one| one.since).min();
-        let oldest_new = oldest_new.filter(|_| !work(&markers).filter(is_new).any(is_deploy));
+        let oldest_new = oldest_new.filter(|_| !work(&markers).filter(is_new).any(is_silent));
         if newest_wake.or(oldest_new).is_some_and(|since| !self.is_idle(since)) {
             return nothing;
         }
@@ -210,7 +211,8 @@ impl Watch<'_> {
         }
         let waiting = waiting_ticks(markers);
         for Pending { marker, .. } in markers {
-            if !has_work || marker.tick().is_some_and(|tick| !waiting.contains(tick)) {
+            let is_orphan = !has_work || marker.tick().is_some_and(|tick| !waiting.contains(tick));
+            if is_orphan && !matches!(marker, Marker::Alarm(_)) {
                 pending::clear(self.lake(), self.scope, self.stage, marker).await?;
             }
         }

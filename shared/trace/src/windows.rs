@@ -14,10 +14,10 @@ use datafusion::logical_expr::{
     cast, lit, when,
 };
 
-use super::tagged::{Extent, Needs, Tag, Tagged, Tags};
-use super::tracer::{Traced, Tracer, inexact};
-use crate::pack::pack;
-use crate::plans::{all_columns, filter, named, project};
+use crate::tagged::{Extent, Needs, Tag, Tagged, Tags};
+use crate::tracer::{Traced, Tracer, inexact};
+use ticklake_sql::pack::pack;
+use ticklake_sql::plans::{all_columns, filter, named, project};
 
 #[derive(Clone)]
 struct Over<'a> {
@@ -41,7 +41,7 @@ struct FrameBounds {
 }
 
 impl Tracer<'_> {
-    pub(super) fn window(&mut self, window: &Window) -> Traced {
+    pub(crate) fn window(&mut self, window: &Window) -> Traced {
         let mut rows = self.trace(&window.input)?;
         let mut columns = Vec::new();
         for expr in &window.window_expr {
@@ -58,7 +58,7 @@ impl Tracer<'_> {
     }
 
     /// Stops the trace if rows that sort alike lie on both sides of a `LIMIT`.
-    pub(super) fn guard_cut(
+    pub(crate) fn guard_cut(
         &mut self,
         rows: &LogicalPlan,
         order: &[SortExpr],
@@ -73,7 +73,7 @@ impl Tracer<'_> {
         Ok(())
     }
 
-    pub(super) fn helper(&mut self) -> String {
+    pub(crate) fn helper(&mut self) -> String {
         self.helpers += 1;
         format!("helper {}", self.helpers)
     }

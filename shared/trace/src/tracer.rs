@@ -12,19 +12,19 @@ use datafusion::logical_expr::{
     Sort, SubqueryAlias, Union, Unnest, Volatility, lit,
 };
 
-use super::tagged::{Extent, Needs, Tag, Tagged, Tags, tag_columns, tag_name};
-use super::{Leaves, Stop};
-use crate::corrections::OUTER_VALUES;
-use crate::pack::pack;
-use crate::plans::{all_columns, filter, named, project, renamed};
+use crate::tagged::{Extent, Needs, Tag, Tagged, Tags, tag_columns, tag_name};
+use crate::{Leaves, Stop};
+use ticklake_sql::OUTER_VALUES;
+use ticklake_sql::pack::pack;
+use ticklake_sql::plans::{all_columns, filter, named, project, renamed};
 
-pub(super) type Traced<T = Tagged> = Result<T, Stop>;
+pub(crate) type Traced<T = Tagged> = Result<T, Stop>;
 
-pub(super) fn inexact<T>(reason: impl Into<String>) -> Traced<T> {
+pub(crate) fn inexact<T>(reason: impl Into<String>) -> Traced<T> {
     Err(Stop::Inexact(reason.into()))
 }
 
-pub(super) struct Tracer<'a> {
+pub(crate) struct Tracer<'a> {
     leaves: &'a Leaves,
     pub tags: Vec<Tag>,
     /// Plans that must have no row, each with what a row would mean.
@@ -167,14 +167,15 @@ impl<'a> Tracer<'a> {
         let mut rows = Tagged::plain(plan.clone(), plan.schema());
         if let Some(identity) = self.leaves.get(name) {
             let identity = identity.iter().map(|column| named(plan, column));
-            self.leaf(&mut rows, name, identity.collect::<crate::Result<_>>()?)?;
+            self.leaf(&mut rows, name, identity.collect::<ticklake_sql::Result<_>>()?)?;
         }
         Ok(rows)
     }
 
     fn leaf(&mut self, rows: &mut Tagged, name: &str, identity: Vec<Expr>) -> Traced<()> {
         let kinds = identity.iter().map(|part| part.get_type(rows.plan.schema()));
-        let tag = Tag::Leaf { name: name.to_owned(), kinds: kinds.collect::<crate::Result<_>>()? };
+        let tag =
+            Tag::Leaf { name: name.to_owned(), kinds: kinds.collect::<ticklake_sql::Result<_>>()? };
         let tag = self.attach(rows, tag, pack(identity))?;
         rows.row.insert(tag);
         Ok(())

@@ -10,19 +10,26 @@ use datafusion::logical_expr::{
 };
 use futures::TryStreamExt;
 
-use super::tagged::{Extent, Tag, Tagged, Tags, tag_columns};
-use super::tracer::{Traced, Tracer, inexact};
-use crate::pack::unpack;
-use crate::plans::{filter, project};
-use crate::{Relation, Result, Session};
+use crate::tagged::{Extent, Tag, Tagged, Tags, tag_columns};
+use crate::tracer::{Traced, Tracer, inexact};
+use ticklake_sql::pack::unpack;
+use ticklake_sql::plans::{filter, project};
+use ticklake_sql::{Relation, Result, Session};
 
 /// By tag, the values that are yet to be opened.
 type Wanted = BTreeMap<usize, BTreeSet<Vec<u8>>>;
 /// By key, ascending runs of positions that do not overlap.
 type Runs = HashMap<Vec<u8>, Vec<(i64, i64)>>;
 
-impl Session {
-    pub(super) async fn check(&self, tracer: &Tracer<'_>) -> Traced<()> {
+pub(crate) struct Follower(Session);
+
+impl Follower {
+    /// An operator runs once for each operator above it, and floats must add up alike every time.
+    pub fn new(session: &Session) -> Self {
+        Self(session.on_one_core())
+    }
+
+    pub(crate) async fn check(&self, tracer: &Tracer<'_>) -> Traced<()> {
         for (guard, reason) in &tracer.guards {
             let first = LogicalPlanBuilder::from(project(guard, vec![lit(true)])?);
             let mut found = false;
@@ -36,7 +43,7 @@ impl Session {
     }
 
     /// The rows of `chosen`, and by leaf the rows that they lead to.
-    pub(super) async fn follow(
+    pub(crate) async fn follow(
         &self,
         tracer: &Tracer<'_>,
         chosen: &Tagged,
@@ -119,7 +126,7 @@ impl Session {
     }
 
     async fn each(&self, plan: LogicalPlan, mut each: impl FnMut(RecordBatch)) -> Result<()> {
-        let mut batches = self.run(&Relation::new(plan, Vec::new())).await?;
+        let mut batches = self.0.run(&Relation::of_plan(plan)).await?;
         while let Some(batch) = batches.try_next().await? {
             each(batch);
         }

@@ -6,14 +6,14 @@ use arrow::datatypes::DataType;
 use datafusion::common::DFSchemaRef;
 use datafusion::logical_expr::{Expr, LogicalPlan};
 
-use crate::Result;
-use crate::plans::{all_columns, named, project};
+use ticklake_sql::Result;
+use ticklake_sql::plans::{all_columns, named, project};
 
 /// Positions in the tracer's list of tags. A tag only ever leads to earlier ones.
-pub(super) type Tags = BTreeSet<usize>;
+pub(crate) type Tags = BTreeSet<usize>;
 
 /// A binary column, null in the rows that it does not apply to.
-pub(super) enum Tag {
+pub(crate) enum Tag {
     /// The packed identity of an input's row.
     Leaf { name: String, kinds: Vec<DataType> },
     /// A packed key, first position and last position: those rows of `members` fed this one.
@@ -23,7 +23,7 @@ pub(super) enum Tag {
 }
 
 #[derive(Clone)]
-pub(super) enum Extent {
+pub(crate) enum Extent {
     /// All the rows with the key.
     All,
     /// The same, and the last position is how many they must be.
@@ -34,7 +34,7 @@ pub(super) enum Extent {
 
 /// What a value depends on, beyond the rows that make its own row.
 #[derive(Clone, Default)]
-pub(super) struct Needs {
+pub(crate) struct Needs {
     pub tags: Tags,
     pub ties: Tags,
     /// The function that makes it differ from run to run.
@@ -50,7 +50,7 @@ impl Needs {
 }
 
 #[derive(Clone)]
-pub(super) struct Tagged {
+pub(crate) struct Tagged {
     /// It has the columns of `schema` under the same names, and one for each of `carried`.
     pub plan: LogicalPlan,
     /// Of the plan that was rewritten.
@@ -83,10 +83,10 @@ impl Tagged {
 }
 
 /// No folded name has a space, so no column of the user's is called this.
-pub(super) fn tag_name(tag: usize) -> String {
+pub(crate) fn tag_name(tag: usize) -> String {
     format!("tag {tag}")
 }
 
-pub(super) fn tag_columns(plan: &LogicalPlan, tags: &Tags) -> Result<Vec<Expr>> {
+pub(crate) fn tag_columns(plan: &LogicalPlan, tags: &Tags) -> Result<Vec<Expr>> {
     tags.iter().map(|tag| named(plan, &tag_name(*tag))).collect()
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use datafusion::logical_expr::{Expr, Join, JoinType, LogicalPlan, lit};
 
-use super::tagged::{Extent, Tag, Tagged};
-use super::tracer::{Traced, Tracer};
-use crate::pack::pack;
+use crate::tagged::{Extent, Tag, Tagged};
+use crate::tracer::{Traced, Tracer};
+use ticklake_sql::pack::pack;
 
 impl Tracer<'_> {
-    pub(super) fn join(&mut self, join: &Join) -> Traced {
+    pub(crate) fn join(&mut self, join: &Join) -> Traced {
         let left = self.trace(&join.left)?;
         let right = self.trace(&join.right)?;
         let (kind, mut kept, other, plan) = match join.join_type {

@@ -9,10 +9,10 @@ use datafusion::logical_expr::{
     Aggregate, Expr, GroupingSet, LogicalPlan, LogicalPlanBuilder, cast, lit, when,
 };
 
-use super::tagged::{Extent, Needs, Tag, Tagged, Tags};
-use super::tracer::{Traced, Tracer, inexact};
-use crate::pack::pack;
-use crate::plans::{all_columns, named, project, renamed};
+use crate::tagged::{Extent, Needs, Tag, Tagged, Tags};
+use crate::tracer::{Traced, Tracer, inexact};
+use ticklake_sql::pack::pack;
+use ticklake_sql::plans::{all_columns, named, project, renamed};
 
 /// Aggregates whose value depends on the order in which rows arrive.
 const ORDERED: [&str; 6] =
@@ -29,7 +29,7 @@ struct Set {
 }
 
 impl Tracer<'_> {
-    pub(super) fn group(
+    pub(crate) fn group(
         &mut self,
         mut input: Tagged,
         by: &[Expr],

@@ -1,0 +1,74 @@
+//! The parts that aggregate or rank. Their old rows are looked up among the stored ones.
+
+use std::sync::Arc;
+
+use arrow::array::RecordBatch;
+use arrow::datatypes::SchemaRef;
+use datafusion::logical_expr::{Aggregate, ExprSchemable, LogicalPlan};
+use ticklake_sql::Files;
+use ticklake_sql::plans::{all_columns, project, renamed};
+
+use crate::derive::{Derived, Deriver, OWN_ROWS, REACHES_TOO_FAR, downward, scan, with_input_at};
+use crate::lookup::Wanted;
+use crate::part::Key;
+use crate::{Change, Stop, is_plain, totals};
+
+impl Deriver<'_> {
+    /// The stored rows with the keys of the changed ones, and what they are now.
+    pub async fn run_again(
+        &mut self,
+        plan: &LogicalPlan,
+        keys: &[Key],
+        depth: usize,
+        schema: &SchemaRef,
+    ) -> Derived<(RecordBatch, RecordBatch)> {
+        let input = downward(plan).nth(depth).unwrap_or(plan);
+        let touched = self.change(input).await?.both_sides()?;
+        let of_input: Vec<_> = keys.iter().map(|key| key.of_input.clone()).collect();
+        let values = self.values_of(&of_input, &touched, input).await?;
+        let values: Vec<_> = values.into_iter().map(Arc::new).collect();
+
+        let of_output = keys.iter().map(|key| key.of_output.clone());
+        let before = self.own_rows(plan, schema, Wanted::all(of_output, &values)).await?;
+        if before.num_rows() as u64 > self.left.own_rows {
+            return Err(Stop::Whole(REACHES_TOO_FAR));
+        }
+        let rows = self.rows(input, Wanted::all(of_input, &values)).await?;
+        Ok((before, self.collect(with_input_at(plan, depth, rows)?).await?))
+    }
+
+    /// The stored groups of the changed rows, and what they are now.
+    pub async fn add_up(
+        &mut self,
+        aggregate: &Aggregate,
+        schema: &SchemaRef,
+    ) -> Derived<(RecordBatch, RecordBatch)> {
+        let plan = &LogicalPlan::Aggregate(aggregate.clone());
+        let change = self.change(&aggregate.input).await?;
+        if change.is_empty() {
+            let none = Change::none(schema);
+            return Ok((none.removed, none.added));
+        }
+        let totals = self.on_each_side(plan, 1, &change).await?;
+        let mut keys = all_columns(plan);
+        keys.truncate(aggregate.group_expr.len());
+        keys.retain(|key| key.get_type(plan.schema()).is_ok_and(|kind| is_plain(&kind)));
+        let values = self.values_of(&keys, &totals.both_sides()?, plan).await?;
+        let values: Vec<_> = values.into_iter().map(Arc::new).collect();
+        let before = self.own_rows(plan, schema, Wanted::all(keys, &values)).await?;
+        let after = self.collect(totals::merged(aggregate, &before, &totals)?).await?;
+        Ok((before, after))
+    }
+
+    async fn own_rows(
+        &mut self,
+        plan: &LogicalPlan,
+        schema: &SchemaRef,
+        wanted: Vec<Wanted>,
+    ) -> Derived<RecordBatch> {
+        let stored = scan(OWN_ROWS, Files::new(schema.clone(), &self.own.folder, &self.own.files))?;
+        let stored = project(&stored, renamed(all_columns(&stored), plan.schema()))?;
+        let rows = self.rows(&stored, wanted).await?;
+        self.collect(rows).await
+    }
+}
