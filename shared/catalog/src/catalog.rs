@@ -80,11 +80,19 @@ impl<'a> Catalog<'a> {
         self.versions.get(id).copied()
     }
 
-    /// For each table that the query names, a text that changes when the table does.
-    pub fn input_fingerprints(&self, query: &Query) -> Vec<String> {
-        query.tables().into_iter().map(|name| self.input_fingerprint(name)).collect()
+    /// For each table that the query names, what changes when the table is refreshed. A gold table may
+    /// then have the same rows, but of later versions, which its readers must note: `why` goes by
+    /// those, and cleanup keeps them.
+    pub fn input_fingerprints(&self, query: &Query) -> Vec<(String, Option<u64>)> {
+        let refreshed_in = |name: &str| {
+            let id = self.table_id(name).filter(|id| id.layer == Layer::Gold)?;
+            Some(self.gold.get(&id.name)?.inputs.entry)
+        };
+        let both = |name: String| (self.input_fingerprint(name.clone()), refreshed_in(&name));
+        query.tables().into_iter().map(both).collect()
     }
 
+    /// A text that changes when a table's rows do.
     pub fn input_fingerprint(&self, name: String) -> String {
         if let Some(mapping) = self.mapping(&name) {
             return mapping.digest.clone();

@@ -29,6 +29,6 @@ impl StageWriter for Gold {
 
     async fn announce(cx: &Context, entry: &Entry<GoldState>, done: &Done) -> Result<()> {
         record_events::<GoldRuns>(cx, entry, done).await?;
-        settle_markers(cx, Stage::Gold, &entry.progress).await
+        settle_markers(cx, Stage::Gold, &entry.progress, entry.started_at).await
     }
 }

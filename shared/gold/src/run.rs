@@ -1,5 +1,6 @@
 //! Gold's two ways in: after silver, and at an operator's request.
 
+use chrono::{DateTime, Utc};
 use ticklake_context::{Context, Result, StageReport};
 use ticklake_core::Stage;
 use ticklake_core::store::journal::Progress;
@@ -13,13 +14,14 @@ use crate::request::{GoldRequest, GoldResult};
 /// Refreshes whatever silver's newest entry or the clock has outdated, and tries the failing tables again.
 pub async fn run(cx: &Context) -> Result<StageReport> {
     loop {
+        let now = cx.now();
         let (head, silver) = read_heads(cx).await?;
         let before = &head.done.progress;
         let has_news = head.state().partial
             || head.state().silver_entry != silver.done.number
-            || before.due_at.is_some_and(|due_at| due_at <= cx.now());
+            || before.due_at.is_some_and(|due_at| due_at <= now);
         if !has_news && before.failures.is_empty() {
-            return nothing_to_do(cx, before).await;
+            return nothing_to_do(cx, before, now).await;
         }
 
         // A run of chosen steps may have taken gold to a newer definition than silver has.
@@ -30,7 +32,7 @@ pub async fn run(cx: &Context) -> Result<StageReport> {
         let failures = &refresh.progress.failures;
         // No entry is spent on saying that the same tables still fail.
         if !has_news && failures.keys().eq(before.failures.keys()) {
-            return nothing_to_do(cx, before).await;
+            return nothing_to_do(cx, before, now).await;
         }
         let report = StageReport { failed: failures.len() as u64, ..StageReport::default() };
         if refresh.claim().await?.is_won() {
@@ -70,7 +72,11 @@ async fn read_heads(cx: &Context) -> Result<(JournalHead<GoldState>, JournalHead
 }
 
 /// A marker may be left from a message that came twice.
-async fn nothing_to_do(cx: &Context, progress: &Progress) -> Result<StageReport> {
-    settle_markers(cx, Stage::Gold, progress).await?;
+async fn nothing_to_do(
+    cx: &Context,
+    progress: &Progress,
+    seen_at: DateTime<Utc>,
+) -> Result<StageReport> {
+    settle_markers(cx, Stage::Gold, progress, seen_at).await?;
     Ok(StageReport::default())
 }

@@ -1,5 +1,6 @@
 //! Removes a stage's markers of unfinished work, once an entry has dealt with that work.
 
+use chrono::{DateTime, Utc};
 use ticklake_context::{Context, Result};
 use ticklake_core::Stage;
 use ticklake_core::store::journal::Progress;
@@ -10,8 +11,14 @@ pub async fn clear_markers(cx: &Context, stage: Stage, markers: Vec<Marker>) -> 
 }
 
 /// Leaves silver or gold with the markers that its `progress` calls for: none for the batches that it
-/// has dealt with, and an alarm for the time at which it is next due.
-pub async fn settle_markers(cx: &Context, stage: Stage, progress: &Progress) -> Result<()> {
+/// has dealt with, and an alarm for the time at which it is next due. No later entry had been
+/// claimed by `seen_at`.
+pub async fn settle_markers(
+    cx: &Context,
+    stage: Stage,
+    progress: &Progress,
+    seen_at: DateTime<Utc>,
+) -> Result<()> {
     let listed = pending::list(cx.lake(), &cx.scope, stage).await?;
     let markers: Vec<_> = listed.into_iter().map(|listed| listed.marker).collect();
     let due = progress.due_at.map(|due_at| due_at.timestamp());
@@ -22,7 +29,7 @@ pub async fn settle_markers(cx: &Context, stage: Stage, progress: &Progress) -> 
     let is_dealt_with = |marker: &Marker| match marker {
         Marker::Batch(batch) => *batch <= progress.through,
         Marker::Alarm(second) | Marker::Due(second) => {
-            Some(*second) != due && *second <= cx.now().timestamp()
+            Some(*second) != due && *second <= seen_at.timestamp()
         }
         _ => false,
     };

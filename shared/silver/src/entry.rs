@@ -37,7 +37,7 @@ impl StageWriter for Silver {
         if !messages.is_empty() {
             cx.services.queue.publish(&messages).await?;
         }
-        settle_markers(cx, Stage::Silver, &entry.progress).await
+        settle_markers(cx, Stage::Silver, &entry.progress, entry.started_at).await
     }
 }
 

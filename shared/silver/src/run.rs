@@ -55,7 +55,7 @@ fn was_computed_by_older_sql(silver: &SilverState) -> bool {
 
 /// A marker may be left from a message that came twice.
 async fn nothing_to_do(cx: &Context, progress: &Progress) -> Result<StageReport> {
-    settle_markers(cx, Stage::Silver, progress).await?;
+    settle_markers(cx, Stage::Silver, progress, cx.now()).await?;
     Ok(StageReport::default())
 }
 

@@ -7,6 +7,7 @@ use ticklake_gold::Verdict;
 use ticklake_state::RefreshWay::{Incremental, Whole};
 
 use super::{assert_all_equal, row, send, source, verdicts, way, with_rows, world_of};
+use crate::support::operator::CLEAN_UP;
 use crate::support::{Tick, id};
 
 const TOTALS: &str = "select s, sum(n) as total from silver.a group by s";
@@ -89,4 +90,18 @@ async fn verify_finds_a_wrong_row_and_a_wrong_float() {
     }
     let different = Verdict::Different { rows: 1, differing: 2 };
     assert_eq!(verdicts(&world).await, gold.map(|(name, _)| (name.to_owned(), different.clone())));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reader_of_an_unchanged_gold_table_keeps_no_old_version_of_silver() {
+    let gold = [("g", source("select id from silver.a")), ("h", source("select id from gold.g"))];
+    let world = world_of(100, &gold).await;
+    for number in 1..=3 {
+        send(&world, number, "a", &[row(1, 1, number as i64, "x")]).await;
+    }
+    world.engine().maintain(&world.scope, CLEAN_UP).await.unwrap();
+    assert_eq!(
+        (world.commits("silver.a").await.len(), world.commits("gold.h").await.len()),
+        (1, 1)
+    );
 }
