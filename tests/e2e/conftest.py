@@ -41,7 +41,7 @@ def _no_real_account():
 
 @pytest.fixture(scope="session")
 def binaries(tmp_path_factory):
-    """Stripped copies of what `make build` made: with symbols, Lambda would refuse the engine."""
+    """Stripped copies of what `make build` made, which a build beside the tests leaves alone."""
     folder = tmp_path_factory.mktemp("target") / "debug"
     folder.mkdir()
     for name in [*FUNCTIONS, "ticklake", "hotel-ticks"]:

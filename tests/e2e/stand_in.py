@@ -2,8 +2,9 @@
 
     stand_in.py PROGRAM ARGUMENT...
 
-`cargo lambda build` zips the unoptimised binaries, and `docker push` registers an empty image with
-the emulator, which refuses it if the repository is not there.
+`cargo lambda build` zips a launcher of each unoptimised binary, since the engine's is larger than
+Lambda takes. `docker push` registers an empty image with the emulator, which refuses it if the
+repository is not there.
 """
 
 import json
@@ -18,7 +19,7 @@ def option(arguments, name):
     return [given.partition("=")[2] for given in arguments if given.startswith(f"{name}=")]
 
 
-def launcher(name):
+def launcher(name, binary):
     """Sends a function's calls through the relay, under a key that tells whose they are."""
     variables = {
         "AWS_ENDPOINT_URL": shlex.quote(os.environ["STAND_IN_RELAY"]),
@@ -32,7 +33,7 @@ def launcher(name):
         key, secret = map(shlex.quote, json.loads(os.environ["STAND_IN_INTAKE_KEY"]))
         variables |= {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret}
     exports = "".join(f"export {variable}={value}\n" for variable, value in variables.items())
-    return f'#!/bin/sh\nunset AWS_SESSION_TOKEN\n{exports}exec "$LAMBDA_TASK_ROOT/function"\n'
+    return f"#!/bin/sh\nunset AWS_SESSION_TOKEN\n{exports}exec {shlex.quote(str(binary))}\n"
 
 
 def zip_binaries(arguments):
@@ -44,8 +45,7 @@ def zip_binaries(arguments):
             if name == "ticklake":
                 archive.write(binary, "bootstrap")
             else:
-                archive.writestr(zipfile.ZipInfo("bootstrap"), launcher(name))
-                archive.write(binary, "function")
+                archive.writestr(zipfile.ZipInfo("bootstrap"), launcher(name, binary))
 
 
 def push(image):
