@@ -434,7 +434,27 @@ async fn a_missing_txn_is_caught() {
     assert!(is_caught(Sabotage::NoTxn).await);
 }
 
+/// A bronze worker with one tick stalls at the call `at`, and goes on after another has loaded two.
+async fn overtaken(at: usize, sabotage: Option<Sabotage>) -> Result<(), Violation> {
+    let mut simulation = Simulation::new(1, sabotage).await.with_samples(model::two_ticks());
+    for (token, fault) in [("slow", Some((at, Fault::Stall))), ("quick", None)] {
+        let sample = simulation.unsent.pop().unwrap();
+        simulation.send(sample, None).await;
+        let scope = simulation.world.scope.clone();
+        let task = Task { scope, stage: Stage::Bronze, token: token.into(), bronze_db_key: None };
+        simulation.work(task, fault).await;
+    }
+    simulation.resume().await;
+    simulation.settle().await;
+    simulation.check_guarantees().await
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn an_unconditional_claim_is_caught() {
-    assert!(is_caught(Sabotage::UnconditionalClaim).await);
+    for at in 0..30 {
+        if overtaken(at, Some(Sabotage::UnconditionalClaim)).await.is_err() {
+            return overtaken(at, None).await.unwrap();
+        }
+    }
+    panic!("no guarantee was broken");
 }

@@ -78,7 +78,8 @@ def test_a_run_on_a_full_disk_asks_for_a_retry_which_completes_it_once(lake, ful
 
     # A limit on each file's size cannot stop gold, whose files are no larger than silver's.
     stops = {None, "queued", "bronze"} | ({"silver"} if limit is small_disk else set())
-    assert seen == stops
+    # The disk may also fill just after gold's commit.
+    assert seen - {"done"} == stops
     once = [{"id": row, "n": number} for number in (1, 2) for row in range(ROWS)]
     assert lake.read("bronze/t", ("n", "id")).select(["id", "n"]).to_pylist() == once
     for table in ("silver/t", "gold/g"):

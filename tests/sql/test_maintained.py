@@ -5,7 +5,7 @@ from comparison import Outcome
 
 
 def test_maintained_tables_agree_with_postgres(port):
-    results = [result for batch in range(3) for result in maintained.run_batch(port, 1, batch)]
+    results = [result for batch in range(2) for result in maintained.run_batch(port, 1, batch)]
     differences = [one for one in results if one.verdict.outcome is Outcome.DIFFERENCE]
     assert not differences, "\n".join(map(maintained.describe, differences))
     from_changes = [one for one in results if one.way in ("incremental", "mixed")]

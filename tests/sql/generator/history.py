@@ -30,13 +30,13 @@ def random_history(seed: str, data: DataSet) -> History:
     for table in data.tables:
         rows = _final_rows(data, table)
         if table.primary_key or random.random() < 0.8:
-            table = Table(table.name, table.columns, (table.columns[0].name,))
+            tables.append(Table(table.name, table.columns, (table.columns[0].name,)))
             by_tick = _versions(random, rows)
         else:
+            tables.append(table)
             by_tick = [[] for _ in range(TICKS)]
             for row in rows:
                 by_tick[random.choice([0, *range(TICKS)])].append(row)
-        tables.append(table)
         for tick, its_rows in enumerate(by_tick):
             if its_rows or tick == 0:
                 files.append(File(tick, table.name, table.columns, tuple(its_rows)))
