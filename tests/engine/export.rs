@@ -125,3 +125,15 @@ async fn watchdog_gives_silver_the_exports_key() {
     let keys: Vec<_> = tasks.take().into_iter().map(|task| task.bronze_db_key).collect();
     assert_eq!(keys, [Some(KEY.to_owned())]);
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_export_that_is_turned_off_is_deleted() {
+    for store in STORES {
+        let world = store(exporting().await);
+        let key = layout::export(&world.scope);
+        assert!(world.lake().head(&key).await.unwrap().is_some());
+        world.deploy(&[("pipeline.yml", "duckdb_export: false")]).await.unwrap();
+        world.run(&[Stage::Bronze]).await;
+        assert!(world.lake().head(&key).await.unwrap().is_none());
+    }
+}

@@ -76,3 +76,23 @@ async fn a_full_tick_from_the_future_masks_no_later_arrival_unseen() {
         assert_eq!(world.rows("silver.t", "id").await, ["2"]);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_delta_from_the_future_outranks_no_later_change_unseen() {
+    let by_watermark = format!("{KEYED}\nincremental: {{watermark_column: v}}");
+    let cases = [
+        (KEYED, Tick::delta(0), 0, Status::Rejected),
+        (&by_watermark, Tick::full(0), 0, Status::Rejected),
+        (&by_watermark, Tick::delta(0), 0, Status::Done),
+        // One that was made before the other arrived, and one from the same fast clock.
+        (KEYED, Tick::delta(0), -1, Status::Done),
+        (KEYED, Tick::delta(0), 2, Status::Done),
+    ];
+    let at = |hours| TickId::at(Utc::now() + TimeDelta::hours(hours), "a").unwrap();
+    for (contract, later, hours, expected) in cases {
+        let world = World::defined(&[("contracts/t.yml", contract)]).await;
+        world.admit(&Tick { id: at(3), ..ids(Tick::delta(0), [Some(1)]) }).await.unwrap();
+        let status = world.load(Tick { id: at(hours), ..ids(later, [Some(1)]) }).await;
+        assert_eq!(status.status, expected, "{contract} {hours}");
+    }
+}

@@ -174,3 +174,24 @@ fn previous_name_cannot_be_another_tables_name() {
         "{problems}"
     );
 }
+
+#[tokio::test]
+async fn a_column_keeps_its_values_when_its_contract_forgets_a_name() {
+    let undeclared = ("contracts/t.yml", "{table_name: old, primary_key: id}");
+    let tidied = NEW.1.replace(", previous_names: [v]", "");
+    let endings = [(OLD, "old", "v"), (undeclared, "old", "v"), ((NEW.0, &tidied), "new", "total")];
+    for (last, table, column) in endings {
+        let world = before_the_rename().await;
+        world.deploy(&[NEW]).await.unwrap();
+        world.load(tick(Tick::delta(3), "old", "v", &[(3, 30)])).await;
+        world.load(tick(Tick::delta(4), "new", "total", &[(4, 40)])).await;
+        world.deploy(&[last]).await.unwrap();
+        world.run(&Stage::ALL).await;
+        let silver = format!("silver.{table}");
+        assert_eq!(world.rows(&silver, column).await, rows([10, 20, 30, 40]), "{}", last.1);
+
+        world.load(tick(Tick::delta(5), table, "total", &[(4, 41)])).await;
+        world.load(tick(Tick::delta(6), table, "v", &[(1, 11)])).await;
+        assert_eq!(world.rows(&silver, column).await, rows([11, 20, 30, 41]), "{}", last.1);
+    }
+}

@@ -27,25 +27,29 @@ async fn a_text_watermark_is_ordered_by_what_it_holds() {
         ("000009E9", "00001000"),
         ("0/FFFFFF", "0/1000000"),
         ("2024-03-01", "infinity"),
-        ("2024/03/01 10:00:00.25", "2024/03/01 10:00:00.5"),
-        ("20240301T100000.25Z", "20240301T100000.5Z"),
-        ("2024/9/30", "2024/10/1"),
         ("2024-03-01T12:00:00Z", "2024-03-01T10:00:00-03:00"),
         ("2024-03-01T12:00:00", "2024-03-01 12:00:00.5"),
     ];
+    assert_newer_wins(&ascending).await;
+    let slashed = [("2024/03/01 10:00:00.25", "2024/03/01 10:00:00.5"), ("2024/9/30", "2024/10/1")];
+    assert_newer_wins(&slashed).await;
+    assert_newer_wins(&[("20240301T100000.25Z", "20240301T100000.5Z")]).await;
+}
+
+async fn assert_newer_wins(ascending: &[(&str, &str)]) {
     let world = World::defined(&[("contracts/t.yml", CONTRACT)]).await;
     let keys = || longs(0..ascending.len() as i64);
     // The newer row comes first, so that it can win only by its watermark.
-    let newer = texts(ascending.map(|pair| pair.1));
+    let newer = texts(ascending.iter().map(|pair| pair.1));
     world
         .load(Tick::delta(1).with("t", [("id", keys()), ("w", newer.clone()), ("v", newer)]))
         .await;
-    let older = texts(ascending.map(|pair| pair.0));
+    let older = texts(ascending.iter().map(|pair| pair.0));
     world
         .load(Tick::delta(2).with("t", [("id", keys()), ("w", older.clone()), ("v", older)]))
         .await;
 
-    let expected = rows(ascending.map(|pair| pair.1));
+    let expected = rows(ascending.iter().map(|pair| pair.1));
     assert_eq!(world.rows("silver.t", "w").await, expected);
     assert_eq!(
         world.query("select w from silver.t_history where is_current").await.unwrap(),
@@ -62,6 +66,16 @@ async fn one_with_two_readings_fails_its_table_with_the_remedy() {
         let status = world.load(row(1, Some(text), "a")).await;
         assert_eq!(status.status, Status::Failed, "{text}");
         let reason = status.reason.unwrap();
+        assert!(reason.contains("watermark w") && reason.contains("silver.columns"), "{reason}");
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn dates_in_two_spellings_fail_their_table() {
+    for older in ["20240301235959", "2024-03-01", "2024/03/01", "20240301T235959"] {
+        let world = World::defined(&[("contracts/t.yml", CONTRACT)]).await;
+        world.load(row(1, Some(older), "old")).await;
+        let reason = world.load(row(2, Some("20240302"), "new")).await.reason.unwrap();
         assert!(reason.contains("watermark w") && reason.contains("silver.columns"), "{reason}");
     }
 }

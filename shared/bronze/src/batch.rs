@@ -191,7 +191,7 @@ impl Batch<'_> {
                 accepted: &self.new.commits,
                 tick,
             };
-            Box::pin(holds::enforce(&check, record, &staged)).await?;
+            Box::pin(holds::enforce(&check, record, self.definition, &staged)).await?;
             Box::pin(check.enforce(self.definition, &staged)).await?;
         }
         Ok(staged)
@@ -289,7 +289,12 @@ impl Batch<'_> {
                     |names: &&Vec<String>| names.iter().any(|name| aliases.contains(name));
                 columns.iter().filter(shares_a_name).count() < 2
             });
-            table.aliases.extend(columns.into_iter().filter(|names| names.len() > 1));
+            for names in columns.into_iter().filter(|names| names.len() > 1) {
+                let has_all = |known: &Vec<String>| names.iter().all(|name| known.contains(name));
+                if !table.aliases.iter().any(has_all) {
+                    table.aliases.insert(names);
+                }
+            }
         }
     }
 

@@ -42,6 +42,7 @@ pub(crate) async fn claim(
     arrivals::update(&mut new.progress.arrivals, &new.state, &definition, cx.now());
     new.progress.through = head.next_number();
     new.progress.exports = definition.duckdb_export;
+    new.state.ends_export = head.done.progress.exports && !definition.duckdb_export;
     ticklake_journal::claim::<Bronze>(head, staging, new).await
 }
 

@@ -72,15 +72,13 @@ pub(crate) async fn next_ticks(cx: &Context, markers: Vec<Marker>) -> Result<Vec
     Ok(Vec::new())
 }
 
-/// A batch is decided in id order. A tick that arrived after a full tick from the future waits for
-/// the next batch, where it meets that one in bronze and is held.
+/// A batch is decided in id order. A tick that arrived after one from the future waits for the next
+/// batch, where it meets that one in bronze and is held.
 fn without_those_behind_the_future(mut ticks: Vec<WaitingTick>) -> Vec<WaitingTick> {
     let records = ticks.iter().map(|tick| &tick.record);
-    let from_the_future = records.filter(|record| holds::is_full_from_the_future(record));
-    if let Some(full) = from_the_future.min_by_key(|record| record.queued_at).cloned() {
-        ticks
-            .retain(|tick| tick.record.tick >= full.tick || tick.record.queued_at < full.queued_at);
-    }
+    let ahead: Vec<_> =
+        records.filter(|record| holds::is_from_the_future(record)).cloned().collect();
+    ticks.retain(|tick| !ahead.iter().any(|ahead| holds::is_wrongly_ahead(ahead, &tick.record)));
     ticks
 }
 

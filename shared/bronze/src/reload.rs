@@ -124,9 +124,10 @@ impl Reload {
             let given_up = table.former_names.keys().filter(|old| !tables.contains_key(*old));
             renamed_to.extend(given_up.map(|old| (old.clone(), name.clone())));
         }
+        let definition = cx.definition(head.done.progress.definition).await?;
         Ok(Self {
             staging: head.staging(cx),
-            definition: cx.definition(head.done.progress.definition).await?,
+            definition: head.state().with_remembered_names(definition),
             erased_keys: ErasedKeys::load(cx, head.state()).await?,
             renamed_to,
             only,

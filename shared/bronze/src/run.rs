@@ -91,7 +91,7 @@ async fn load_batch(
     version: u64,
     ticks: Option<Ticks<'_>>,
 ) -> Result<Claim<BronzeState>> {
-    let definition = cx.definition(version).await?;
+    let definition = head.state().with_remembered_names(cx.definition(version).await?);
     // A rename gets a batch of its own, as does a search for erased keys under new names. The ticks
     // join the next, and so meet every row under one name.
     let is_upkeep = !rename::due(head.state(), &definition).is_empty()

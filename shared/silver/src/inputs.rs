@@ -8,7 +8,7 @@ use std::ops::Range;
 use std::sync::MutexGuard;
 use std::sync::{Arc, Mutex, PoisonError};
 use ticklake_state::TickRows;
-use ticklake_values::{Reading, convert, is_ambiguous_watermark, timestamp};
+use ticklake_values::{Reading, convert, date_spelling, is_ambiguous_watermark, timestamp};
 
 use arrow::array::{AsArray, UInt32Array};
 use object_store::path::Path;
@@ -43,6 +43,8 @@ pub(crate) struct Findings {
     pub ticks: BTreeMap<TickId, TickRows>,
     /// See [`ticklake_state::SilverTableState::newest_watermark`].
     pub newest_watermark: Option<DateTime<Utc>>,
+    /// See [`ticklake_state::SilverTableState::date_spellings`].
+    pub date_spellings: BTreeSet<usize>,
     /// How many rows fail each `warn` rule.
     pub warnings: BTreeMap<String, u64>,
 }
@@ -154,6 +156,9 @@ impl BronzeReader {
                     field.name()
                 )));
             }
+            let spellings = texts.as_string::<i32>().iter().flatten().filter_map(date_spelling);
+            let spellings: BTreeSet<_> = spellings.collect();
+            self.findings().date_spellings.extend(spellings);
         }
         if compiled.keeps_newest_watermark {
             let how = Reading { zone: compiled.zone, declared: true };

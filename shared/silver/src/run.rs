@@ -72,6 +72,7 @@ async fn stage_entry(
         state: SilverState { sql_meaning: MEANING, ..head.state().for_next_entry() },
     };
     let definition = cx.definition(new.progress.definition).await?;
+    let definition = upstream.bronze.state().with_remembered_names(definition);
 
     let updates = definition.contracts.values().map(|contract| async move {
         let child = staging.child();

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use arrow::array::UInt32Array;
-use ticklake_context::Result;
+use ticklake_context::{Error, Result};
 use ticklake_core::model::layout::Layer;
 use ticklake_core::{TableName, TickId};
 use ticklake_definition::Contract;
@@ -58,6 +58,11 @@ pub(crate) async fn update(
         Box::pin(stale::update(&reader, &state, mode, &files, &findings.quarantine)).await?;
     state.lost = Box::pin(stale::lost::update(&update, &reader, &before, &state.stale)).await?;
     note_newest(mode, &findings, &ticks, &mut state);
+    if let (Some(watermark), 2..) = (&contract.watermark, state.date_spellings.len()) {
+        return Err(Error::Data(format!(
+            "the watermark {watermark} is text with dates in two spellings, such as 20240302 and 20240301235959, which have no one order: convert it to a timestamp in silver.columns"
+        )));
+    }
     let mut quarantine = write_quarantine(&update, findings, &mut state).await?;
     update_state(&update, &mut state, &mut silver, &mut quarantine);
     if !quarantine.is_empty() && quarantine.reset.is_none() {
@@ -111,7 +116,9 @@ fn note_newest(
     if mode != WriteMode::Increment {
         state.newest_watermark = None;
         state.last_tick_rows = None;
+        state.date_spellings.clear();
     }
+    state.date_spellings.extend(&findings.date_spellings);
     state.newest_watermark = state.newest_watermark.max(findings.newest_watermark);
     // A bad tick must show although a good one came in the same run, or has a later id.
     let mut arrived = findings.ticks.values().filter(|rows| new_ticks.contains(&rows.tick));

@@ -59,8 +59,8 @@ async fn join_segments(
 ) -> Result<()> {
     let cx = &staging.cx;
     let progress = &head.done.progress;
-    let definition = cx.definition(progress.definition).await?;
     let bronze = read_entry::<BronzeState>(cx, progress.through).await?.state;
+    let definition = bronze.with_remembered_names(cx.definition(progress.definition).await?);
     for (name, table) in &mut new.state.tables {
         let source = table.history_of.as_ref().unwrap_or(name);
         let (Some(contract), Some(source_table), Some(_)) =

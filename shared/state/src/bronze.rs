@@ -28,6 +28,9 @@ pub struct BronzeState {
     pub parked: BTreeMap<TickId, ParkedTick>,
     /// Whether silver has anything to do for this batch.
     pub wakes_silver: bool,
+    /// Whether this batch turns the DuckDB export off.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub ends_export: bool,
     pub tables: BTreeMap<TableName, BronzeTableState>,
     /// The files that are worth merging, by table.
     #[serde(rename = "small")]
@@ -145,8 +148,8 @@ pub struct BronzeTableState {
     /// The names whose rows it took over, and in which batch, so that a rollback can give them back.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub former_names: BTreeMap<TableName, u64>,
-    /// Each item is the folded names that a contract has given one column. With them an erasure
-    /// finds a column's values even after the contract has stopped listing its previous names.
+    /// Each item is the folded names that a contract has given one column, the newest first. With
+    /// them silver and an erasure find its values even after the contract has stopped listing them.
     #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
     pub aliases: BTreeSet<Vec<String>>,
     /// The newest batch that changed or removed rows which it had; 0 where none has.

@@ -18,6 +18,7 @@
 //! `ticks` is of this entry alone, and `tables` has every table. Silver reads from it that
 //! `reservas` has news, and that none of its rows from before the tick `a1` counts any more.
 
+mod aliases;
 mod bronze;
 pub mod columns;
 pub mod compact;

@@ -1,7 +1,7 @@
 //! What a silver entry records.
 
 use chrono::{DateTime, Utc};
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 
 use arrow::datatypes::SchemaRef;
@@ -106,6 +106,9 @@ pub struct SilverTableState {
     /// Of a valid row, and not in the future. Kept only for a contract that limits its age.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub newest_watermark: Option<DateTime<Utc>>,
+    /// The [`ticklake_values::date_spelling`]s in a watermark that is text. Two fail the table.
+    #[serde(default, skip_serializing_if = "BTreeSet::is_empty")]
+    pub date_spellings: BTreeSet<usize>,
     /// For a history table, the table whose history it is.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub history_of: Option<TableName>,

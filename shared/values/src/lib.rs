@@ -24,4 +24,4 @@ pub use reading::Reading;
 pub use rescued::Rescued;
 pub use text::{json_at, text_at};
 pub use types::{arrow_type, nearest, timestamp, widen};
-pub use watermark::{is_ambiguous_watermark, watermark_order};
+pub use watermark::{date_spelling, is_ambiguous_watermark, watermark_order};

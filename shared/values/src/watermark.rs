@@ -54,6 +54,24 @@ pub fn is_ambiguous_watermark(text: &str) -> bool {
     starts_with_day_or_month || (has_number && has_separators) || is_in_words
 }
 
+/// A number for the way in which a text spells a date, if it is one. Dates in one spelling are ordered
+/// rightly. `20240302` and `20240301235959` are not, and either may be a counter.
+pub fn date_spelling(text: &str) -> Option<usize> {
+    const ISO: usize = 0;
+    let text = text.trim();
+    if parse::moment(text).is_some() {
+        return Some(ISO);
+    }
+    let first_word =
+        words(text).next().filter(|_| text.starts_with("19") || text.starts_with("20"))?;
+    let (date, format) = match first_word.len() {
+        4 => (text, "%Y/%m/%d"),
+        8 | 12 | 14 | 17 => (first_word.get(..8)?, "%Y%m%d"),
+        _ => (first_word.split_once('T')?.0, "%Y%m%d"),
+    };
+    chrono::NaiveDate::parse_and_remainder(date, format).ok().map(|_| first_word.len())
+}
+
 /// A time of day, such as `9:30:00`, has its largest part first.
 fn is_time(text: &str) -> bool {
     text.trim_start_matches(|c: char| c.is_ascii_digit()).starts_with(':')

@@ -38,7 +38,8 @@ pub(super) async fn database(
     done: &Done,
     folder: &Path,
 ) -> Result<PathBuf> {
-    let definition = cx.definition(entry.progress.definition).await?;
+    let definition =
+        entry.state.with_remembered_names(cx.definition(entry.progress.definition).await?);
     let memory = cx.settings.memory_bytes.max(THREAD_BYTES);
     let threads = cx.settings.threads.min(memory / THREAD_BYTES);
     let mut sql = format!(

@@ -54,8 +54,10 @@ pub(crate) async fn update(cx: &Context, entry: &Entry<BronzeState>, done: &Done
             return Err(record_stall(cx, &reason).await);
         }
     }
-    // An export that was turned off must not outlive rows that were erased or undone.
-    if !entry.state.undone.is_empty()
+    // Nobody is to read frozen rows. The first release left such an export in place, and that one
+    // must not outlive rows that were erased or undone.
+    if entry.state.ends_export
+        || !entry.state.undone.is_empty()
         || entry.state.tables.values().any(|table| table.rewritten_in == entry.number)
     {
         leave_to_a_task(cx)?;

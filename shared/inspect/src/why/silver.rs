@@ -176,8 +176,10 @@ impl SilverTable {
         let batch = entry.progress.through;
         let bronze = Layer::Bronze.table(&id.name);
         let done = read_done(cx, Stage::Bronze, batch).await?;
-        let state = read_entry::<BronzeState>(cx, batch).await?.state.tables.remove(&id.name);
-        let contract = cx.definition(entry.progress.definition).await?.contracts.remove(&id.name);
+        let mut loaded = read_entry::<BronzeState>(cx, batch).await?.state;
+        let definition = cx.definition(entry.progress.definition).await?;
+        let contract = loaded.with_remembered_names(definition).contracts.remove(&id.name);
+        let state = loaded.tables.remove(&id.name);
         let (Some(state), Some(contract), Some(bronze_version)) =
             (state, contract, done.versions.get(&bronze))
         else {
