@@ -77,19 +77,19 @@ def _major_version(program: Path) -> int:
     return int(re.findall(r"\d+", banner.stdout)[0])
 
 
-def python(*packages: str) -> Path:
+def python(*packages: str, venv: Path = VENV) -> Path:
     """The Python of the project's virtual environment, with `packages` installed in it."""
     if sys.version_info < (3, 11):  # noqa: UP036 - this is where an older Python is turned away
         raise ToolError("the tools need Python 3.11 or later: run make with PYTHON=python3.11")
-    interpreter, receipts = VENV / "bin" / "python", VENV / "installed"
+    interpreter, receipts = venv / "bin" / "python", venv / "installed"
     pins = CONSTRAINTS.read_text()
 
     def has(package: str) -> bool:
         return (receipts / package).exists() and (receipts / package).read_text() == pins
 
-    with _installing("venv"):
+    with _installing(venv.name):
         if not receipts.exists():
-            _install("a Python environment", [sys.executable, "-m", "venv", str(VENV)])
+            _install("a Python environment", [sys.executable, "-m", "venv", str(venv)])
             receipts.mkdir()
         if missing := [package for package in packages if not has(package)]:
             pip = [str(interpreter), "-m", "pip", "install", "--disable-pip-version-check"]
@@ -97,6 +97,11 @@ def python(*packages: str) -> Path:
             for package in missing:
                 (receipts / package).write_text(pins)
     return interpreter
+
+
+def dbt() -> Path:
+    """dbt with its DuckDB adapter, apart from the rest: it needs an older pathspec than mypy."""
+    return python("dbt-core", "dbt-duckdb", venv=TOOLS / "dbt").with_name("dbt")
 
 
 def duckdb_for_linux(architecture: str) -> Path:

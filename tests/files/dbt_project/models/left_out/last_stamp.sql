@@ -1,0 +1,1 @@
+select max(built_at) as built_at from {{ ref('stamped') }}

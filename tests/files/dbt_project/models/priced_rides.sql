@@ -1,0 +1,2 @@
+{{ config(materialized='ephemeral') }}
+select *, {{ fares.fare_cents('minutes') }} as cents from {{ ref('stg_rides') }}

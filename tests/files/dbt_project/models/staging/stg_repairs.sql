@@ -1,0 +1,1 @@
+select repair_id, station_id, cost from {{ source('docks', 'repairs') }}
