@@ -22,6 +22,7 @@ pub struct Check {
 pub struct Summary {
     contracts: usize,
     gold_tables: usize,
+    views: usize,
     mappings: usize,
     overlays: usize,
     pub notes: Vec<String>,
@@ -46,6 +47,7 @@ impl Summary {
         let parts = [
             (self.contracts, "contract"),
             (self.gold_tables, "gold table"),
+            (self.views, "view"),
             (self.mappings, "mapping"),
             (self.overlays, "org overlay"),
         ];
@@ -116,7 +118,8 @@ pub async fn validate(dir: &Path, options: &Options) -> Result<(Bundle, Summary)
             continue;
         }
         summary.contracts = definition.contracts.len();
-        summary.gold_tables = definition.gold.len();
+        summary.views = definition.gold.values().filter(|table| table.is_view).count();
+        summary.gold_tables = definition.gold.len() - summary.views;
         summary.mappings = definition.mappings.len();
         summary.notes = checked.notes;
         summary.refreshes = checked.refreshes;

@@ -18,7 +18,10 @@ mod maintain;
 mod operator;
 mod options;
 mod output;
+mod output_file;
 mod pack;
+mod pin;
+mod preview;
 mod progress;
 mod query;
 mod rebuild;
@@ -31,6 +34,7 @@ mod signals;
 mod sources;
 mod status;
 mod undo;
+mod unit_tests;
 mod why;
 mod worker;
 
@@ -70,6 +74,8 @@ struct Cli {
 #[derive(Debug, Subcommand)]
 enum Command {
     Check(definition::Check),
+    Test(unit_tests::Test),
+    Preview(preview::Preview),
     Deploy(deploy::Deploy),
     Init(init::Init),
     Extract(extract::Extract),
@@ -81,6 +87,7 @@ enum Command {
     Status(status::Status),
     Lineage(lineage::Lineage),
     Why(why::Why),
+    Pin(pin::Pin),
     Report(report::Report),
     Serve(serve::Serve),
     Send(send::Send),
@@ -98,29 +105,33 @@ enum Command {
 }
 
 impl Command {
+    /// Each is boxed, or the stack of an unoptimised build would need room for all of them at once.
     async fn run(self, options: &Options) -> Result<()> {
         match self {
-            Self::Check(command) => command.run(options).await,
-            Self::Deploy(command) => command.run(options).await,
-            Self::Init(command) => command.run(options).await,
-            Self::Extract(command) => command.run(options).await,
-            Self::Land(command) => command.run(options).await,
-            Self::Pack(command) => command.run(options).await,
-            Self::Run(command) => command.run(options).await,
-            Self::Gold(command) => command.run(options).await,
-            Self::Query(command) => command.run(options).await,
-            Self::Status(command) => command.run(options).await,
-            Self::Lineage(command) => command.run(options).await,
-            Self::Why(command) => command.run(options).await,
-            Self::Report(command) => command.run(options).await,
-            Self::Serve(command) => command.run(options).await,
-            Self::Send(command) => command.run(options).await,
-            Self::Retry(command) => command.run(options).await,
-            Self::Undo(command) => command.run(options).await,
-            Self::Rebuild(command) => command.run(options).await,
-            Self::Maintain(command) => command.run(options).await,
-            Self::Erase(command) => command.run(options).await,
-            Self::Worker(command) => command.run(options).await,
+            Self::Check(command) => Box::pin(command.run(options)).await,
+            Self::Test(command) => Box::pin(command.run(options)).await,
+            Self::Preview(command) => Box::pin(command.run(options)).await,
+            Self::Pin(command) => Box::pin(command.run(options)).await,
+            Self::Deploy(command) => Box::pin(command.run(options)).await,
+            Self::Init(command) => Box::pin(command.run(options)).await,
+            Self::Extract(command) => Box::pin(command.run(options)).await,
+            Self::Land(command) => Box::pin(command.run(options)).await,
+            Self::Pack(command) => Box::pin(command.run(options)).await,
+            Self::Run(command) => Box::pin(command.run(options)).await,
+            Self::Gold(command) => Box::pin(command.run(options)).await,
+            Self::Query(command) => Box::pin(command.run(options)).await,
+            Self::Status(command) => Box::pin(command.run(options)).await,
+            Self::Lineage(command) => Box::pin(command.run(options)).await,
+            Self::Why(command) => Box::pin(command.run(options)).await,
+            Self::Report(command) => Box::pin(command.run(options)).await,
+            Self::Serve(command) => Box::pin(command.run(options)).await,
+            Self::Send(command) => Box::pin(command.run(options)).await,
+            Self::Retry(command) => Box::pin(command.run(options)).await,
+            Self::Undo(command) => Box::pin(command.run(options)).await,
+            Self::Rebuild(command) => Box::pin(command.run(options)).await,
+            Self::Maintain(command) => Box::pin(command.run(options)).await,
+            Self::Erase(command) => Box::pin(command.run(options)).await,
+            Self::Worker(command) => Box::pin(command.run(options)).await,
             Self::Completions { shell } => {
                 let mut script = Vec::new();
                 clap_complete::generate(shell, &mut Cli::command(), "ticklake", &mut script);

@@ -3,8 +3,11 @@
 use std::fmt::Display;
 use std::io::{self, Write};
 
+use arrow::array::{ArrayRef, RecordBatch};
+use arrow::datatypes::Schema;
 use comfy_table::{CellAlignment, ContentArrangement, Table, presets};
 use serde::Serialize;
+use ticklake_values::text_at;
 
 use crate::failure::Result;
 
@@ -39,6 +42,17 @@ pub fn table(
         column.set_cell_alignment(CellAlignment::Right);
     }
     line(table)
+}
+
+/// The first `max_rows` of a query's result, as a table.
+pub fn rows(schema: &Schema, batches: &[RecordBatch], max_rows: usize) -> Result<()> {
+    let header: Vec<_> = schema.fields().iter().map(|field| field.name()).collect();
+    let cells = |(batch, row): (&RecordBatch, usize)| {
+        let text = |column: &ArrayRef| text_at(column, row).unwrap_or_else(|| "NULL".into());
+        batch.columns().iter().map(text).collect()
+    };
+    let all = batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));
+    table(&header, |at| schema.field(at).data_type().is_numeric(), all.take(max_rows).map(cells))
 }
 
 /// `1,234,567`.

@@ -1,72 +1,116 @@
 //! `ticklake query`.
 
-use crate::failure::Failure;
-use crate::operator;
-use std::io::{self, BufWriter, Write};
+mod formats;
+mod workbook;
 
+use std::io::{self, IsTerminal, Write};
+use std::path::{Path, PathBuf};
+
+use clap::ValueEnum;
 use futures::TryStreamExt;
 use ticklake_inspect::Answer;
-use ticklake_values::{json_at, text_at};
 
-use crate::failure::Result;
+pub use self::formats::objects;
+use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
-use crate::output;
+use crate::output_file::OutputFile;
+use crate::{operator, output};
 
 const EXAMPLES: &str = "\
 Examples:
   ticklake query 'select origem, sum(receita) from gold.fato_receita group by origem'
-  ticklake query 'select _metadata_failed_rules, count(*) from quarantine.reservas group by 1'
+  ticklake query 'select * from gold.fato_receita' --at 2026-04 -o april.xlsx
+  ticklake query 'show tables'
+  ticklake query 'describe silver.reservas'
   ticklake query 'select * from control.processed_files' --json";
 
 /// Run read-only SQL over bronze, silver, quarantine, gold, mappings, control and lineage
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Query {
-    /// One SELECT
+    /// One SELECT, `show tables`, or `describe TABLE`
     #[arg(allow_hyphen_values = true)]
     sql: String,
-    /// How many rows a table shows; --json always prints all
+    /// Read the tables as they were when this tick was done, or as this pin keeps them
+    #[arg(long, value_name = "TICK|PIN")]
+    at: Option<String>,
+    /// By default, what -o's extension says, else a table
+    #[arg(long)]
+    format: Option<Format>,
+    /// Write the result to this file
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// How many rows a table shows; the other formats always have all
     #[arg(long, default_value_t = 1000)]
     max_rows: usize,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
+enum Format {
+    Table,
+    Json,
+    Csv,
+    Parquet,
+    Xlsx,
+}
+
 impl Query {
     pub async fn run(self, options: &Options) -> Result<()> {
+        let format = self.format(options)?;
         let lake = options.read_lake()?;
         // Its tables read as empty, which is right for an org that has yet to send its first tick.
         if let Err(lacking @ Failure::Refused(_)) = operator::require(&lake, &options.scope()).await
         {
             output::note(format_args!("note: {lacking}"));
         }
-        let engine = options::engine(lake, options::settings()?);
-        let answer = ticklake_inspect::query(&engine.context(&options.scope()), &self.sql).await?;
-        if options.json { print_json(answer).await } else { self.print_table(answer).await }
+        let cx = &options::engine(lake, options::settings()?).context(&options.scope());
+        let answer = match &self.at {
+            Some(moment) => ticklake_inspect::query_at(cx, &self.sql, moment).await?,
+            None => ticklake_inspect::query(cx, &self.sql).await?,
+        };
+        let Some(path) = &self.output else {
+            return self.write(answer, format, io::stdout()).await;
+        };
+        let (file, handle) = OutputFile::create(path)?;
+        self.write(answer, format, handle).await?;
+        file.finish()
+    }
+
+    fn format(&self, options: &Options) -> Result<Format> {
+        let by_extension = |path: &Path| Format::from_str(path.extension()?.to_str()?, true).ok();
+        let named = self.format.or(self.output.as_deref().and_then(by_extension));
+        match (named.or(options.json.then_some(Format::Json)), &self.output) {
+            (None | Some(Format::Table), Some(_)) => Err(Failure::Usage(
+                "-o needs --format csv, parquet, xlsx or json, or a name that ends so".into(),
+            )),
+            (Some(Format::Parquet | Format::Xlsx), None) if io::stdout().is_terminal() => {
+                Err(Failure::Usage("that format is not text: add -o FILE".into()))
+            }
+            (format, _) => Ok(format.unwrap_or(Format::Table)),
+        }
+    }
+
+    async fn write(&self, answer: Answer, format: Format, out: impl Write + Send) -> Result<()> {
+        match format {
+            Format::Table => self.print_table(answer).await,
+            Format::Json => formats::json(answer, out).await,
+            Format::Csv => formats::csv(answer, out).await,
+            Format::Parquet => formats::parquet(answer, out).await,
+            Format::Xlsx => workbook::write(answer, out).await,
+        }
     }
 
     async fn print_table(&self, mut answer: Answer) -> Result<()> {
-        let mut rows = Vec::new();
-        let mut numeric = Vec::new();
-        while rows.len() <= self.max_rows
+        let mut batches = Vec::new();
+        let mut rows = 0;
+        while rows <= self.max_rows
             && let Some(batch) = answer.batches.try_next().await?
         {
-            numeric =
-                batch.columns().iter().map(|column| column.data_type().is_numeric()).collect();
-            let row = |at| {
-                batch
-                    .columns()
-                    .iter()
-                    .map(|column| text_at(column, at).unwrap_or_else(|| "NULL".into()))
-                    .collect()
-            };
-            rows.extend((0..batch.num_rows()).map(row));
+            rows += batch.num_rows();
+            batches.push(batch);
         }
-        let cut = rows.len() > self.max_rows;
-        output::table(
-            &answer.columns,
-            |at| numeric.get(at) == Some(&true),
-            rows.into_iter().take(self.max_rows),
-        )?;
-        if cut {
+        output::rows(&answer.schema, &batches, self.max_rows)?;
+        if rows > self.max_rows {
             output::note(format_args!(
                 "only the first {} rows are shown: raise --max-rows, or use --json",
                 self.max_rows
@@ -74,34 +118,4 @@ impl Query {
         }
         Ok(())
     }
-}
-
-/// Streams the rows, so that a result of any size takes little memory.
-async fn print_json(mut answer: Answer) -> Result<()> {
-    let keys = distinct(&answer.columns);
-    let mut out = BufWriter::new(io::stdout());
-    let mut opening = "[";
-    while let Some(batch) = answer.batches.try_next().await? {
-        for row in 0..batch.num_rows() {
-            let object: serde_json::Value = keys
-                .iter()
-                .zip(batch.columns())
-                .map(|(key, column)| (key, json_at(column, row)))
-                .collect();
-            write!(out, "{}{object}", std::mem::replace(&mut opening, ",\n"))?;
-        }
-    }
-    writeln!(out, "{}]", if opening == "[" { opening } else { "" })?;
-    Ok(out.flush()?)
-}
-
-/// An object has each key once, so a repeated column name gets a number.
-fn distinct(columns: &[String]) -> Vec<String> {
-    let mut keys: Vec<String> = Vec::new();
-    for name in columns {
-        let numbered =
-            (1..).map(|number| format!("{name}_{number}")).filter(|key| !columns.contains(key));
-        keys.extend(std::iter::once(name.clone()).chain(numbered).find(|key| !keys.contains(key)));
-    }
-    keys
 }

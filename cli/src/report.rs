@@ -5,16 +5,19 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use base64::Engine as _;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use ticklake_core::model::layout::TableId;
+use ticklake_definition::Definition;
 use ticklake_lineage::{Graph, Node};
 
-use crate::failure::{Failure, Result};
+use crate::failure::Result;
 use crate::options::{self, Options};
 use crate::output;
+use crate::output_file::{OutputFile, unwritable};
 
 const PAGE: &str = include_str!("report/page.html");
 const STYLE: &str = include_str!("report/page.css");
@@ -37,26 +40,29 @@ impl Report {
         let engine = options::engine(options.read_lake()?, options::settings()?);
         let scope = &options.scope();
         let cx = &engine.context(scope);
-        let (graph, overview, ticks, quality) = tokio::try_join!(
+        let (graph, overview, ticks, quality, gold_quality, definition) = tokio::try_join!(
             ticklake_inspect::lineage(cx, None),
             ticklake_inspect::overview(cx),
             ticklake_inspect::timed_ticks(cx, self.limit),
-            ticklake_inspect::quality(cx)
+            ticklake_inspect::quality(cx),
+            ticklake_inspect::gold_quality(cx),
+            cx.current_definition()
         )?;
         let data = json!({
             "org": scope.org,
             "pipeline": scope.pipeline,
             "made_at": cx.now(),
-            "graph": drawing(&graph),
+            "graph": drawing(&graph, &definition),
             "overview": overview,
             "ticks": ticks,
             "quality": quality,
+            "gold_quality": gold_quality,
         });
         let page = page(&data);
         let path = self.output.display();
-        replace(&self.output, &page).map_err(|error| {
-            Failure::Refused(format!("{path} could not be written ({error}): choose another -o"))
-        })?;
+        let (file, mut handle) = OutputFile::create(&self.output)?;
+        handle.write_all(page.as_bytes()).map_err(|error| unwritable(&self.output, &error))?;
+        file.finish()?;
         if options.json {
             output::json(&json!({"file": path.to_string(), "bytes": page.len()}))
         } else {
@@ -66,7 +72,7 @@ impl Report {
 }
 
 /// Tables with their columns, and edges whose ends are positions: a table's, and a column's or null.
-fn drawing(graph: &Graph) -> Value {
+fn drawing(graph: &Graph, definition: &Definition) -> Value {
     let mut tables: BTreeMap<String, Vec<String>> = BTreeMap::new();
     tables.extend(graph.tables.iter().map(|(name, table)| (name.clone(), table.columns.clone())));
     for Node { table, column } in graph.nodes() {
@@ -91,7 +97,13 @@ fn drawing(graph: &Graph) -> Value {
         let constants =
             |column| Vec::from_iter(graph.constants(&Node::column(name, column)).cloned());
         let constants: Vec<_> = columns.iter().map(|column| constants(column)).collect();
-        json!({"name": name, "columns": columns, "constants": constants})
+        let described =
+            TableId::parse(name).map(|id| definition.descriptions(&id)).unwrap_or_default();
+        let descriptions: Vec<_> = columns.iter().map(|column| described.column(column)).collect();
+        json!({
+            "name": name, "description": described.table, "columns": columns,
+            "constants": constants, "descriptions": descriptions,
+        })
     };
     json!({"tables": tables.iter().map(table).collect::<Vec<_>>(), "edges": edges.collect::<Vec<_>>()})
 }
@@ -107,17 +119,4 @@ fn page(data: &Value) -> String {
         .replace("{style}", STYLE)
         .replace("{script}", SCRIPT)
         .replacen("{data}", &data, 1)
-}
-
-/// A reader sees the old page or the new one, never a part.
-fn replace(path: &Path, page: &str) -> std::io::Result<()> {
-    if path.metadata().is_ok_and(|found| !found.is_file()) {
-        return std::fs::write(path, page);
-    }
-    let folder = path.parent().filter(|folder| *folder != Path::new("")).unwrap_or(Path::new("."));
-    std::fs::create_dir_all(folder)?;
-    let create = |path: &Path| std::fs::File::create_new(path);
-    let mut file = tempfile::Builder::new().make_in(folder, create)?;
-    file.write_all(page.as_bytes())?;
-    file.persist(path).map(drop).map_err(|failed| failed.error)
 }

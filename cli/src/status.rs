@@ -167,6 +167,13 @@ fn print_tables(overview: &Overview) -> Result<()> {
                 counted(table.stale_keys, "key")
             ))?;
         }
+        for (rule, rows) in &table.gold_warnings {
+            let line = format!(
+                "gold.{name}: {} failed the warning {rule}; see failures.{name}.{rule}",
+                counted(*rows, "row")
+            );
+            output::line(output::printable(&line))?;
+        }
         for (rule, rows) in &table.warnings {
             output::line(format_args!(
                 "silver.{name}: {} failed the warning {rule}",

@@ -1,5 +1,7 @@
 //! `ticklake why`.
 
+mod since;
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::Value;
@@ -14,6 +16,7 @@ const EXAMPLES: &str = "\
 Examples:
   ticklake why gold.fato_receita --where 'posicao = 1' --column receita
   ticklake why gold.fato_receita --where \"hotel_id = 3 and mes = '2026-05-01'\" --json
+  ticklake why gold.fato_receita --where 'hotel_id = 3' --since 20260508T120000__a1
   ticklake why silver.reservas --where 'reserva_id = 42'";
 
 /// Name the uploaded rows behind gold rows, or show every version of a silver key
@@ -28,6 +31,9 @@ pub struct Why {
     /// Show what computes this column, and follow it through windows and subqueries
     #[arg(long)]
     column: Option<String>,
+    /// Show how the rows have changed since this tick or pin, and the source rows that did it
+    #[arg(long, value_name = "TICK|PIN")]
+    since: Option<String>,
     /// How many lines each list shows; --json always prints all
     #[arg(long, default_value_t = 10)]
     max_rows: usize,
@@ -36,12 +42,18 @@ pub struct Why {
 impl Why {
     pub async fn run(self, options: &Options) -> Result<()> {
         let engine = options::engine(options.read_lake()?, options::settings()?);
-        let Self { table, condition, column, max_rows } = self;
-        let answer = ticklake_inspect::why::why(
-            &engine.context(&options.scope()),
-            &Question { table, condition, column },
-        )
-        .await?;
+        let Self { table, condition, column, since, max_rows } = self;
+        let cx = &engine.context(&options.scope());
+        let question = &Question { table, condition, column };
+        if let Some(since) = since {
+            let answer = ticklake_inspect::why::why_since(cx, question, &since).await?;
+            return if options.json {
+                output::json(&answer)
+            } else {
+                Text { max_rows }.difference(&answer)
+            };
+        }
+        let answer = ticklake_inspect::why::why(cx, question).await?;
         if options.json { output::json(&answer) } else { Text { max_rows }.answer(&answer) }
     }
 }

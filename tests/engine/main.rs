@@ -18,6 +18,7 @@ mod incremental;
 mod keys;
 mod limits;
 mod lineage;
+mod models;
 mod openlineage;
 mod power_cut;
 mod properties;

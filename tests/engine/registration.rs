@@ -125,3 +125,20 @@ async fn a_table_that_comes_back_takes_the_place_of_the_one_that_replaced_it() {
         assert_eq!(names, ["bronze_t", &format!("gold_{name}")]);
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn descriptions_reach_the_catalogue_within_its_limits() {
+    let (world, glue) = registered().await;
+    let long = format!("One\nline. {}", "x".repeat(300));
+    let contract = serde_json::json!({
+        "table_name": "t", "description": "Things.", "schema": [{"name": "ID", "description": long}],
+    });
+    world.deploy(&[("contracts/t.yml", &contract.to_string())]).await.unwrap();
+    world.run(&Stage::ALL).await;
+    let listing = glue.change(|database| database.tables["silver_t"].clone().unwrap());
+    let comment = listing.columns[0].comment.clone().unwrap();
+    assert_eq!(
+        (listing.description.as_deref(), &comment[..10], comment.len()),
+        (Some("Things."), "One line. ", 255)
+    );
+}

@@ -69,7 +69,8 @@ async fn earlier_column_name_is_there_only_for_sql_that_asks_for_it() {
         let columns = ticklake_inspect::query(&world.engine().context(&world.scope), sql)
             .await
             .expect(sql)
-            .columns;
+            .schema;
+        let columns: Vec<_> = columns.fields().iter().map(|field| field.name().as_str()).collect();
         assert_eq!(columns.join(" "), expected, "{sql}");
     }
     assert!(world.query("select w from silver.new").await.is_err());

@@ -130,5 +130,6 @@ async fn answer(engine: Engine, scope: Scope, sql: String) -> Value {
             rows.push(batch.columns().iter().map(|column| text_at(column, row)).collect());
         }
     }
-    json!({"names": answer.columns, "types": types, "rows": rows})
+    let names: Vec<_> = answer.schema.fields().iter().map(|field| field.name()).collect();
+    json!({"names": names, "types": types, "rows": rows})
 }

@@ -97,6 +97,9 @@ fn print(
             "no row has this key: values are compared exactly, and a UUID is in lower case. Later ticks lose such rows all the same",
         )?;
     }
+    let pins: Vec<_> = found.pins.iter().map(ToString::to_string).collect();
+    let change = if *erased { "changed" } else { "would change" };
+    names(&format!("{change} the rows of these pins:"), &pins)?;
     names("these landing files still have the key, and are for you to change:", landing_files)?;
     names(
         "these were not searched, since they are not readable Parquet or lack the key's column:",

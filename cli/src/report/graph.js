@@ -5,13 +5,13 @@
 const ZONE_LANES = { source: 0, bronze: 1, mappings: 2, silver: 2, quarantine: 2, gold: 3 };
 const ZONE_ORDER = ["source", "bronze", "silver", "mappings", "quarantine", "gold", "external"];
 
-const cards = data.graph.tables.map(({ name, columns, constants }) => {
+const cards = data.graph.tables.map(({ name, description, columns, constants, descriptions }) => {
   const zone = name.slice(0, name.indexOf("."));
   const card = { name, zone, short: name.slice(zone.length + 1), inputs: new Set() };
-  const node = (label, name, constants) => ({ card, label, name, constants, up: [], down: [] });
+  const node = (label, name, constants, description) => ({ card, label, name, constants, description, up: [], down: [] });
   card.open = zone === "gold";
-  card.head = node(card.short, name, []);
-  card.columns = columns.map((column, at) => node(column, `${name}.${column}`, constants[at]));
+  card.head = node(card.short, name, [], description);
+  card.columns = columns.map((column, at) => node(column, `${name}.${column}`, constants[at], descriptions[at]));
   return card;
 });
 const nodes = cards.flatMap((card) => [card.head, ...card.columns]);
@@ -181,6 +181,7 @@ function showDetail(paths) {
   const reach = `${paths.up.nodes.size} upstream, ${paths.down.nodes.size} downstream`;
   byId("detail").replaceChildren(
     element("h3", "", chosen.name, element("span", "soft", reach)),
+    ...(chosen.description ? [element("p", "", chosen.description)] : []),
     rows.length ? table(["Role", "Expression", "Reads", "Step"], rows) : none("Nothing in the lake leads here."),
   );
 }

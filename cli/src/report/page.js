@@ -98,13 +98,15 @@ function showTicks() {
 }
 
 function showQuality() {
-  if (!data.quality.length) return byId("quality").append(none("No rule is declared, and no row is in quarantine."));
-  const result = ({ failed, on_fail }) => {
-    if (failed === null) return pill("see rejected ticks", "");
+  const inGold = data.gold_quality.map((rule) => ({ ...rule, table: `gold.${rule.table}`, isGold: true }));
+  const rules = [...data.quality, ...inGold];
+  if (!rules.length) return byId("quality").append(none("No rule is declared, and no row is in quarantine."));
+  const result = ({ failed, on_fail, isGold }) => {
+    if (failed === null) return pill(isGold ? "not run" : "see rejected ticks", "");
     if (failed === 0) return pill("passes", "good");
-    return on_fail === "Warn" ? pill("warned", "warn") : pill("quarantined", "bad");
+    return on_fail === "Warn" ? pill("warned", "warn") : pill(isGold ? "held back" : "quarantined", "bad");
   };
-  const rows = [...data.quality].sort((a, b) => (b.failed ?? 0) - (a.failed ?? 0)).map((rule) => [
+  const rows = rules.sort((a, b) => (b.failed ?? 0) - (a.failed ?? 0)).map((rule) => [
     rule.table,
     code(rule.rule),
     rule.check === null ? element("span", "soft", "built in") : code(rule.check),

@@ -1,25 +1,21 @@
-//! Resolves the names in a query, and plans it.
+//! Resolves the names in a query.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex, PoisonError};
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::{DataType, FieldRef, Fields};
+use object_store::path::Path;
 use ticklake_context::{Context, Error, Result, fingerprint};
 use ticklake_core::TableName;
 use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_core::model::spelling::nearest;
-use ticklake_definition::{Contract, Definition, Mapping, names};
+use ticklake_definition::{Contract, Definition, GoldTable, Mapping, names};
 use ticklake_rules::{CompiledContract, declared_fields};
-use ticklake_sql::{Query, Relation};
-use ticklake_state::{GoldTableState, SilverState, columns, processed_files, segment_files};
+use ticklake_sql::Relation;
+use ticklake_state::{GoldTableState, Pin, SilverState, columns, processed_files, segment_files};
 use ticklake_tables::Snapshot;
 
-use crate::gold_plan::THIS;
-use crate::renames;
-
-/// How many columns of tables that have not arrived are guessed from one query.
-const MAX_GUESSES: usize = 200;
+use crate::{graph, mappings, renames};
 
 pub struct Catalog<'a> {
     pub cx: &'a Context,
@@ -31,7 +27,9 @@ pub struct Catalog<'a> {
     /// Gold is read from here and not from its log, so that a table can read one that is staged.
     pub gold: BTreeMap<TableName, GoldTableState>,
     /// Names that stand for a given plan, and not for a stored table.
-    pub views: BTreeMap<String, Relation>,
+    pub given: BTreeMap<String, Relation>,
+    /// Where there is one, its tables are read, in place of `versions` and `gold`.
+    pub pin: Option<Pin>,
     /// Silver's state at `versions`, where it is at hand. It is cheaper to read than Delta logs.
     pub silver: Option<&'a SilverState>,
     snapshots: Mutex<BTreeMap<TableId, Arc<Snapshot>>>,
@@ -59,7 +57,8 @@ impl<'a> Catalog<'a> {
             layers,
             versions,
             gold,
-            views: BTreeMap::new(),
+            given: BTreeMap::new(),
+            pin: None,
             silver: None,
             snapshots: Mutex::default(),
         }
@@ -75,27 +74,55 @@ impl<'a> Catalog<'a> {
         Self::new(cx, definition, &[Layer::Silver, Layer::Gold], silver_versions, gold)
     }
 
+    /// `definition` is the pin's own.
+    pub fn of_pin(cx: &'a Context, definition: Definition, pin: Pin) -> Self {
+        Self { pin: Some(pin), ..Self::for_gold(cx, definition, BTreeMap::new(), BTreeMap::new()) }
+    }
+
+    /// Where the files of a table's [`Self::stored`] snapshot are.
+    pub fn folder(&self, id: &TableId) -> Path {
+        self.pin.as_ref().map_or_else(|| self.cx.folder(id), |pin| pin.folder(self.cx, id))
+    }
+
+    /// Each of `names` once, with all that the views among them read.
+    pub fn names_behind(&self, names: Vec<String>) -> Vec<String> {
+        graph::through_views(&self.definition, names, |name| self.given_as(name).is_some())
+    }
+
+    pub(crate) fn view_to_plan(&self, name: &str) -> Option<&GoldTable> {
+        graph::view_called(&self.definition, name).filter(|_| self.given_as(name).is_none())
+    }
+
+    /// Under this name, or under the table's current one.
+    fn given_as(&self, name: &str) -> Option<&Relation> {
+        let current = || Some(self.definition.current(&TableId::parse(name)?).to_string());
+        self.given.get(name).or_else(|| self.given.get(&current()?))
+    }
+
     /// The Delta version at which a table is read; `None` for gold, and before it has arrived.
     pub fn version(&self, id: &TableId) -> Option<u64> {
         self.versions.get(id).copied()
     }
 
-    /// For each table that the query names, what changes when the table is refreshed. A gold table may
+    /// For each table behind `names`, what changes when the table is refreshed. A gold table may
     /// then have the same rows, but of later versions, which its readers must note: `why` goes by
     /// those, and cleanup keeps them.
-    pub fn input_fingerprints(&self, query: &Query) -> Vec<(String, Option<u64>)> {
+    pub fn input_fingerprints(&self, names: Vec<String>) -> Vec<(String, Option<u64>)> {
         let refreshed_in = |name: &str| {
             let id = self.table_id(name).filter(|id| id.layer == Layer::Gold)?;
             Some(self.gold.get(&id.name)?.inputs.entry)
         };
         let both = |name: String| (self.input_fingerprint(name.clone()), refreshed_in(&name));
-        query.tables().into_iter().map(both).collect()
+        self.names_behind(names).into_iter().map(both).collect()
     }
 
-    /// A text that changes when a table's rows do.
+    /// A text that changes when a table's rows do, or a view's definition.
     pub fn input_fingerprint(&self, name: String) -> String {
         if let Some(mapping) = self.mapping(&name) {
             return mapping.digest.clone();
+        }
+        if let Some(view) = graph::view_called(&self.definition, &name) {
+            return fingerprint(&(&view.sources, &view.casts, &view.renamed_columns));
         }
         let Some(id) = self.table_id(&name) else { return name };
         if id.layer == Layer::Gold {
@@ -112,71 +139,41 @@ impl<'a> Catalog<'a> {
 
     /// The table that a name stands for and its files, if it has ever been written.
     pub async fn stored(&self, name: &str) -> Result<Option<(TableId, Arc<Snapshot>)>> {
-        let Some(id) = self.table_id(name) else { return Ok(None) };
+        // A table that has just become a view still has its files.
+        let is_table = graph::view_called(&self.definition, name).is_none();
+        let Some(id) = self.table_id(name).filter(|_| is_table) else { return Ok(None) };
         Ok(self.snapshot(&id).await?.map(|snapshot| (id, snapshot)))
     }
 
-    /// Plans a query. `this` is what an enrichment reads under that name.
-    ///
-    /// A table that awaits its columns is given whatever columns the query asks of it, as nulls.
-    /// `None` where even that does not make a plan.
-    pub async fn plan(&self, query: &Query, this: Option<&Relation>) -> Result<Option<Relation>> {
-        self.plan_supposing(query, this, None).await
-    }
-
-    /// The same, where each table that awaits its columns also has the column `supposed`.
-    pub async fn plan_supposing(
-        &self,
-        query: &Query,
-        this: Option<&Relation>,
-        supposed: Option<&str>,
-    ) -> Result<Option<Relation>> {
-        let mut tables = BTreeMap::new();
-        let mut guessed = BTreeMap::new();
-        tables.extend(this.map(|this| (THIS.to_owned(), this.clone())));
-        for name in query.tables().into_iter().filter(|name| name.contains('.')) {
-            match self.resolve(&name).await? {
-                Resolved::Known(relation) => {
-                    tables.insert(name, relation);
-                }
-                Resolved::AwaitingColumns(mut fields) => {
-                    fields.extend(supposed.map(|column| columns::field(column, DataType::Null)));
-                    guessed.insert(name, fields);
-                }
-            }
-        }
-
-        // The planner names one missing column at a time, so each is supplied and it is asked again.
-        for _ in 0..MAX_GUESSES {
-            for (name, fields) in &guessed {
-                tables.insert(name.clone(), Relation::empty(name, fields.clone())?);
-            }
-            let error = match self.cx.session()?.plan(query, &tables, &self.definition.session_zone)
-            {
-                Ok(relation) => return Ok(Some(relation)),
-                Err(error) => error,
-            };
-            if renames::supply_missing_name(&self.definition, query, &error, &mut tables)? {
-                continue;
-            }
-            if guessed.is_empty() {
-                return Err(error.into());
-            }
-            let Some(missing) = ticklake_sql::unknown_column(&error) else { break };
-            let lacks_it =
-                |fields: &&mut Vec<FieldRef>| columns::position(fields, missing).is_none();
-            let Some(fields) = guessed.values_mut().find(lacks_it) else { break };
-            fields.push(columns::field(missing, DataType::Null));
-        }
-        Ok(None)
-    }
-
+    /// A view awaits its columns if any table behind it does.
     pub async fn resolve(&self, name: &str) -> Result<Resolved> {
-        if let Some(view) = self.views.get(name) {
-            return Ok(Resolved::Known(view.clone()));
+        if self.view_to_plan(name).is_none() {
+            return self.resolve_table(name).await;
+        }
+        let mut planned = None;
+        if self.knows_columns_of(vec![name.to_owned()]).await? {
+            planned = self.plan_table(name).await?;
+        }
+        Ok(planned.map_or(Resolved::AwaitingColumns(Vec::new()), Resolved::Known))
+    }
+
+    /// Whether no table behind `names` awaits its columns.
+    pub async fn knows_columns_of(&self, names: Vec<String>) -> Result<bool> {
+        let mut are_known = true;
+        for name in self.names_behind(names) {
+            if name.contains('.') && self.view_to_plan(&name).is_none() {
+                are_known &= matches!(self.resolve_table(&name).await?, Resolved::Known(_));
+            }
+        }
+        Ok(are_known)
+    }
+
+    pub(crate) async fn resolve_table(&self, name: &str) -> Result<Resolved> {
+        if let Some(given) = self.given_as(name) {
+            return Ok(Resolved::Known(given.clone()));
         }
         if let Some(mapping) = self.mapping(name) {
-            return Ok(Resolved::Known(Relation::of_batch(name, mapping_rows(mapping)?)?));
+            return mappings::relation(name, mapping).map(Resolved::Known);
         }
         let id = self.table_id(name).ok_or_else(|| self.unknown_table(name))?;
         // Lineage reads a table's name off the plan, and knows it by the current one.
@@ -189,7 +186,7 @@ impl<'a> Catalog<'a> {
 
     fn stored_table(&self, name: &str, id: &TableId, snapshot: &Snapshot) -> Result<Relation> {
         let schema = snapshot.schema.0.clone();
-        let relation = Relation::of_files(name, schema, &self.cx.folder(id), &snapshot.files)?;
+        let relation = Relation::of_files(name, schema, &self.folder(id), &snapshot.files)?;
         if id.layer == Layer::Bronze {
             return renames::coalesce_renamed(relation, &self.definition.renamed_columns(id));
         }
@@ -202,9 +199,11 @@ impl<'a> Catalog<'a> {
         if *id == TableId::processed_files() {
             return empty(processed_files::schema().fields().clone());
         }
-        if id.layer == Layer::Gold && self.definition.gold.contains_key(&id.name) {
-            let origem = columns::field(columns::ORIGEM, DataType::Utf8);
-            return Ok(Resolved::AwaitingColumns(vec![origem]));
+        if let Some(table) = self.definition.gold.get(&id.name).filter(|_| id.layer == Layer::Gold)
+        {
+            // A relation needs a column, and `*` leaves this one out.
+            let known = if table.has_origem() { columns::ORIGEM } else { columns::TICK_ID };
+            return Ok(Resolved::AwaitingColumns(vec![columns::field(known, DataType::Utf8)]));
         }
         let has_contracts = matches!(id.layer, Layer::Bronze | Layer::Silver | Layer::Quarantine);
         let Some(contract) = self.definition.contract_of(id).filter(|_| has_contracts) else {
@@ -229,6 +228,9 @@ impl<'a> Catalog<'a> {
 
     /// `None` for a table that has never been written.
     async fn snapshot(&self, id: &TableId) -> Result<Option<Arc<Snapshot>>> {
+        if let Some(pin) = &self.pin {
+            return pinned_snapshot(pin, id);
+        }
         if id.layer == Layer::Gold {
             let Some(table) = self.gold.get(&id.name) else { return Ok(None) };
             let snapshot =
@@ -240,7 +242,8 @@ impl<'a> Catalog<'a> {
         if let Some(cached) = cache().get(id) {
             return Ok(Some(cached.clone()));
         }
-        let snapshot = Arc::new(self.read_snapshot(id, *version).await?);
+        // Boxed, since reading a Delta log would make the future of every caller huge.
+        let snapshot = Arc::new(Box::pin(self.read_snapshot(id, *version)).await?);
         cache().insert(id.clone(), snapshot.clone());
         Ok(Some(snapshot))
     }
@@ -272,6 +275,7 @@ impl<'a> Catalog<'a> {
         }
         let names = self.definition.table_names(&id);
         let has_rows = |id: &&TableId| match id.layer {
+            _ if let Some(pin) = &self.pin => pin.tables.contains_key(id),
             Layer::Gold => self.gold.contains_key(&id.name),
             _ => self.versions.contains_key(id),
         };
@@ -287,7 +291,7 @@ impl<'a> Catalog<'a> {
         Some(Layer::Bronze.table(&contract.table))
     }
 
-    fn unknown_table(&self, name: &str) -> Error {
+    pub(crate) fn unknown_table(&self, name: &str) -> Error {
         if let Some(meant) = nearest(name, self.known_names()) {
             return Error::Data(format!("there is no table {name}: did you mean {meant}?"));
         }
@@ -299,7 +303,8 @@ impl<'a> Catalog<'a> {
         ))
     }
 
-    fn known_names(&self) -> BTreeSet<String> {
+    /// Of the tables, views and mappings that SQL may read.
+    pub fn known_names(&self) -> BTreeSet<String> {
         let mut tables: Vec<_> = self.versions.keys().cloned().collect();
         for contract in self.definition.contracts.values() {
             tables.push(Layer::Silver.table(&contract.table));
@@ -312,11 +317,17 @@ impl<'a> Catalog<'a> {
     }
 }
 
-fn mapping_rows(mapping: &Mapping) -> Result<RecordBatch> {
-    let columns = mapping.columns.iter().enumerate().map(|(at, name)| {
-        let values: StringArray =
-            mapping.rows.iter().map(|row| row.values[at].as_deref()).collect();
-        (name, Arc::new(values) as ArrayRef)
-    });
-    Ok(RecordBatch::try_from_iter(columns)?)
+fn pinned_snapshot(pin: &Pin, id: &TableId) -> Result<Option<Arc<Snapshot>>> {
+    if pin.removed.contains(id) {
+        return Err(Error::Data(format!(
+            "the pin {} no longer has {id}: an erasure could not take rows out of it, and removed it whole",
+            pin.name
+        )));
+    }
+    let Some(table) = pin.tables.get(id) else { return Ok(None) };
+    Ok(Some(Arc::new(Snapshot {
+        version: 0,
+        schema: table.schema.clone(),
+        files: table.files.clone(),
+    })))
 }

@@ -1,6 +1,5 @@
 //! A gold table's SQL as plans. Nothing here reads data, so `check` and a refresh share it all.
 
-use std::collections::BTreeSet;
 use std::collections::HashMap;
 use std::sync::Arc;
 use ticklake_state::columns::Positions;
@@ -8,80 +7,23 @@ use ticklake_state::columns::Positions;
 use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use datafusion::logical_expr::{Expr, cast, lit};
 use datafusion::scalar::ScalarValue;
-use petgraph::algo::tarjan_scc;
-use petgraph::graphmap::DiGraphMap;
 use ticklake_context::{Error, Result};
-use ticklake_core::TableName;
-use ticklake_core::model::layout::{Layer, TableId};
-use ticklake_definition::{
-    Definition, GoldTable, Lookup, Renamed, SessionZone, Source, Sql, names,
-};
+use ticklake_definition::{GoldTable, Lookup, Renamed, SessionZone, Source, Sql, names};
 use ticklake_sql::{Query, Relation, column_cast, common_type, stored_type};
 use ticklake_state::columns;
 use ticklake_state::columns::ORIGEM;
 use ticklake_values::arrow_type;
 
-/// The name under which an enrichment reads its own table.
+use crate::mappings;
+
+/// The name under which an enrichment or a rule reads its own table.
 pub const THIS: &str = "this";
 
 pub fn parse(sql: &Sql) -> Result<Query> {
     Query::of_definition(sql).map_err(|error| Error::from(error).in_sql(sql))
 }
 
-/// The tables of a layer that a gold table's SQL names, by their current names.
-pub fn tables_read(
-    definition: &Definition,
-    table: &GoldTable,
-    layer: Layer,
-) -> BTreeSet<TableName> {
-    let sql = table
-        .sources
-        .iter()
-        .map(|source| &source.sql)
-        .chain(table.enrichments.iter().map(|enrichment| &enrichment.sql));
-    let names = sql.filter_map(|sql| parse(sql).ok()).flat_map(|query| query.tables());
-    names
-        .filter_map(|name| TableId::parse(&name))
-        .filter(|id| id.layer == layer)
-        .map(|id| match definition.history_of(&id) {
-            // A history table is written, and fails, with its table.
-            Some(contract) => contract.table.clone(),
-            None => definition.current(&id).name,
-        })
-        .collect()
-}
-
-/// The gold tables, each after those that it reads, and otherwise by name.
-pub fn in_dependency_order(definition: &Definition) -> Result<Vec<&GoldTable>> {
-    let mut reads = DiGraphMap::<&TableName, ()>::new();
-    for (name, table) in &definition.gold {
-        reads.add_node(name);
-        for input in tables_read(definition, table, Layer::Gold) {
-            // A name that the definition lacks is reported when the SQL is planned.
-            if let Some((input, _)) = definition.gold.get_key_value(&input) {
-                reads.add_edge(name, input, ());
-            }
-        }
-    }
-    // Tarjan's algorithm gives each group of tables that read each other after all that it reads.
-    let mut ordered = Vec::new();
-    for mut group in tarjan_scc(&reads) {
-        group.sort();
-        let table = definition.gold[group[0]].as_ref();
-        if group.len() > 1 || reads.contains_edge(group[0], group[0]) {
-            let names: Vec<_> = group.iter().map(|name| format!("gold.{name}")).collect();
-            return Err(Error::Data(format!(
-                "{}: there is a cycle among {}; in an enrichment, read the table itself as `this`",
-                table.file,
-                names.join(", ")
-            )));
-        }
-        ordered.push(table);
-    }
-    Ok(ordered)
-}
-
-/// A source's result with `origem`, the table's casts, and names that Delta allows.
+/// A source's result with `origem` if the table has that, the table's casts, and names that Delta allows.
 pub fn with_origem(
     table: &GoldTable,
     source: &Source,
@@ -90,6 +32,7 @@ pub fn with_origem(
 ) -> Result<Relation> {
     let mut columns = result.columns();
     match columns.iter_mut().find(|(name, _)| names::folded(name) == ORIGEM) {
+        _ if !table.has_origem() => {}
         Some(origem) => *origem = (ORIGEM.into(), cast(origem.1.clone(), DataType::Utf8)),
         None if source.returns_origem => {
             return Err(Error::Data(
@@ -101,7 +44,8 @@ pub fn with_origem(
     with_casts(table, &result.select(columns)?, zone)
 }
 
-/// Each column under its stored name, and in its declared type or the one that tables give it.
+/// Each column under its stored name, and in its declared type or the one that tables give it. A
+/// view stores nothing, so its numbers keep all their digits.
 pub fn with_casts(table: &GoldTable, relation: &Relation, zone: &SessionZone) -> Result<Relation> {
     let casts: HashMap<_, _> =
         table.casts.iter().map(|cast| (names::folded(&cast.0), cast)).collect();
@@ -113,6 +57,7 @@ pub fn with_casts(table: &GoldTable, relation: &Relation, zone: &SessionZone) ->
         let declared = casts.get(&names::folded(&name));
         let (name, kind) = match declared {
             Some((declared, kind)) => (declared.clone(), arrow_type(kind)),
+            None if table.is_view => (names::stored(&name), field.data_type().clone()),
             None => (names::stored(&name), stored_type(field.data_type())),
         };
         let column = column_cast(&name, column, field.data_type(), &kind, zone)?;
@@ -123,10 +68,11 @@ pub fn with_casts(table: &GoldTable, relation: &Relation, zone: &SessionZone) ->
 
 /// The table as it is stored: every declared column present, and cast.
 pub fn as_declared(table: &GoldTable, relation: &Relation, zone: &SessionZone) -> Result<Relation> {
-    let mut required = table.casts.iter().map(|(name, _)| name.as_str()).chain([ORIGEM]);
+    let origem = table.has_origem().then_some(ORIGEM);
+    let mut required = table.casts.iter().map(|(name, _)| name.as_str()).chain(origem);
     let present = relation.columns_by_name();
     match required.find(|name| !present.contains_key(&names::folded(name))) {
-        Some(ORIGEM) => Err(Error::Data(format!(
+        Some(ORIGEM) if origem.is_some() => Err(Error::Data(format!(
             "{}: the table would have no column origem; have each enrichment select it, as `select *, ...` does",
             table.file
         ))),
@@ -204,12 +150,14 @@ pub fn with_mappings(lookups: &[Lookup], relation: &Relation) -> Result<Relation
         let mut columns = relation.columns();
         for added in lookup.add.iter().cloned() {
             let name = added.name.clone();
-            let function = format!("mapping_{at}_{}", added.column);
+            let position = added.column;
+            let function = format!("mapping_{at}_{position}");
             let value =
                 ticklake_sql::lookup(&function, lookup, keys.clone(), move |row| match row {
                     Some(row) => row.values[added.column].clone(),
                     None => added.default.clone(),
                 });
+            let value = mappings::typed(&lookup.mapping, position, value)?;
             match columns.iter_mut().find(|(known, _)| names::folded(known) == names::folded(&name))
             {
                 Some((_, known)) => *known = value,
@@ -228,4 +176,18 @@ pub fn stored_schema(relation: &Relation) -> Result<SchemaRef> {
         Ok(columns::field(field.name(), columns::result_type(field.name(), field.data_type())?))
     });
     Ok(Arc::new(Schema::new(fields.collect::<Result<Vec<_>>>()?)))
+}
+
+/// A result as a table with nothing declared would store it. A repeated name gets a number.
+pub fn as_storable(relation: &Relation, zone: &SessionZone) -> Result<Relation> {
+    let fields = relation.fields();
+    let names = names::distinct(fields.iter().map(|field| names::stored(field.name())).collect());
+    let mut columns = Vec::new();
+    for ((name, (_, column)), field) in names.into_iter().zip(relation.columns()).zip(&fields) {
+        let kind = field.data_type();
+        let stored = if kind.is_null() { DataType::Utf8 } else { stored_type(kind) };
+        let column = column_cast(&name, column, kind, &stored, zone)?;
+        columns.push((name, column));
+    }
+    Ok(relation.select(columns)?)
 }

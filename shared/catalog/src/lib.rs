@@ -14,9 +14,14 @@
 //! `mappings.estados` the rows of the definition's CSV file. Before the first tick, `silver.reservas`
 //! is an empty table with its contract's columns, so the query can be checked with no data.
 //! [`gold_plan`] then adds what a gold table does to such a result: `origem`, casts and mappings.
+//! [`graph`] says which tables must come first.
 
 mod catalog;
 pub mod gold_plan;
+pub mod graph;
+pub mod mappings;
+mod planning;
 mod renames;
 
 pub use catalog::{Catalog, Resolved};
+pub use planning::require_plan;

@@ -35,6 +35,6 @@ pub mod ticks;
 
 pub use model::FORMAT;
 pub use model::error::{Error, Refusal, Result};
-pub use model::ids::{Dt, Mode, OrgId, PipelineName, Scope, Stage, TableName, TickId};
+pub use model::ids::{Dt, Mode, OrgId, PinName, PipelineName, Scope, Stage, TableName, TickId};
 pub use store::lake::{Lake, Put};
 pub use store::scratch::Scratch;

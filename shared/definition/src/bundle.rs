@@ -12,7 +12,7 @@ use crate::paths::{Kind, split_org};
 use crate::problems::{Place, Problems};
 use crate::settings::{self, Settings};
 use crate::yaml::{self, Node};
-use crate::{Definition, SessionZone, contract, gold, mapping, overlay};
+use crate::{Definition, SessionZone, contract, gold, mapping, mapping_types, overlay};
 
 /// The files that matter, decoded and with LF line ends, so that a checkout on any system gives
 /// the same bundle.
@@ -69,7 +69,8 @@ impl Bundle {
     pub fn definition(&self, org: Option<&OrgId>) -> Result<Definition, Problems> {
         let view = View { bundle: self, org: org.map(OrgId::as_str) };
         let mut problems = Problems::default();
-        let Settings { consumers, duckdb_export, timezone } = view.settings(&mut problems);
+        let Settings { consumers, duckdb_export, timezone, mapping_types } =
+            view.settings(&mut problems);
         let mut definition = Definition { consumers, duckdb_export, ..Definition::default() };
 
         let mut aliases = Unique::new("bronze.full_name", str::to_lowercase);
@@ -92,7 +93,8 @@ impl Bundle {
         crate::history::check(&definition, &histories, &mut problems);
 
         let tables = view.tables(Kind::Gold, |base, over| *base = over, &mut problems);
-        let mappings = view.mappings(&tables, &mut problems);
+        let mut mappings = view.mappings(&tables, &mut problems);
+        mapping_types::apply(mapping_types, &definition.session_zone, &mut mappings, &mut problems);
         let find_file = |path: &str| view.file(path);
         for node in &tables {
             let Some(table) = gold::read(node, &find_file, &mappings, &mut problems) else {
@@ -154,8 +156,11 @@ impl<'a> View<'a> {
             for (path, text) in layer {
                 let node = yaml::parse(path, text, problems).filter(|node| !node.is_null());
                 let own = node.map(|node| settings::read(&node, problems)).unwrap_or_default();
-                // An org that lists its own consumers has not moved to another time zone.
-                found = Settings { timezone: own.timezone.or(found.timezone), ..own };
+                // An org that lists its own consumers keeps the time zone and the mappings' types.
+                let mut mapping_types = found.mapping_types;
+                mapping_types.extend(own.mapping_types);
+                found =
+                    Settings { timezone: own.timezone.or(found.timezone), mapping_types, ..own };
             }
         }
         found

@@ -8,7 +8,9 @@ use ticklake_core::model::spelling::nearest;
 use crate::fields::{Field, Fields, Unique};
 use crate::problems::{Problems, quoted, suggest};
 use crate::yaml::Node;
-use crate::{Column, Contract, Landing, OnFail, Rule, Sql, TickLimits, names, renames};
+use crate::{
+    Column, Contract, Descriptions, Landing, OnFail, Rule, Sql, TickLimits, names, renames,
+};
 
 const KEYS: &[&str] = &[
     "table_name",
@@ -71,6 +73,7 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Option<Contract> {
         deleted_when: silver.and_then(|silver| silver.get("deleted_when")?.sql(problems)),
         history: silver.and_then(|silver| silver.get("history")?.flag(problems)).unwrap_or(false),
         limits: limits(top, problems),
+        descriptions: Descriptions::read(node),
         columns,
         partial,
         derived,
@@ -254,17 +257,24 @@ fn rules(top: Fields, problems: &mut Problems) -> Vec<Rule> {
     let read = |entry: Fields| {
         let check = entry.require("check", problems).and_then(|field| field.sql(problems));
         let on_fail = entry.get("on_fail").and_then(|field| field.choice(&actions, problems));
-        let field = entry.require("name", problems)?;
-        let name = field.text(problems)?.trim();
-        // `_metadata_failed_rules` joins names with commas, beside `primary_key` and `type:<column>`.
-        if name.contains([',', ':']) || name == "primary_key" {
-            let remedy = "use a name other than primary_key, without a comma or a colon";
-            problems
-                .at(field.place(), format!("a rule cannot be called {}: {remedy}", quoted(name)));
-        }
-        taken.add(name, field.place(), problems);
-        let on_fail = on_fail.unwrap_or(OnFail::Quarantine);
-        Some(Rule { name: name.to_owned(), check: check?, on_fail })
+        let name = rule_name(entry, &mut taken, problems)?;
+        Some(Rule { name, check: check?, on_fail: on_fail.unwrap_or(OnFail::Quarantine) })
     };
     entries.into_iter().filter_map(read).collect()
+}
+
+pub(crate) fn rule_name(
+    rule: Fields,
+    taken: &mut Unique,
+    problems: &mut Problems,
+) -> Option<String> {
+    let field = rule.require("name", problems)?;
+    let name = field.text(problems)?.trim();
+    // `_metadata_failed_rules` joins names with commas, beside `primary_key` and `type:<column>`.
+    if name.contains([',', ':']) || name == "primary_key" {
+        let remedy = "use a name other than primary_key, without a comma or a colon";
+        problems.at(field.place(), format!("a rule cannot be called {}: {remedy}", quoted(name)));
+    }
+    taken.add(name, field.place(), problems);
+    Some(name.to_owned())
 }

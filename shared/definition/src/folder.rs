@@ -42,6 +42,23 @@ impl Bundle {
     }
 }
 
+/// The YAML files under `tests/`, by their paths in the definition's folder.
+pub(crate) fn test_files(folder: &Path) -> (BTreeMap<String, String>, Problems) {
+    let mut walk = Walk::new(folder);
+    let entries = WalkDir::new(folder.join("tests")).follow_links(true).into_iter();
+    for entry in entries.filter_entry(|entry| !is_hidden(entry.path())) {
+        let place = match &entry {
+            Ok(entry) => entry.path(),
+            Err(error) => error.path().unwrap_or(folder),
+        };
+        let path = walk.relative(place);
+        if !walk.full && [".yml", ".yaml"].iter().any(|end| path.to_lowercase().ends_with(end)) {
+            walk.file(&path);
+        }
+    }
+    (walk.files, walk.problems)
+}
+
 struct Walk<'a> {
     root: &'a Path,
     files: BTreeMap<String, String>,
@@ -193,7 +210,8 @@ impl<'a> Walk<'a> {
         {
             // What does not parse is reported when the bundle is validated.
             let Some(table) = yaml::parse(path, text, &mut Problems::default()) else { continue };
-            let steps = ["sources", "enrichments"].into_iter().flat_map(|key| table.listed(key));
+            let steps = ["sources", "enrichments", "quality"].map(|key| table.listed(key));
+            let steps = steps.into_iter().flatten().chain([&table]);
             let names = steps.filter_map(|step| step.get("sql_file").and_then(Node::as_text));
             wanted.extend(names.flat_map(|name| gold::sql_paths(path, name)));
         }

@@ -2,11 +2,16 @@
 
 use std::collections::HashMap;
 
+use ticklake_core::TableName;
+
 use crate::fields::{Field, Fields, Unique};
 use crate::lookup::{self, Mappings};
 use crate::problems::{Place, Problems, quoted};
 use crate::yaml::{Node, Value};
-use crate::{ColumnType, Enrichment, GoldTable, Renamed, Source, Sql, names, renames};
+use crate::{
+    ColumnType, Descriptions, Enrichment, GoldTable, Renamed, Source, Sql, gold_rules, names,
+    renames,
+};
 
 /// Gives the path and the text of a file as the org sees it: its overlay's copy, if it has one.
 pub(crate) type FindFile<'a> = dyn Fn(&str) -> Option<(&'a str, &'a str)> + 'a;
@@ -16,9 +21,14 @@ const KEYS: &[&str] = &[
     "previous_names",
     "description",
     "schema",
+    "sql",
+    "sql_file",
+    "view",
     "sources",
     "mappings",
     "enrichments",
+    "primary_key",
+    "quality",
 ];
 
 pub(crate) fn read<'a>(
@@ -28,17 +38,21 @@ pub(crate) fn read<'a>(
     problems: &mut Problems,
 ) -> Option<GoldTable> {
     let top = Field { key: "the gold table", node }.fields(KEYS, problems)?;
-    let table = top.require("table_name", problems).and_then(|field| field.parsed(problems));
+    let table: Option<TableName> =
+        top.require("table_name", problems).and_then(|field| field.parsed(problems));
     let mut steps = Steps { files, names: HashMap::new(), count: 0 };
-
-    let keys = ["origem", "step", "sql", "sql_file", "description"];
-    let entries = top.sections("sources", &keys, problems);
-    if top.get("sources").is_none_or(|field| field.items().is_empty()) {
-        problems.at(top.place, "there are no `sources`: add one, with its `origem` and its `sql`");
+    let is_plain = top.get("sql").or(top.get("sql_file")).is_some();
+    let sources = if is_plain {
+        Vec::from_iter(steps.plain_source(top, table.as_ref(), problems))
+    } else {
+        steps.sources(top, problems)
+    };
+    let is_view = top.get("view").and_then(|field| field.flag(problems)).unwrap_or(false);
+    let for_tables = ["sources", "mappings", "enrichments"].map(|key| top.get(key));
+    for field in for_tables.into_iter().flatten().filter(|_| is_view) {
+        let message = format!("a view cannot have `{}`: write it all as one `sql`", field.key);
+        problems.at(field.place(), message);
     }
-    let mut owners = Unique::new("origem", str::to_owned);
-    let sources =
-        entries.into_iter().filter_map(|e| steps.source(e, &mut owners, problems)).collect();
 
     let entries =
         top.sections("enrichments", &["step", "sql", "sql_file", "description"], problems);
@@ -61,6 +75,9 @@ pub(crate) fn read<'a>(
         sources,
         lookups,
         enrichments,
+        is_view,
+        rules: gold_rules::read_all(top, files, problems),
+        descriptions: Descriptions::read(node),
         table: table?,
     })
 }
@@ -110,6 +127,34 @@ impl Steps<'_> {
         }
     }
 
+    /// The one source of a plain model, which goes by the table's name.
+    fn plain_source(
+        &mut self,
+        top: Fields,
+        table: Option<&TableName>,
+        problems: &mut Problems,
+    ) -> Option<Source> {
+        if let Some(sources) = top.get("sources") {
+            problems.at(sources.place(), "the table has both its own SQL and `sources`: keep one");
+        }
+        let sql = read_sql(top, self.files, problems);
+        let step = table?.to_string();
+        self.claim(&step, top.place, problems);
+        Some(Source { step, origens: Vec::new(), returns_origem: false, sql: sql? })
+    }
+
+    fn sources(&mut self, top: Fields, problems: &mut Problems) -> Vec<Source> {
+        let keys = ["origem", "step", "sql", "sql_file", "description"];
+        let entries = top.sections("sources", &keys, problems);
+        if top.get("sources").is_none_or(|field| field.items().is_empty()) {
+            let message =
+                "there are no `sources`: add `sql`, or a source with its `origem` and its `sql`";
+            problems.at(top.place, message);
+        }
+        let mut owners = Unique::new("origem", str::to_owned);
+        entries.into_iter().filter_map(|entry| self.source(entry, &mut owners, problems)).collect()
+    }
+
     fn source(
         &mut self,
         entry: Fields,
@@ -117,7 +162,7 @@ impl Steps<'_> {
         problems: &mut Problems,
     ) -> Option<Source> {
         self.count += 1;
-        let sql = self.sql(entry, problems);
+        let sql = read_sql(entry, self.files, problems);
         let step = entry.text("step", problems);
         if let Some(step) = &step {
             self.claim(step, entry.place, problems);
@@ -142,42 +187,43 @@ impl Steps<'_> {
 
     fn enrichment(&mut self, entry: Fields, problems: &mut Problems) -> Option<Enrichment> {
         self.count += 1;
-        let sql = self.sql(entry, problems);
+        let sql = read_sql(entry, self.files, problems);
         let step = entry.require("step", problems)?.text(problems)?;
         self.claim(step, entry.place, problems);
         Some(Enrichment { step: step.to_owned(), sql: sql? })
     }
+}
 
-    fn sql(&self, entry: Fields, problems: &mut Problems) -> Option<Sql> {
-        let message = match (entry.get("sql"), entry.get("sql_file")) {
-            (Some(sql), None) => return sql.sql(problems),
-            (None, Some(file)) => return self.sql_file(file, problems),
-            (Some(_), Some(_)) => "both `sql` and `sql_file` are given: keep one",
-            (None, None) => "there is no `sql` or `sql_file`: add one",
-        };
-        problems.at(entry.place, message);
-        None
-    }
+/// The `sql` or `sql_file` of a table, a step or a rule.
+pub(crate) fn read_sql(entry: Fields, files: &FindFile, problems: &mut Problems) -> Option<Sql> {
+    let message = match (entry.get("sql"), entry.get("sql_file")) {
+        (Some(sql), None) => return sql.sql(problems),
+        (None, Some(file)) => return sql_file(file, files, problems),
+        (Some(_), Some(_)) => "both `sql` and `sql_file` are given: keep one",
+        (None, None) => "there is no `sql` or `sql_file`: add one",
+    };
+    problems.at(entry.place, message);
+    None
+}
 
-    fn sql_file(&self, field: Field, problems: &mut Problems) -> Option<Sql> {
-        let name = field.text(problems)?;
-        let paths = sql_paths(&field.place().file, name);
-        let message = match paths.iter().find_map(|path| (self.files)(path)) {
-            Some((file, text)) if text.trim().is_empty() => {
-                format!("{file} is empty: write its query")
-            }
-            Some((file, text)) => {
-                return Some(Sql { text: text.trim_end().to_owned(), origin: format!("{file}:1") });
-            }
-            None if paths.is_empty() => format!(
-                "{} is outside the definition's folder: move it in and give a relative path",
-                quoted(name)
-            ),
-            None => format!("there is no {}: create it, or correct `sql_file`", paths.join(" or ")),
-        };
-        problems.at(field.place(), message);
-        None
-    }
+fn sql_file(field: Field, files: &FindFile, problems: &mut Problems) -> Option<Sql> {
+    let name = field.text(problems)?;
+    let paths = sql_paths(&field.place().file, name);
+    let message = match paths.iter().find_map(|path| files(path)) {
+        Some((file, text)) if text.trim().is_empty() => {
+            format!("{file} is empty: write its query")
+        }
+        Some((file, text)) => {
+            return Some(Sql { text: text.trim_end().to_owned(), origin: format!("{file}:1") });
+        }
+        None if paths.is_empty() => format!(
+            "{} is outside the definition's folder: move it in and give a relative path",
+            quoted(name)
+        ),
+        None => format!("there is no {}: create it, or correct `sql_file`", paths.join(" or ")),
+    };
+    problems.at(field.place(), message);
+    None
 }
 
 /// Where a `sql_file` written in `yml` may be, best first, leaving out places outside the folder.

@@ -18,13 +18,16 @@ mod change;
 mod contract;
 mod current;
 mod deployment;
+mod descriptions;
 mod fields;
 mod folder;
 mod gold;
+mod gold_rules;
 pub mod history;
 pub mod limits;
 mod lookup;
 mod mapping;
+mod mapping_types;
 mod model;
 pub mod names;
 mod overlay;
@@ -36,6 +39,7 @@ mod settings;
 mod sql;
 mod type_names;
 mod types;
+mod unit_tests;
 mod yaml;
 
 pub use bundle::Bundle;
@@ -44,9 +48,12 @@ pub use current::{current_version, version_from};
 pub use deployment::{
     Applied, DefinitionCache, Deployed, apply, deploy, forget_org, load, release,
 };
+pub use descriptions::Descriptions;
+pub use gold_rules::GoldRule;
 pub use model::*;
 pub use problems::{Problem, Problems};
 pub use release::Release;
 pub use sql::Sql;
 pub use type_names::BadType;
 pub use types::ColumnType;
+pub use unit_tests::{Rows, UnitTest};

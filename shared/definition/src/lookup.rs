@@ -89,7 +89,7 @@ fn find(field: Field, mappings: &Mappings, problems: &mut Problems) -> Option<Ar
     None
 }
 
-fn position(
+pub(crate) fn position(
     mapping: &Mapping,
     name: &str,
     place: &Place,

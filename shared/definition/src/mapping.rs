@@ -86,7 +86,14 @@ pub(crate) fn read(
         })
         .filter(|row| row.values.iter().any(Option::is_some))
         .collect();
-    let mapping = Mapping { file: file.to_owned(), digest: digest(&columns, &rows), columns, rows };
+    let mapping = Mapping {
+        file: file.to_owned(),
+        digest: digest(&columns, &rows),
+        types: vec![None; columns.len()],
+        session_zone: Default::default(),
+        columns,
+        rows,
+    };
     found.or_else_ok(mapping).map_err(|found| problems.extend(found)).ok()
 }
 

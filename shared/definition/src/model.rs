@@ -10,7 +10,7 @@ use serde::Serialize;
 use ticklake_core::TableName;
 use ticklake_core::model::layout::TableId;
 
-use crate::{ColumnType, names};
+use crate::{ColumnType, Descriptions, GoldRule, names};
 
 #[derive(Clone, Debug, Default)]
 pub struct Definition {
@@ -110,6 +110,7 @@ pub struct Contract {
     pub deleted_when: Option<Sql>,
     pub history: bool,
     pub limits: TickLimits,
+    pub descriptions: Descriptions,
 }
 
 /// A contract's `freshness`.
@@ -170,13 +171,32 @@ pub struct GoldTable {
     pub sources: Vec<Source>,
     pub lookups: Vec<Lookup>,
     pub enrichments: Vec<Enrichment>,
+    /// A view is never stored. It has one source, and nothing is added to it.
+    pub is_view: bool,
+    /// Its `primary_key`, and then its `quality`.
+    pub rules: Vec<GoldRule>,
+    pub descriptions: Descriptions,
+}
+
+impl GoldTable {
+    /// False for a plain model, which has `sql` in place of `sources`.
+    pub fn has_origem(&self) -> bool {
+        self.sources.iter().any(|source| !source.origens.is_empty())
+    }
+
+    /// That of its sources, and then of its enrichments.
+    pub fn all_sql(&self) -> impl Iterator<Item = &Sql> {
+        let sources = self.sources.iter().map(|source| &source.sql);
+        sources.chain(self.enrichments.iter().map(|enrichment| &enrichment.sql))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Source {
-    /// Its `step`, else its one `origem`. Unique in its table.
+    /// Its `step`, else its one `origem`, else a plain model's name. Unique in its table.
     pub step: String,
-    /// The values of `origem` that it owns; no other source of the table has any of them.
+    /// The values of `origem` that it owns; no other source of the table has any of them. A plain
+    /// model's source has none.
     pub origens: Vec<String>,
     /// Whether `origem` was a list, so that the SQL must return that column.
     pub returns_origem: bool,
@@ -195,8 +215,12 @@ pub struct Mapping {
     /// Its path in the definition.
     pub file: String,
     pub columns: Vec<String>,
+    /// One for each column; `None` for text.
+    pub types: Vec<Option<ColumnType>>,
+    /// The definition's, in which a time without an offset is read.
+    pub session_zone: SessionZone,
     pub rows: Vec<MappingRow>,
-    /// Changes when the columns or values do, and not with the file's encoding or layout.
+    /// Changes when the columns, types or values do, and not with the file's encoding or layout.
     pub digest: String,
 }
 

@@ -1,5 +1,6 @@
 //! How column names and mapping keys are spelled and compared.
 
+use std::collections::HashSet;
 use unicode_normalization::UnicodeNormalization;
 use unicode_normalization::char::is_combining_mark;
 
@@ -14,6 +15,18 @@ pub fn folded(name: &str) -> String {
         return stored(name).to_ascii_lowercase();
     }
     stored(name).nfc().collect::<String>().to_lowercase()
+}
+
+/// The same names, where each repeat of one has a number: `id`, `id_1`.
+pub fn distinct(names: Vec<String>) -> Vec<String> {
+    let given: HashSet<_> = names.iter().map(|name| folded(name)).collect();
+    let mut taken = HashSet::new();
+    let mut free_name = |name: String| {
+        let numbered = (1..).map(|number| format!("{name}_{number}"));
+        let numbered = numbered.filter(|other| !given.contains(&folded(other)));
+        std::iter::once(name.clone()).chain(numbered).find(|other| taken.insert(folded(other)))
+    };
+    names.into_iter().filter_map(&mut free_name).collect()
 }
 
 /// Upper case, without accents or outer spaces: SQL's `normalize`, and how mappings match.

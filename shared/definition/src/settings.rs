@@ -1,5 +1,6 @@
 //! Reads `pipeline.yml`.
 
+use crate::mapping_types::{self, MappingTypes};
 use chrono_tz::Tz;
 use ticklake_core::TableName;
 use ticklake_core::model::layout::TableId;
@@ -17,12 +18,13 @@ pub(crate) struct Settings {
     pub consumers: Vec<Consumer>,
     pub duckdb_export: bool,
     pub timezone: Option<Tz>,
+    pub mapping_types: MappingTypes,
 }
 
 pub(crate) fn read(node: &Node, problems: &mut Problems) -> Settings {
     let field = Field { key: "the settings", node };
-    let Some(settings) =
-        field.fields(&["description", "consumers", "duckdb_export", "timezone"], problems)
+    let Some(settings) = field
+        .fields(&["description", "consumers", "duckdb_export", "timezone", "mappings"], problems)
     else {
         return Settings::default();
     };
@@ -31,7 +33,12 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Settings {
     let consumers = entries.filter_map(|entry| consumer(entry, &mut taken, problems)).collect();
     let duckdb_export = settings.get("duckdb_export").and_then(|field| field.flag(problems));
     let timezone = settings.get("timezone").and_then(|field| contract::zone(field, problems));
-    Settings { consumers, duckdb_export: duckdb_export.unwrap_or(false), timezone }
+    Settings {
+        consumers,
+        duckdb_export: duckdb_export.unwrap_or(false),
+        timezone,
+        mapping_types: mapping_types::read(settings, problems),
+    }
 }
 
 fn consumer(entry: Fields, taken: &mut Unique, problems: &mut Problems) -> Option<Consumer> {

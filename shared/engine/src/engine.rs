@@ -12,14 +12,15 @@ use ticklake_context::{Context, Error, Result, Settings, StageReport};
 use ticklake_core::control::outbox::{self, EventFilter, Posted, Timeouts};
 use ticklake_core::ports::Services;
 use ticklake_core::store::offboarding;
-use ticklake_core::{Refusal, Scope, Stage};
+use ticklake_core::{PinName, Refusal, Scope, Stage};
 use ticklake_definition::DefinitionCache;
 use ticklake_gold::{GoldRequest, GoldResult};
 use ticklake_silver::SilverRowCounter;
+use ticklake_state::Pin;
 
 use crate::erase::{self, Erased, KeySearch};
-use crate::glue;
 use crate::maintain::{self, MaintainOptions, Maintained};
+use crate::{glue, pins};
 
 #[must_use]
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -116,6 +117,17 @@ impl Engine {
     pub async fn maintain(&self, scope: &Scope, options: MaintainOptions) -> Result<Maintained> {
         let cx = &self.context(scope);
         unless_offboarded(cx, Box::pin(maintain::maintain(cx, options))).await
+    }
+
+    /// Keeps silver and gold as they are now, through cleanup.
+    pub async fn pin(&self, scope: &Scope, name: &PinName) -> Result<Pin> {
+        let cx = &self.context(scope);
+        unless_offboarded(cx, Box::pin(pins::create(cx, name))).await
+    }
+
+    /// Returns whether there was such a pin.
+    pub async fn release_pin(&self, scope: &Scope, name: &PinName) -> Result<bool> {
+        pins::release(&self.context(scope), name).await
     }
 
     /// Takes a key's rows out of everything in the lake. If it is stopped halfway,

@@ -16,13 +16,18 @@ use ticklake_core::Stage;
 use ticklake_core::model::layout;
 use ticklake_core::model::layout::Layer;
 use ticklake_core::ports::ServiceError;
-use ticklake_core::ports::metastore::{Database, Listing, Metastore, database_name, table_name};
+use ticklake_core::ports::metastore::{
+    Database, ListedColumn, Listing, Metastore, database_name, table_name,
+};
 use ticklake_core::store::journal::{Done, newest_done};
 use ticklake_core::store::offboarding;
 
 const CALL_TIME: Duration = Duration::from_secs(5);
 /// What a stage spares for it. The tables that were registered in that time stay so.
 const STAGE_TIME: Duration = Duration::from_secs(30);
+/// Glue's limits, for a column and for a table.
+const COMMENT_CHARS: usize = 255;
+const DESCRIPTION_CHARS: usize = 2048;
 
 /// What a sync changed.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
@@ -148,12 +153,20 @@ impl<'a> GlueDatabase<'a> {
     }
 
     async fn listings(&self, layer: Layer, done: &Done) -> Result<BTreeMap<String, Listing>> {
+        let definition = &self.cx.definition(done.progress.definition).await?;
         let tables = done.versions.iter().filter(|(table, _)| table.layer == layer);
         let listings = tables.map(|(table, version)| async move {
             let schema = self.cx.table(table).snapshot(*version).await?.schema.0;
             let location = url(self.cx, &self.cx.folder(table));
-            let columns = schema.fields().iter().map(column).collect();
-            Ok((table_name(table), Listing { location, columns }))
+            let descriptions = definition.descriptions(table);
+            let listed = |field: &FieldRef| {
+                let (name, kind) = column(field);
+                let comment = descriptions.column(&name).map(|text| one_line(text, COMMENT_CHARS));
+                ListedColumn { name, kind, comment }
+            };
+            let columns = schema.fields().iter().map(listed).collect();
+            let description = descriptions.table.map(|text| one_line(&text, DESCRIPTION_CHARS));
+            Ok((table_name(table), Listing { location, description, columns }))
         });
         Ok(concurrently(listings).await?.into_iter().collect())
     }
@@ -225,6 +238,18 @@ async fn call<T>(request: impl Future<Output = Result<T, ServiceError>>) -> Resu
 fn url(cx: &Context, key: &Path) -> String {
     let (bucket, key) = cx.lake().address(key);
     format!("{bucket}/{key}")
+}
+
+/// Glue refuses a comment with a line break. Its limits count UTF-16 units.
+fn one_line(text: &str, limit: usize) -> String {
+    let words = text.split(|c: char| c.is_whitespace() || c.is_control());
+    let line = words.filter(|word| !word.is_empty()).collect::<Vec<_>>().join(" ");
+    let mut length = 0;
+    let fits = |c: &char| {
+        length += c.len_utf16();
+        length <= limit
+    };
+    line.chars().take_while(fits).collect()
 }
 
 /// Glue keeps names in lower case, and Athena matches them to Delta's in any.

@@ -30,6 +30,7 @@ mod engine;
 mod erase;
 mod glue;
 mod maintain;
+mod pins;
 pub mod preview;
 pub mod rollout;
 pub mod trial;

@@ -5,17 +5,18 @@
 
 use aws_sdk_glue::error::BuildError;
 use aws_sdk_glue::types::{Column, SerDeInfo, StorageDescriptor, Table, TableInput};
-use ticklake_core::ports::metastore::Listing;
+use ticklake_core::ports::metastore::{ListedColumn, Listing};
 
 /// The parameter that marks a database or a table as ticklake's, and holds its folder.
 pub(crate) const MARK: &str = "ticklake.location";
 
 pub fn input(
     name: &str,
-    Listing { location, columns }: &Listing,
+    Listing { location, description, columns }: &Listing,
 ) -> Result<TableInput, BuildError> {
-    let columns =
-        columns.iter().map(|(name, kind)| Column::builder().name(name).r#type(kind).build());
+    let columns = columns.iter().map(|ListedColumn { name, kind, comment }| {
+        Column::builder().name(name).r#type(kind).set_comment(comment.clone()).build()
+    });
     // Not Parquet's classes: a reader that knows no Delta should fail, not read replaced files.
     let serde = SerDeInfo::builder()
         .serialization_library("org.apache.hadoop.hive.serde2.lazy.LazySimpleSerDe")
@@ -29,6 +30,7 @@ pub fn input(
         .serde_info(serde.build());
     TableInput::builder()
         .name(name)
+        .set_description(description.clone())
         .table_type("EXTERNAL_TABLE")
         .parameters("EXTERNAL", "TRUE")
         .parameters("table_type", "delta")
@@ -46,9 +48,14 @@ pub fn listing(table: &Table) -> Option<Listing> {
     table.parameters()?.get(MARK)?;
     let storage = table.storage_descriptor();
     let columns = storage.map(StorageDescriptor::columns).unwrap_or_default().iter();
-    let column = |one: &Column| (one.name().to_owned(), one.r#type().unwrap_or("").to_owned());
+    let column = |one: &Column| ListedColumn {
+        name: one.name().to_owned(),
+        kind: one.r#type().unwrap_or("").to_owned(),
+        comment: one.comment().filter(|text| !text.is_empty()).map(str::to_owned),
+    };
     Some(Listing {
         location: storage.and_then(StorageDescriptor::location).unwrap_or("").to_owned(),
+        description: table.description().filter(|text| !text.is_empty()).map(str::to_owned),
         columns: columns.map(column).collect(),
     })
 }

@@ -7,12 +7,12 @@ use arrow::datatypes::Int64Type;
 use datafusion::logical_expr::{Expr, lit};
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
-use ticklake_catalog::Catalog;
 use ticklake_catalog::gold_plan::{self, THIS};
+use ticklake_catalog::{Catalog, require_plan};
 use ticklake_context::{Error, Result, concurrently};
 use ticklake_definition::{GoldTable, Lookup, Sql};
 use ticklake_incremental::{Changed, Input};
-use ticklake_sql::{Query, Relation};
+use ticklake_sql::Relation;
 use ticklake_state::{GoldTableState, SourceOutput, StepRefresh, Unmatched};
 use ticklake_tables::DeltaSchema;
 use ticklake_values::text_at;
@@ -169,7 +169,7 @@ impl<'a> Assembly<'a> {
         rows: u64,
         is_last: bool,
     ) -> Result<Relation> {
-        let result = plan(self.catalog, &gold_plan::parse(sql)?, Some(this)).await?;
+        let result = require_plan(self.catalog.plan(&gold_plan::parse(sql)?, Some(this)).await?)?;
         let result = result.select(result.columns())?;
         let Some(proofs) = result.proofs_of_kept_rows(THIS, this)? else { return Ok(result) };
         // The last one is counted as it is written.
@@ -281,17 +281,6 @@ async fn count_by(
         }
     }
     Ok(())
-}
-
-/// Even a table without rows can give a query some, so a query that cannot be planned for lack of
-/// a table's columns is an error, and is not taken for empty.
-pub(crate) async fn plan(
-    catalog: &Catalog<'_>,
-    query: &Query,
-    this: Option<&Relation>,
-) -> Result<Relation> {
-    let reason = "it reads a table whose columns are not known yet; declare that table's schema";
-    catalog.plan(query, this).await?.ok_or_else(|| Error::Data(reason.into()))
 }
 
 fn check_same_count(after: u64, before: u64) -> Result<()> {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use arrow::datatypes::DataType;
-use ticklake_catalog::gold_plan;
+use ticklake_catalog::graph;
 use ticklake_context::{Context, Result};
 use ticklake_core::model::layout::{Layer, TableId};
-use ticklake_definition::{GoldTable, Lookup};
+use ticklake_definition::{GoldRule, GoldTable, Lookup, OnFail};
 use ticklake_journal::Entry;
 use ticklake_openlineage::{Assertion, DescribesRuns, FinishedEntry, Input, Output, Run};
 use ticklake_state::{GoldState, GoldTableState, columns};
@@ -19,13 +19,15 @@ impl DescribesRuns for GoldRuns {
     fn tables_worked_on(entry: &Entry<GoldState>) -> BTreeSet<TableId> {
         let built =
             entry.state.tables.iter().filter(|(_, table)| table.inputs.entry == entry.number);
-        built.map(|(name, _)| Layer::Gold.table(name)).collect()
+        let planned = entry.state.views.iter().filter(|(_, view)| view.entry == entry.number);
+        let names = built.map(|(name, _)| name).chain(planned.map(|(name, _)| name));
+        names.map(|name| Layer::Gold.table(name)).collect()
     }
 
     async fn runs(_: &Context, finished: &FinishedEntry<'_, GoldState>) -> Result<Vec<Run>> {
         let entry = finished.entry;
         let mut runs = Vec::new();
-        for table in gold_plan::in_dependency_order(&finished.definition)? {
+        for table in graph::in_dependency_order(&finished.definition)? {
             let id = Layer::Gold.table(&table.table);
             let mut run = Run { job: id.to_string(), sql: Some(sql_of(table)), ..Run::default() };
             match (entry.progress.failures.get(&table.table), entry.state.tables.get(&table.table))
@@ -37,11 +39,21 @@ impl DescribesRuns for GoldRuns {
                 (_, Some(state)) if state.inputs.entry == entry.number => {
                     let mut output = finished.output(&id, state.schema.0.fields());
                     output.assertions = mapping_assertions(table, state);
+                    output.assertions.extend(rule_assertions(table, &entry.state));
                     run.ticks = finished.ticks(&id).unwrap_or_default();
                     run.inputs = inputs(finished, state, &output);
                     run.outputs = vec![output];
                 }
-                _ => continue,
+                _ => {
+                    let view = entry.state.views.get(&table.table);
+                    let Some(view) = view.filter(|view| view.entry == entry.number) else {
+                        continue;
+                    };
+                    let mut output = finished.output(&id, view.schema.0.fields());
+                    output.assertions = rule_assertions(table, &entry.state);
+                    run.inputs = output.inputs();
+                    run.outputs = vec![output];
+                }
             }
             runs.push(run);
         }
@@ -93,9 +105,20 @@ fn mapping_assertions(table: &GoldTable, state: &GoldTableState) -> Vec<Assertio
     table.lookups.iter().map(assertion).collect()
 }
 
+fn rule_assertions(table: &GoldTable, gold: &GoldState) -> Vec<Assertion> {
+    let assertion = |rule: &GoldRule| {
+        Some(Assertion {
+            name: rule.name.clone(),
+            column: None,
+            sql: Some(rule.failing_rows.text.clone()),
+            warns: rule.on_fail == OnFail::Warn,
+            failing_rows: gold.rules.get(&table.table)?.get(&rule.name)?.rows(),
+        })
+    };
+    table.rules.iter().filter_map(assertion).collect()
+}
+
 fn sql_of(table: &GoldTable) -> String {
-    let sources = table.sources.iter().map(|source| &source.sql);
-    let all = sources.chain(table.enrichments.iter().map(|enrichment| &enrichment.sql));
     // The semicolon has a line of its own, since a query may end in a comment.
-    all.map(|sql| sql.text.trim_end_matches(';')).collect::<Vec<_>>().join("\n;\n")
+    table.all_sql().map(|sql| sql.text.trim_end_matches(';')).collect::<Vec<_>>().join("\n;\n")
 }

@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use ticklake_catalog::{Catalog, gold_plan};
+use ticklake_catalog::Catalog;
 use ticklake_context::{Context, Result, concurrently, fingerprint};
 use ticklake_core::model::layout::{Layer, TableId};
-use ticklake_definition::Sql;
 use ticklake_incremental::{Changed, Input, Inputs, Ranges, SignedFiles};
 use ticklake_journal::{Entry, JournalHead, read_entry};
+use ticklake_sql::MEANING;
 use ticklake_state::{
     ChangeSet, InputVersions, SilverState, StepMemory, columns, read_as, segment_files,
 };
@@ -56,7 +56,7 @@ impl<'a> News<'a> {
             let Some(commit) = entry.commits.get(id) else { continue };
             let set = match entry.state.changes.get(&id.name) {
                 Some(set) => set,
-                None if commit.compacts => continue,
+                None if commit.compacts || commit.only_describes() => continue,
                 None => return Ok(None),
             };
             changed.removed_files.extend(set.removed_files.iter().cloned());
@@ -87,7 +87,32 @@ impl<'a> News<'a> {
     }
 }
 
-/// The tables that some SQL names.
+/// What every step's result depends on, beside its own SQL and inputs.
+pub(crate) fn common_basis(
+    catalog: &Catalog<'_>,
+    now: &InputVersions,
+) -> (u64, u32, Option<&'static str>) {
+    (now.rebuilt_in, MEANING, catalog.definition.session_zone.name())
+}
+
+/// `now`, with the tables behind `names` as `catalog` has them.
+pub(crate) fn versions_read(
+    catalog: &Catalog<'_>,
+    now: &InputVersions,
+    names: Vec<String>,
+) -> InputVersions {
+    let mut inputs = now.clone();
+    for id in catalog.names_behind(names).iter().filter_map(|name| catalog.table_id(name)) {
+        if id.layer == Layer::Gold {
+            inputs.gold.insert(id);
+        } else if let Some(version) = catalog.version(&id) {
+            inputs.silver.insert(id, version);
+        }
+    }
+    inputs
+}
+
+/// The tables that some SQL reads, itself or through views.
 pub(crate) struct Tables<'a> {
     catalog: &'a Catalog<'a>,
     stored: BTreeMap<TableId, Arc<Snapshot>>,
@@ -96,18 +121,16 @@ pub(crate) struct Tables<'a> {
 }
 
 impl<'a> Tables<'a> {
-    pub async fn named_in(catalog: &'a Catalog<'a>, queries: &[&Sql]) -> Result<Self> {
+    pub async fn behind(catalog: &'a Catalog<'a>, names: Vec<String>) -> Result<Self> {
         let mut stored = BTreeMap::new();
         let mut basis = Vec::new();
-        for sql in queries {
-            for name in gold_plan::parse(sql)?.tables() {
-                match catalog.stored(&name).await? {
-                    Some((id, snapshot)) => {
-                        basis.push(fingerprint(&(&id, &snapshot.schema)));
-                        stored.insert(id, snapshot);
-                    }
-                    None => basis.push(catalog.input_fingerprint(name)),
+        for name in catalog.names_behind(names) {
+            match catalog.stored(&name).await? {
+                Some((id, snapshot)) => {
+                    basis.push(fingerprint(&(&id, &snapshot.schema)));
+                    stored.insert(id, snapshot);
                 }
+                None => basis.push(catalog.input_fingerprint(name)),
             }
         }
         Ok(Self { catalog, stored, basis: fingerprint(&basis) })

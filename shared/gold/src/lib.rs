@@ -18,7 +18,8 @@
 //! | 4 | `step` | Has `ticklake_incremental` work out the change in its rows, or else runs its SQL whole |
 //! | 5 | `update` | Rewrites the files that hold the changed rows |
 //! | 6 | `assemble` | Takes that change through the mapping, by the same two steps. The files of `agencias` stay |
-//! | 7 | `entry` | Claims one entry with the commits of all the tables |
+//! | 7 | `rule` | Takes the table's change through its rules. If one rejects it, `refresh` takes the table back |
+//! | 8 | `entry` | Claims one entry with the commits of all the tables |
 
 mod assemble;
 mod damage;
@@ -31,6 +32,7 @@ mod place;
 mod refresh;
 mod report;
 mod request;
+mod rule;
 mod run;
 mod start;
 mod step;
@@ -38,10 +40,12 @@ mod table;
 mod update;
 mod upkeep;
 mod verify;
+mod view;
 mod write;
 
 pub use entry::recover_head;
 pub use request::{GoldRequest, GoldResult, Movement, StepResult};
-pub use run::{run, run_steps};
+pub use run::{run, run_draft, run_steps};
 pub use upkeep::claim_empty_entry;
 pub use verify::{Verdict, verify};
+pub use write::store_rows;

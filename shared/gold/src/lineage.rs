@@ -2,18 +2,18 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ticklake_catalog::{Catalog, gold_plan};
+use ticklake_catalog::{Catalog, gold_plan, graph, require_plan};
 use ticklake_context::Result;
-use ticklake_core::TickId;
 use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::{TableName, TickId};
 use ticklake_definition::names::{folded, stored};
 use ticklake_definition::{Definition, GoldTable, Lookup, Renamed, Source};
 use ticklake_journal::{Commits, JournalHead};
 use ticklake_lineage::{Edge, Node, Role, THIS, TableLineage};
 use ticklake_sql::Relation;
-use ticklake_state::GoldState;
 use ticklake_state::columns::ORIGEM;
 use ticklake_state::lineage::{self, LastWrite, LastWrites, Operation};
+use ticklake_state::{GoldState, ViewState};
 use ticklake_tables::DeltaSchema;
 
 use crate::inputs::News;
@@ -25,12 +25,33 @@ pub(crate) async fn store_source(
     source: &Source,
     result: &Relation,
 ) -> Result<String> {
-    let mut lineage = of_query(table, result, renamed(table, result)).in_step(&source.step);
-    if result.column(ORIGEM).is_none() {
+    let query = gold_plan::parse(&source.sql)?;
+    let is_view = |name: &String| graph::view_called(&catalog.definition, name).is_some();
+    let mut result = result.clone();
+    if query.tables().iter().any(is_view) {
+        result = require_plan(catalog.plan_up_to_views(&query, None).await?)?;
+    }
+    let mut lineage = of_query(table, &result, renamed(table, &result)).in_step(&source.step);
+    if table.has_origem() && result.column(ORIGEM).is_none() {
         lineage.add_column(ORIGEM, Vec::new(), BTreeSet::from([literal(&source.origens.concat())]));
     }
     let known = catalog.gold.get(&table.table).and_then(|state| state.sources.get(&source.step));
     lineage::store(catalog.cx, vec![lineage], known.map(|output| &output.lineage)).await
+}
+
+/// `known` is the digest that the view had before.
+pub(crate) async fn store_view(
+    catalog: &Catalog<'_>,
+    view: &GoldTable,
+    known: Option<&String>,
+) -> Result<String> {
+    let mut steps = Vec::new();
+    for source in &view.sources {
+        let planned = catalog.plan_up_to_views(&gold_plan::parse(&source.sql)?, None).await?;
+        let result = require_plan(planned)?;
+        steps.push(of_query(view, &result, renamed(view, &result)).in_step(&source.step));
+    }
+    lineage::store(catalog.cx, steps, known).await
 }
 
 /// Stores the lineage of the mappings and enrichments, which turn `united` into `schema`.
@@ -49,7 +70,8 @@ pub(crate) async fn store_assembly(
     for enrichment in &table.enrichments {
         // Planned over a bare `this`, so that its edges end at the table's own columns.
         let bare = Relation::empty(THIS, this.fields())?;
-        let planned = catalog.plan(&gold_plan::parse(&enrichment.sql)?, Some(&bare)).await?;
+        let planned =
+            catalog.plan_up_to_views(&gold_plan::parse(&enrichment.sql)?, Some(&bare)).await?;
         this = planned.unwrap_or(bare);
         steps.push(of_query(table, &this, names(&this)).in_step(&enrichment.step));
     }
@@ -129,13 +151,28 @@ pub(crate) async fn last_writes(
     head: &JournalHead<GoldState>,
     news: &News<'_>,
     catalog: &Catalog<'_>,
+    views: &BTreeMap<TableName, ViewState>,
     commits: &Commits,
 ) -> Result<LastWrites> {
     let entry = head.next_number();
     let mut writes = lineage::carried(&head.state().lineage);
-    writes.retain(|id, _| catalog.gold.contains_key(&id.name));
+    writes.retain(|id, _| catalog.gold.contains_key(&id.name) || views.contains_key(&id.name));
+    for (name, view) in views {
+        let id = Layer::Gold.table(name);
+        if writes.get(&id).is_none_or(|known| known.record != view.lineage) {
+            let write = LastWrite {
+                entry,
+                operation: Operation::Refresh,
+                ticks: Vec::new(),
+                record: view.lineage.clone(),
+                sources: Vec::new(),
+                bronze_version: None,
+            };
+            writes.insert(id, write);
+        }
+    }
     let mut new_ticks = new_ticks_in_silver(news).await?;
-    for table in gold_plan::in_dependency_order(&catalog.definition)? {
+    for table in graph::in_dependency_order(&catalog.definition)? {
         let id = Layer::Gold.table(&table.table);
         let Some(state) = catalog.gold.get(&table.table) else { continue };
         let sources = state.sources.values().map(|output| output.lineage.clone());

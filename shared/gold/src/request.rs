@@ -71,6 +71,7 @@ impl GoldRequest {
         let runs = |movement| self.movement_type.is_none_or(|asked| asked == movement);
         let sources = table.sources.iter().filter(|source| {
             runs(Movement::SilverToGold)
+                && !table.is_view
                 && (named(&source.step) || source.origens.iter().any(named))
         });
         let enrichments = table

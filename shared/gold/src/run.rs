@@ -2,8 +2,8 @@
 
 use chrono::{DateTime, Utc};
 use ticklake_context::{Context, Result, StageReport};
-use ticklake_core::Stage;
 use ticklake_core::store::journal::Progress;
+use ticklake_core::{Stage, TableName};
 use ticklake_journal::{JournalHead, settle_markers};
 use ticklake_state::{GoldState, SilverState};
 
@@ -32,6 +32,7 @@ pub async fn run(cx: &Context) -> Result<StageReport> {
         let failures = &refresh.progress.failures;
         // No entry is spent on saying that the same tables still fail.
         if !has_news && failures.keys().eq(before.failures.keys()) {
+            refresh.staging.discard().await;
             return nothing_to_do(cx, before, now).await;
         }
         let report = StageReport { failed: failures.len() as u64, ..StageReport::default() };
@@ -58,6 +59,15 @@ pub async fn run_steps(cx: &Context, request: &GoldRequest) -> Result<GoldResult
             return Ok(result);
         }
     }
+}
+
+/// For a preview, in a draft of the lake that has no other writer: builds one table and those that it
+/// needs. Their rules are evaluated, and hold nothing back.
+pub async fn run_draft(cx: &Context, table: &TableName) -> Result<()> {
+    let (head, silver) = read_heads(cx).await?;
+    let mut refresh = Refresh::new(cx, &head, &silver, silver.done.progress.definition).await?;
+    Box::pin(refresh.refresh_draft(table)).await?;
+    refresh.claim().await.map(drop)
 }
 
 /// Gold's is read first, so that silver is never older than what gold has already read.

@@ -2,17 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use ticklake_catalog::{Catalog, gold_plan};
+use ticklake_catalog::graph::names_in;
+use ticklake_catalog::{Catalog, gold_plan, require_plan};
 use ticklake_context::{Error, Result, fingerprint};
-use ticklake_core::model::layout::Layer;
 use ticklake_definition::{GoldTable, Source, Sql};
 use ticklake_incremental::Changed;
-use ticklake_sql::{MEANING, Relation};
+use ticklake_sql::Relation;
 use ticklake_state::{GoldTableState, InputVersions, SourceOutput, StepRefresh};
 use ticklake_tables::{Commit, DeltaSchema};
 
-use crate::assemble::{self, Assembly};
-use crate::inputs::{News, Tables};
+use crate::assemble::Assembly;
+use crate::inputs::{News, Tables, common_basis, versions_read};
 use crate::place::Place;
 use crate::request::ChosenSteps;
 use crate::start::{Due, Start};
@@ -98,13 +98,8 @@ impl<'a> TableBuilder<'a> {
             self.changed.clear();
             outcome = self.try_build(chosen).await;
         }
-        let Err(mut error) = outcome else { return outcome };
-        if matches!(error, Error::Lake(_))
-            && let Err(damage @ Error::Damaged(_)) =
-                damage::check_inputs(self.catalog, self.table).await
-        {
-            error = damage;
-        }
+        let Err(error) = outcome else { return outcome };
+        let error = damage::explain(self.catalog, names_in(self.table.all_sql()), error).await;
         let reason = self.catalog.cx.failure_reason(error)?;
         Ok(BuildOutcome::Failed(FailedStep { step: self.current_step, reason }))
     }
@@ -123,7 +118,7 @@ impl<'a> TableBuilder<'a> {
             return Ok(BuildOutcome::UpToDate);
         }
 
-        let inputs = self.input_versions(self.enrichments())?;
+        let inputs = versions_read(self.catalog, &self.now, names_in(self.enrichments()));
         let mut state =
             GoldTableState { sources, assembly_fingerprint, inputs, ..GoldTableState::default() };
         let changed = self.assemble(&mut state, known, is_asked_for).await?;
@@ -168,7 +163,7 @@ impl<'a> TableBuilder<'a> {
 
     /// The source's output without rows, and the plan that gives them.
     async fn plan_source(&self, source: &Source) -> Result<(SourceOutput, Relation)> {
-        let result = assemble::plan(self.catalog, &gold_plan::parse(&source.sql)?, None).await?;
+        let result = require_plan(self.catalog.plan(&gold_plan::parse(&source.sql)?, None).await?)?;
         let relation = gold_plan::with_origem(
             self.table,
             source,
@@ -206,13 +201,13 @@ impl<'a> TableBuilder<'a> {
         // A rebuild keeps no file, so that its commit also undoes what another program did to the table.
         let old = before.filter(|before| before.inputs.rebuilt_in == self.now.rebuilt_in);
         let old = old.filter(has_same_place).map(|before| before.stored.clone());
-        let origens = Some(source.origens.as_slice().into());
+        let origens = self.table.has_origem().then(|| source.origens.as_slice().into());
         let place =
             Place { origens, ..Place::of_source(self.catalog.cx, &self.setting.id, &output) };
 
-        let tables = Tables::named_in(self.catalog, &[&source.sql]).await?;
+        let tables = Tables::behind(self.catalog, names_in([&source.sql])).await?;
         let basis = ticklake_context::fingerprint(&(
-            self.common_basis(),
+            common_basis(self.catalog, &self.now),
             source,
             casts,
             renamed_columns,
@@ -225,7 +220,7 @@ impl<'a> TableBuilder<'a> {
         let (memory, refresh) = step.finish(Some(&source.step));
         self.refreshes.extend(refresh);
         self.changed.insert(source.step.clone(), refreshed.changed);
-        let inputs = self.input_versions([&source.sql])?;
+        let inputs = versions_read(self.catalog, &self.now, names_in([&source.sql]));
         Ok(SourceOutput { fingerprint, stored: refreshed.stored, memory, inputs, ..output })
     }
 
@@ -236,7 +231,7 @@ impl<'a> TableBuilder<'a> {
         before: Option<&GoldTableState>,
         is_asked_for: bool,
     ) -> Result<Option<Changed>> {
-        let tables = Tables::named_in(self.catalog, &self.enrichments()).await?;
+        let tables = Tables::behind(self.catalog, names_in(self.enrichments())).await?;
         let outputs =
             self.table.sources.iter().map(|source| (&source.step, &state.sources[&source.step]));
         let columns: Vec<_> =
@@ -272,33 +267,10 @@ impl<'a> TableBuilder<'a> {
         self.table.enrichments.iter().map(|enrichment| &enrichment.sql).collect()
     }
 
-    fn input_versions<'s>(
-        &self,
-        queries: impl IntoIterator<Item = &'s Sql>,
-    ) -> Result<InputVersions> {
-        let mut inputs = self.now.clone();
-        for sql in queries {
-            let names = gold_plan::parse(sql)?.tables();
-            for id in names.iter().filter_map(|name| self.catalog.table_id(name)) {
-                if id.layer == Layer::Gold {
-                    inputs.gold.insert(id);
-                } else if let Some(version) = self.catalog.version(&id) {
-                    inputs.silver.insert(id, version);
-                }
-            }
-        }
-        Ok(inputs)
-    }
-
-    /// What every step's result depends on, beside its own SQL and inputs.
-    fn common_basis(&self) -> (u64, u32, Option<&str>) {
-        (self.now.rebuilt_in, MEANING, self.catalog.definition.session_zone.name())
-    }
-
     fn source_fingerprint(&self, source: &Source) -> Result<String> {
-        let inputs = self.catalog.input_fingerprints(&gold_plan::parse(&source.sql)?);
+        let inputs = self.catalog.input_fingerprints(gold_plan::parse(&source.sql)?.tables());
         Ok(fingerprint(&(
-            self.common_basis(),
+            common_basis(self.catalog, &self.now),
             source,
             &self.table.casts,
             &self.table.renamed_columns,
@@ -313,13 +285,19 @@ impl<'a> TableBuilder<'a> {
             .iter()
             .map(|lookup| (&lookup.mapping.digest, &lookup.on, &lookup.add))
             .collect();
-        fingerprint(&(self.common_basis(), casts, renamed_columns, lookups, enrichments))
+        fingerprint(&(
+            common_basis(self.catalog, &self.now),
+            casts,
+            renamed_columns,
+            lookups,
+            enrichments,
+        ))
     }
 
     fn assembly_fingerprint(&self) -> Result<String> {
         let mut inputs = Vec::new();
         for sql in self.enrichments() {
-            inputs.push(self.catalog.input_fingerprints(&gold_plan::parse(sql)?));
+            inputs.push(self.catalog.input_fingerprints(gold_plan::parse(sql)?.tables()));
         }
         Ok(fingerprint(&(self.assembly_basis(), inputs)))
     }

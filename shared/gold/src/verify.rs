@@ -10,22 +10,17 @@ use datafusion::functions_aggregate::sum::sum;
 use datafusion::logical_expr::{Expr, LogicalPlanBuilder, cast, ident, lit, when};
 use futures::TryStreamExt;
 use serde::Serialize;
-use ticklake_catalog::{Catalog, gold_plan};
+use ticklake_catalog::{Catalog, gold_plan, require_plan};
 use ticklake_context::{Context, Error, Result};
 use ticklake_core::TableName;
 use ticklake_core::model::layout::Layer;
-use ticklake_definition::{GoldTable, Sql};
+use ticklake_definition::GoldTable;
 use ticklake_incremental::Unrepeatable;
 use ticklake_journal::JournalHead;
 use ticklake_sql::pack::row_hash;
 use ticklake_sql::{Relation, Session};
 use ticklake_state::{GoldState, GoldTableState, InputVersions};
-
-use crate::assemble;
-
-/// Floats that are added up in another order differ in their last digits, by this share at most.
-const DOUBLE_SLACK: f64 = 1e-9;
-const FLOAT_SLACK: f64 = 1e-5;
+use ticklake_values::{DOUBLE_SLACK, FLOAT_SLACK};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 #[serde(tag = "verdict", rename_all = "snake_case")]
@@ -115,21 +110,12 @@ impl Verifier<'_> {
             let then = self.declared(inputs).await?;
             let source = then.sources.iter().find(|source| source.step == *step);
             let source = source.ok_or_else(|| Error::Data(format!("it has no source {step}")))?;
-            let rows = gold_plan::with_origem(
-                &then,
-                source,
-                &self.plan(&source.sql, inputs, None).await?,
-                &zone,
-            )?;
+            let query = gold_plan::parse(&source.sql)?;
+            let result = require_plan(self.catalog(inputs).await?.plan(&query, None).await?)?;
+            let rows = gold_plan::with_origem(&then, source, &result, &zone)?;
             sources.push(rows.filter(lit(has_run))?);
         }
-        let united = gold_plan::unite(&gold_plan::align(&sources, &zone)?)?;
-        let mut this = gold_plan::with_mappings(&table.lookups, &united)?;
-        for enrichment in &table.enrichments {
-            let result = self.plan(&enrichment.sql, &self.state.inputs, Some(&this)).await?;
-            this = result.select(result.columns())?;
-        }
-        gold_plan::as_declared(&table, &this, &zone)
+        self.catalog(&self.state.inputs).await?.plan_assembly(&table, &sources).await
     }
 
     async fn declared(&self, inputs: &InputVersions) -> Result<Arc<GoldTable>> {
@@ -137,16 +123,9 @@ impl Verifier<'_> {
         table.ok_or_else(|| Error::Data("the definition that made it does not have it".into()))
     }
 
-    async fn plan(
-        &self,
-        sql: &Sql,
-        inputs: &InputVersions,
-        this: Option<&Relation>,
-    ) -> Result<Relation> {
+    async fn catalog(&self, inputs: &InputVersions) -> Result<Catalog<'_>> {
         let definition = self.cx.definition(inputs.definition).await?;
-        let catalog =
-            Catalog::for_gold(self.cx, definition, inputs.silver.clone(), self.gold.tables.clone());
-        assemble::plan(&catalog, &gold_plan::parse(sql)?, this).await
+        Ok(Catalog::for_gold(self.cx, definition, inputs.silver.clone(), self.gold.tables.clone()))
     }
 }
 

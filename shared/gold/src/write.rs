@@ -5,13 +5,29 @@ use std::sync::{Arc, Mutex, PoisonError};
 use arrow::array::RecordBatch;
 use datafusion::logical_expr::LogicalPlan;
 use futures::{StreamExt, TryStreamExt, stream};
+use object_store::path::Path;
+use ticklake_catalog::gold_plan;
 use ticklake_context::{Error, FileSizes, Result};
 use ticklake_incremental::bytes_in;
 use ticklake_journal::Staging;
-use ticklake_sql::Session;
+use ticklake_sql::{Relation, Session};
 use ticklake_state::StoredRows;
+use ticklake_tables::{DataFile, DeltaSchema};
 
 use crate::place::Place;
+
+/// Stages rows that are of no table's present version, such as a pin's, in `folder`.
+pub async fn store_rows(
+    staging: &Staging,
+    session: &Session,
+    folder: Path,
+    rows: &Relation,
+) -> Result<(DeltaSchema, Vec<DataFile>)> {
+    let schema = gold_plan::stored_schema(rows)?;
+    let place = Place { state_folder: folder.clone(), folder, schema, origens: None };
+    let stored = write(staging, session, &place, session.optimize(rows)?).await?;
+    Ok((DeltaSchema(place.schema), stored.files.iter().map(DataFile::without_stats).collect()))
+}
 
 /// `plan` is an optimised one.
 pub(crate) async fn write(

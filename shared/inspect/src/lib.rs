@@ -16,22 +16,29 @@
 //! the result. The second needs only those heads, which is why `status` is quick on any lake.
 
 mod check;
+mod compare;
 mod coverage;
 mod health;
 mod lineage;
+mod moment;
 mod overview;
 mod quality;
 mod query;
 mod runs;
 mod timings;
+mod unit_tests;
 pub mod why;
 
-pub use check::{Checked, Consumed, PlannedRefresh, check, consumer_changes, describe_consumer};
+pub use check::{
+    Checked, Consumed, GoldFault, PlannedRefresh, check, check_with, consumer_changes,
+    describe_consumer,
+};
 pub use coverage::{Coverage, ForeignCommit, accept_commits, coverage};
 pub use health::{Health, health};
 pub use lineage::lineage;
 pub use overview::{Overview, TableOverview, overview};
-pub use quality::{RuleResult, quality};
-pub use query::{Answer, query};
+pub use quality::{RuleResult, gold_quality, quality};
+pub use query::{Answer, query, query_at, type_name};
 pub use runs::{Input, Run, Write, runs};
 pub use timings::{TimedTick, timed_ticks};
+pub use unit_tests::{TestOutcome, run_unit_tests};

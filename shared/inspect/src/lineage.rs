@@ -2,24 +2,23 @@
 
 use std::collections::BTreeSet;
 
-use ticklake_context::{Context, Error, Result};
+use ticklake_context::{Context, Result};
 use ticklake_core::model::layout::{Layer, TableId};
-use ticklake_core::model::tick::{TickOutcome, Verdict};
-use ticklake_core::store::journal::newest_done;
-use ticklake_core::ticks::attempts::LatestAttempt;
 use ticklake_core::{Stage, TickId};
 use ticklake_definition::names::folded;
 use ticklake_definition::{Consumer, Definition, Renamed};
-use ticklake_journal::{read_done, read_entry};
+use ticklake_journal::{JournalHead, read_done, read_entry};
 use ticklake_lineage::{Edge, Graph, Node, Role, TableLineage};
 use ticklake_state::lineage::{HasLineage, LastWrites, LineageCache, source_of, source_table};
 use ticklake_state::{BronzeState, GoldState, SilverState};
+
+use crate::moment::{first_entry, load_of};
 
 /// Each table's lineage as of its newest write, or of its newest once every stage had taken in
 /// the tick `at`. Consumers are those of the current definition, or of that tick's.
 pub async fn lineage(cx: &Context, at: Option<&TickId>) -> Result<Graph> {
     let batch = match at {
-        Some(tick) => Some(batch_of(cx, tick).await?),
+        Some(tick) => Some(load_of(cx, tick).await?.0),
         None => None,
     };
     let version = match batch {
@@ -49,28 +48,20 @@ pub async fn lineage(cx: &Context, at: Option<&TickId>) -> Result<Graph> {
     Ok(graph)
 }
 
-async fn batch_of(cx: &Context, tick: &TickId) -> Result<u64> {
-    match LatestAttempt::read(cx.lake(), &cx.scope, tick).await?.and_then(|latest| latest.outcome) {
-        Some(TickOutcome { batch, verdict: Verdict::Loaded(_), .. }) => Ok(batch),
-        _ => Err(Error::Data(format!(
-            "tick {tick} has not been loaded, so it has no lineage: `ticklake status` lists the ticks"
-        ))),
-    }
-}
-
 /// Of a stage's first entry that reaches `batch`, else of its newest.
 async fn last_writes<S: HasLineage>(cx: &Context, batch: Option<u64>) -> Result<LastWrites> {
-    let mut low = 1;
-    let mut high = newest_done(cx.lake(), &cx.scope, S::STAGE).await?.number;
-    while let Some(batch) = batch.filter(|_| low < high) {
-        let middle = low + (high - low) / 2;
-        if read_done(cx, S::STAGE, middle).await?.progress.through >= batch {
-            high = middle
-        } else {
-            low = middle + 1
-        }
+    let mut number = None;
+    if let Some(batch) = batch {
+        let reaches_it = |number| async move {
+            Ok(read_done(cx, S::STAGE, number).await?.progress.through >= batch)
+        };
+        number = first_entry(cx, S::STAGE, reaches_it).await?;
     }
-    Ok(read_entry::<S>(cx, high).await?.state.last_writes().clone())
+    let entry = match number {
+        Some(number) => read_entry::<S>(cx, number).await?,
+        None => JournalHead::<S>::newest(cx).await?.entry,
+    };
+    Ok(entry.state.last_writes().clone())
 }
 
 /// Adds what the definition says and no write does: other names, mappings and consumers.

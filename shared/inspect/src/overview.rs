@@ -1,9 +1,11 @@
 //! The state of a scope's tables, from the three newest journal entries and no data file.
 
+use crate::quality::gold_results;
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 use ticklake_definition::Contract;
+use ticklake_definition::OnFail;
 use ticklake_definition::names::folded;
 use ticklake_state::{ColumnDrift, RuleCounts, TickRows};
 
@@ -53,6 +55,9 @@ pub struct TableOverview {
     pub set_aside: RuleCounts,
     /// The rows that fail each `warn` rule.
     pub warnings: BTreeMap<String, u64>,
+    /// The same for its gold table or view.
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    pub gold_warnings: BTreeMap<String, u64>,
     pub unmatched: Vec<Unmatched>,
     /// The steps that ran when its gold table was last refreshed.
     pub refreshes: Vec<StepRefresh>,
@@ -94,6 +99,11 @@ pub async fn overview(cx: &Context) -> Result<Overview> {
             table.set_aside = state.rule_counts;
             table.set_aside.failing.retain(|rule, _| !state.warnings.contains_key(rule));
             table.warnings = state.warnings;
+        }
+    }
+    for result in gold_results(&definition, gold.state()) {
+        if let (OnFail::Warn, Some(rows @ 1..)) = (result.on_fail, result.failed) {
+            tables.entry(result.table).or_default().gold_warnings.insert(result.rule, rows);
         }
     }
     for (name, state) in gold.entry.state.tables {

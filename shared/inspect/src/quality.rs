@@ -10,10 +10,10 @@ use serde::Serialize;
 use ticklake_context::{Context, Result};
 use ticklake_core::TableName;
 use ticklake_core::model::layout::{Layer, TableId};
-use ticklake_definition::OnFail;
+use ticklake_definition::{Definition, OnFail};
 use ticklake_journal::JournalHead;
 use ticklake_sql::Relation;
-use ticklake_state::{SilverState, columns};
+use ticklake_state::{GoldState, SilverState, SourceOutput, columns};
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct RuleResult {
@@ -22,8 +22,8 @@ pub struct RuleResult {
     /// `None` for a check that every contract has, such as `primary_key`.
     pub check: Option<String>,
     pub on_fail: OnFail,
-    /// The rows that fail it, from the newest full tick onward. `None` for a `reject` rule, whose
-    /// failures are rejected ticks.
+    /// The rows that fail it, from the newest full tick onward. `None` for a contract's `reject`
+    /// rule, whose failures are rejected ticks, and for a gold rule that has not run.
     pub failed: Option<u64>,
 }
 
@@ -57,6 +57,29 @@ pub async fn quality(cx: &Context) -> Result<Vec<RuleResult>> {
         }));
     }
     Ok(results)
+}
+
+/// The rules of gold's tables and views, as they were last evaluated.
+pub async fn gold_quality(cx: &Context) -> Result<Vec<RuleResult>> {
+    let gold = JournalHead::<GoldState>::newest(cx).await?;
+    Ok(gold_results(&cx.definition(gold.done.progress.definition).await?, gold.state()))
+}
+
+pub(crate) fn gold_results(definition: &Definition, gold: &GoldState) -> Vec<RuleResult> {
+    let mut results = Vec::new();
+    for (name, table) in &definition.gold {
+        for rule in &table.rules {
+            let output = gold.rules.get(name).and_then(|outputs| outputs.get(&rule.name));
+            results.push(RuleResult {
+                table: name.clone(),
+                rule: rule.name.clone(),
+                check: Some(rule.failing_rows.text.clone()),
+                on_fail: rule.on_fail,
+                failed: output.map(SourceOutput::rows),
+            });
+        }
+    }
+    results
 }
 
 async fn count_failures(

@@ -20,7 +20,9 @@ use crate::sources::ColumnSource;
 
 pub struct ComputedColumns {
     compiled: CompiledContract,
-    /// The cell of each column that was asked for.
+    /// The columns that were asked for, folded.
+    pub names: Vec<String>,
+    /// The cell of each of those.
     wanted: Vec<usize>,
     /// Those cells, and all that they are made from.
     needed: BTreeSet<usize>,
@@ -58,7 +60,12 @@ impl ComputedColumns {
                 needed.extend(&formula.inputs);
             }
         }
-        Ok(Self { compiled, wanted, needed })
+        Ok(Self {
+            compiled,
+            names: names.iter().map(|name| folded(name)).collect(),
+            wanted,
+            needed,
+        })
     }
 
     pub fn types(&self) -> Vec<DataType> {

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use ticklake_core::model::arrivals::NewestWatermark;
 use ticklake_core::model::layout::TableId;
+use ticklake_state::describe_tables;
 
 use futures::StreamExt;
 use ticklake_context::{Context, Error, Result, StageReport};
@@ -96,6 +97,9 @@ async fn stage_entry(
     retire_tables(cx, &definition, head, upstream, &mut new).await?;
     new.progress.arrivals.watermarks = newest_watermarks(&definition, &new.state);
     new.state.ticks = completed_ticks(cx, &head.done.progress, upstream, &new).await?;
+    let SilverState { tables, described, .. } = &mut new.state;
+    let tables = tables.iter().map(|(name, table)| (Layer::Silver.table(name), &table.schema));
+    describe_tables(cx, head, &definition, tables.collect(), described, &mut new.commits).await?;
     Ok(new)
 }
 

@@ -15,7 +15,7 @@ use crate::Result;
 
 const PACK: &str = "pack";
 /// Holds 64 bits, and leaves room for a sum of them.
-const HASH: DataType = DataType::Decimal128(20, 0);
+pub const HASH: DataType = DataType::Decimal128(20, 0);
 
 #[derive(Debug, PartialEq, Eq, Hash)]
 struct Pack(Signature);

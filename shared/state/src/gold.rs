@@ -13,6 +13,7 @@ use ticklake_core::{Stage, TableName};
 use ticklake_journal::{StageState, read_entry};
 use ticklake_tables::{DataFile, DeltaSchema};
 
+use crate::Described;
 use crate::lineage::{HasLineage, LastWrites};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -22,7 +23,30 @@ pub struct GoldState {
     /// Whether a run of chosen steps may have left other sources behind.
     pub partial: bool,
     pub tables: BTreeMap<TableName, GoldTableState>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub views: BTreeMap<TableName, ViewState>,
+    /// Of the tables and views whose rules were last evaluated to the end.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub rules: BTreeMap<TableName, RuleOutputs>,
     pub lineage: LastWrites,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub described: Described,
+}
+
+/// The rows that fail each of a table's rules, by the rule's name. They are in the table's state
+/// folder, and may be of a refresh that was rejected.
+pub type RuleOutputs = BTreeMap<String, SourceOutput>;
+
+/// A view has no rows, but it has lineage.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ViewState {
+    /// Of its SQL, and of the versions of what it reads.
+    pub fingerprint: String,
+    /// The entry in which it was last planned.
+    pub entry: u64,
+    pub schema: DeltaSchema,
+    /// The digest of its lineage.
+    pub lineage: String,
 }
 
 impl StageState for GoldState {
@@ -35,7 +59,11 @@ impl HasLineage for GoldState {
     }
 
     fn schema_and_rows(&self, table: &TableId) -> Option<(SchemaRef, u64)> {
-        self.tables.get(&table.name).map(|table| (table.schema.0.clone(), table.rows()))
+        let view = || self.views.get(&table.name).map(|view| (view.schema.0.clone(), 0));
+        self.tables
+            .get(&table.name)
+            .map(|table| (table.schema.0.clone(), table.rows()))
+            .or_else(view)
     }
 }
 

@@ -22,11 +22,13 @@ mod aliases;
 mod bronze;
 pub mod columns;
 pub mod compact;
+mod descriptions;
 mod extract_watermark;
 mod files;
 mod gold;
 pub mod lineage;
 mod loaded_ticks;
+mod pin;
 pub mod processed_files;
 pub mod segment_files;
 mod silver;
@@ -35,13 +37,15 @@ pub use bronze::{
     BronzeState, BronzeTableState, ColumnDrift, DecidedTick, ParkedTick, UndoneTick,
     may_have_ticks_from, tick_range,
 };
+pub use descriptions::{Described, describe_tables};
 pub use extract_watermark::ExtractWatermark;
 pub use files::{encoder, keep_rows, read_as};
 pub use gold::{
-    GoldState, GoldTableState, InputVersions, RefreshWay, SourceOutput, StepMemory, StepRefresh,
-    StoredRows, Unmatched, with_indirect_inputs,
+    GoldState, GoldTableState, InputVersions, RefreshWay, RuleOutputs, SourceOutput, StepMemory,
+    StepRefresh, StoredRows, Unmatched, ViewState, with_indirect_inputs,
 };
 pub use loaded_ticks::{FullTick, NewestTicks, full_ticks_since, newest_ticks_without};
+pub use pin::{Pin, PinnedTable};
 pub use silver::{
     ChangeSet, CompletedTick, Indexes, KeyRun, LostKeys, RuleCounts, SilverState, SilverTableState,
     StaleKeys, TickRows,

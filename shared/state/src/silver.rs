@@ -11,8 +11,8 @@ use ticklake_core::{Stage, TableName, TickId};
 use ticklake_journal::StageState;
 use ticklake_tables::{DataFile, DeltaSchema};
 
-use crate::columns;
 use crate::lineage::{self, HasLineage, LastWrites};
+use crate::{Described, columns};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SilverState {
@@ -28,6 +28,8 @@ pub struct SilverState {
     /// Of this entry alone. A table whose rows it changed, and that has none, was made again.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub changes: BTreeMap<TableName, ChangeSet>,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub described: Described,
 }
 
 impl SilverState {
@@ -39,6 +41,7 @@ impl SilverState {
             tables: self.tables.clone(),
             lineage: lineage::carried(&self.lineage),
             changes: BTreeMap::new(),
+            described: self.described.clone(),
         }
     }
 }

@@ -19,6 +19,9 @@ pub struct Commit {
     /// Given when the table is new or its schema changes.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub schema: Option<DeltaSchema>,
+    /// With a schema, the table's new description.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub description: Option<String>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub add: Vec<DataFile>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -52,6 +55,14 @@ impl Reset {
 impl Commit {
     pub fn retires(&self) -> bool {
         matches!(self.reset, Some(Reset::Retire { .. }))
+    }
+
+    /// Whether it changes descriptions, and no row.
+    pub fn only_describes(&self) -> bool {
+        self.description.is_some()
+            && self.reset.is_none()
+            && self.add.is_empty()
+            && self.remove.is_empty()
     }
 
     pub fn is_empty(&self) -> bool {
@@ -89,10 +100,14 @@ pub(crate) fn actions(
     metadata: Option<Metadata>,
 ) -> DeltaResult<Vec<Action>> {
     let mut actions = Vec::new();
+    let described = |metadata: Metadata| match &commit.description {
+        Some(description) => metadata.with_description(description.clone()),
+        None => Ok(metadata),
+    };
     match (&commit.schema, metadata) {
         (None, _) => {}
         (Some(schema), Some(metadata)) => {
-            actions.push(Action::Metadata(metadata.with_schema(&schema.to_delta()?)?))
+            actions.push(Action::Metadata(described(metadata.with_schema(&schema.to_delta()?)?)?))
         }
         (Some(schema), None) => {
             let protocol = serde_json::json!({"minReaderVersion": 1, "minWriterVersion": 2});
@@ -102,7 +117,7 @@ pub(crate) fn actions(
             if let Some(Reset::Restart { table_id, .. }) = &commit.reset {
                 metadata = metadata.with_table_id(table_id.clone())?;
             }
-            actions.push(Action::Metadata(metadata));
+            actions.push(Action::Metadata(described(metadata)?));
         }
     }
     let time = txn.at.timestamp_millis();

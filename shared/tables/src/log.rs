@@ -45,7 +45,9 @@ impl Table {
     pub async fn snapshot(&self, version: u64) -> Result<Snapshot> {
         let read = async {
             let table = self.load(Some(version)).await?;
-            let schema = DeltaSchema::from_delta(&table.snapshot()?.schema())?;
+            // Comments would tell apart two schemas that hold the same rows.
+            let schema =
+                DeltaSchema::from_delta(&table.snapshot()?.schema())?.with_comments(|_| None);
             Ok(Snapshot { version, schema, files: self.files(&table).await? })
         };
         match read.await {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::{Schema, SchemaRef};
+use arrow::datatypes::{FieldRef, Schema, SchemaRef};
 use arrow::error::ArrowError;
 use deltalake::kernel::StructType;
 use deltalake::kernel::engine::arrow_conversion::{TryIntoArrow, TryIntoKernel};
@@ -11,7 +11,21 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de, ser};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct DeltaSchema(pub SchemaRef);
 
+/// The key under which Delta's readers look for a column's description.
+const COMMENT: &str = "comment";
+
 impl DeltaSchema {
+    /// With exactly the comments that `comment` gives for the columns' names.
+    pub fn with_comments<'a>(&self, comment: impl Fn(&str) -> Option<&'a String>) -> Self {
+        let commented = |field: &FieldRef| {
+            let mut metadata = field.metadata().clone();
+            metadata.remove(COMMENT);
+            metadata.extend(comment(field.name()).map(|text| (COMMENT.to_owned(), text.clone())));
+            field.as_ref().clone().with_metadata(metadata)
+        };
+        Self(Arc::new(Schema::new(self.0.fields().iter().map(commented).collect::<Vec<_>>())))
+    }
+
     pub(crate) fn to_delta(&self) -> Result<StructType, ArrowError> {
         self.0.as_ref().try_into_kernel()
     }

@@ -19,7 +19,7 @@ mod watermark;
 
 pub use convert::{Converted, convert, is_overfull};
 pub use hash::RowHasher;
-pub use number::exact_decimal;
+pub use number::{DOUBLE_SLACK, FLOAT_SLACK, exact_decimal};
 pub use reading::Reading;
 pub use rescued::Rescued;
 pub use text::{json_at, text_at};

@@ -85,3 +85,7 @@ impl Number {
         same(format!("{float:e}")) || same(format!("{float:.places$e}"))
     }
 }
+
+/// Floats that are added up in another order differ in their last digits, by this share at most.
+pub const DOUBLE_SLACK: f64 = 1e-9;
+pub const FLOAT_SLACK: f64 = 1e-5;

@@ -16,7 +16,11 @@ pub const VARIANTS: usize = 3;
 const TOTALS: &str = "select t.v, count(*) as pairs, max(n.w) as heaviest \
     from silver.t as t join silver.n as n on t.id = n.id group by t.v";
 const LABELS: &str = "select g.label, count(*) as members, sum(t.w) as weight \
-    from gold.g as g left join silver.t as t on t.id = g.id group by g.label";
+    from gold.g as g left join gold.weights as t on t.id = g.id group by g.label";
+/// These rules always hold, so a table that fails one was tested against the wrong rows.
+const WEIGHTS: &str = "view: true\nsql: select id, w from silver.t\nprimary_key: id";
+const UNIQUE: &str =
+    "quality: [{name: once, unique: v}, {name: known, column: v, references: gold.g.v}]";
 const DAMAGED: &str = "z.parquet";
 
 #[derive(Clone, Debug)]
@@ -122,12 +126,13 @@ pub fn definition(variant: usize) -> Vec<(&'static str, String)> {
         ),
         (
             "gold/totals.yml",
-            format!("table_name: totals\nsources: [{{origem: all, sql: \"{TOTALS}\"}}]"),
+            format!("table_name: totals\n{UNIQUE}\nsources: [{{origem: all, sql: \"{TOTALS}\"}}]"),
         ),
         (
             "gold/labels.yml",
             format!("table_name: labels\nsources: [{{origem: all, sql: \"{LABELS}\"}}]"),
         ),
+        ("gold/weights.yml", format!("table_name: weights\n{WEIGHTS}")),
         ("mappings/m.csv", format!("v|label\nA|first{variant}\n")),
     ]
 }

@@ -215,11 +215,16 @@ impl World {
     }
 
     pub async fn query(&self, sql: &str) -> ticklake_context::Result<Rows> {
-        let batches: Vec<_> = ticklake_inspect::query(&self.engine().context(&self.scope), sql)
-            .await?
-            .batches
-            .try_collect()
-            .await?;
+        Self::read(ticklake_inspect::query(&self.engine().context(&self.scope), sql).await?).await
+    }
+
+    pub async fn query_at(&self, sql: &str, moment: &str) -> ticklake_context::Result<Rows> {
+        let cx = self.engine().context(&self.scope);
+        Self::read(ticklake_inspect::query_at(&cx, sql, moment).await?).await
+    }
+
+    async fn read(answer: ticklake_inspect::Answer) -> ticklake_context::Result<Rows> {
+        let batches: Vec<_> = answer.batches.try_collect().await?;
         let row = |batch: &arrow::array::RecordBatch, row| {
             joined(batch.columns().iter().map(|column| text_at(column, row)))
         };

@@ -14,9 +14,8 @@ select
     sum(r.noites) as noites,
     sum(r.valor_total + coalesce(e.valor, 0)) as receita,
     sum(p.valor) as recebido
-from silver.reservas r
+from gold.reservas_validas r
 left join silver.hoteis h on h.hotel_id = r.hotel_id
 left join extras e on e.reserva_id = r.reserva_id
 left join pagamentos p on p.reserva_id = r.reserva_id
-where r.status <> 'cancelada'
 group by 1, 2, 3, 4

@@ -14,3 +14,7 @@ mappings:
     add: {uf: null, regiao: DESCONHECIDA}
 enrichments:
   - {step: ranking, sql: "select *, rank() over (order by receita desc) as posicao from this"}
+primary_key: [origem, hotel_id, mes]
+quality:
+  - {name: receita_positiva, check: "receita >= 0"}
+  - {name: hotel_conhecido, column: hotel_id, references: silver.hoteis.hotel_id, on_fail: warn}

@@ -76,6 +76,15 @@ impl KeyFilter {
         Ok(())
     }
 
+    /// The same for rows that have silver's columns already, where the keys are of those.
+    pub(super) fn mark_computed(&self, hits: &mut [bool], read: &ReadColumn) -> Result<()> {
+        let KeyColumns::Silver(computed) = &self.columns else { return Ok(()) };
+        let columns = computed.names.iter().map(|name| vec![name.clone()]).zip(computed.types());
+        let as_stored =
+            Self::new(KeyColumns::Source(columns.collect()), &[], self.zone, self.hasher.clone());
+        Self { hashes: self.hashes.clone(), ..as_stored }.mark(hits, read)
+    }
+
     /// Whether a value is by itself one of the keys. Without a `column`, it may be of any.
     pub fn has_value(&self, column: Option<&str>, value: &str) -> Result<bool> {
         let read = |name: &str| {

@@ -9,6 +9,7 @@ mod filter;
 mod list;
 mod parquet;
 mod request;
+mod silver_rows;
 mod tables;
 mod zips;
 
@@ -17,6 +18,7 @@ pub(crate) use self::list::spellings_of;
 pub use self::list::{ErasedKeys, Erasure};
 pub use self::parquet::rows_with_keys;
 pub use self::request::EraseRequest;
+pub use self::silver_rows::SilverSearch;
 pub use self::tables::{Found, erase, find};
 pub(crate) use self::tables::{search_again, search_is_due};
 pub(crate) use self::zips::scrub_unloaded_zip;

@@ -299,7 +299,7 @@ fn hits(file: &StoredFile, filters: &[KeyFilter]) -> Result<Vec<bool>> {
     Ok(hits)
 }
 
-fn column_reader(file: &StoredFile) -> Result<impl Fn(&str) -> Result<Vec<ArrayRef>>> {
+pub(super) fn column_reader(file: &StoredFile) -> Result<impl Fn(&str) -> Result<Vec<ArrayRef>>> {
     let rescued = read_as(file, &columns::added(columns::RESCUED), None)?;
     let rescued = Rescued::from_column(rescued.as_string())?;
     Ok(move |name: &str| {

@@ -67,6 +67,12 @@ validated!(
     |text| tick_time(text).map(|_| text.to_owned())
 );
 validated!(
+    /// A pin. It cannot be taken for a tick, since `--at` takes either.
+    PinName, "pin name",
+    "1 to 64 of A-Z, a-z, 0-9, _, - and points, starting with a letter or digit, and no tick id",
+    |text| (is_name(&text.replace('.', "_")) && tick_time(text).is_none()).then(|| text.to_owned())
+);
+validated!(
     /// A business date, `YYYYMMDD`.
     Dt, "dt", "a date as YYYYMMDD",
     |text| (text.len() == 8 && all_digits(text) && NaiveDate::parse_from_str(text, "%Y%m%d").is_ok())

@@ -6,7 +6,7 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::model::provenance::Origin;
-use crate::{OrgId, PipelineName, Scope, Stage, TableName, TickId};
+use crate::{OrgId, PinName, PipelineName, Scope, Stage, TableName, TickId};
 
 const PENDING: &str = "_pending";
 const OUTBOX: &str = "_outbox";
@@ -260,6 +260,24 @@ pub fn erasures(scope: &Scope, digest: &str) -> Path {
 /// The note that the erasures up to a bronze batch have left no trace.
 pub fn erasure_completion(scope: &Scope, batch: u64) -> Path {
     under(scope, format_args!("control/erasures/{batch:020}.done.json"))
+}
+
+pub fn pin_records(scope: &Scope) -> Path {
+    under(scope, "control/pins")
+}
+
+pub fn pin_record(scope: &Scope, name: &PinName, revision: u64) -> Path {
+    pin_records(scope).join(format!("{name}.{revision}.json"))
+}
+
+pub fn parse_pin_record(key: &Path) -> Option<(PinName, u64)> {
+    let (name, revision) = key.filename()?.strip_suffix(".json")?.rsplit_once('.')?;
+    Some((name.parse().ok()?, revision.parse().ok()?))
+}
+
+/// The folders of the tables that an erasure has rewritten for a pin.
+pub fn pin_files(scope: &Scope, name: &PinName) -> Path {
+    under(scope, format_args!("control/pinned/{name}"))
 }
 
 /// The note that an org was offboarded, which outlives all else of it.

@@ -15,8 +15,16 @@ use crate::ports::ServiceError;
 pub struct Listing {
     /// `s3://bucket/key`, with no slash at the end.
     pub location: String,
-    /// Each column's name and type, as Hive spells them.
-    pub columns: Vec<(String, String)>,
+    pub description: Option<String>,
+    pub columns: Vec<ListedColumn>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ListedColumn {
+    pub name: String,
+    /// As Hive spells it.
+    pub kind: String,
+    pub comment: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -6,24 +6,26 @@ use std::fmt::Debug;
 use ticklake_core::store::journal::Failure;
 
 use chrono::{DateTime, Utc};
+use ticklake_bronze::erased_keys::ErasedKeys;
 use ticklake_context::{Context, Result};
-use ticklake_core::TableName;
 use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::{PinName, TableName};
 use ticklake_journal::JournalHead;
 use ticklake_state::{BronzeState, GoldState, GoldTableState, SilverState, with_indirect_inputs};
 
-use crate::erase::records;
-use crate::maintain::vacuum::{Garbage, HasIndexes, Keep};
+use crate::erase::{pins, records};
+use crate::maintain::vacuum::{Garbage, HasIndexes, Keep, pinned_files};
 
 #[derive(Debug, Default)]
 pub(super) struct Purged {
     pub files: u64,
+    pub pins: Vec<PinName>,
     /// Why tables may still have the rows.
     pub blocked: Vec<String>,
 }
 
 /// The tables, of any layer but gold, that are made from source tables of these names.
-fn made_from(names: &BTreeSet<TableName>) -> BTreeSet<TableId> {
+pub(super) fn made_from(names: &BTreeSet<TableName>) -> BTreeSet<TableId> {
     let layers = [Layer::Bronze, Layer::Silver, Layer::Quarantine];
     let own = names.iter().flat_map(|name| layers.map(|layer| layer.table(name)));
     let histories = names.iter().filter_map(ticklake_definition::history::table_name);
@@ -34,6 +36,7 @@ fn made_from(names: &BTreeSet<TableName>) -> BTreeSet<TableId> {
 pub(super) async fn purge(
     cx: &Context,
     bronze: &JournalHead<BronzeState>,
+    list: &ErasedKeys,
     names: &BTreeSet<TableName>,
 ) -> Result<Purged> {
     let mut purged = Purged::default();
@@ -43,6 +46,7 @@ pub(super) async fn purge(
     if !cx.settings.external_silver {
         let silver = clean_silver(cx, names, &mut purged.blocked).await?;
         let gold = clean_gold(cx, &tables, &mut purged.blocked).await?;
+        purged.pins = pins::erase(cx, list, &tables).await?;
         purged.files += delete_old_versions(cx, &gold, gold.done.number, &is_affected).await?;
         purged.files += delete_old_versions(cx, &silver, silver.done.number, &is_affected).await?;
         floor = floor.min(silver.done.progress.through);
@@ -63,12 +67,10 @@ async fn delete_old_versions<S: HasIndexes>(
     floor: u64,
     only: &(dyn Fn(&TableId) -> bool + Sync),
 ) -> Result<u64> {
-    let garbage = Garbage::find(
-        cx,
-        head,
-        Keep { floor, pins: BTreeMap::new(), staged_after: DateTime::<Utc>::MAX_UTC, only },
-    )
-    .await?;
+    let pinned = &pinned_files(cx).await?;
+    let staged_after = DateTime::<Utc>::MAX_UTC;
+    let keep = Keep { floor, versions: BTreeMap::new(), pinned, staged_after, only };
+    let garbage = Garbage::find(cx, head, keep).await?;
     garbage.checkpoint(cx).await?;
     garbage.remove(cx).await?;
     records::redact_journal(cx, S::STAGE, floor).await?;

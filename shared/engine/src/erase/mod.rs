@@ -5,6 +5,7 @@
 //! kept ZIPs, silver and gold, old versions, and the records that quote values.
 
 mod downstream;
+mod pins;
 mod records;
 
 use chrono::TimeDelta;
@@ -18,9 +19,9 @@ use futures::{StreamExt, TryStreamExt};
 use serde::{Deserialize, Serialize};
 use ticklake_bronze::erased_keys::{ErasedKeys, Erasure, KeyFilter, rows_with_keys};
 use ticklake_context::{Context, Error, Result};
-use ticklake_core::TableName;
 use ticklake_core::model::layout::{self, Layer};
 use ticklake_core::ticks::archive::Entry;
+use ticklake_core::{PinName, TableName};
 use ticklake_definition::Definition;
 use ticklake_journal::JournalHead;
 use ticklake_state::BronzeState;
@@ -38,6 +39,8 @@ pub struct Erased {
     pub zip_rows: u64,
     /// The data files of old versions that were deleted.
     pub old_files: u64,
+    /// The pins whose rows it changes.
+    pub pins: Vec<PinName>,
     /// ZIPs, or files in them, that were not searched: not readable Parquet, or without the key.
     pub unread: Vec<String>,
     /// Why the erasure is not complete: tables that cannot be made again, and unreadable files.
@@ -93,7 +96,15 @@ pub async fn plan_erasure(cx: &Context, request: &EraseRequest) -> Result<(Erase
     let found = erased_keys::find(cx, request).await?;
     let definition = cx.current_definition().await?;
     let in_zips = scrub_zips(cx, &definition, &found.list, ScrubMode::Count, None).await?;
-    Ok(with_bronze(cx, found, in_zips))
+    let names = definition.table_names(&Layer::Bronze.table(&found.table));
+    let tables = downstream::made_from(&names.into_iter().map(|id| id.name).collect());
+    let mut list = found.list.as_ref().clone();
+    for erasure in &mut list.all {
+        // It has no batch yet, and would come after every pin.
+        (erasure.batch, erasure.bronze_rows) = (u64::MAX, found.bronze_rows);
+    }
+    let pins = pins::with_rows(cx, &list, &tables).await?;
+    Ok(with_bronze(cx, found, Erased { pins, ..in_zips }))
 }
 
 pub(crate) async fn erase(cx: &Context, request: &EraseRequest) -> Result<(Erased, KeySearch)> {
@@ -173,7 +184,8 @@ pub(crate) async fn complete(cx: &Context, mode: ScrubMode) -> Result<Option<Era
         }
     }
     records::redact_watermarks(cx, &definition, &list).await?;
-    let purged = downstream::purge(cx, &head, &names).await?;
+    let purged = downstream::purge(cx, &head, &list, &names).await?;
+    erased.pins = purged.pins;
     erased.old_files = purged.files;
     erased.blocked.extend(purged.blocked);
     if erased.blocked.is_empty() {

@@ -19,7 +19,7 @@ use ticklake_journal::{JournalHead, StageState, read_done, read_entry};
 use ticklake_state::compact::CompactionMode;
 use ticklake_state::{GoldState, SilverState, with_indirect_inputs};
 
-use self::vacuum::{Garbage, Keep};
+use self::vacuum::{Garbage, Keep, pinned_files};
 
 /// After this long, a file that is staged and not claimed is taken for a dead worker's.
 const STAGING_LIFETIME: TimeDelta = TimeDelta::days(1);
@@ -192,7 +192,8 @@ async fn find_garbage(
     }
 
     let staged_after = cx.now() - options.keep.min(STAGING_LIFETIME);
-    let keep = |floor, pins| Keep { floor, pins, staged_after, only };
+    let pinned = &pinned_files(cx).await?;
+    let keep = |floor, versions| Keep { floor, versions, pinned, staged_after, only };
     Ok([
         Garbage::find(cx, &bronze, keep(bronze_floor, read_by_failing(cx, &silver).await?)).await?,
         Garbage::find(cx, &silver, keep(silver_floor, read_by_gold(cx, &gold).await?)).await?,
@@ -231,13 +232,13 @@ async fn read_by_gold(
     let defined =
         gold.state().tables.iter().filter(|(name, _)| definition.gold.contains_key(*name));
     let reads = defined.flat_map(|(_, state)| state.all_inputs().cloned()).collect();
-    let mut pins: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
+    let mut versions_read: BTreeMap<_, BTreeSet<_>> = BTreeMap::new();
     for (table, version) in
         with_indirect_inputs(cx, reads).await?.into_iter().flat_map(|inputs| inputs.silver)
     {
-        pins.entry(table).or_default().insert(version);
+        versions_read.entry(table).or_default().insert(version);
     }
-    Ok(pins)
+    Ok(versions_read)
 }
 
 /// The bronze versions from which `why` explains the silver tables that are failing.
@@ -245,14 +246,14 @@ async fn read_by_failing(
     cx: &Context,
     silver: &JournalHead<SilverState>,
 ) -> Result<BTreeMap<TableId, BTreeSet<u64>>> {
-    let mut pins = BTreeMap::new();
+    let mut versions_read = BTreeMap::new();
     for (name, failure) in
         silver.done.progress.failures.iter().filter(|(_, failure)| failure.since > 1)
     {
         let table = Layer::Bronze.table(name);
         let last = failure.since - 1;
         let version = read_done(cx, Stage::Bronze, last).await?.versions.get(&table).copied();
-        pins.extend(version.map(|version| (table, BTreeSet::from([version]))));
+        versions_read.extend(version.map(|version| (table, BTreeSet::from([version]))));
     }
-    Ok(pins)
+    Ok(versions_read)
 }

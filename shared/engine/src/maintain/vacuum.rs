@@ -18,7 +18,7 @@ use ticklake_core::model::layout::{self, Layer, TableId};
 use ticklake_core::store::journal::Done;
 use ticklake_core::{Error as LakeError, Stage};
 use ticklake_journal::{JournalHead, StageState, read_done, read_entry};
-use ticklake_state::{BronzeState, GoldState, SilverState, segment_files};
+use ticklake_state::{BronzeState, GoldState, Pin, SilverState, segment_files};
 use ticklake_tables::{DataFile, LOG_FOLDER, LogListing, staged_for};
 
 /// What must stay readable in a stage.
@@ -26,7 +26,9 @@ pub(crate) struct Keep<'a> {
     /// This entry and all later ones.
     pub floor: u64,
     /// Earlier versions too.
-    pub pins: BTreeMap<TableId, BTreeSet<u64>>,
+    pub versions: BTreeMap<TableId, BTreeSet<u64>>,
+    /// See [`pinned_files`].
+    pub pinned: &'a HashSet<String>,
     /// Unclaimed files this new: a reload that lost its entry to a tick copies them to a later one.
     pub staged_after: DateTime<Utc>,
     /// Other tables are not looked at.
@@ -83,12 +85,13 @@ impl Garbage {
             if !(keep.only)(&table) {
                 continue;
             }
-            let mut versions = keep.pins.get(&table).cloned().unwrap_or_default();
+            let mut versions = keep.versions.get(&table).cloned().unwrap_or_default();
             versions.insert(floor.versions.get(&table).copied().unwrap_or(0));
             let live = garbage.trim_log(cx, &table, &folder.log, versions, &head.done).await?;
             for (entry, object) in folder.data {
                 match entry {
-                    _ if live.contains(file_name(&object)) => {}
+                    _ if live.contains(file_name(&object))
+                        || keep.pinned.contains(file_name(&object)) => {}
                     entry if entry <= keep.floor => garbage.files.push(object),
                     entry if entry <= last => above_floor.entry(entry).or_default().push(object),
                     _ => garbage.undecided.push(object),
@@ -204,6 +207,11 @@ impl Garbage {
         }
         Ok(())
     }
+}
+
+/// The names of the data files that pins keep. They must be read after the journals' heads.
+pub(crate) async fn pinned_files(cx: &Context) -> Result<HashSet<String>> {
+    Ok(files_named_in(&Pin::read_all(cx).await?))
 }
 
 fn file_name(object: &ObjectMeta) -> &str {

@@ -1,9 +1,10 @@
-//! Shows what a deploy or an undo would do, by doing it where it changes nothing.
+//! Shows what a deploy, an undo or some SQL would do, by doing it where it changes nothing.
 //!
 //! The real stages run on a *draft* of the org's lake, which reads the real files and writes to
 //! scratch space. So a preview is exact, and costs what the change itself would.
 
 mod overlay;
+mod table;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -22,6 +23,7 @@ use ticklake_state::{GoldState, SilverState};
 use ticklake_tables::LOG_FOLDER;
 
 use self::overlay::Overlay;
+pub use self::table::{Sample, TablePreview, table};
 use crate::engine::Engine;
 use crate::trial::{self, TableChanges};
 

@@ -26,7 +26,7 @@ use crate::engine::Engine;
 
 pub use self::rows::RowChanges;
 pub use self::tables::TableChanges;
-pub(crate) use self::tables::compare_tables;
+pub(crate) use self::tables::{Side, compare_tables};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Trial {

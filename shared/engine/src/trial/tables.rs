@@ -3,14 +3,14 @@
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 
-use arrow::datatypes::{DataType, FieldRef};
+use arrow::datatypes::FieldRef;
 use serde::Serialize;
-use ticklake_catalog::{Catalog, Resolved};
+use ticklake_catalog::{Catalog, Resolved, gold_plan};
 use ticklake_context::{Context, Result};
 use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_definition::names::folded;
 use ticklake_definition::{ConsumerRead, Definition, Renamed};
-use ticklake_inspect::describe_consumer;
+use ticklake_inspect::{describe_consumer, type_name};
 use ticklake_journal::JournalHead;
 use ticklake_sql::Relation;
 use ticklake_state::{GoldState, SilverState, columns};
@@ -30,14 +30,14 @@ pub struct TableChanges {
     pub consumers: BTreeSet<String>,
 }
 
-struct Side<'a> {
+pub(crate) struct Side<'a> {
     catalog: Catalog<'a>,
     tables: BTreeSet<TableId>,
     failing: BTreeSet<TableId>,
 }
 
 impl<'a> Side<'a> {
-    async fn read(cx: &'a Context) -> Result<Self> {
+    pub async fn read(cx: &'a Context) -> Result<Self> {
         let silver = JournalHead::<SilverState>::newest(cx).await?;
         let gold = JournalHead::<GoldState>::newest(cx).await?;
         let definition = cx.current_definition().await?;
@@ -58,12 +58,28 @@ impl<'a> Side<'a> {
     }
 
     /// `None` for a table that fails, or has had no tick and declares no types.
-    async fn relation(&self, id: Option<&TableId>) -> Result<Option<Relation>> {
+    pub async fn relation(&self, id: Option<&TableId>) -> Result<Option<Relation>> {
         let Some(id) = id.filter(|id| !self.failing.contains(*id)) else { return Ok(None) };
+        self.published(id).await
+    }
+
+    /// The same with the last good rows of a table that fails.
+    pub async fn published(&self, id: &TableId) -> Result<Option<Relation>> {
         Ok(match self.catalog.resolve(&id.to_string()).await? {
-            Resolved::Known(relation) => Some(relation),
+            Resolved::Known(rows) => {
+                Some(gold_plan::as_storable(&rows, &self.definition().session_zone)?)
+            }
             Resolved::AwaitingColumns(_) => None,
         })
+    }
+
+    /// A view that fails has none.
+    async fn last_good_rows(&self, id: Option<&TableId>) -> Result<Option<Relation>> {
+        let Some(id) = id else { return Ok(None) };
+        match self.catalog.stored(&id.to_string()).await? {
+            Some(_) => self.published(id).await,
+            None => self.relation(Some(id)).await,
+        }
     }
 
     /// Whether a gold table's sources give a column. Those tell its rows apart, so that a rank which
@@ -128,7 +144,7 @@ impl Pair<'_> {
     /// `None` where nothing differs.
     async fn compare(mut self, cx: &Context) -> Result<Option<TableChanges>> {
         let [before, after] = self.sides;
-        let old = before.relation(self.ids[0]).await?;
+        let old = before.last_good_rows(self.ids[0]).await?;
         let new = after.relation(self.ids[1]).await?;
         match self.ids {
             [_, None] => self.breaks(None, "the table is dropped".into()),
@@ -243,8 +259,4 @@ impl Pair<'_> {
         self.changes.new_columns = added.map(|(_, field)| field.name().clone()).collect();
         shared
     }
-}
-
-fn type_name(kind: &DataType) -> String {
-    ticklake_values::nearest(kind).map_or_else(|_| kind.to_string(), |kind| kind.to_string())
 }

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 
 use arrow::datatypes::{DataType, FieldRef};
 use ticklake_catalog::gold_plan::{self, THIS};
-use ticklake_catalog::{Catalog, Resolved};
+use ticklake_catalog::{Catalog, Resolved, graph};
 use ticklake_context::Result;
 use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_definition::names::folded;
@@ -30,9 +30,9 @@ pub(super) async fn check(
     checked: &mut Checked,
 ) {
     let definition = &catalog.definition;
-    for table in gold_plan::in_dependency_order(definition).unwrap_or_default() {
+    for table in graph::in_dependency_order(definition).unwrap_or_default() {
         let fails = |layer: Layer| {
-            let inputs = gold_plan::tables_read(definition, table, layer);
+            let inputs = graph::tables_read(definition, table, layer);
             inputs.iter().any(|input| failed.contains(&layer.table(input)))
         };
         if fails(Layer::Silver) || fails(Layer::Gold) {
@@ -61,6 +61,11 @@ async fn check_read(
     let origin = &read.origin;
     let who = describe_consumer(consumer);
     let what = named(read);
+    if graph::view_called(&catalog.definition, &table.to_string()).is_some() {
+        checked.notes.push(format!(
+            "{origin}: {who} reads {table}, a view, which only ticklake's SQL can read: take out `view: true` if it needs a Delta table"
+        ));
+    }
     let gone = |what| format!("there would be no {what}; keep it, or take it out of `reads`");
     let mut fields = match table_columns(catalog, table).await {
         TableColumns::Known(fields) => fields,
@@ -172,7 +177,7 @@ fn untyped(names: &[String]) -> Vec<FieldRef> {
 
 /// The columns of a gold table whose inputs declare no types, where its SQL spells them out.
 async fn gold_names(catalog: &Catalog<'_>, table: &GoldTable) -> Result<Option<Vec<String>>> {
-    let mut names = vec![ORIGEM.to_owned()];
+    let mut names = Vec::from_iter(table.has_origem().then(|| ORIGEM.to_owned()));
     for source in &table.sources {
         let Some(own) = selected(catalog, &source.sql, None).await? else { return Ok(None) };
         names.extend(own);

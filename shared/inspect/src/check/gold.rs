@@ -3,19 +3,19 @@
 use std::collections::BTreeSet;
 
 use serde::Serialize;
-use ticklake_catalog::{Catalog, Resolved, gold_plan};
+use ticklake_catalog::{Catalog, gold_plan, graph};
 use ticklake_context::{Error, Result};
 use ticklake_core::TableName;
 use ticklake_core::model::layout::{Layer, TableId};
-use ticklake_definition::{Definition, GoldTable, Sql};
+use ticklake_definition::{Definition, GoldRule, GoldTable, Sql};
 use ticklake_incremental::Forecast;
 use ticklake_sql::Relation;
 use ticklake_state::{GoldTableState, RefreshWay};
 use ticklake_tables::DeltaSchema;
 
-use super::Checked;
+use super::{Checked, Review};
 
-/// How a source or an enrichment will be refreshed, where its tables are large and little has changed.
+/// How a source, an enrichment or a rule will be refreshed, where its tables are large and little has changed.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct PlannedRefresh {
     pub table: TableName,
@@ -25,22 +25,35 @@ pub struct PlannedRefresh {
     pub reason: Option<&'static str>,
 }
 
+/// A problem in a gold table's SQL, or in one of its rules.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GoldFault {
+    pub table: TableName,
+    pub rule: Option<String>,
+    pub reason: String,
+}
+
 /// Returns the tables that have a problem. Each that has none is added to the catalog, without rows.
-pub(super) async fn check_gold(
+pub(crate) async fn check_gold(
     catalog: &mut Catalog<'_>,
-    definition: &Definition,
+    review: Review<'_>,
     checked: &mut Checked,
 ) -> BTreeSet<TableId> {
+    let definition = catalog.definition.clone();
     let mut failed = BTreeSet::new();
-    let tables = match gold_plan::in_dependency_order(definition) {
+    let tables = match graph::in_dependency_order(&definition) {
         Ok(tables) => tables,
         Err(error) => {
             checked.problems.push(error.to_string());
             return failed;
         }
     };
-    for table in tables {
-        match (TablePlanner { catalog, table, refreshes: &mut checked.refreshes }).schema().await {
+    for table in &tables {
+        if reads_any(&definition, graph::names_in(table.all_sql()), &failed) {
+            continue;
+        }
+        let refreshes = &mut checked.refreshes;
+        match (TablePlanner { catalog, table, review, refreshes }).schema().await {
             Ok(Some(schema)) => {
                 let state = GoldTableState { schema, ..GoldTableState::default() };
                 catalog.gold.insert(table.table.clone(), state);
@@ -50,17 +63,48 @@ pub(super) async fn check_gold(
                 table.file
             )),
             Err(error) => {
-                checked.problems.push(error.to_string());
+                checked.add_fault(table, None, &error);
                 failed.insert(Layer::Gold.table(&table.table));
+            }
+        }
+    }
+    for table in tables {
+        for rule in &table.rules {
+            if reads_any(&definition, graph::names_in_rule(table, rule), &failed) {
+                continue;
+            }
+            let refreshes = &mut checked.refreshes;
+            if let Err(error) =
+                (TablePlanner { catalog, table, review, refreshes }).rule(rule).await
+            {
+                checked.add_fault(table, Some(rule), &error.in_sql(&rule.failing_rows));
             }
         }
     }
     failed
 }
 
+/// Such SQL would only repeat that table's problem.
+fn reads_any(definition: &Definition, names: Vec<String>, failed: &BTreeSet<TableId>) -> bool {
+    let read = || graph::tables_behind(definition, names, Layer::Gold);
+    !failed.is_empty() && read().iter().any(|name| failed.contains(&Layer::Gold.table(name)))
+}
+
+impl Checked {
+    fn add_fault(&mut self, table: &GoldTable, rule: Option<&GoldRule>, error: &Error) {
+        let (rule, reason) = (rule.map(|rule| rule.name.clone()), error.to_string());
+        self.problems.push(match &rule {
+            Some(rule) => format!("{reason} (in the rule {rule})"),
+            None => reason.clone(),
+        });
+        self.gold_faults.push(GoldFault { table: table.table.clone(), rule, reason });
+    }
+}
+
 struct TablePlanner<'a> {
     catalog: &'a Catalog<'a>,
     table: &'a GoldTable,
+    review: Review<'a>,
     refreshes: &'a mut Vec<PlannedRefresh>,
 }
 
@@ -120,10 +164,7 @@ impl TablePlanner<'_> {
     async fn step(&mut self, name: &str, sql: &Sql, this: This<'_>) -> Result<Option<Relation>> {
         let catalog = self.catalog;
         let query = gold_plan::parse(sql)?;
-        let mut inputs_are_known = true;
-        for name in query.tables().iter().filter(|name| name.contains('.')) {
-            inputs_are_known &= matches!(catalog.resolve(name).await?, Resolved::Known(_));
-        }
+        let inputs_are_known = catalog.knows_columns_of(query.tables()).await?;
         let session = catalog.cx.session()?;
         session.check_syntax(&query)?;
         let result = match this {
@@ -132,14 +173,37 @@ impl TablePlanner<'_> {
             _ => None,
         };
         if let Some(result) = &result {
-            let forecast = Forecast::of(result, &session.check_runnable(result).await?)?;
-            self.refreshes.push(PlannedRefresh {
-                table: self.table.table.clone(),
-                step: name.to_owned(),
-                way: RefreshWay::of(forecast.has_maintained_part, forecast.obstacle.is_some()),
-                reason: forecast.obstacle,
-            });
+            self.note_way(name.to_owned(), result).await?;
         }
         Ok(result)
+    }
+
+    async fn rule(mut self, rule: &GoldRule) -> Result<()> {
+        let catalog = self.catalog;
+        catalog.cx.session()?.check_syntax(&gold_plan::parse(&rule.failing_rows)?)?;
+        if catalog.knows_columns_of(graph::names_in_rule(self.table, rule)).await?
+            && let Some(failing_rows) = catalog.plan_rule(self.table, rule).await?
+        {
+            gold_plan::stored_schema(&failing_rows)?;
+            self.note_way(format!("rule {}", rule.name), &failing_rows).await?;
+        }
+        Ok(())
+    }
+
+    async fn note_way(&mut self, step: String, result: &Relation) -> Result<()> {
+        let plan = self.catalog.cx.session()?.check_runnable(result).await?;
+        (self.review)(self.table, &step, result)?;
+        // A view is refreshed as a part of what reads it.
+        if self.table.is_view && step == self.table.table.as_str() {
+            return Ok(());
+        }
+        let forecast = Forecast::of(result, &plan)?;
+        self.refreshes.push(PlannedRefresh {
+            table: self.table.table.clone(),
+            step,
+            way: RefreshWay::of(forecast.has_maintained_part, forecast.obstacle.is_some()),
+            reason: forecast.obstacle,
+        });
+        Ok(())
     }
 }

@@ -4,6 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::sync::Arc;
+use ticklake_sql::Relation;
 
 use arrow::datatypes::DataType;
 use ticklake_catalog::Catalog;
@@ -12,14 +13,16 @@ use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Mailbox, Services, SystemClock};
 use ticklake_core::{Lake, Scope};
-use ticklake_definition::{Contract, Definition, OnFail};
+use ticklake_definition::{Contract, Definition, GoldTable, OnFail};
 use ticklake_rules::{CompiledContract, compile_reject_rule, declared_fields};
 
 mod consumers;
 mod gold;
+mod mappings;
 
 pub use self::consumers::{consumer_changes, describe_consumer};
-pub use self::gold::PlannedRefresh;
+pub(crate) use self::gold::check_gold;
+pub use self::gold::{GoldFault, PlannedRefresh};
 
 /// For each consumer, the type of each column that it reads; `Null` where that is not declared.
 pub type Consumed = BTreeMap<String, BTreeMap<String, DataType>>;
@@ -32,23 +35,33 @@ pub struct Checked {
     pub notes: Vec<String>,
     pub consumed: Consumed,
     pub refreshes: Vec<PlannedRefresh>,
+    /// The same problems as above, where they are in gold's SQL.
+    pub gold_faults: Vec<GoldFault>,
 }
 
+/// Looks at the plan of a step or a rule of a gold table, and returns an error to refuse it.
+pub type Review<'a> = &'a (dyn Fn(&GoldTable, &str, &Relation) -> Result<()> + Sync);
+
 pub async fn check(definition: &Definition) -> Result<Checked> {
+    check_with(definition, &|_, _, _| Ok(())).await
+}
+
+pub async fn check_with(definition: &Definition, review: Review<'_>) -> Result<Checked> {
     let cx = empty_lake()?;
     let mut checked = Checked::default();
     let mut failed = check_contracts(&cx, definition, &mut checked);
+    checked.problems.extend(mappings::misfits(definition).await?);
     let mut catalog = Catalog::for_gold(&cx, definition.clone(), BTreeMap::new(), BTreeMap::new());
     // Over a contract that fails, gold would only repeat that problem.
     if checked.problems.is_empty() {
-        failed = gold::check_gold(&mut catalog, definition, &mut checked).await;
+        failed = gold::check_gold(&mut catalog, review, &mut checked).await;
     }
     consumers::check(&catalog, failed, &mut checked).await;
     Ok(checked)
 }
 
 /// In it, each table is what the definition declares.
-fn empty_lake() -> Result<Context> {
+pub(crate) fn empty_lake() -> Result<Context> {
     let services = Services {
         lake: Lake::new(Arc::new(object_store::memory::InMemory::new())),
         queue: Arc::new(Mailbox::<Message>::default()),

@@ -1,10 +1,15 @@
-//! Ad hoc, read-only SQL over one scope's tables, and over the views that only a query has.
+//! Ad hoc, read-only SQL over one scope's tables, and over those that only a query has.
 
+mod describe;
+mod failures;
 mod lineage;
 mod stale;
 mod watermarks;
 
+use std::sync::Arc;
+
 use arrow::array::RecordBatch;
+use arrow::datatypes::{Schema, SchemaRef};
 use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use ticklake_catalog::Catalog;
@@ -13,33 +18,67 @@ use ticklake_core::Stage;
 use ticklake_core::model::layout::Layer;
 use ticklake_core::store::journal::newest_done;
 use ticklake_journal::JournalHead;
-use ticklake_sql::Query;
+use ticklake_sql::{Query, Relation};
 use ticklake_state::GoldState;
 
+use self::describe::Statement;
+pub use self::describe::type_name;
+use crate::moment::Moment;
+
 pub struct Answer {
-    pub columns: Vec<String>,
+    /// With the columns' names as they are to be shown, which may repeat.
+    pub schema: SchemaRef,
     pub batches: BoxStream<'static, Result<RecordBatch>>,
+}
+
+impl Answer {
+    pub async fn of(cx: &Context, rows: &Relation) -> Result<Self> {
+        let rows = rows.for_display()?;
+        let batches = cx.session()?.run(&rows).await?.map_err(Error::from).boxed();
+        Ok(Self { schema: Arc::new(Schema::new(rows.fields())), batches })
+    }
 }
 
 /// Each layer is read as its newest finished journal entry left it, never in between.
 pub async fn query(cx: &Context, sql: &str) -> Result<Answer> {
-    let query = Query::parse(sql)?;
-    let mut catalog = whole_catalog(cx).await?;
-    catalog.views = Box::pin(lineage::views(cx, &query)).await?;
-    catalog.views.extend(Box::pin(stale::views(&catalog, cx, &query)).await?);
-    catalog.views.extend(watermarks::view(cx, &catalog.definition, &query).await?);
-    let Some(relation) = catalog.plan(&query, None).await? else {
-        return Err(Error::Data("the query reads a table that has had no tick and declares no column types: run a tick first".into()));
-    };
-    let batches = cx.session()?.run(&relation.for_display()?).await?;
-    Ok(Answer {
-        columns: relation.fields().iter().map(|field| field.name().clone()).collect(),
-        batches: batches.map_err(Error::from).boxed(),
-    })
+    let statement = Statement::parse(sql)?;
+    let (mut catalog, gold) = whole_catalog(cx).await?;
+    catalog.given = failures::tables(cx, &gold, statement.query())?;
+    if let Some(query) = statement.query() {
+        catalog.given.extend(Box::pin(lineage::views(cx, query)).await?);
+        catalog.given.extend(Box::pin(stale::views(&catalog, cx, query)).await?);
+        catalog.given.extend(watermarks::view(cx, &catalog.definition, query).await?);
+    }
+    answer(&catalog, &statement).await
 }
 
-/// Every table of every layer.
-async fn whole_catalog(cx: &Context) -> Result<Catalog<'_>> {
+/// The same over the tables as they were when a tick was done, or as a pin keeps them. Views and
+/// mappings are those of that time too.
+pub async fn query_at(cx: &Context, sql: &str, tick_or_pin: &str) -> Result<Answer> {
+    let statement = Statement::parse(sql)?;
+    let moment = Moment::called(cx, tick_or_pin).await?;
+    moment.check_kept(statement.query().map(Query::tables).unwrap_or_default()).await?;
+    answer(&moment.catalog, &statement).await
+}
+
+async fn answer(catalog: &Catalog<'_>, statement: &Statement) -> Result<Answer> {
+    let rows = match statement {
+        Statement::ShowTables => describe::tables(catalog)?,
+        Statement::Describe(query) => {
+            describe::columns(catalog, query, &plan(catalog, query).await?)?
+        }
+        Statement::Select(query) => plan(catalog, query).await?,
+    };
+    Answer::of(catalog.cx, &rows).await
+}
+
+async fn plan(catalog: &Catalog<'_>, query: &Query) -> Result<Relation> {
+    let reason = "the query reads a table that has had no tick and declares no column types: run a tick first";
+    catalog.plan(query, None).await?.ok_or_else(|| Error::Data(reason.into()))
+}
+
+/// Every table of every layer, and the rest of gold's state.
+async fn whole_catalog(cx: &Context) -> Result<(Catalog<'_>, GoldState)> {
     let versions =
         async |stage| Ok::<_, Error>(newest_done(cx.lake(), &cx.scope, stage).await?.versions);
     let (bronze, silver, gold, definition) = tokio::try_join!(
@@ -49,5 +88,7 @@ async fn whole_catalog(cx: &Context) -> Result<Catalog<'_>> {
         cx.current_definition()
     )?;
     let versions = bronze.into_iter().chain(silver).collect();
-    Ok(Catalog::new(cx, definition, &Layer::ALL, versions, gold.entry.state.tables))
+    let mut gold = gold.entry.state;
+    let tables = std::mem::take(&mut gold.tables);
+    Ok((Catalog::new(cx, definition, &Layer::ALL, versions, tables), gold))
 }

@@ -3,34 +3,68 @@
 use std::collections::BTreeSet;
 
 use arrow::array::{Array, ArrayRef, AsArray, RecordBatch};
-use arrow::compute::cast;
-use arrow::datatypes::{DataType, Float64Type, UInt64Type};
+use arrow::datatypes::UInt64Type;
+use ticklake_catalog::{Catalog, gold_plan, require_plan};
 use ticklake_context::{Error, Result};
+use ticklake_core::Stage;
 use ticklake_core::model::layout::TableId;
 use ticklake_definition::{Lookup, Mapping};
-use ticklake_journal::JournalHead;
+use ticklake_journal::{JournalHead, read_done};
 use ticklake_sql::Relation;
 use ticklake_state::columns::{self, ORIGEM};
-use ticklake_state::{GoldState, GoldTableState};
+use ticklake_state::{GoldState, GoldTableState, InputVersions};
 use ticklake_values::text_at;
 
 use super::replay::{Leaf, Replay, stopped};
 use super::{Inquiry, MappingUse, SourceRow, Why, names, object, objects};
+use crate::compare::{comparable, same_rows};
 
-/// Floats that are added up in another order differ in their last digits, by this share at most.
-const DOUBLE_SLACK: f64 = 1e-9;
-const FLOAT_SLACK: f64 = 1e-5;
+/// What was asked about.
+enum Subject {
+    Table(Box<GoldTableState>),
+    /// With the versions that it is read at.
+    View(InputVersions),
+}
+
+/// The table or view under the name that it has in the lake, and its rows.
+async fn find(inquiry: &Inquiry<'_>) -> Result<(TableId, Subject, Relation)> {
+    let cx = inquiry.cx;
+    let gold = JournalHead::<GoldState>::newest(cx).await?.entry;
+    for id in inquiry.names.iter().cloned() {
+        if let Some(state) = gold.state.tables.get(&id.name) {
+            let (schema, files) = (state.schema.0.clone(), state.all_files());
+            let rows = Relation::of_files(&id.to_string(), schema, &cx.folder(&id), &files)?;
+            return Ok((id, Subject::Table(Box::new(state.clone())), rows));
+        }
+        if gold.state.views.contains_key(&id.name) {
+            let inputs = InputVersions {
+                entry: gold.number,
+                definition: gold.progress.definition,
+                silver: read_done(cx, Stage::Silver, gold.state.silver_entry).await?.versions,
+                gold: [id.clone()].into(),
+                ..InputVersions::default()
+            };
+            let definition = cx.definition(inputs.definition).await?;
+            let catalog =
+                Catalog::for_gold(cx, definition, inputs.silver.clone(), gold.state.tables);
+            let rows = require_plan(catalog.plan_table(&id.to_string()).await?)?;
+            return Ok((
+                id,
+                Subject::View(inputs),
+                gold_plan::as_storable(&rows, &catalog.definition.session_zone)?,
+            ));
+        }
+    }
+    Err(inquiry.unknown(gold.state.tables.keys().chain(gold.state.views.keys())))
+}
 
 /// Also returns the sources that gave none of the rows.
 pub(super) async fn explain(inquiry: &Inquiry<'_>) -> Result<(Why, BTreeSet<String>)> {
-    let tables = JournalHead::<GoldState>::newest(inquiry.cx).await?.entry.state.tables;
-    let found = inquiry.names.iter().find_map(|id| Some((id, tables.get(&id.name)?)));
-    let (id, state) = found.ok_or_else(|| inquiry.unknown(tables.keys()))?;
-    let schema = state.schema.0.clone();
-    let folder = inquiry.cx.folder(id);
-    let names = names(schema.fields());
-    let column = inquiry.column(schema.fields())?;
-    let stored = Relation::of_files(&id.to_string(), schema, &folder, &state.all_files())?;
+    let mut replay = Replay::new(inquiry.cx);
+    let (id, subject, stored) = find(inquiry).await?;
+    let id = &id;
+    let names = names(&stored.fields());
+    let column = inquiry.column(&stored.fields())?;
     let stored = inquiry.matching(&stored).await?;
     let mut why = Why {
         table: id.to_string(),
@@ -42,13 +76,20 @@ pub(super) async fn explain(inquiry: &Inquiry<'_>) -> Result<(Why, BTreeSet<Stri
     if why.rows.is_empty() {
         return Ok((why, BTreeSet::new()));
     }
-    let mut replay = Replay::new(inquiry.cx);
-    let table = replay.declared(id, &state.inputs).await?;
-    let gave =
-        |origem: &String| why.rows.iter().any(|row| row.get(ORIGEM).is_some_and(|v| v == origem));
-    let idle = table.sources.iter().filter(|source| !source.origens.iter().any(gave));
-    let idle = idle.map(|source| source.step.clone()).collect();
-    match trace(inquiry, replay, (id, state), column, &stored).await {
+    let mut idle = BTreeSet::new();
+    if let Subject::Table(state) = &subject {
+        let table = replay.declared(id, &state.inputs).await?;
+        let gave = |origem: &String| {
+            why.rows.iter().any(|row| row.get(ORIGEM).is_some_and(|v| v == origem))
+        };
+        let sources = table.sources.iter().filter(|_| table.has_origem());
+        idle.extend(
+            sources
+                .filter(|source| !source.origens.iter().any(gave))
+                .map(|source| source.step.clone()),
+        );
+    }
+    match trace(inquiry, replay, (id, &subject), column, &stored).await {
         Ok(found) => (why.sources, why.mappings, why.other_columns) = found,
         Err(Error::Data(reason)) => (why.exact, why.reason) = (false, Some(reason)),
         Err(error) => return Err(error),
@@ -60,12 +101,15 @@ pub(super) async fn explain(inquiry: &Inquiry<'_>) -> Result<(Why, BTreeSet<Stri
 async fn trace(
     inquiry: &Inquiry<'_>,
     mut replay: Replay<'_>,
-    (id, state): (&TableId, &GoldTableState),
+    (id, subject): (&TableId, &Subject),
     column: Option<usize>,
     stored: &[RecordBatch],
 ) -> Result<(Vec<SourceRow>, Vec<MappingUse>, Vec<String>)> {
-    let table = replay.table(id, state).await?;
-    let fields = state.schema.0.fields();
+    let table = match subject {
+        Subject::Table(state) => replay.table(id, state).await?,
+        Subject::View(inputs) => replay.view(id, inputs).await?,
+    };
+    let fields = &table.relation.fields();
     let positions = columns::Positions::of(fields);
     let own = table.own_columns.iter().filter_map(|name| positions.get(name));
     let followed: Vec<_> = column.map_or_else(|| own.collect(), |at| vec![at]);
@@ -96,7 +140,7 @@ async fn trace(
     }
     let compared: Vec<_> =
         (0..fields.len()).filter(|at| !found.unrepeatable.contains(at)).collect();
-    if !same_rows(&comparable(stored, &compared)?, &comparable(&found.rows, &compared)?) {
+    if !same_rows(comparable(stored, &compared)?, comparable(&found.rows, &compared)?) {
         return Err(Error::Data(
             "its SQL, run again on the versions that it read, does not give these rows".into(),
         ));
@@ -134,46 +178,4 @@ fn looked_up(lookup: &Lookup, definition: u64, found: &[ArrayRef], at: usize) ->
         matched: object(&on, &found[1..], at),
         values: values.collect(),
     }
-}
-
-/// A row's exact values as text, and its floats, each with its slack.
-type Comparable = (Vec<Option<String>>, Vec<(f64, f64)>);
-
-fn comparable(batches: &[RecordBatch], columns: &[usize]) -> Result<Vec<Comparable>> {
-    let mut all = Vec::new();
-    for batch in batches {
-        let mut rows = vec![Comparable::default(); batch.num_rows()];
-        for column in columns.iter().map(|at| batch.column(*at)) {
-            let slack = match column.data_type() {
-                DataType::Float64 => DOUBLE_SLACK,
-                DataType::Float32 => FLOAT_SLACK,
-                _ => {
-                    rows.iter_mut()
-                        .enumerate()
-                        .for_each(|(at, row)| row.0.push(text_at(column, at)));
-                    continue;
-                }
-            };
-            let doubles = cast(column, &DataType::Float64)?;
-            for (row, value) in rows.iter_mut().zip(doubles.as_primitive::<Float64Type>()) {
-                match value.filter(|value| value.is_finite()) {
-                    Some(value) => {
-                        row.0.push(Some(String::new()));
-                        row.1.push((value, slack));
-                    }
-                    None => row.0.push(value.map(|value| value.to_string())),
-                }
-            }
-        }
-        all.extend(rows);
-    }
-    all.sort_by(|a, b| a.partial_cmp(b).unwrap_or(std::cmp::Ordering::Equal));
-    Ok(all)
-}
-
-fn same_rows(a: &[Comparable], b: &[Comparable]) -> bool {
-    let near = |((a, slack), (b, _)): (&(f64, f64), &(f64, f64))| {
-        (a - b).abs() <= slack * a.abs().max(b.abs()).max(1.0)
-    };
-    a.len() == b.len() && a.iter().zip(b).all(|(a, b)| a.0 == b.0 && a.1.iter().zip(&b.1).all(near))
 }

@@ -6,6 +6,7 @@
 mod gold;
 mod replay;
 mod silver;
+mod since;
 
 use std::collections::BTreeSet;
 use std::fmt::Debug;
@@ -27,6 +28,7 @@ use ticklake_values::json_at;
 use crate::lineage;
 
 pub use self::silver::{Delivery, DeliveryState, KeyHistory};
+pub use self::since::{ChangeKind, Deploy, Difference, SourceChange, why_since};
 
 pub type Row = Map<String, Value>;
 
@@ -105,16 +107,8 @@ pub struct Link {
 }
 
 pub async fn why(cx: &Context, question: &Question) -> Result<Why> {
-    let id = TableId::parse(&question.table.to_lowercase());
-    let Some(id) = id.filter(|id| matches!(id.layer, Layer::Gold | Layer::Silver)) else {
-        return Err(Error::Data(format!(
-            "{} is not a gold or a silver table: write gold.<table> or silver.<table>",
-            question.table
-        )));
-    };
-    let definition = cx.current_definition().await?;
-    let inquiry = Inquiry { cx, question, names: definition.table_names(&id), definition };
-    let (mut why, idle_steps) = match id.layer {
+    let inquiry = Inquiry::new(cx, question, cx.current_definition().await?)?;
+    let (mut why, idle_steps) = match inquiry.names[0].layer {
         Layer::Gold => Box::pin(gold::explain(&inquiry)).await?,
         _ => (Box::pin(silver::explain(&inquiry)).await?, BTreeSet::new()),
     };
@@ -200,7 +194,18 @@ struct Inquiry<'a> {
     names: Vec<TableId>,
 }
 
-impl Inquiry<'_> {
+impl<'a> Inquiry<'a> {
+    fn new(cx: &'a Context, question: &'a Question, definition: Definition) -> Result<Self> {
+        let id = TableId::parse(&question.table.to_lowercase());
+        let Some(id) = id.filter(|id| matches!(id.layer, Layer::Gold | Layer::Silver)) else {
+            return Err(Error::Data(format!(
+                "{} is not a gold or a silver table: write gold.<table> or silver.<table>",
+                question.table
+            )));
+        };
+        Ok(Self { cx, question, names: definition.table_names(&id), definition })
+    }
+
     fn unknown<'n>(&self, known: impl Iterator<Item = &'n ticklake_core::TableName>) -> Error {
         let known: Vec<_> = known.map(|name| self.names[0].layer.table(name).to_string()).collect();
         Error::Data(if known.is_empty() {
@@ -247,7 +252,7 @@ impl Inquiry<'_> {
     }
 }
 
-fn names(fields: &[FieldRef]) -> Vec<String> {
+pub(crate) fn names(fields: &[FieldRef]) -> Vec<String> {
     fields.iter().map(|field| field.name().clone()).collect()
 }
 
@@ -255,7 +260,7 @@ fn object(names: &[String], columns: &[ArrayRef], row: usize) -> Row {
     names.iter().zip(columns).map(|(name, column)| (name.clone(), json_at(column, row))).collect()
 }
 
-fn objects(names: &[String], batches: &[RecordBatch]) -> Vec<Row> {
+pub(crate) fn objects(names: &[String], batches: &[RecordBatch]) -> Vec<Row> {
     let rows = batches.iter().flat_map(|batch| (0..batch.num_rows()).map(move |row| (batch, row)));
     rows.map(|(batch, row)| object(names, batch.columns(), row)).collect()
 }

@@ -4,22 +4,18 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 use ticklake_definition::names::folded;
 
-use arrow::array::{ArrayRef, RecordBatch, StringArray, UInt64Array};
 use datafusion::logical_expr::{cast, lit};
 use datafusion::scalar::ScalarValue;
-use ticklake_catalog::{Catalog, gold_plan};
+use ticklake_catalog::{Catalog, gold_plan, graph, mappings, require_plan};
 use ticklake_context::{Context, Error, Result};
 use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_definition::{Definition, GoldTable, Lookup, Mapping, Sql};
 use ticklake_journal::read_entry;
 use ticklake_sql::Relation;
-use ticklake_state::columns::{self, ORIGEM};
+use ticklake_state::columns;
 use ticklake_state::{GoldState, GoldTableState, InputVersions, SourceOutput};
 use ticklake_tables::DeltaSchema;
 use ticklake_trace::{Leaves, Stop};
-
-/// A mapping's position column, under a name that SQL cannot write.
-const POSITION: &str = "row position";
 
 /// What the rows of a leaf of the plan are.
 pub(super) enum Leaf {
@@ -88,6 +84,15 @@ impl<'a> Replay<'a> {
         Ok(Replayed { relation, own_columns })
     }
 
+    pub async fn view(&mut self, id: &TableId, inputs: &InputVersions) -> Result<Replayed> {
+        let view = self.declared(id, inputs).await?;
+        let zone = self.definition(inputs.definition).await?.session_zone;
+        let result = self.query(&view.sources[0].sql, inputs, None).await?;
+        let relation =
+            gold_plan::as_storable(&gold_plan::as_declared(&view, &result, &zone)?, &zone)?;
+        Ok(Replayed { own_columns: super::names(&relation.fields()), relation })
+    }
+
     async fn source_output(
         &mut self,
         id: &TableId,
@@ -107,7 +112,8 @@ impl<'a> Replay<'a> {
             Some(relation) => relation,
             None => {
                 let name = format!("{id} {step} {}", output.inputs.entry);
-                self.leaf(&name, vec![ORIGEM.into()], Leaf::Opaque(reason));
+                let any_column = super::names(&output.schema.0.fields()[..1]);
+                self.leaf(&name, any_column, Leaf::Opaque(reason));
                 let folder = output.folder(self.cx, id);
                 Relation::of_files(&name, output.schema.0.clone(), &folder, &output.stored.files)?
             }
@@ -149,16 +155,15 @@ impl<'a> Replay<'a> {
             gold = read_entry::<GoldState>(self.cx, inputs.entry).await?.state.tables;
         }
         let mut catalog = Catalog::for_gold(self.cx, definition, inputs.silver.clone(), gold);
-        for name in query.tables() {
+        for name in catalog.names_behind(query.tables()) {
             if let Some(relation) = self.input(&catalog, &name, inputs).await? {
-                catalog.views.insert(name, relation);
+                catalog.given.insert(name, relation);
             }
         }
-        let planned = catalog.plan(&query, this).await?;
-        planned.ok_or_else(|| Error::Data("it reads a table whose columns are not known".into()))
+        require_plan(catalog.plan(&query, this).await?)
     }
 
-    /// `None` for a table that had no rows yet.
+    /// `None` for a view, and for a table that had no rows yet.
     async fn input(
         &mut self,
         catalog: &Catalog<'_>,
@@ -168,7 +173,8 @@ impl<'a> Replay<'a> {
         if let Some(mapping) = catalog.mapping(name) {
             return self.mapping(mapping, inputs.definition).map(Some);
         }
-        let Some(id) = catalog.table_id(name) else { return Ok(None) };
+        let is_table = graph::view_called(&catalog.definition, name).is_none();
+        let Some(id) = catalog.table_id(name).filter(|_| is_table) else { return Ok(None) };
         let state = catalog.gold.get(&id.name).filter(|_| id.layer == Layer::Gold);
         let version = state.map(|state| state.inputs.entry).or(catalog.version(&id));
         let Some(version) = version else { return Ok(None) };
@@ -203,18 +209,10 @@ impl<'a> Replay<'a> {
     }
 
     fn mapping(&mut self, mapping: &Arc<Mapping>, definition: u64) -> Result<Relation> {
-        let column = |(at, name): (usize, &String)| {
-            let values = mapping.rows.iter().map(|row| row.values[at].as_deref());
-            (name.clone(), Arc::new(values.collect::<StringArray>()) as ArrayRef)
-        };
-        let positions = UInt64Array::from_iter_values(0..mapping.rows.len() as u64);
-        let columns = mapping.columns.iter().enumerate().map(column);
-        let columns = columns.chain([(POSITION.to_owned(), Arc::new(positions) as ArrayRef)]);
         let name = format!("{} {definition}", mapping.file);
-        let relation = Relation::of_batch(&name, RecordBatch::try_from_iter(columns)?)?;
         let meaning = Leaf::Mapping { mapping: mapping.clone(), definition };
-        self.leaf(&name, vec![POSITION.into()], meaning);
-        Ok(relation.select(relation.columns()[..mapping.columns.len()].to_vec())?)
+        self.leaf(&name, vec![mappings::POSITION.into()], meaning);
+        mappings::relation(&name, mapping)
     }
 
     /// The same rows, each noting the line that `lookup` finds for it.

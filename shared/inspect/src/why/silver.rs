@@ -18,7 +18,7 @@ use ticklake_core::{Stage, TickId};
 use ticklake_journal::{JournalHead, read_done, read_entry};
 use ticklake_rules::{CompiledContract, JudgedFile};
 use ticklake_sql::Relation;
-use ticklake_state::{BronzeState, SilverState, SilverTableState, columns};
+use ticklake_state::{BronzeState, SilverState, SilverTableState, columns, full_ticks_since};
 use ticklake_tables::{DataFile, StoredFile};
 
 use super::{Inquiry, Row, SourceRow, Why, names, object, objects};
@@ -135,6 +135,44 @@ pub(super) async fn explain(inquiry: &Inquiry<'_>) -> Result<Why> {
         keys,
         ..Why::default()
     })
+}
+
+/// For each of `rows`, which a silver table once had, the tick that took it out: one that deleted its
+/// key, or a full tick that lacked it. `None` where an undo or a deploy did.
+pub(super) async fn removing_ticks(
+    inquiry: &Inquiry<'_>,
+    rows: &RecordBatch,
+) -> Result<Vec<Option<String>>> {
+    let cx = inquiry.cx;
+    let table = SilverTable::read(inquiry).await?;
+    let keys: Vec<_> = table.keys(rows)?.iter().map(|key| key.data().to_vec()).collect();
+    let versions = table.versions(cx, &keys.iter().cloned().collect()).await?;
+    let bronze = JournalHead::<BronzeState>::newest(cx).await?.entry;
+    let oldest =
+        table.places(rows).into_iter().filter_map(|place| place.tick_id.parse().ok()).min();
+    let fulls = full_ticks_since(cx, &bronze, &table.id.name, oldest.as_ref()).await?;
+
+    let mut ticks = BTreeMap::new();
+    for (key, versions) in versions {
+        // A later full tick supersedes this version too, but it found the row gone already.
+        let valid = versions.iter().filter(|version| version.failures.is_none());
+        let last = valid.max_by(|a, b| a.place.place().cmp(&b.place.place()));
+        let flagged = last.filter(|last| last.deletes).map(|last| last.place.tick_id.clone());
+        let deliveries = table.history(versions, |_| false).versions;
+        let deleting =
+            deliveries.iter().find(|delivery| delivery.outcome == DeliveryState::Deleted);
+        let superseded =
+            deliveries.iter().rfind(|delivery| delivery.outcome == DeliveryState::Superseded);
+        let mut later_fulls = fulls.iter().map(|full| full.tick.to_string());
+        let lacking = superseded.and_then(|last| match table.compiled.keys[..] {
+            // Without a key, the same values may have come again in the snapshots between.
+            [] => later_fulls.next_back(),
+            _ => later_fulls.find(|full| *full > last.tick_id),
+        });
+        let deleting = deleting.map(|delivery| delivery.tick_id.clone());
+        ticks.insert(key, deleting.or(flagged).or(lacking));
+    }
+    Ok(keys.iter().map(|key| ticks.get(key).cloned().flatten()).collect())
 }
 
 impl Inquiry<'_> {

@@ -55,8 +55,8 @@ fn watermark(profile: &Profile) -> Option<&Column> {
     named.min_by_key(|column| particularity(&column.name))
 }
 
-/// JSON's quoting is valid YAML.
-pub(crate) fn scalar(text: &str) -> String {
+/// A text as a YAML value. JSON's quoting is valid YAML.
+pub fn scalar(text: &str) -> String {
     let plain = text.starts_with(char::is_alphabetic)
         && text.chars().all(|c| c.is_alphanumeric() || c == '_');
     if plain && !text.eq_ignore_ascii_case("null") {

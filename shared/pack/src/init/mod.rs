@@ -17,6 +17,7 @@ use ticklake_core::ticks::archive::Archive;
 use ticklake_definition::Bundle;
 use ticklake_sources::postgres::Address;
 
+pub use self::draft::scalar;
 use self::profile::Profile;
 use crate::inputs;
 use crate::messages::unreadable;
@@ -122,8 +123,8 @@ fn read_tick(zip: File, profiles: &mut Profiles) -> Result<(), Box<dyn std::erro
     Ok(())
 }
 
-/// False where the file exists.
-fn create(path: &Path, text: &str) -> Result<bool, String> {
+/// Writes a new file, with its folders. False where the file exists.
+pub fn create(path: &Path, text: &str) -> Result<bool, String> {
     let unwritable =
         |error| format!("{} cannot be written ({error}): check the folder", path.display());
     fs::create_dir_all(path.parent().unwrap_or(path)).map_err(unwritable)?;

@@ -1,0 +1,66 @@
+//! Finds erased keys in silver's own rows, for a pin: its tables cannot be made again from bronze.
+
+use arrow::array::BooleanArray;
+use arrow::datatypes::Fields;
+use ticklake_context::Result;
+use ticklake_core::model::layout::Layer;
+use ticklake_definition::names::folded;
+use ticklake_definition::{Contract, Definition};
+use ticklake_state::columns;
+use ticklake_tables::StoredFile;
+
+use super::tables::column_reader;
+use super::{ErasedKeys, Erasure, KeyFilter};
+
+#[derive(Clone)]
+pub struct SilverSearch {
+    filters: Vec<KeyFilter>,
+    /// The folded names of `silver.columns`, which do not have the source's values.
+    derived: Vec<String>,
+}
+
+impl SilverSearch {
+    /// For a table with these `fields`, which `contract` made from bronze as it was at `batch`.
+    /// `None` where a later erasure went by columns that the table lacks.
+    pub fn new(
+        list: &ErasedKeys,
+        current: &Definition,
+        contract: &Contract,
+        fields: &Fields,
+        batch: u64,
+    ) -> Option<Self> {
+        let derived: Vec<_> = contract.derived.iter().map(|(name, _)| folded(name)).collect();
+        let has = |name: &String| columns::position(fields, name).is_some();
+        let has_as_sent =
+            |names: &Vec<String>| names.iter().any(|name| has(name) && !derived.contains(name));
+        let can_be_found = |erasure: &Erasure| {
+            erasure.spellings.iter().all(has_as_sent)
+                || erasure.silver_keys.iter().any(|keys| keys.columns.names.iter().all(has))
+        };
+        let names = current.table_names(&Layer::Bronze.table(&contract.table));
+        let took_rows = |erasure: &&Erasure| {
+            let is_of_table = names.iter().any(|id| erasure.tables.contains(&id.name));
+            is_of_table && erasure.batch > batch && erasure.bronze_rows > 0
+        };
+        let can_find_all = list.all.iter().filter(took_rows).all(can_be_found);
+        can_find_all.then(|| Self { filters: list.filters_for(current, &contract.table), derived })
+    }
+
+    /// The rows of a file that have no erased key.
+    pub fn kept(&self, file: &StoredFile) -> Result<BooleanArray> {
+        let read = column_reader(file)?;
+        let as_sent = |name: &str| {
+            if self.derived.iter().any(|derived| derived == name) {
+                Ok(Vec::new())
+            } else {
+                read(name)
+            }
+        };
+        let mut hits = vec![false; file.rows()];
+        for filter in &self.filters {
+            filter.mark(&mut hits, &as_sent)?;
+            filter.mark_computed(&mut hits, &read)?;
+        }
+        Ok(hits.into_iter().map(|hit| Some(!hit)).collect())
+    }
+}

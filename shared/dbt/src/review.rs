@@ -1,0 +1,149 @@
+//! Plans the definition as `check` does, and leaves out what fails, until nothing does. Only the plans
+//! show the differences that depend on a type.
+
+use std::sync::{Mutex, PoisonError};
+
+use arrow::datatypes::DataType;
+use datafusion::common::DFSchema;
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::logical_expr::{Expr, ExprSchemable};
+use ticklake_context::{Error, Result};
+use ticklake_core::TableName;
+use ticklake_definition::{Bundle, ColumnType, Definition, GoldTable};
+use ticklake_inspect::{Checked, GoldFault, check_with};
+use ticklake_sql::{Relation, stored_type};
+
+use crate::files;
+use crate::manifest::Adapter;
+use crate::project::{Column, Project};
+
+/// A column that a table must declare, to store what dbt's warehouse does.
+type Declaration = (TableName, String, ColumnType);
+
+pub(crate) async fn until_valid(project: &mut Project<'_>) -> Result<(), String> {
+    loop {
+        let Some(definition) = read_or_leave_out(project)? else { continue };
+        let adapter = project.artifacts.adapter;
+        let declarations = Mutex::new(Vec::new());
+        let review = |table: &GoldTable, step: &str, rows: &Relation| {
+            refuse_other_texts(rows, adapter)?;
+            if !table.is_view && step == table.table.as_str() {
+                let needed = needed_types(table, rows, adapter)?;
+                declarations.lock().unwrap_or_else(PoisonError::into_inner).extend(needed);
+            }
+            Ok(())
+        };
+        let Checked { problems, gold_faults, .. } =
+            check_with(&definition, &review).await.map_err(|error| error.to_string())?;
+        let declarations = declarations.into_inner().unwrap_or_else(PoisonError::into_inner);
+        if gold_faults.is_empty() && declarations.is_empty() {
+            return if problems.is_empty() {
+                Ok(())
+            } else {
+                Err(format!("nothing was written: {}", problems.join("\n")))
+            };
+        }
+        declarations.into_iter().for_each(|declaration| declare(project, declaration));
+        gold_faults.into_iter().for_each(|fault| leave_out(project, fault));
+    }
+}
+
+/// `None` where a node's file is not valid, and that node is now left out.
+fn read_or_leave_out(project: &mut Project) -> Result<Option<Definition>, String> {
+    let files = files::of_tables(project);
+    let texts = files.iter().map(|file| (&file.path, &file.text)).chain(&project.own_contracts);
+    let problems = match Bundle::from_files(texts).definition(None) {
+        Ok(definition) => return Ok(Some(definition)),
+        Err(problems) => problems,
+    };
+    let in_own_file = problems
+        .iter()
+        .find_map(|problem| Some((files.iter().find(|file| file.path == problem.file)?, problem)));
+    let (file, problem) = in_own_file.ok_or_else(|| format!("nothing was written: {problems}"))?;
+    project.leave_out(&file.node, problem.message.clone());
+    Ok(None)
+}
+
+fn leave_out(project: &mut Project, GoldFault { table, rule, reason }: GoldFault) {
+    let Some((id, model)) = project.models.iter_mut().find(|(_, model)| model.table == table)
+    else {
+        return;
+    };
+    let Some(rule) = rule else {
+        let id = id.clone();
+        return project.leave_out(&id, reason);
+    };
+    if let Some(at) = model.rules.iter().position(|known| known.name == rule) {
+        let rule = model.rules.remove(at);
+        project.skip_rule(rule, reason);
+    }
+}
+
+fn declare(project: &mut Project, (table, name, kind): Declaration) {
+    let Some(model) = project.models.values_mut().find(|model| model.table == table) else {
+        return;
+    };
+    match model.columns.iter_mut().find(|column| column.name.eq_ignore_ascii_case(&name)) {
+        Some(column) => column.kind = Some(kind),
+        None => model.columns.push(Column { name, kind: Some(kind), description: None }),
+    }
+}
+
+/// PostgreSQL stores a sum of bigints as a `numeric`. As a `long`, a later model's division would
+/// drop its fraction.
+fn needed_types(table: &GoldTable, rows: &Relation, adapter: Adapter) -> Result<Vec<Declaration>> {
+    let mut needed = Vec::new();
+    for field in &rows.fields() {
+        let (name, kind) = (field.name(), field.data_type());
+        if matches!(kind, DataType::Interval(_) | DataType::Duration(_)) {
+            return Err(Error::Data(format!(
+                "its column {name} is an interval, which no Delta table holds: store `extract(epoch from ...)`"
+            )));
+        }
+        let is_declared =
+            table.casts.iter().any(|(declared, _)| declared.eq_ignore_ascii_case(name));
+        if adapter == Adapter::Postgres
+            && !is_declared
+            && !kind.is_integer()
+            && stored_type(kind).is_integer()
+        {
+            needed.push((
+                table.table.clone(),
+                name.clone(),
+                ColumnType::Decimal { precision: 38, scale: 0 },
+            ));
+        }
+    }
+    Ok(needed)
+}
+
+/// A surrogate key that is made from such a text would be another.
+fn refuse_other_texts(rows: &Relation, adapter: Adapter) -> Result<()> {
+    let mut found = None;
+    rows.plan().apply_with_subqueries(|node| {
+        let mut columns = DFSchema::empty();
+        node.inputs().iter().for_each(|input| columns.merge(input.schema()));
+        node.apply_expressions(|expr| {
+            expr.apply(|part| {
+                found = found.or(other_text(part, &columns, adapter));
+                Ok(TreeNodeRecursion::Continue)
+            })
+        })
+    })?;
+    found.map_or(Ok(()), |reason| Err(Error::Data(reason.into())))
+}
+
+/// A conversion is a function of one value.
+fn other_text(expr: &Expr, columns: &DFSchema, adapter: Adapter) -> Option<&'static str> {
+    let Expr::ScalarFunction(call) = expr else { return None };
+    let [value] = &call.args[..] else { return None };
+    match (value.get_type(columns).ok()?, expr.get_type(columns).ok()?) {
+        (DataType::Timestamp(_, Some(_)), DataType::Utf8) => Some(
+            "it turns a timestamp into text, which here ends in its zone, as in +00: cast it to `timestamp` first if it had none",
+        ),
+        (kind, DataType::Utf8) if kind.is_floating() && adapter == Adapter::DuckDb => Some(
+            "it turns a double into text, which DuckDB writes as 2.0 and ticklake as 2: cast it to a decimal first",
+        ),
+        _ => None,
+    }
+}
