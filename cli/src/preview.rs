@@ -8,6 +8,7 @@ use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_core::model::spelling::nearest;
 use ticklake_definition::{Change, Definition, OnFail};
 use ticklake_engine::preview::{self, Sample, TablePreview};
+use ticklake_inspect::RuleResult;
 
 use crate::differences::differences;
 use crate::failure::{Failure, Result};
@@ -47,11 +48,8 @@ impl Preview {
             self.print(&id, &preview)?
         }
 
-        let rejecting = preview
-            .rules
-            .iter()
-            .filter(|rule| rule.on_fail == OnFail::Reject && rule.failed > Some(0));
-        let names: Vec<_> = rejecting.map(|rule| rule.rule.as_str()).collect();
+        let rejecting = preview.rules.iter().filter(|rule| rule.rejects());
+        let names: Vec<_> = rejecting.map(|rule| rule_name(&id, rule)).collect();
         if names.is_empty() {
             return Ok(());
         }
@@ -103,12 +101,21 @@ impl Preview {
             let result = match rule.failed {
                 None => "did not run".into(),
                 Some(0) => "passes".into(),
-                Some(rows) => format!("fails on {}", counted(rows, "row")),
+                Some(rows) if rule.rejects() => format!("fails on {}", counted(rows, "row")),
+                Some(rows) => format!("warns of {}", counted(rows, "row")),
             };
-            output::line(printable(&format!("rule {} {result}", rule.rule)))?;
+            output::line(printable(&format!("rule {} {result}", rule_name(id, rule))))?;
         }
         Ok(())
     }
+}
+
+/// With its table, where that is not the previewed one.
+fn rule_name(previewed: &TableId, rule: &RuleResult) -> String {
+    if rule.table == previewed.name {
+        return rule.rule.clone();
+    }
+    format!("{} of gold.{}", rule.rule, rule.table)
 }
 
 fn print_json(id: &TableId, preview: &TablePreview) -> Result<()> {
@@ -116,12 +123,16 @@ fn print_json(id: &TableId, preview: &TablePreview) -> Result<()> {
         let Some(Sample { schema, batches }) = sample else { return Vec::new() };
         batches.iter().flat_map(|batch| query::objects(schema, batch)).collect()
     };
+    let rule = |rule: &RuleResult| {
+        let on_fail = if rule.on_fail == OnFail::Warn { "warn" } else { "reject" };
+        json!({"table": rule.table, "rule": rule.rule, "on_fail": on_fail, "failed": rule.failed})
+    };
     output::json(&json!({
         "table": id,
         "rows": objects(Some(&preview.rows)),
         "changes": preview.changes,
         "added": objects(preview.added.as_ref()),
         "removed": objects(preview.removed.as_ref()),
-        "rules": preview.rules,
+        "rules": Vec::from_iter(preview.rules.iter().map(rule)),
     }))
 }

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use futures::TryStreamExt;
+use ticklake_context::Context;
 use ticklake_inspect::Answer;
 
 pub use self::formats::objects;
@@ -65,7 +66,10 @@ impl Query {
         }
         let cx = &options::engine(lake, options::settings()?).context(&options.scope());
         let answer = match &self.at {
-            Some(moment) => ticklake_inspect::query_at(cx, &self.sql, moment).await?,
+            Some(moment) => {
+                note_later_ticks(cx, moment).await?;
+                ticklake_inspect::query_at(cx, &self.sql, moment).await?
+            }
             None => ticklake_inspect::query(cx, &self.sql).await?,
         };
         let Some(path) = &self.output else {
@@ -118,4 +122,14 @@ impl Query {
         }
         Ok(())
     }
+}
+
+/// No table ever was as a tick alone would have left it, where others were done with it.
+pub async fn note_later_ticks(cx: &Context, moment: &str) -> Result<()> {
+    if let Some(later) = ticklake_inspect::done_together_with(cx, moment).await? {
+        output::note(format_args!(
+            "note: {moment} was done together with later ticks, from {later} on, so the tables of that moment have their rows too"
+        ));
+    }
+    Ok(())
 }

@@ -25,13 +25,18 @@ impl Test {
         let bundle = Bundle::read_dir(&self.dir).map_err(Failure::refused)?;
         let definition = bundle.definition(Some(&options.org)).map_err(Failure::refused)?;
         let mut tests = UnitTest::read_dir(&self.dir).map_err(Failure::refused)?;
+        let folder = self.dir.join("tests").display().to_string();
+        if tests.is_empty() {
+            return Err(Failure::Refused(format!(
+                "{folder} has no test: write one in a YAML file there, with `table`, `given` and `expect`"
+            )));
+        }
         let filter = self.filter.as_deref().unwrap_or_default();
         tests.retain(|test| test.name.contains(filter) || test.table.as_str().contains(filter));
         if tests.is_empty() {
-            return Err(Failure::Refused(format!(
-                "{} has no such test: write one in a YAML file there, with `table`, `given` and `expect`",
-                self.dir.join("tests").display()
-            )));
+            return Err(Failure::Refused(printable(&format!(
+                "no test in {folder} has `{filter}` in its name or its table's"
+            ))));
         }
         let outcomes = ticklake_inspect::run_unit_tests(&definition, &tests).await?;
         if options.json {

@@ -46,6 +46,7 @@ impl Why {
         let cx = &engine.context(&options.scope());
         let question = &Question { table, condition, column };
         if let Some(since) = since {
+            crate::query::note_later_ticks(cx, &since).await?;
             let answer = ticklake_inspect::why::why_since(cx, question, &since).await?;
             return if options.json {
                 output::json(&answer)

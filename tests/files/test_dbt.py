@@ -19,7 +19,7 @@ from local_lake import assert_same
 
 # Each with the column to order it by.
 TABLES = {"daily_rides": "ride_date", "ride_facts": "ride_id", "station_totals": "station_id"}
-VIEWS = {"stg_repairs": "repair_id", "stg_rides": "ride_id"}
+VIEWS = {"stg_repairs": "repair_id", "stg_repair_keys": "repair_id", "stg_rides": "ride_id"}
 
 REPAIRS = [(1, 1, "12.50"), (2, 1, "0.99"), (3, 4, "140.00")]
 # Both are on the last day or after it, where dbt's incremental run finds them.
@@ -164,8 +164,8 @@ def spoiled(project, second):
 
 def test_everything_else_is_carried_over(imported):
     kinds = ("contracts", "tables", "views", "rules", "unit_tests", "consumers")
-    # The views are the two of dbt's, its ephemeral model, and one that has the source's test.
-    assert [imported[kind] for kind in kinds] == [3, len(TABLES), 4, 9, 1, 1]
+    # The views are the three of dbt's, its ephemeral model, and one that has the source's test.
+    assert [imported[kind] for kind in kinds] == [3, len(TABLES), 5, 9, 1, 1]
 
 
 def test_what_is_left_out_is_listed_with_its_reason(project, imported):
@@ -174,12 +174,29 @@ def test_what_is_left_out_is_listed_with_its_reason(project, imported):
         "hooked": "a hook",
         "stamped": "run_started_at",
         "last_stamp": "it reads stamped",
+        "appended": "adds all of its rows again",
+        "guarded": "get_relation",
+        "dated": "the time of the run",
+        "spelled": "a boolean to concat",
+        "halved": "the median of decimals",
+        "rounded": "cast of an average",
+        "tried": "try_cast",
+        "nameless": "has no name",
     }
     reasons = {skipped["name"]: skipped["reason"] for skipped in imported["skipped"]}
     assert reasons.keys() == expected.keys()
     for name, words in expected.items():
         assert words in reasons[name]
         assert not list(project.definition.rglob(f"{name}.*"))
+
+
+def test_a_key_from_a_source_of_unknown_types_is_left_out(project, imported, tmp_path):
+    (tmp_path / "target").mkdir()
+    manifest = shutil.copy(project.folder / "target" / "manifest.json", tmp_path / "target")
+    done = project.lake.cli("init", tmp_path / "definition", "--dbt", manifest, "--json")
+    reasons = {skipped["name"]: skipped["reason"] for skipped in json.loads(done.stdout)["skipped"]}
+    assert "dbt docs generate" in reasons["stg_repair_keys"]
+    assert "stg_repairs" not in reasons
 
 
 @pytest.mark.parametrize(

@@ -246,6 +246,16 @@ def test_a_preview_shows_the_rows_that_a_rule_would_reject_and_exits_1(shops):
     assert files_of(shops.folder) == before
 
 
+def test_a_preview_and_a_dry_run_show_a_table_that_waits_for_a_failing_view(shops):
+    sql = "select * from silver.sales where amount > 0"
+    small = {"name": "small", "check": "amount < 30"}
+    folder = shops.define(model("paid", sql, view=True, quality=[small]))
+    done = shops.cli("preview", folder, "revenue", code=1)
+    assert "rule small of gold.paid fails on 1 row" in done.stdout
+    dry_run = shops.cli("deploy", folder, "--dry-run", code=1)
+    assert "gold.revenue: 2 -> 2 rows" in dry_run.stdout
+
+
 # Unit tests
 
 
@@ -304,6 +314,28 @@ def test_a_pin_is_listed_and_read_through_cleanup_until_it_is_released(shops):
     shops.cli("pin", "april", "--release")
     assert "april" not in shops.cli("pin").stdout
     assert "no pin" in shops.cli("query", "select 1", "--at", "april", code=1).stderr
+
+
+def test_a_view_that_reads_the_clock_stands_still_in_a_pin(shops):
+    shops.deploy(model("clock", "select now() as time", view=True))
+    shops.cli("pin", "april")
+
+    def time(*options):
+        return shops.cli("query", "select * from gold.clock", "--json", *options).stdout
+
+    assert time() != time()
+    assert time("--at", "april") == time("--at", "april")
+
+
+def test_a_moment_that_has_later_ticks_too_says_so(shops, tmp_path):
+    rows = tmp_path / "sales.csv"
+    rows.write_text("id,shop,amount\n9,west,1\n")
+    ticks = [f"2026060{day}T120000__a" for day in (1, 2)]
+    for tick in ticks:
+        shops.cli("pack", rows, "--tick-id", tick, "-o", tmp_path / f"{tick}.zip")
+    shops.cli("run", *[tmp_path / f"{tick}.zip" for tick in ticks])
+    assert ticks[1] in shops.cli("query", "select 1", "--at", ticks[0]).stderr
+    assert shops.cli("query", "select 1", "--at", ticks[1]).stderr == ""
 
 
 def test_an_erasure_names_the_pin_that_it_changes(shops):

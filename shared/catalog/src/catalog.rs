@@ -295,6 +295,11 @@ impl<'a> Catalog<'a> {
         if let Some(meant) = nearest(name, self.known_names()) {
             return Error::Data(format!("there is no table {name}: did you mean {meant}?"));
         }
+        if self.pin.is_some() {
+            return Error::Data(format!(
+                "there is no table {name} in this pin, which keeps only silver, gold and mappings"
+            ));
+        }
         let schemas: Vec<_> =
             self.layers.iter().map(|layer| layer.as_str()).chain(["mappings"]).collect();
         Error::Data(format!(

@@ -9,6 +9,8 @@ use ticklake_values::{Reading, arrow_type, convert};
 use crate::manifest::{Adapter, Artifacts, Node};
 use crate::project::Column;
 
+const WHOLE_SECONDS: &str = "2024-01-31 12:00:00";
+
 /// None where they are not known. A source's YAML will not do, since it may list only some.
 pub(crate) fn columns(artifacts: &Artifacts, id: &str, node: &Node) -> Result<Vec<Column>, String> {
     let mut typed = Vec::new();
@@ -79,11 +81,9 @@ fn seed_columns(
                 .unwrap_or(ColumnType::Decimal { precision: 38, scale: 18 }),
             None => inferred(&values),
         };
-        if artifacts.adapter == Adapter::Postgres
-            && is_read_loosely(&values, &kind, seed.config["column_types"][name].is_null())
-        {
+        if is_read_loosely(&values, &kind, seed.config["column_types"][name].is_null()) {
             return Err(format!(
-                "dbt changes the values of {name} in {file} as it loads them: write nulls as empty cells, and numbers with only digits and a point"
+                "dbt changes the values of {name} in {file} as it loads them: write nulls as empty cells, numbers with only digits and a point, and times without a zone"
             ));
         }
         columns.push((name.to_owned(), Some(kind)));
@@ -100,6 +100,7 @@ fn inferred(values: &[&str]) -> ColumnType {
         let is_spelled_so = |value: &&str| match kind {
             T::Boolean => ["true", "false"].iter().any(|word| value.eq_ignore_ascii_case(word)),
             T::Date => value.len() <= "2024-01-31".len(),
+            T::Timestamp => value.contains('T') || value.len() == WHOLE_SECONDS.len(),
             T::Double => value.contains(|c: char| c.is_ascii_digit()),
             _ => true,
         };
@@ -113,12 +114,16 @@ fn inferred(values: &[&str]) -> ColumnType {
         .unwrap_or(T::String)
 }
 
-/// For PostgreSQL, dbt reads the word `null` as a null, and `$1,000` as a number.
+/// dbt reads spaces or the word `null` as a null, `$1,000` as a number, and a time without its zone.
 fn is_read_loosely(values: &[&str], kind: &ColumnType, is_inferred: bool) -> bool {
     let is_number = |value: &&str| {
         value.replace([',', '$', '€', '£', '%', ' '], "").parse::<f64>().is_ok_and(f64::is_finite)
     };
     let has_loose_numbers =
         is_inferred && *kind == ColumnType::String && values.iter().all(is_number);
-    has_loose_numbers || values.iter().any(|value| value.eq_ignore_ascii_case("null"))
+    let is_null = |value: &&str| value.trim().is_empty() || value.eq_ignore_ascii_case("null");
+    let has_zone =
+        |value: &&str| value.split_once('T').is_some_and(|(_, time)| time.contains(['+', '-']));
+    let has_zones = *kind == ColumnType::Timestamp && values.iter().any(has_zone);
+    (has_loose_numbers && !values.is_empty()) || has_zones || values.iter().any(is_null)
 }

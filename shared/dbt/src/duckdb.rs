@@ -79,6 +79,13 @@ fn difference(expr: &Expr) -> Option<String> {
                 .any(|bound| bound.to_string().starts_with('-'))
                 .then_some("substring from the end")
         }
+        Expr::Cast { kind: ast::CastKind::TryCast, .. } => Some("try_cast"),
+        // Its average is a double, whose ties go to the even number.
+        Expr::Cast { expr, data_type, .. } => {
+            let is_average = expr.to_string().to_lowercase().starts_with("avg(");
+            let is_whole = data_type.to_string().to_lowercase().contains("int");
+            (is_average && is_whole).then_some("cast of an average to an integer")
+        }
         Expr::SimilarTo { .. } => Some("SIMILAR TO"),
         Expr::CompoundFieldAccess { .. }
         | Expr::Array(_)
@@ -100,11 +107,17 @@ fn difference_in_call(call: &ast::Function) -> Option<String> {
     let is_same = match renamed(&name).unwrap_or(&name) {
         "date_part" => text(0).is_some_and(is_field),
         "date_diff" => {
-            text(0).is_some_and(|unit| UNITS.contains(&&*unit.to_lowercase()) || unit == "second")
+            let unit = text(0).unwrap_or("a unit that is computed").to_lowercase();
+            let is_same = UNITS.contains(&unit.as_str()) || unit == "second";
+            return (!is_same).then(|| format!("{name} by {unit}"));
         }
-        // DuckDB replaces the first alternative that matches, and PostgreSQL the longest.
+        "split_part" => text(1).is_some_and(|separator| !separator.is_empty()),
+        // DuckDB replaces the first alternative that matches, and PostgreSQL the longest. Its `\w` is
+        // ASCII, and its `\0` the whole match.
         "regexp_replace" | "regexp_like" => {
-            text(1).is_some_and(|pattern| !pattern.contains('|') || name == "regexp_matches")
+            let has = |escape: &str| arguments.iter().any(|argument| argument.contains(escape));
+            let is_plain = |pattern: &str| !pattern.contains('|') || name == "regexp_matches";
+            text(1).is_some_and(is_plain) && !["\\w", "\\W", "\\0"].into_iter().any(has)
         }
         "to_char" => text(1).is_some_and(|pattern| {
             pattern.contains('%')

@@ -75,6 +75,7 @@ pub(crate) struct Node {
     pub attached_node: Option<String>,
     pub test_metadata: Value,
     pub owner: Value,
+    freshness: Value,
     #[serde(rename = "type")]
     pub kind: Option<String>,
 }
@@ -104,6 +105,10 @@ pub(crate) struct Macro {
 impl Node {
     pub fn setting(&self, key: &str) -> Option<&str> {
         self.config[key].as_str()
+    }
+
+    pub fn has_freshness(&self) -> bool {
+        ["warn_after", "error_after"].iter().any(|key| !self.freshness[key]["count"].is_null())
     }
 
     pub fn description(&self) -> Option<String> {

@@ -6,9 +6,15 @@ use crate::manifest::{Artifacts, Macro, Node};
 
 const PLAIN: [&str; 5] = ["view", "table", "ephemeral", "incremental", "materialized_view"];
 /// Jinja that gives another text on another day, and why.
-const FROZEN: [(&str, &str); 7] = [
+const FROZEN: [(&str, &str); 13] = [
     ("run_started_at", "the time of the run"),
     ("modules.datetime", "the time of the run"),
+    (".today(", "the time of the run"),
+    (".now(", "the time of the run"),
+    (".utcnow(", "the time of the run"),
+    ("get_relation(", "what the warehouse had that day"),
+    ("load_relation(", "what the warehouse had that day"),
+    ("load_cached_relation(", "what the warehouse had that day"),
     ("invocation_id", "the id of the run"),
     ("run_query", "the result of a query"),
     ("statement(", "the result of a query"),
@@ -18,6 +24,8 @@ const FROZEN: [(&str, &str); 7] = [
 /// What a hook may start with, and leave the rows alone.
 const HARMLESS: [&str; 7] =
     ["grant", "revoke", "analyze", "vacuum", "comment on", "create index", "create unique index"];
+/// Other ways than `is_incremental()` to ask what kind of run this is.
+const ASKS_FOR_REFRESH: [&str; 2] = ["should_full_refresh", "FULL_REFRESH"];
 const RECOMPILE: &str = "run `dbt compile --full-refresh`, and import again";
 
 /// The error is the reason to leave it out.
@@ -60,7 +68,7 @@ pub(crate) fn frozen_values(artifacts: &Artifacts, node: &Node) -> Result<(), St
     for text in own.map(|called| called.macro_sql.as_str()).chain(node.raw_code.as_deref()) {
         let jinja = jinja_in(text);
         if let Some((word, what)) = FROZEN.iter().find(|(word, _)| jinja.contains(word)) {
-            let word = word.trim_end_matches('(');
+            let word = word.trim_matches(['(', '.']);
             return Err(format!(
                 "it uses {word}, so its compiled SQL has {what} written into it: compute that in SQL"
             ));
@@ -77,10 +85,12 @@ fn of_incremental(artifacts: &Artifacts, model: &Node) -> Result<(), String> {
         return Err(format!("it is compiled for one batch: {RECOMPILE}"));
     }
     let called = macros_of(artifacts, model);
-    let asks = |text: &str| text.contains("is_incremental");
+    let asks_otherwise = |text: &str| ASKS_FOR_REFRESH.iter().any(|word| text.contains(word));
+    let asks = |text: &str| text.contains("is_incremental") || asks_otherwise(text);
     let asks_in_macro = called.iter().any(|called| !is_built_in(called) && asks(&called.macro_sql));
     if !asks(raw) && !asks_in_macro && !is_microbatch {
-        if model.config["unique_key"].is_null() {
+        let appends = model.setting("incremental_strategy") == Some("append");
+        if appends || model.config["unique_key"].is_null() {
             return Err("each run of dbt adds all of its rows again, which no SQL gives: keep a history of its source".into());
         }
         return Ok(());
@@ -91,8 +101,8 @@ fn of_incremental(artifacts: &Artifacts, model: &Node) -> Result<(), String> {
                 .into(),
         );
     }
-    if !artifacts.is_full_refresh && (asks_in_macro || may_have_incremental_branch(raw, &compiled))
-    {
+    let is_unclear = asks_in_macro || asks_otherwise(raw);
+    if !artifacts.is_full_refresh && (is_unclear || may_have_incremental_branch(raw, &compiled)) {
         return Err(format!("its SQL may be compiled for an incremental run: {RECOMPILE}"));
     }
     Ok(())

@@ -88,6 +88,12 @@ impl<'a> Project<'a> {
             project.note_left_out(id, reason.clone());
         }
         project.drop_readers(left_out.into_iter().map(|(id, _)| id.clone()).collect());
+        project.leave_out_unchecked_texts();
+        for (_, source) in of_kind(&["source"]).filter(|(_, source)| source.has_freshness()) {
+            let reason = "set `freshness.max_age_minutes` in its contract";
+            let (kind, name) = ("freshness".into(), source.name.clone());
+            project.skipped.push(Skipped { kind, name, reason: reason.into() });
+        }
         for (_, node) in of_kind(&["metric", "operation", "analysis"]) {
             project.note_skipped(node, "ticklake has nothing of the kind".into());
         }
@@ -122,7 +128,7 @@ impl<'a> Project<'a> {
         let columns = contracts::columns(self.artifacts, id, node)?;
         if columns.is_empty() {
             self.notes.push(format!(
-                "the types of {table} are not known, so the SQL that reads it was not checked for what differs by type: run `dbt docs generate` and import again, or draft its contract first"
+                "the types of {table} are not known, so the SQL that reads it was not checked for what differs by type: run `dbt docs generate --no-compile` and import again, or draft its contract first"
             ));
         }
         self.contracts
@@ -209,7 +215,30 @@ impl<'a> Project<'a> {
         let rule = rules::of_test(self, test)?;
         let model = self.models.get_mut(owner).ok_or("what it tests is not carried over")?;
         model.rules.push(rule);
+        if rules::has_warning_tier(test) {
+            let reason =
+                "only its `error_if` is: add a rule with `on_fail: warn` for its `warn_if`";
+            self.note_skipped(test, reason.into());
+        }
         Ok(())
+    }
+
+    /// A timestamp or a double would give another text than dbt's, and so another surrogate key.
+    /// Without a source's types, nothing shows that it is neither.
+    fn leave_out_unchecked_texts(&mut self) {
+        let untyped = self.contracts.iter().filter(|(_, contract)| contract.columns.is_empty());
+        let mut to_visit: Vec<_> = untyped.map(|(id, _)| id.clone()).collect();
+        let mut seen = BTreeSet::new();
+        while let Some(id) = to_visit.pop() {
+            let readers = self.models.iter().filter(|(_, model)| model.reads.contains(&id));
+            to_visit.extend(readers.map(|(id, _)| id.clone()).filter(|id| seen.insert(id.clone())));
+        }
+        for id in seen {
+            if self.models.get(&id).is_some_and(|model| sql::casts_to_text(&model.sql)) {
+                let reason = "it casts to text, which differs for a timestamp or a double, and its source's types are not known: run `dbt docs generate --no-compile`, and import again";
+                self.leave_out(&id, reason.into());
+            }
+        }
     }
 
     /// With all that reads it.

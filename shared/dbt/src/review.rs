@@ -26,7 +26,7 @@ pub(crate) async fn until_valid(project: &mut Project<'_>) -> Result<(), String>
         let adapter = project.artifacts.adapter;
         let declarations = Mutex::new(Vec::new());
         let review = |table: &GoldTable, step: &str, rows: &Relation| {
-            refuse_other_texts(rows, adapter)?;
+            refuse_other_values(rows, adapter)?;
             if !table.is_view && step == table.table.as_str() {
                 let needed = needed_types(table, rows, adapter)?;
                 declarations.lock().unwrap_or_else(PoisonError::into_inner).extend(needed);
@@ -100,6 +100,11 @@ fn needed_types(table: &GoldTable, rows: &Relation, adapter: Adapter) -> Result<
                 "its column {name} is an interval, which no Delta table holds: store `extract(epoch from ...)`"
             )));
         }
+        if name.contains('(') {
+            return Err(Error::Data(format!(
+                "its column {name} has no name, and would get another than in dbt: add one with AS"
+            )));
+        }
         let is_declared =
             table.casts.iter().any(|(declared, _)| declared.eq_ignore_ascii_case(name));
         if adapter == Adapter::Postgres
@@ -117,8 +122,7 @@ fn needed_types(table: &GoldTable, rows: &Relation, adapter: Adapter) -> Result<
     Ok(needed)
 }
 
-/// A surrogate key that is made from such a text would be another.
-fn refuse_other_texts(rows: &Relation, adapter: Adapter) -> Result<()> {
+fn refuse_other_values(rows: &Relation, adapter: Adapter) -> Result<()> {
     let mut found = None;
     rows.plan().apply_with_subqueries(|node| {
         let mut columns = DFSchema::empty();
@@ -126,6 +130,9 @@ fn refuse_other_texts(rows: &Relation, adapter: Adapter) -> Result<()> {
         node.apply_expressions(|expr| {
             expr.apply(|part| {
                 found = found.or(other_text(part, &columns, adapter));
+                if adapter == Adapter::DuckDb {
+                    found = found.or(other_in_duckdb(part, &columns));
+                }
                 Ok(TreeNodeRecursion::Continue)
             })
         })
@@ -133,7 +140,35 @@ fn refuse_other_texts(rows: &Relation, adapter: Adapter) -> Result<()> {
     found.map_or(Ok(()), |reason| Err(Error::Data(reason.into())))
 }
 
-/// A conversion is a function of one value.
+fn other_in_duckdb(expr: &Expr, columns: &DFSchema) -> Option<&'static str> {
+    let is = |expr: &Expr, test: fn(&DataType) -> bool| {
+        expr.get_type(columns).is_ok_and(|kind| test(&kind))
+    };
+    // The planner has wrapped such an argument in a conversion.
+    let was = |argument: &Expr, test: fn(&DataType) -> bool| match argument {
+        Expr::ScalarFunction(call) if call.args.len() == 1 => is(&call.args[0], test),
+        Expr::Cast(cast) => is(&cast.expr, test),
+        _ => false,
+    };
+    match expr {
+        Expr::ScalarFunction(call) if call.name().starts_with("concat") => {
+            let is_boolean = |argument| was(argument, |kind| *kind == DataType::Boolean);
+            let reason = "it gives a boolean to concat, which DuckDB writes as true and ticklake as t: join it with ||";
+            call.args.iter().any(is_boolean).then_some(reason)
+        }
+        Expr::AggregateFunction(call) if call.func.name() == "median" => {
+            let is_decimal = |argument| {
+                is(argument, DataType::is_decimal) || was(argument, DataType::is_decimal)
+            };
+            let reason = "it takes the median of decimals, which DuckDB cuts to their scale: write that by hand";
+            call.params.args.iter().any(is_decimal).then_some(reason)
+        }
+        _ => None,
+    }
+}
+
+/// A surrogate key that is made from such a text would be another. A conversion is a function of
+/// one value.
 fn other_text(expr: &Expr, columns: &DFSchema, adapter: Adapter) -> Option<&'static str> {
     let Expr::ScalarFunction(call) = expr else { return None };
     let [value] = &call.args[..] else { return None };

@@ -77,6 +77,14 @@ pub(crate) fn of_test(project: &Project, test: &Node) -> Result<Rule, String> {
     Ok(Rule { name: test.name.replace([',', ':'], "_"), body, warns, reads })
 }
 
+/// Whether it warns at fewer failures than it fails at.
+pub(crate) fn has_warning_tier(test: &Node) -> bool {
+    let threshold = |key| test.setting(key).unwrap_or(ANY_FAILURE).replace(' ', "");
+    let warns_only = test.setting("severity").is_some_and(|own| own.eq_ignore_ascii_case("warn"));
+    let is_set = threshold("warn_if") != ANY_FAILURE.replace(' ', "");
+    is_set && !warns_only && threshold("warn_if") != threshold("error_if")
+}
+
 fn built_in(project: &Project, test: &Node) -> Option<String> {
     let kind = test.test_metadata["name"].as_str()?;
     let given = &test.test_metadata["kwargs"];

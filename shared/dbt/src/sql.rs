@@ -2,8 +2,11 @@
 //! layout and comments stay, and a table's name inside a text is left alone.
 
 use std::collections::BTreeSet;
+use std::ops::ControlFlow;
 
+use datafusion::sql::sqlparser::ast::{Expr, visit_expressions};
 use datafusion::sql::sqlparser::dialect::{Dialect, DuckDbDialect, PostgreSqlDialect};
+use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use ticklake_core::model::layout::TableId;
 
@@ -93,6 +96,21 @@ fn refuse_time_zones(all: &[Token]) -> Result<(), String> {
         return Err("it converts between time zones, and a timestamp here is always an instant: write it by hand".into());
     }
     Ok(())
+}
+
+/// Whether it casts anything but a constant to text.
+pub(crate) fn casts_to_text(sql: &str) -> bool {
+    let statements = Parser::parse_sql(&PostgreSqlDialect {}, sql).unwrap_or_default();
+    let is_text = |name: String| name.contains("TEXT") || name.contains("CHAR");
+    let found = visit_expressions(&statements, |expr| match expr {
+        Expr::Cast { expr, data_type, .. }
+            if is_text(data_type.to_string()) && !matches!(**expr, Expr::Value(_)) =>
+        {
+            ControlFlow::Break(())
+        }
+        _ => ControlFlow::Continue(()),
+    });
+    found.is_break()
 }
 
 /// Without the runs of blank lines that Jinja leaves, unless a text may span them.

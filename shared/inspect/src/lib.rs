@@ -36,6 +36,7 @@ pub use check::{
 pub use coverage::{Coverage, ForeignCommit, accept_commits, coverage};
 pub use health::{Health, health};
 pub use lineage::lineage;
+pub use moment::done_together_with;
 pub use overview::{Overview, TableOverview, overview};
 pub use quality::{RuleResult, gold_quality, quality};
 pub use query::{Answer, query, query_at, type_name};

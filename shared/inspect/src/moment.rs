@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use chrono::{DateTime, Utc};
 use ticklake_catalog::Catalog;
 use ticklake_context::{Context, Error, Result};
 use ticklake_core::model::layout::{Layer, TableId};
@@ -10,11 +11,12 @@ use ticklake_core::store::journal::newest_done;
 use ticklake_core::ticks::attempts::LatestAttempt;
 use ticklake_core::{Stage, TickId};
 use ticklake_journal::{read_done, read_entry};
-use ticklake_state::{GoldState, Pin};
+use ticklake_state::{BronzeState, GoldState, Pin};
 
 pub(crate) struct Moment<'a> {
     /// As the user wrote it.
     name: String,
+    pub time: DateTime<Utc>,
     pub definition: u64,
     pub catalog: Catalog<'a>,
 }
@@ -32,9 +34,9 @@ impl<'a> Moment<'a> {
                 cx.scope
             )));
         };
-        let definition = pin.definition;
+        let (time, definition) = (pin.created_at, pin.definition);
         let catalog = Catalog::of_pin(cx, cx.definition(definition).await?, pin);
-        Ok(Self { name: name.to_owned(), definition, catalog })
+        Ok(Self { name: name.to_owned(), time, definition, catalog })
     }
 
     /// Gold's newest entry, with the silver that it has read.
@@ -53,7 +55,8 @@ impl<'a> Moment<'a> {
         }
         let definition = cx.definition(gold.progress.definition).await?;
         let catalog = Catalog::new(cx, definition, &Layer::ALL, versions, gold.state.tables);
-        Ok(Self { name: name.to_owned(), definition: gold.progress.definition, catalog })
+        let (time, definition) = (gold.started_at, gold.progress.definition);
+        Ok(Self { name: name.to_owned(), time, definition, catalog })
     }
 
     /// Fails if a table behind `names` can no longer be read as it was.
@@ -87,6 +90,22 @@ impl<'a> Moment<'a> {
             ),
         })
     }
+}
+
+/// A later tick that was done together with the one called `name`, and so is part of its moment.
+pub async fn done_together_with(cx: &Context, name: &str) -> Result<Option<TickId>> {
+    let Ok(tick) = name.parse() else { return Ok(None) };
+    let (own_batch, _) = load_of(cx, &tick).await?;
+    let gold = read_done(cx, Stage::Gold, entry_that_finished(cx, &tick).await?).await?;
+    for batch in own_batch..=gold.progress.through {
+        for decided in read_entry::<BronzeState>(cx, batch).await?.state.ticks {
+            let is_later = batch > own_batch || decided.tick > tick;
+            if is_later && matches!(decided.verdict, Verdict::Loaded(_)) {
+                return Ok(Some(decided.tick));
+            }
+        }
+    }
+    Ok(None)
 }
 
 /// Gold's first entry after which the tick was `done`. One table's failure may have put that off.

@@ -27,6 +27,13 @@ pub struct RuleResult {
     pub failed: Option<u64>,
 }
 
+impl RuleResult {
+    /// Whether it keeps its table from being published.
+    pub fn rejects(&self) -> bool {
+        self.on_fail == OnFail::Reject && self.failed > Some(0)
+    }
+}
+
 /// Every rule of the contracts that silver last applied, and every other check that a row fails.
 pub async fn quality(cx: &Context) -> Result<Vec<RuleResult>> {
     let silver = JournalHead::<SilverState>::newest(cx).await?;

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use arrow::array::RecordBatch;
 use arrow::datatypes::{DataType, SchemaRef};
 use futures::TryStreamExt;
+use ticklake_catalog::graph;
 use ticklake_context::{Context, Error, Result};
 use ticklake_core::Stage;
 use ticklake_core::model::layout::{Layer, TableId};
@@ -24,6 +25,7 @@ pub struct TablePreview {
     /// The rows that only the new table has, and only the published one, in the columns of both.
     pub added: Option<Sample>,
     pub removed: Option<Sample>,
+    /// Its own, and those of the tables that it waits for which reject rows.
     pub rules: Vec<RuleResult>,
 }
 
@@ -53,21 +55,30 @@ pub async fn table(
         return Err(Error::Data(failure.reason.clone()));
     }
 
-    let names: BTreeSet<_> = copy.current_definition().await?.table_names(id).into_iter().collect();
+    let definition = copy.current_definition().await?;
+    let names: BTreeSet<_> = definition.table_names(id).into_iter().collect();
     let changes = Box::pin(trial::compare_tables([cx, copy], Some(&names))).await?.pop();
     let new = Side::read(copy).await?.relation(Some(id)).await?;
     let new = new.ok_or_else(|| {
         Error::Data(format!("{id} has had no tick, and declares no column types: run a tick first"))
     })?;
+    let mut own_columns = new.columns();
+    own_columns.retain(|(name, _)| id.layer == Layer::Gold || !columns::is_added(name));
     let sampler = Sampler { cx: copy, max_rows };
     let mut preview = TablePreview {
-        rows: sampler.run("select * from new", [("new", new.clone())]).await?,
+        rows: sampler.run("select * from new", [("new", new.select(own_columns)?)]).await?,
         added: None,
         removed: None,
         rules: gold_quality(copy).await?,
         changes,
     };
-    preview.rules.retain(|rule| id.layer == Layer::Gold && rule.table == id.name);
+    let awaited = graph::upstream_of(&definition, &id.name, |table| {
+        graph::tables_needed(&definition, table, Layer::Gold)
+    });
+    preview.rules.retain(|rule| {
+        let holds_back = rule.rejects() && awaited.contains(&rule.table);
+        id.layer == Layer::Gold && (rule.table == id.name || holds_back)
+    });
 
     let differs = |changes: &&TableChanges| {
         !changes.is_new && changes.rows.added + changes.rows.removed + changes.rows.changed > 0
@@ -98,7 +109,7 @@ impl Sampler<'_> {
         let query = Query::parse(&format!("{sql} limit {}", self.max_rows))?;
         let tables = BTreeMap::from(tables.map(|(name, rows)| (name.to_owned(), rows)));
         let rows = self.cx.session()?.plan(&query, &tables, &SessionZone::default())?;
-        let Answer { schema, batches } = Answer::of(self.cx, &rows).await?;
+        let Answer { schema, batches } = Answer::of(self.cx.session()?, &rows).await?;
         Ok(Sample { schema, batches: batches.try_collect().await? })
     }
 }

@@ -145,12 +145,12 @@ impl Pair<'_> {
     async fn compare(mut self, cx: &Context) -> Result<Option<TableChanges>> {
         let [before, after] = self.sides;
         let old = before.last_good_rows(self.ids[0]).await?;
-        let new = after.relation(self.ids[1]).await?;
+        // A table that fails keeps the rows that it had.
+        let fails = self.ids[1].is_some_and(|id| after.failing.contains(id));
+        let new = if fails { old.clone() } else { after.relation(self.ids[1]).await? };
         match self.ids {
             [_, None] => self.breaks(None, "the table is dropped".into()),
-            [_, Some(id)] if after.failing.contains(id) => {
-                self.breaks(None, "the table cannot be built".into())
-            }
+            _ if fails => self.breaks(None, "the table cannot be built".into()),
             [Some(was), Some(is)] if was != is => {
                 self.breaks(None, format!("the table is renamed to {is}"))
             }

@@ -18,7 +18,7 @@ use ticklake_core::Stage;
 use ticklake_core::model::layout::Layer;
 use ticklake_core::store::journal::newest_done;
 use ticklake_journal::JournalHead;
-use ticklake_sql::{Query, Relation};
+use ticklake_sql::{Query, Relation, Session};
 use ticklake_state::GoldState;
 
 use self::describe::Statement;
@@ -32,9 +32,9 @@ pub struct Answer {
 }
 
 impl Answer {
-    pub async fn of(cx: &Context, rows: &Relation) -> Result<Self> {
+    pub async fn of(session: &Session, rows: &Relation) -> Result<Self> {
         let rows = rows.for_display()?;
-        let batches = cx.session()?.run(&rows).await?.map_err(Error::from).boxed();
+        let batches = session.run(&rows).await?.map_err(Error::from).boxed();
         Ok(Self { schema: Arc::new(Schema::new(rows.fields())), batches })
     }
 }
@@ -49,27 +49,27 @@ pub async fn query(cx: &Context, sql: &str) -> Result<Answer> {
         catalog.given.extend(Box::pin(stale::views(&catalog, cx, query)).await?);
         catalog.given.extend(watermarks::view(cx, &catalog.definition, query).await?);
     }
-    answer(&catalog, &statement).await
+    Answer::of(cx.session()?, &rows_of(&catalog, &statement).await?).await
 }
 
-/// The same over the tables as they were when a tick was done, or as a pin keeps them. Views and
-/// mappings are those of that time too.
+/// The same over the tables as they were when a tick was done, or as a pin keeps them. Views,
+/// mappings and the clock are those of that time too.
 pub async fn query_at(cx: &Context, sql: &str, tick_or_pin: &str) -> Result<Answer> {
     let statement = Statement::parse(sql)?;
     let moment = Moment::called(cx, tick_or_pin).await?;
     moment.check_kept(statement.query().map(Query::tables).unwrap_or_default()).await?;
-    answer(&moment.catalog, &statement).await
+    let rows = rows_of(&moment.catalog, &statement).await?;
+    Answer::of(&cx.session()?.at(moment.time), &rows).await
 }
 
-async fn answer(catalog: &Catalog<'_>, statement: &Statement) -> Result<Answer> {
-    let rows = match statement {
-        Statement::ShowTables => describe::tables(catalog)?,
+async fn rows_of(catalog: &Catalog<'_>, statement: &Statement) -> Result<Relation> {
+    match statement {
+        Statement::ShowTables => describe::tables(catalog),
         Statement::Describe(query) => {
-            describe::columns(catalog, query, &plan(catalog, query).await?)?
+            describe::columns(catalog, query, &plan(catalog, query).await?)
         }
-        Statement::Select(query) => plan(catalog, query).await?,
-    };
-    Answer::of(catalog.cx, &rows).await
+        Statement::Select(query) => plan(catalog, query).await,
+    }
 }
 
 async fn plan(catalog: &Catalog<'_>, query: &Query) -> Result<Relation> {

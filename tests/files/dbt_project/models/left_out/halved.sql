@@ -1,0 +1,1 @@
+select median(cost) as middle from {{ source('docks', 'repairs') }}

@@ -1,0 +1,1 @@
+select cast(avg(minutes) as integer) as minutes from {{ ref('rides') }}

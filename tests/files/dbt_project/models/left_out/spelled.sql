@@ -1,0 +1,1 @@
+select concat(rating > 3, bike) as label from {{ ref('rides') }}

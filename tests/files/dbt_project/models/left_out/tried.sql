@@ -1,0 +1,1 @@
+select try_cast(bike as integer) as number from {{ ref('rides') }}
