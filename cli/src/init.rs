@@ -9,6 +9,7 @@ use ticklake_sources::postgres::Address;
 use crate::failure::{Failure, Result};
 use crate::options::Options;
 use crate::output::counted;
+use crate::sheet_flags::SheetFlags;
 use crate::{output, sources};
 
 const EXAMPLES: &str = "\
@@ -34,6 +35,8 @@ pub struct Init {
     /// In place of samples, a dbt project's models, tests and exposures, from its compiled manifest
     #[arg(long, value_name = "MANIFEST", conflicts_with_all = ["samples", "source"])]
     dbt: Option<PathBuf>,
+    #[command(flatten)]
+    sheets: SheetFlags,
 }
 
 impl Init {
@@ -54,7 +57,8 @@ impl Init {
         }
         let drafted = match &self.source {
             Some(url) => init::from_database(&self.folder, &sources::address(url)?).await?,
-            None => init::from_samples(&self.folder, &self.samples).map_err(Failure::Refused)?,
+            None => init::from_samples(&self.folder, &self.samples, &self.sheets.into())
+                .map_err(Failure::Refused)?,
         };
         for warning in &drafted.warnings {
             output::note(format_args!("warning: {warning}"));

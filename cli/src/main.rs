@@ -30,6 +30,7 @@ mod retry;
 mod run;
 mod send;
 mod serve;
+mod sheet_flags;
 mod signals;
 mod sources;
 mod status;

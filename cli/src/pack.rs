@@ -12,6 +12,7 @@ use ticklake_pack::{PackRequest, Packed};
 use crate::failure::{Failure, Result};
 use crate::options::Options;
 use crate::output;
+use crate::sheet_flags::SheetFlags;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -20,11 +21,11 @@ Examples:
   ticklake pack reservas='Reservas maio.csv' -o tick.zip
   ticklake pack bronze.duckdb.zip -o first.zip";
 
-/// Build a tick from Parquet, CSV or TSV files, or from a DuckDB database
+/// Build a tick from Parquet, CSV, TSV or Excel files, or from a DuckDB database
 #[derive(Debug, clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Pack {
-    /// Parquet, CSV or TSV files, folders of them, DuckDB files (zipped or not), or TABLE=PATH to name the table
+    /// Parquet, CSV, TSV or Excel files, folders of them, DuckDB files (zipped or not), or TABLE=PATH to name the table
     #[arg(required = true, value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// The ZIP to write
@@ -43,12 +44,15 @@ pub struct Pack {
     /// Passed on in the tick's messages
     #[arg(long, value_name = "ID")]
     project_id: Option<String>,
+    #[command(flatten)]
+    sheets: SheetFlags,
 }
 
 impl Pack {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let Self { paths, output, mode, tick_id, dt, project_id } = self;
-        let request = PackRequest { paths, output, mode, tick_id, dt, project_id };
+        let Self { paths, output, mode, tick_id, dt, project_id, sheets } = self;
+        let sheets = sheets.into();
+        let request = PackRequest { paths, output, mode, tick_id, dt, project_id, sheets };
         let duckdb = DuckDb::new(Env::of_process().duckdb());
         let packed = ticklake_pack::pack(&request, &duckdb, SystemClock.now())
             .await

@@ -130,8 +130,9 @@ impl Serve {
 fn check_credentials(path: &Path) -> Result<()> {
     let bytes = std::fs::read(path)
         .map_err(|error| format!("{error}; give the path of a JSON file, as in --help"));
-    let checked =
-        bytes.and_then(|bytes| credentials::validate(&ticklake_core::model::text::decode(&bytes)));
+    let checked = bytes.and_then(|bytes| {
+        credentials::validate(&ticklake_core::model::text::decode_unicode(&bytes)?)
+    });
     checked.map_err(|reason| Failure::refused(format_args!("{}: {reason}", path.display())))
 }
 

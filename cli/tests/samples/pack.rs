@@ -41,9 +41,7 @@ fn files_folders_and_named_tables_load_into_their_tables() {
     let packed =
         desk.ok(&["pack", "export", "c", "d", "may/a.parquet", "e=Meu arquivo", "-o", "t.zip"]);
     let warnings = packed["warnings"].as_array().unwrap();
-    assert!(
-        matches!(&warnings[..], [a, b] if a.to_string().contains("notes.txt") && b.to_string().contains("ano=2026"))
-    );
+    assert!(matches!(&warnings[..], [only] if only.to_string().contains("notes.txt")));
     desk.ok(&["run", "t.zip"]);
     let loaded = ["a", "b", "c", "d", "e"]
         .map(|t| desk.rows(&format!("select id from bronze.{t} order by _metadata_source_file")));
@@ -67,7 +65,7 @@ fn delimited_text_arrives_unchanged_however_it_was_saved() {
         clean.into(),
         format!("\u{feff}{}", clean.replace('\n', "\r\n")).into(),
         format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect(),
-        clean.chars().map(|c| c as u8).collect(),
+        format!("Countries,,\n{clean}").into(),
         "code\tname\tnote\r01\tKorea, Rep.\t\rNA\tNamíbia\t 1.50".into(),
         "\ncode;name;note;;\n01;Korea, Rep.;;;\n;;;;\nNA;Namíbia; 1.50\n".into(),
         "sep=^\ncode^name^note\n01^Korea, Rep.^\nNA^Namíbia^ 1.50\n".into(),
@@ -88,15 +86,15 @@ fn delimited_text_arrives_unchanged_however_it_was_saved() {
 fn a_bad_input_is_named_and_leaves_the_old_zip_alone() {
     let cases: [(&str, &[u8], &str); 10] = [
         ("t.parquet", b"PAR1 cut short", "not a readable Parquet"),
-        ("my table.parquet", &ids(&[1]), "TABLE=PATH"),
+        ("my+table.parquet", &ids(&[1]), "TABLE=PATH"),
         ("t.csv", b"", "empty"),
         ("t.csv", b"PK\x03\x04\0\0", "not text"),
         ("t.csv", b"a,A\n1,2", "\"a\" and \"A\""),
         ("t.csv", b"a,b\n1,2\n1,2,3", "row 3: cell 3"),
         ("t.csv", b"a,b\n1,2\n1", "row 3: it ends before the column \"b\""),
         ("t.csv", b"a,b\n1,\"open\n2,x\n", "row 2: a quote"),
-        ("t.csv", b"Title;;\na;b;c\n1;2;3", "title"),
-        ("t.csv", b"Title\na;b;c\n1;2;3", "title"),
+        ("t.csv", b"city\nRio, RJ\nNatal, RN", "title"),
+        ("t.csv", b"a,b\n1,\xe9", "line 2 is not UTF-8"),
     ];
     for (name, content, cause) in cases {
         let desk = Desk::new();

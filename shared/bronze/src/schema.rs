@@ -25,6 +25,8 @@ pub(crate) struct ColumnPlan {
     pub source: Option<usize>,
     /// The contract's type, which an older table may not have.
     pub declared: Option<DataType>,
+    /// The contract's column, which says how text is to be read.
+    pub declaration: Option<Column>,
     /// Whether it counts toward the row hash.
     pub is_hashed: bool,
     /// Whether files are written with it. See [`BronzeTableState::all_null_columns`].
@@ -152,6 +154,7 @@ pub(crate) fn column_plans(
         ColumnPlan {
             source: in_file.get(&name).copied().filter(|at| !file.all_null[*at]),
             declared: column.and_then(|column| column.kind.as_ref()).map(arrow_type),
+            declaration: column.map(|column| (*column).clone()),
             is_hashed: silver_keeps_all || feeds_silver.contains(&name),
             is_stored: !table.all_null_columns.contains(field.name()),
             field,

@@ -9,7 +9,8 @@ use crate::fields::{Field, Fields, Unique};
 use crate::problems::{Problems, quoted, suggest};
 use crate::yaml::Node;
 use crate::{
-    Column, Contract, Descriptions, Landing, OnFail, Rule, Sql, TickLimits, names, renames,
+    Column, ColumnType, Contract, Descriptions, Landing, Notation, OnFail, Rule, Sql, TickLimits,
+    names, renames,
 };
 
 const KEYS: &[&str] = &[
@@ -150,7 +151,7 @@ fn bronze_alias(top: Fields, problems: &mut Problems) -> Option<String> {
 }
 
 fn columns(top: Fields, problems: &mut Problems) -> Vec<Column> {
-    let keys = ["name", "type", "nullable", "previous_names", "description"];
+    let keys = ["name", "type", "format", "nullable", "previous_names", "description"];
     // Previous names share the space of current ones: a source column must feed only one.
     let mut taken = Unique::columns();
     let mut read = |entry: Fields, problems: &mut Problems| {
@@ -159,15 +160,27 @@ fn columns(top: Fields, problems: &mut Problems) -> Vec<Column> {
         };
         let name = entry.require("name", problems).and_then(|field| claim(field, problems));
         let previous = entry.get("previous_names").map(Field::items).unwrap_or_default();
+        let previous_names = previous.into_iter().filter_map(|f| claim(f, problems)).collect();
+        let kind = entry.get("type").and_then(|field| field.parsed(problems));
         Some(Column {
-            previous_names: previous.into_iter().filter_map(|f| claim(f, problems)).collect(),
-            kind: entry.get("type").and_then(|field| field.parsed(problems)),
+            previous_names,
+            format: entry.get("format").and_then(|field| notation(field, kind.as_ref(), problems)),
+            kind,
             nullable: entry.get("nullable").and_then(|field| field.flag(problems)).unwrap_or(true),
             name: name?,
         })
     };
     let entries = top.sections("schema", &keys, problems);
     entries.into_iter().filter_map(|entry| read(entry, problems)).collect()
+}
+
+fn notation(field: Field, kind: Option<&ColumnType>, problems: &mut Problems) -> Option<Notation> {
+    let notation: Notation = field.parsed(problems)?;
+    if !kind.is_some_and(|kind| notation.suits(kind)) {
+        let needed = if notation.is_of_dates() { "date or timestamp" } else { "a number" };
+        problems.at(field.place(), format!("this `format` needs a `type` that is {needed}"));
+    }
+    Some(notation)
 }
 
 fn derived(silver: Fields, columns: &[Column], problems: &mut Problems) -> Vec<(String, Sql)> {

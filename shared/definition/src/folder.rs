@@ -6,7 +6,7 @@ use std::fmt::Display;
 use std::fs;
 use std::path::Path;
 
-use ticklake_core::model::text;
+use ticklake_core::model::text::{self, Encoding, Undecodable};
 use ticklake_core::{OrgId, TableName};
 use walkdir::WalkDir;
 
@@ -193,7 +193,12 @@ impl<'a> Walk<'a> {
                 "the definition passes the limit of {files} files or {mib} MiB: split the pipeline"
             ));
         }
-        let text = text::decode(&fs::read(&place).map_err(unreadable)?);
+        let bytes = fs::read(&place).map_err(unreadable)?;
+        let text = if Kind::of(path) == Some(Kind::Mapping) {
+            text::decode(&bytes, self.mapping_encoding(path)).map_err(undecodable_mapping)?
+        } else {
+            text::decode_unicode(&bytes)?
+        };
         if text.contains('\0') {
             return Err(
                 "this is not a text file: save it as UTF-8 text (from a spreadsheet, as CSV)"
@@ -201,6 +206,23 @@ impl<'a> Walk<'a> {
             );
         }
         Ok(text)
+    }
+
+    /// The `encoding` of the overlay's `pipeline.yml`, else of the pipeline's. Faults in those are
+    /// reported when they are read for themselves.
+    fn mapping_encoding(&self, mapping: &str) -> Option<&'static Encoding> {
+        let overlay = split_org(mapping).0.map(|org| self.root.join("orgs").join(org));
+        let folders = overlay.into_iter().chain([self.root.to_owned()]);
+        let mut files = folders
+            .flat_map(|folder| ["pipeline.yml", "pipeline.yaml"].map(|name| folder.join(name)));
+        files.find_map(|path| {
+            fs::metadata(&path)
+                .ok()
+                .filter(|about| about.is_file() && about.len() <= limits::TEXT_BYTES)?;
+            let content = text::decode(&fs::read(path).ok()?, None).ok()?;
+            let settings = yaml::parse("pipeline.yml", &content, &mut Problems::default())?;
+            text::encoding(settings.get("encoding")?.as_text()?).ok()
+        })
     }
 
     /// Adds the files that `sql_file` keys name, and each overlay's copies of them.
@@ -234,6 +256,12 @@ impl<'a> Walk<'a> {
             }
         }
     }
+}
+
+fn undecodable_mapping(Undecodable { line, encoding }: Undecodable) -> String {
+    format!(
+        "line {line} is not {encoding}: save the file as UTF-8, or set `encoding` in pipeline.yml, as in `encoding: windows-1252`"
+    )
 }
 
 /// Dotfiles, and what Office and macOS leave beside files.

@@ -30,6 +30,7 @@ mod mapping;
 mod mapping_types;
 mod model;
 pub mod names;
+mod notation;
 mod overlay;
 mod paths;
 mod problems;
@@ -51,6 +52,7 @@ pub use deployment::{
 pub use descriptions::Descriptions;
 pub use gold_rules::GoldRule;
 pub use model::*;
+pub use notation::{Notation, is_null_marker};
 pub use problems::{Problem, Problems};
 pub use release::Release;
 pub use sql::Sql;

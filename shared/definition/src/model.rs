@@ -144,6 +144,9 @@ pub struct Column {
     pub kind: Option<ColumnType>,
     pub nullable: bool,
     pub previous_names: Vec<String>,
+    /// How its values are written where a file has them as text.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub format: Option<crate::Notation>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]

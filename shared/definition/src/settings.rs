@@ -4,12 +4,15 @@ use crate::mapping_types::{self, MappingTypes};
 use chrono_tz::Tz;
 use ticklake_core::TableName;
 use ticklake_core::model::layout::TableId;
+use ticklake_core::model::text;
 
 use crate::fields::{Field, Fields, Unique};
 use crate::problems::{Problems, quoted};
 use crate::yaml::Node;
 use crate::{Consumer, ConsumerRead, contract, names};
 
+const KEYS: [&str; 6] =
+    ["description", "consumers", "duckdb_export", "timezone", "mappings", "encoding"];
 const CONSUMER_KEYS: [&str; 5] = ["name", "type", "owner", "reads", "description"];
 const TYPES: [(&str, &str); 2] = [("dashboard", "dashboard"), ("job", "job")];
 
@@ -23,11 +26,13 @@ pub(crate) struct Settings {
 
 pub(crate) fn read(node: &Node, problems: &mut Problems) -> Settings {
     let field = Field { key: "the settings", node };
-    let Some(settings) = field
-        .fields(&["description", "consumers", "duckdb_export", "timezone", "mappings"], problems)
-    else {
-        return Settings::default();
-    };
+    let Some(settings) = field.fields(&KEYS, problems) else { return Settings::default() };
+    // It has had its effect when the folder was read: a bundle holds text.
+    if let Some(field) = settings.get("encoding")
+        && let Some(Err(reason)) = field.text(problems).map(text::encoding)
+    {
+        problems.at(field.place(), reason);
+    }
     let mut taken = Unique::new("consumer", str::to_lowercase);
     let entries = settings.sections("consumers", &CONSUMER_KEYS, problems).into_iter();
     let consumers = entries.filter_map(|entry| consumer(entry, &mut taken, problems)).collect();

@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use ticklake_core::TableName;
-use ticklake_core::ticks::archive::{is_parquet, table_of};
+use ticklake_core::ticks::archive::{is_bare_parquet, is_parquet, table_of};
+use ticklake_definition::names::normalize;
 use walkdir::WalkDir;
 
-use crate::delimited;
 use crate::messages::unreadable;
+use crate::sheet::{self, SheetOptions, is_sheet};
 
 #[derive(Debug)]
 pub(crate) struct Input {
@@ -21,9 +22,13 @@ pub(crate) struct Input {
 
 impl Input {
     /// The file as Parquet, and its footer.
-    pub fn open(&self) -> Result<(File, ArrowReaderMetadata), String> {
-        let file = if is_delimited(&self.path.to_string_lossy()) {
-            delimited::to_parquet(&self.path)?
+    pub fn open(
+        &self,
+        options: &SheetOptions,
+        warnings: &mut Vec<String>,
+    ) -> Result<(File, ArrowReaderMetadata), String> {
+        let file = if is_sheet(&name_of(&self.path)) {
+            sheet::to_parquet(&self.path, options, warnings)?
         } else {
             File::open(&self.path).map_err(|error| unreadable(&self.path, error))?
         };
@@ -34,11 +39,6 @@ impl Input {
         })?;
         Ok((file, footer))
     }
-}
-
-fn is_delimited(name: &str) -> bool {
-    let extension = name.rsplit_once('.').map_or("", |(_, extension)| extension);
-    ["csv", "tsv"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
 /// In the order given, and in name order within a folder.
@@ -89,14 +89,7 @@ fn expand(root: &Path, warnings: &mut Vec<String>) -> Result<Vec<(PathBuf, Strin
     let found = files_under(root, warnings)?;
     if found.is_empty() {
         return Err(format!(
-            "{} has no .parquet, .csv or .tsv file: name the folder that has them",
-            root.display()
-        ));
-    }
-    let mut folders = found.iter().flat_map(|(_, relative)| relative.rsplit('/').skip(1));
-    if let Some(partition) = folders.find(|folder| folder.contains('=')) {
-        warnings.push(format!(
-            "{}: a folder such as {partition} does not become a column; write it into the files if it is needed",
+            "{} has no .parquet, .csv, .tsv or Excel file: name the folder that has them",
             root.display()
         ));
     }
@@ -121,12 +114,14 @@ fn files_under(root: &Path, warnings: &mut Vec<String>) -> Result<Vec<(PathBuf, 
             }
         } else if is_clutter(&path) {
             continue;
-        } else if is_parquet(&name) || is_delimited(&name) {
+        } else if is_parquet(&name) || is_bare_parquet(&name) || is_sheet(&name) {
             let relative = path.strip_prefix(root).unwrap_or(&path).to_string_lossy().into_owned();
             found.push((path, relative));
         } else {
-            warnings
-                .push(format!("{} is left out: it is not .parquet, .csv or .tsv", path.display()));
+            warnings.push(format!(
+                "{} is left out: it is not .parquet, .csv, .tsv or Excel",
+                path.display()
+            ));
         }
     }
     Ok(found)
@@ -160,7 +155,8 @@ fn infer_table(root: &Path, path: &Path, relative: &str) -> Result<TableName, St
             .is_some_and(|rest: &str| rest.starts_with(|c: char| c.is_ascii_digit()))
     };
     let is_part = ["part-", "part.", "data_"].into_iter().any(numbered)
-        || (top != relative && top.contains('='));
+        || (top != relative && top.contains('='))
+        || (top == relative && is_bare_parquet(top));
     let mut name = relative.to_owned();
     if is_part {
         let real = fs::canonicalize(root).map_err(|error| unreadable(root, error))?;
@@ -168,7 +164,7 @@ fn infer_table(root: &Path, path: &Path, relative: &str) -> Result<TableName, St
     }
     // Spark's output folder is often called `t.parquet`.
     let name = name.replacen(".parquet/", "/", 1);
-    table_of(&name).map_err(|_| {
+    table_of(&name).or_else(|_| table_of(&plain_name(&name))).map_err(|_| {
         format!(
             "{}: its name is not a table's (1 to 64 of A-Z, a-z, 0-9, _ and -): give it as TABLE=PATH",
             path.display()
@@ -176,12 +172,21 @@ fn infer_table(root: &Path, path: &Path, relative: &str) -> Result<TableName, St
     })
 }
 
+/// `Reservas de março.csv` is `reservas_de_marco.csv`.
+fn plain_name(path: &str) -> String {
+    let plain = normalize(path).to_lowercase();
+    let is_gap = |c: char| c.is_whitespace() || matches!(c, '(' | ')' | ',' | '\'');
+    let words: Vec<_> = plain.split(is_gap).filter(|word| !word.is_empty()).collect();
+    words.join("_").replace("_.", ".").replace("_/", "/")
+}
+
 /// The file's own name where it is free, since it becomes each row's `_metadata_source_file`.
 fn entry_name(relative: &str, table: &TableName, taken: &mut HashSet<String>) -> String {
     let safe = relative.replace(|c: char| c.is_control() || matches!(c, '\\' | ':'), "_");
     let (stem, extension) = match safe.rsplit_once('.') {
         Some(parts) if is_parquet(&safe) => parts,
-        other => (other.map_or(&*safe, |parts| parts.0), "parquet"),
+        Some((stem, extension)) if !extension.contains('/') => (stem, "parquet"),
+        _ => (&*safe, "parquet"),
     };
     // A tick skips dotfiles.
     let stem = if stem.is_empty() || stem.starts_with('.') { table.as_str() } else { stem };

@@ -1,6 +1,6 @@
 //! From the files that people have to ticks and contracts: the work of `ticklake pack` and `ticklake init`.
 //!
-//! Parquet goes into a tick as it is. CSV becomes Parquet in which every column is text, so that no value
+//! Parquet goes into a tick as it is. CSV and Excel become Parquet in which every column is text, so that no value
 //! changes on the way, and a DuckDB database becomes a file for each table. Nothing here touches a lake.
 //! Every error is text for the user, which names the file and the remedy.
 //!
@@ -14,10 +14,11 @@
 //!   each file's table, rows and SHA-256.
 
 mod database;
-mod delimited;
 pub mod init;
 mod inputs;
 mod messages;
 mod pack;
+mod sheet;
 
 pub use pack::{PackRequest, Packed, pack};
+pub use sheet::{Quotes, SheetOptions, Totals};

@@ -16,6 +16,7 @@ use ticklake_core::{Dt, Mode, TickId};
 use crate::database;
 use crate::inputs::{self, Input};
 use crate::messages::unreadable;
+use crate::sheet::SheetOptions;
 
 #[derive(Debug)]
 pub struct PackRequest {
@@ -28,6 +29,7 @@ pub struct PackRequest {
     pub tick_id: Option<TickId>,
     pub dt: Option<Dt>,
     pub project_id: Option<String>,
+    pub sheets: SheetOptions,
 }
 
 #[derive(Debug, Serialize)]
@@ -54,7 +56,7 @@ pub async fn pack(
 
     let mut warnings = Vec::new();
     let inputs = inputs::collect(&opened.paths, &mut warnings)?;
-    let (manifest, bytes) = write_zip(output, manifest, &inputs)?;
+    let (manifest, bytes) = write_zip(request, manifest, &inputs, &mut warnings)?;
     if bytes > DEFAULT_MAX_ZIP_BYTES {
         warnings.push(format!(
             "the ZIP is over the intake's default limit of {} MiB: split it, or raise MAX_ZIP_BYTES",
@@ -78,10 +80,12 @@ fn choose_mode(request: &PackRequest, databases: usize) -> Result<Mode, String> 
 
 /// Returns the manifest with the files, and the ZIP's size.
 fn write_zip(
-    output: &Path,
+    request: &PackRequest,
     manifest: Manifest,
     inputs: &[Input],
+    warnings: &mut Vec<String>,
 ) -> Result<(Manifest, u64), String> {
+    let output = &request.output;
     if output.is_dir() || output.extension().is_none_or(|end| !end.eq_ignore_ascii_case("zip")) {
         return Err(format!("{}: give -o a file name that ends in .zip", output.display()));
     }
@@ -89,7 +93,7 @@ fn write_zip(
     let mut draft = draft_beside(output).map_err(unwritable)?;
     let mut zip = TickWriter::new(BufWriter::new(draft.as_file_mut()), manifest);
     for input in inputs {
-        let (mut content, footer) = input.open()?;
+        let (mut content, footer) = input.open(&request.sheets, warnings)?;
         let about = content.rewind().and_then(|()| content.metadata());
         let about = about.map_err(|error| unreadable(&input.path, error))?;
         let file = NewFile {

@@ -71,6 +71,7 @@ fn undeclared_columns(
         kind: None,
         nullable: true,
         previous_names: Vec::new(),
+        format: None,
     };
     others.map(as_it_is).collect()
 }

@@ -42,7 +42,8 @@ fn add_names(contract: &mut Contract, table: &BronzeTableState, aliases: &[Strin
         }
         [] if keeps_undeclared && stored.len() > 1 => {
             let name = stored.remove(stored.len() - 1);
-            let column = Column { name, kind: None, nullable: true, previous_names: stored };
+            let column =
+                Column { name, kind: None, nullable: true, previous_names: stored, format: None };
             contract.columns.push(column);
             contract.partial = true;
         }

@@ -17,15 +17,20 @@
 //! A sound file comes back with the Arrow types under which bronze reads it, and with how many of its
 //! rows can be decoded at once.
 
+mod calendar;
 mod decoding;
 mod footer;
 mod pages;
+mod partitions;
 mod runs;
 mod slice;
 mod spelling;
 mod thrift;
 mod tick_file;
+mod written;
 
 pub use decoding::decoding;
+pub use partitions::{Partition, partitions};
 pub use slice::FileSlice;
-pub use tick_file::{TickFile, check_totals, read_metadata};
+pub use tick_file::{TickFile, check_totals, decides_reading, read_metadata};
+pub use written::{TextReading, Written};

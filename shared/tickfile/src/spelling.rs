@@ -1,4 +1,5 @@
-//! UUIDs and intervals, which Parquet keeps as bytes and Delta lacks, in their usual spelling.
+//! UUIDs and intervals, which Parquet keeps as bytes and Delta lacks, in their usual spelling; and
+//! the dates of a legacy calendar in the usual one.
 
 use std::sync::Arc;
 
@@ -7,13 +8,17 @@ use arrow::array::{
 };
 use arrow::datatypes::{DataType, FieldRef};
 use parquet::basic::{ConvertedType, LogicalType};
-use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
+use parquet::file::metadata::FileMetaData;
+use parquet::schema::types::{ColumnDescriptor, SchemaDescriptor, Type, TypePtr};
 use ticklake_context::Result;
+
+use crate::calendar;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Leaf {
     Uuid,
     Interval,
+    LegacyTime,
     Other,
 }
 
@@ -23,12 +28,13 @@ pub struct Spelling(Vec<Leaf>);
 
 impl Spelling {
     /// One for each of a file's columns.
-    pub fn of_columns(schema: &SchemaDescriptor) -> Vec<Self> {
+    pub fn of_columns(schema: &SchemaDescriptor, footer: &FileMetaData) -> Vec<Self> {
         let mut columns = vec![Self::default(); schema.root_schema().get_fields().len()];
         for (at, leaf) in schema.columns().iter().enumerate() {
             columns[schema.get_column_root_idx(at)].0.push(match leaf.logical_type_ref() {
                 Some(LogicalType::Uuid) => Leaf::Uuid,
                 _ if leaf.converted_type() == ConvertedType::INTERVAL => Leaf::Interval,
+                _ if is_legacy_time(leaf, footer) => Leaf::LegacyTime,
                 _ => Leaf::Other,
             });
         }
@@ -39,12 +45,24 @@ impl Spelling {
         Ok(self.apply(&new_empty_array(read))?.data_type().clone())
     }
 
+    pub fn changes_nothing(&self) -> bool {
+        self.0.iter().all(|leaf| *leaf == Leaf::Other)
+    }
+
     pub fn apply(&self, column: &ArrayRef) -> Result<ArrayRef> {
-        if self.0.iter().all(|leaf| *leaf == Leaf::Other) {
+        if self.changes_nothing() {
             return Ok(column.clone());
         }
         spell(column.clone(), &mut self.0.iter())
     }
+}
+
+fn is_legacy_time(leaf: &ColumnDescriptor, footer: &FileMetaData) -> bool {
+    use ConvertedType as C;
+    let is_int96 = leaf.physical_type() == parquet::basic::Type::INT96;
+    let is_time =
+        matches!(leaf.converted_type(), C::DATE | C::TIMESTAMP_MILLIS | C::TIMESTAMP_MICROS);
+    (is_int96 || is_time) && calendar::is_legacy(footer, is_int96)
 }
 
 fn spell(column: ArrayRef, leaves: &mut std::slice::Iter<Leaf>) -> Result<ArrayRef> {
@@ -54,6 +72,7 @@ fn spell(column: ArrayRef, leaves: &mut std::slice::Iter<Leaf>) -> Result<ArrayR
                 uuid::Uuid::from_slice(bytes).ok().map(|uuid| uuid.to_string())
             }),
             (Some(Leaf::Interval), Some(bytes)) => texts(bytes, interval),
+            (Some(Leaf::LegacyTime), _) => calendar::rebase(column),
             _ => column,
         });
     }

@@ -1,6 +1,6 @@
 //! A Parquet file of a tick, typed by what Parquet itself says, whoever wrote it.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use arrow::array::Array;
@@ -19,10 +19,12 @@ use ticklake_definition::names;
 use ticklake_state::columns;
 
 use crate::decoding::decoding;
-use crate::footer;
 use crate::pages::{self, Expansion};
+use crate::partitions::{partitions, with_columns};
 use crate::slice::FileSlice;
 use crate::spelling::Spelling;
+use crate::written::{self, Written};
+use crate::{calendar, footer};
 
 const MAX_BATCH_BYTES: i64 = 128 << 20;
 
@@ -36,6 +38,8 @@ pub struct TickFile {
     pub all_null: Vec<bool>,
     /// For each column.
     pub spellings: Vec<Spelling>,
+    /// By the position of each column that `pack` made from text.
+    pub written: BTreeMap<usize, Written>,
     /// For each row group.
     pub expansions: Vec<Expansion>,
     /// For each leaf, the column that it is in.
@@ -57,9 +61,15 @@ impl TickFile {
         let groups = metadata.metadata().row_groups();
         let expansions =
             groups.iter().map(|group| pages::check(&bytes, group)).collect::<Result<_>>()?;
+        let partitions = partitions(&entry.path, metadata.schema().fields());
+        if !partitions.is_empty() {
+            return Self::open(decoding(|| with_columns(&bytes, &metadata, &partitions))?, entry);
+        }
         let spellings = Spelling::of_columns(
             groups.first().map_or(metadata.parquet_schema(), RowGroupMetaData::schema_descr),
+            metadata.metadata().file_metadata(),
         );
+        let written = Written::from_footer(metadata.metadata());
         let schema = metadata.parquet_schema();
         let roots =
             (0..schema.num_columns()).map(|leaf| schema.get_column_root_idx(leaf)).collect();
@@ -70,6 +80,7 @@ impl TickFile {
             rows,
             all_null: Vec::new(),
             spellings,
+            written,
             expansions,
             roots,
         };
@@ -127,6 +138,13 @@ impl TickFile {
         }
         Ok(true)
     }
+}
+
+/// Whether a key in a footer changes how the file's values are read.
+pub fn decides_reading(key: &str) -> bool {
+    key == ARROW_SCHEMA_META_KEY
+        || key == written::FOOTER_KEY
+        || calendar::FOOTER_KEYS.contains(&key)
 }
 
 /// A Parquet file's footer, with the Arrow types under which bronze reads it.

@@ -22,6 +22,6 @@ pub use hash::RowHasher;
 pub use number::{DOUBLE_SLACK, FLOAT_SLACK, exact_decimal};
 pub use reading::Reading;
 pub use rescued::Rescued;
-pub use text::{json_at, text_at};
+pub use text::{json_at, text_at, text_to_rescue};
 pub use types::{arrow_type, nearest, timestamp, widen};
 pub use watermark::{date_spelling, is_ambiguous_watermark, watermark_order};

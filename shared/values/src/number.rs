@@ -89,3 +89,6 @@ impl Number {
 /// Floats that are added up in another order differ in their last digits, by this share at most.
 pub const DOUBLE_SLACK: f64 = 1e-9;
 pub const FLOAT_SLACK: f64 = 1e-5;
+
+/// 2^53. From here on a double stands for several whole numbers, so its last digits are not the source's.
+pub(crate) const EXACT_BELOW: f64 = 9_007_199_254_740_992.0;

@@ -12,6 +12,9 @@ use crate::Reading;
 use crate::number::Number;
 use crate::text::BINARY_PREFIX;
 
+/// Excel writes a number of 12 digits or more with an exponent, and drops its last digits.
+const ROUNDED_FROM: i128 = 100_000_000_000;
+
 /// `round` allows digits past a decimal's scale to be rounded off.
 pub(crate) fn parse(
     texts: impl Iterator<Item = Option<String>>,
@@ -20,7 +23,10 @@ pub(crate) fn parse(
     round: bool,
 ) -> Result<ArrayRef, ArrowError> {
     let number = |text: &str| number(text, how);
-    let whole = |text: &str| number(text)?.scaled(0, false);
+    let whole = |text: &str| {
+        let is_rounded = |value: &i128| value.abs() >= ROUNDED_FROM && text.contains(['e', 'E']);
+        number(text)?.scaled(0, false).filter(|value| !is_rounded(value))
+    };
     Ok(match to {
         DataType::Utf8 => Arc::new(texts.collect::<StringArray>()),
         DataType::Binary => Arc::new(texts.map(|text| binary(&text?)).collect::<BinaryArray>()),
@@ -53,8 +59,18 @@ pub(crate) fn parse(
 
 /// The instant of a wall-clock time: the first where clocks went back, none where they skipped it.
 pub(crate) fn local_micros(time: NaiveDateTime, zone: Tz) -> Option<i64> {
+    // These stand for "always" and "never", and a zone would move them past what readers can hold.
+    if [(1, 1, 1), (9999, 12, 31)].contains(&(time.year(), time.month(), time.day())) {
+        return Some(time.and_utc().timestamp_micros());
+    }
     let alike = within_rules(time);
-    let offset = alike - zone.from_local_datetime(&alike).earliest()?.naive_utc();
+    // Midnight stands for the start of its day, which some zones skipped to 01:00.
+    let day_start = || {
+        let is_midnight = alike.time() == NaiveTime::MIN;
+        zone.from_local_datetime(&alike.with_hour(1).filter(|_| is_midnight)?).earliest()
+    };
+    let offset =
+        alike - zone.from_local_datetime(&alike).earliest().or_else(day_start)?.naive_utc();
     Some(time.checked_sub_signed(offset)?.and_utc().timestamp_micros())
 }
 

@@ -6,6 +6,8 @@ use arrow::util::display::array_value_to_string;
 use chrono::{DateTime, NaiveDate};
 use serde_json::Value;
 
+use crate::number::EXACT_BELOW;
+
 pub(crate) const BINARY_PREFIX: &str = "\\x";
 
 /// `None` for null. Binary is `\x` and hex, an instant ends in `Z`, and a nested value is JSON.
@@ -132,4 +134,13 @@ fn time_of_day(value: i64, unit: TimeUnit) -> String {
         _ => format!(".{nanos:09}"),
     };
     format!("{sign}{:02}:{:02}:{:02}{fraction}", seconds / 3600, seconds / 60 % 60, seconds % 60)
+}
+
+/// As [`text_at`], but a double that is too large to be exact has an exponent, so that it is not
+/// taken for a whole number when it is restored.
+pub fn text_to_rescue(array: &dyn Array, row: usize) -> Option<String> {
+    let text = text_at(array, row)?;
+    let is_large = |value: &f64| array.data_type().is_floating() && value.abs() >= EXACT_BELOW;
+    let large = text.parse().ok().filter(is_large);
+    Some(large.map_or(text, |value| format!("{value:e}")))
 }

@@ -226,8 +226,9 @@ fn amended(manifest: &[u8], archive: &Archive, changes: &Changes, erased: &Erase
         let keys = object.as_object_mut().into_iter().flatten();
         keys.filter(move |(key, _)| key.eq_ignore_ascii_case(name)).map(|(_, value)| value)
     }
-    let mut json = ticklake_core::model::json::parse(&ticklake_core::model::text::decode(manifest))
-        .unwrap_or_default();
+    let mut json =
+        ticklake_core::model::json::parse(&ticklake_core::model::manifest::text_of(manifest))
+            .unwrap_or_default();
     for file in under(&mut json, "files").filter_map(Value::as_array_mut).flatten() {
         let path = under(file, "path").find_map(|path| archive.spellings.get(path.as_str()?));
         let replacement = path.and_then(|path| changes.replacements.get(path.as_str()));

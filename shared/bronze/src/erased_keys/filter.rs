@@ -12,9 +12,12 @@ use chrono_tz::Tz;
 use hmac::{Hmac, KeyInit, Mac};
 use sha2::Sha256;
 use ticklake_context::Result;
+use ticklake_definition::Column;
 use ticklake_definition::names::folded;
 use ticklake_rules::ComputedColumns;
 use ticklake_values::{Reading, convert, text_at};
+
+use super::list::spellings_of;
 
 /// Gives what rows have under a folded name: nothing, a column, or a column and its rescued texts.
 pub(super) type ReadColumn<'a> = dyn Fn(&str) -> Result<Vec<ArrayRef>> + 'a;
@@ -33,6 +36,8 @@ pub struct KeyFilter {
     /// For the names that a source column had at the erasure, all that it may go by, the newest first.
     names: BTreeMap<Vec<String>, Vec<String>>,
     zone: Tz,
+    /// The contract's columns, which say how a file's text is read.
+    pub(super) declared: Vec<Column>,
     hasher: KeyHasher,
     pub(super) hashes: HashSet<String>,
 }
@@ -51,7 +56,13 @@ impl KeyFilter {
         };
         let names =
             inputs.into_iter().map(|then| (then.clone(), with_aliases(then, aliases))).collect();
-        Self { columns, names, zone, hasher, hashes: HashSet::new() }
+        Self { columns, names, zone, declared: Vec::new(), hasher, hashes: HashSet::new() }
+    }
+
+    pub(super) fn declaration(&self, folded_name: &str) -> Option<&Column> {
+        self.declared
+            .iter()
+            .find(|column| spellings_of(column).iter().any(|name| name == folded_name))
     }
 
     pub(super) fn reads_like(&self, other: &Self) -> bool {

@@ -211,7 +211,9 @@ impl ErasedKeys {
         let earlier = tables.iter().filter_map(|name| self.aliases.get(name)).flatten().cloned();
         let aliases: Vec<_> = declared.chain(earlier).filter(|names| names.len() > 1).collect();
         let zone = contract.map_or(Tz::UTC, |contract| contract.timezone);
-        KeyFilter::new(columns, &aliases, zone, self.hasher())
+        let mut filter = KeyFilter::new(columns, &aliases, zone, self.hasher());
+        filter.declared.extend(contract.into_iter().flat_map(|contract| contract.columns.clone()));
+        filter
     }
 }
 

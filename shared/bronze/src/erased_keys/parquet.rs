@@ -6,8 +6,8 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
-use parquet::arrow::{ARROW_SCHEMA_META_KEY, ProjectionMask};
 use parquet::basic::{Compression, Type as Physical};
 use parquet::column::page::PageReader;
 use parquet::column::reader::ColumnReaderImpl;
@@ -21,7 +21,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use ticklake_context::{Error, Result};
 use ticklake_definition::names::folded;
-use ticklake_tickfile::TickFile;
+use ticklake_tickfile::{TextReading, TickFile, decides_reading};
 
 use super::filter::{KeyFilter, ReadColumn};
 
@@ -81,7 +81,14 @@ fn search(
         let batch = batch?;
         let read = |name: &str| {
             let at = roots.iter().position(|root| names[*root] == name);
-            at.iter().map(|at| file.spellings[roots[*at]].apply(batch.column(*at))).collect()
+            let as_loaded = |at: &usize| {
+                let written = file.written.get(&roots[*at]).copied();
+                let declared = filters.iter().find_map(|filter| filter.declaration(name));
+                // A file that bronze refuses is searched as it is written.
+                let reading = TextReading::of(name, written, declared).unwrap_or_default();
+                reading.apply_leniently(&file.spellings[roots[*at]].apply(batch.column(*at))?)
+            };
+            at.iter().map(as_loaded).collect()
         };
         let mut hits = vec![false; batch.num_rows()];
         filters.iter().try_for_each(|filter| filter.mark(&mut hits, &read))?;
@@ -99,7 +106,7 @@ pub(super) fn has_unused_entries(file: &TickFile) -> Result<bool> {
 pub(super) fn without_rows(file: &TickFile, erased: &[u64]) -> Result<Vec<u8>> {
     let footer = file.metadata.metadata().file_metadata();
     let mut extras = footer.key_value_metadata().cloned().unwrap_or_default();
-    extras.retain(|extra| extra.key == ARROW_SCHEMA_META_KEY);
+    extras.retain(|extra| decides_reading(&extra.key));
     let properties = WriterProperties::builder()
         .set_compression(Compression::SNAPPY)
         .set_key_value_metadata(Some(extras));

@@ -11,8 +11,8 @@ use parquet::file::reader::ChunkReader;
 use ticklake_context::{Error, FileSizes, Result};
 use ticklake_state::columns::{self, RESCUED, ROW_HASH, SOURCE_ROW};
 use ticklake_tables::{Chunk, EncodedFile, Encoder, Summary};
-use ticklake_tickfile::{FileSlice, TickFile};
-use ticklake_values::{Reading, Rescued, RowHasher, convert, text_at};
+use ticklake_tickfile::{FileSlice, TextReading, TickFile};
+use ticklake_values::{Reading, Rescued, RowHasher, convert, text_at, text_to_rescue};
 
 use super::{FilePlan, LoadJob};
 use crate::schema::ColumnPlan;
@@ -77,8 +77,10 @@ impl<'a> NewFile<'a> {
         // Each column in the type that it is meant to have, which is what is hashed and judged.
         let mut intended = Vec::new();
         for (column, writer) in self.plan.columns.iter().zip(&mut self.writers) {
-            let sent =
-                column.source.map(|at| spelled(&self.plan.file, batch, at, column)).transpose()?;
+            let sent = column
+                .source
+                .map(|at| spelled(&self.plan.file, batch, at, column, self.span.end))
+                .transpose()?;
             let values = match (writer, sent) {
                 (ColumnWriter::Copy(_, summary), Some(sent)) => {
                     summary.add(&sent);
@@ -189,7 +191,7 @@ fn to_intended_type(
 ) -> Result<ArrayRef> {
     let converted = convert(sent, intended_type(column), how)?;
     for row in converted.lost {
-        let Some(text) = text_at(sent, row) else { continue };
+        let Some(text) = text_to_rescue(sent, row) else { continue };
         if column.is_hashed {
             hasher.add_rescued(column.field.name(), row, &text);
         }
@@ -222,15 +224,20 @@ fn to_stored_type(
     Ok(arrow::compute::nullif(&stored, &changed.into())?)
 }
 
-/// A UUID or an interval is kept in its usual spelling, unless the column is to hold bytes.
+/// A UUID or an interval is kept in its usual spelling, unless the column is to hold bytes. Numbers
+/// and dates in text get their plain notation, so that nothing later has to know the file's.
 fn spelled(
     file: &TickFile,
     batch: &RecordBatch,
     at: usize,
     column: &ColumnPlan,
+    first_row: u64,
 ) -> Result<ArrayRef> {
-    match intended_type(column) {
-        DataType::Binary => Ok(batch.column(at).clone()),
-        _ => file.spellings[at].apply(batch.column(at)),
+    if *intended_type(column) == DataType::Binary {
+        return Ok(batch.column(at).clone());
     }
+    let name = column.field.name();
+    let reading =
+        TextReading::of(name, file.written.get(&at).copied(), column.declaration.as_ref())?;
+    reading.apply(name, &file.spellings[at].apply(batch.column(at))?, first_row)
 }

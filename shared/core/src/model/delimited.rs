@@ -12,11 +12,13 @@ pub const SAMPLE_ROWS: usize = 200;
 
 /// Gives every row, the header included, however many cells it has.
 pub fn reader<R: Read>(input: R, separator: u8) -> csv::Reader<R> {
-    csv::ReaderBuilder::new()
-        .delimiter(separator)
-        .has_headers(false)
-        .flexible(true)
-        .from_reader(input)
+    builder(separator).from_reader(input)
+}
+
+pub fn builder(separator: u8) -> csv::ReaderBuilder {
+    let mut builder = csv::ReaderBuilder::new();
+    builder.delimiter(separator).has_headers(false).flexible(true);
+    builder
 }
 
 /// The separator that a first line such as Excel's `sep=;` states.

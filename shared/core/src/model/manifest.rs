@@ -86,7 +86,7 @@ impl Manifest {
     }
 
     pub fn parse(bytes: &[u8]) -> Result<Self, Refusal> {
-        read(&text::decode(bytes))
+        read(&text_of(bytes))
             .map_err(|reason| Refusal::BadArchive(format!("{FILE_NAME}: {reason}")))
     }
 }
@@ -153,6 +153,11 @@ fn listed_file(value: &Value) -> Result<Option<ListedFile>, String> {
         rows: scalar(keys, "rows").map(count).transpose()?,
         sha256: scalar(keys, "sha256").map(|hex| hex.to_ascii_lowercase()),
     }))
+}
+
+/// Lakes keep ZIPs whose manifest is in Windows-1252, and those must load again.
+pub fn text_of(bytes: &[u8]) -> String {
+    text::decode(bytes, None).unwrap_or_else(|_| encoding_rs::WINDOWS_1252.decode(bytes).0.into())
 }
 
 /// Keys match in any letter case, so two spellings of one must agree.

@@ -138,6 +138,12 @@ pub fn is_parquet(path: &str) -> bool {
     ["parquet", "parq", "pq"].iter().any(|known| extension.eq_ignore_ascii_case(known))
 }
 
+/// Athena and Hive name a Parquet file with a number first, and no extension.
+pub fn is_bare_parquet(path: &str) -> bool {
+    let name = path.rsplit('/').next().unwrap_or(path);
+    name.starts_with(|c: char| c.is_ascii_digit()) && !name.contains(['.', '$'])
+}
+
 /// Tells damage in the ZIP, which no retry mends, from a failure to read it.
 pub fn read_error(what: &str, error: std::io::Error) -> Error {
     use std::io::ErrorKind::{InvalidData, InvalidInput, UnexpectedEof};

@@ -27,6 +27,7 @@ fn every_key_is_read_and_names_are_spelled_as_their_columns() {
         kind: Some(ColumnType::Decimal { precision: 18, scale: 2 }),
         nullable: true,
         previous_names: vec!["valor".into()],
+        format: None,
     };
     assert_eq!(contract.columns[1], total);
     assert_eq!((contract.columns[0].nullable, &contract.columns[2].kind), (false, &None));

@@ -68,11 +68,10 @@ fn files_as_spreadsheets_save_them_equal_the_clean_one() {
 #[test]
 fn every_usual_encoding_gives_the_same_bundle() {
     let marked = format!("\u{feff}{CLEAN}");
-    let encodings: [Vec<u8>; 4] = [
+    let encodings: [Vec<u8>; 3] = [
         marked.clone().into_bytes(),
         marked.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         marked.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        CLEAN.chars().map(|c| c as u8).collect(),
     ];
     for bytes in encodings {
         let folder = tempfile::tempdir().unwrap();

@@ -57,7 +57,8 @@ pub struct File(pub PathBuf);
 impl Source for File {
     async fn fetch(&self) -> Result<String, String> {
         match tokio::fs::read(&self.0).await {
-            Ok(bytes) => Ok(ticklake_core::model::text::decode(&bytes)),
+            Ok(bytes) => ticklake_core::model::text::decode_unicode(&bytes)
+                .map_err(|reason| format!("{}: {reason}", self.0.display())),
             Err(error) => Err(format!("cannot read {}: {error}", self.0.display())),
         }
     }

@@ -71,8 +71,16 @@ fn column_line(column: &Column) -> String {
     match column.kind() {
         None => format!("  - {{name: {name}}}  # the sample has no value to show its type"),
         Some(kind) => {
-            let note = column.read_from_text().map_or("", |_| "  # guessed from text");
-            format!("  - {{name: {name}, type: {}}}{note}", scalar(&kind.to_string()))
+            let note = match column.read_from_text() {
+                Some(_) => "  # guessed from text",
+                None if column.is_doubtful => {
+                    "  # it can be read in two ways: give a type and a `format`"
+                }
+                None => "",
+            };
+            let format =
+                column.format().map_or(String::new(), |format| format!(", format: \"{format}\""));
+            format!("  - {{name: {name}, type: {}{format}}}{note}", scalar(&kind.to_string()))
         }
     }
 }

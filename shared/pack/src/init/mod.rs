@@ -21,6 +21,7 @@ pub use self::draft::scalar;
 use self::profile::Profile;
 use crate::inputs;
 use crate::messages::unreadable;
+use crate::sheet::SheetOptions;
 
 #[derive(Debug, Serialize)]
 pub struct Drafted {
@@ -48,7 +49,11 @@ pub async fn from_database(folder: &Path, address: &Address) -> ticklake_sources
 }
 
 /// `folder` is the definition's. `samples` are ticks, or anything that `pack` takes.
-pub fn from_samples(folder: &Path, samples: &[PathBuf]) -> Result<Drafted, String> {
+pub fn from_samples(
+    folder: &Path,
+    samples: &[PathBuf],
+    options: &SheetOptions,
+) -> Result<Drafted, String> {
     if folder.is_file() {
         let folder = folder.display();
         return Err(format!(
@@ -62,8 +67,8 @@ pub fn from_samples(folder: &Path, samples: &[PathBuf]) -> Result<Drafted, Strin
     let (ticks, loose): (Vec<_>, Vec<_>) = samples.iter().cloned().partition(is_tick);
     // Loose files are read as the one tick that `pack` would make of them.
     for input in inputs::collect(&loose, &mut warnings)? {
-        let (file, footer) = input.open()?;
-        let added = profiles.entry(input.table).or_default().add(file, footer);
+        let (file, footer) = input.open(options, &mut warnings)?;
+        let added = profiles.entry(input.table).or_default().add(file, footer, &input.entry);
         added.map_err(|reason| format!("{}: {reason}", input.path.display()))?;
     }
     for tick in &ticks {
@@ -116,7 +121,7 @@ fn read_tick(zip: File, profiles: &mut Profiles) -> Result<(), Box<dyn std::erro
             let mut file = tempfile::tempfile()?;
             io::copy(&mut io::Read::take(zip.by_index(entry.index)?, entry.size + 1), &mut file)?;
             let footer = ticklake_tickfile::read_metadata(&file)?;
-            Ok(profiles.entry(entry.table.clone()).or_default().add(file, footer)?)
+            Ok(profiles.entry(entry.table.clone()).or_default().add(file, footer, &entry.path)?)
         };
         read().map_err(|error| format!("{}: {error}", entry.path))?;
     }

@@ -1,15 +1,18 @@
 //! What the samples show of one table. Every row is read, in batches, so a guess holds for all of
 //! the sample and not only for its start.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::fs::File;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray};
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
 use arrow::datatypes::DataType;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ParquetRecordBatchReaderBuilder};
 use parquet::basic::LogicalType;
-use ticklake_definition::{ColumnType, names};
+use ticklake_definition::{ColumnType, Notation, is_null_marker, names};
+use ticklake_tickfile::{Partition, Written, partitions};
 use ticklake_values::{Reading, arrow_type, convert, nearest, text_at, widen};
 
 use super::names::{is_id_word, words};
@@ -29,6 +32,10 @@ pub(crate) struct Column {
     declared: Option<ColumnType>,
     /// The types that all of its values spell, if it came from CSV alone.
     spelled: Option<Vec<ColumnType>>,
+    /// How those values are written, where that matters.
+    notation: Option<Notation>,
+    /// Whether its text can be read in two ways, or files write it differently.
+    pub is_doubtful: bool,
     pub zoneless: bool,
     is_uuid: bool,
     files: usize,
@@ -53,8 +60,15 @@ impl Profile {
         column.files == self.files && column.values == self.rows && self.rows > 0
     }
 
-    pub fn add(&mut self, file: File, footer: ArrowReaderMetadata) -> Result<(), String> {
-        let converted = crate::delimited::is_converted(footer.metadata());
+    /// `path` is the file's in its tick.
+    pub fn add(
+        &mut self,
+        file: File,
+        footer: ArrowReaderMetadata,
+        path: &str,
+    ) -> Result<(), String> {
+        let converted = crate::sheet::is_converted(footer.metadata());
+        let written = Written::from_footer(footer.metadata());
         let mut positions = Vec::new();
         let roots = footer.parquet_schema().root_schema().get_fields();
         for (field, root) in footer.schema().fields().iter().zip(roots) {
@@ -66,6 +80,7 @@ impl Profile {
                     field.name()
                 ));
             }
+            self.columns[at].note(written.get(&positions.len()).copied());
             positions.push(at);
             let kind = nearest(field.data_type())
                 .map_err(|reason| format!("column {:?}: {reason}; cast it", field.name()))?;
@@ -76,6 +91,13 @@ impl Profile {
             if !converted && field.data_type() != &DataType::Null {
                 column.declared.get_or_insert(kind);
             }
+        }
+        for Partition { name, value } in partitions(path, footer.schema().fields()) {
+            let at = self.position(&name);
+            let column = &mut self.columns[at];
+            // It has one value in a file, so it is no key.
+            column.distinct = None;
+            column.add(&(Arc::new(StringArray::from(vec![value])) as ArrayRef), true)?;
         }
         self.files += 1;
         let read = || {
@@ -114,6 +136,8 @@ impl Column {
             kind: None,
             declared: None,
             spelled: Some(vec![Long, Double, Boolean, Date, Timestamp]),
+            notation: None,
+            is_doubtful: false,
             zoneless: false,
             is_uuid: false,
             files: 0,
@@ -133,7 +157,36 @@ impl Column {
     }
 
     pub fn read_from_text(&self) -> Option<&ColumnType> {
-        self.spelled.as_ref().filter(|_| self.values > 0)?.first()
+        self.spelled.as_ref().filter(|_| self.values > 0 && !self.is_doubtful)?.first()
+    }
+
+    /// For the contract, so that a later file is not read in another way.
+    pub fn format(&self) -> Option<Notation> {
+        let kind = self.read_from_text()?;
+        self.notation.into_iter().chain([Notation::Unpadded]).find(|notation| notation.suits(kind))
+    }
+
+    fn note(&mut self, written: Option<Written>) {
+        match written {
+            None | Some(Written::Plainly) => {}
+            Some(Written::In(notation)) => {
+                self.is_doubtful |= *self.notation.get_or_insert(notation) != notation;
+            }
+            Some(Written::DoubtfulNumbers | Written::DoubtfulDates) => {
+                self.is_doubtful |= self.notation.is_none();
+            }
+            Some(Written::Rounded) => self.spelled = None,
+        }
+    }
+
+    /// Its texts as bronze would read them into a type.
+    fn in_plain_notation(&self, array: &ArrayRef) -> ArrayRef {
+        let Some(texts) = array.as_string_opt::<i32>() else { return array.clone() };
+        let plain = |text: &str| {
+            let plain = self.notation.and_then(|notation| notation.to_plain(text));
+            (!is_null_marker(text)).then(|| plain.map_or(text.to_owned(), Cow::into_owned))
+        };
+        Arc::new(texts.iter().map(|text| plain(text?)).collect::<StringArray>())
     }
 
     pub fn is_distinct(&self) -> bool {
@@ -141,6 +194,7 @@ impl Column {
     }
 
     fn add(&mut self, array: &ArrayRef, converted: bool) -> Result<(), String> {
+        let array = &if converted { self.in_plain_notation(array) } else { array.clone() };
         let values = array.len() - array.logical_null_count();
         if values == 0 {
             return Ok(());

@@ -14,7 +14,7 @@ use object_store::{ObjectMeta, ObjectStore};
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 use ticklake_core::model::layout;
-use ticklake_core::ticks::archive::is_parquet;
+use ticklake_core::ticks::archive::{is_bare_parquet, is_parquet};
 use ticklake_core::{Lake, OrgId, Put, Scope};
 use ticklake_definition::Contract;
 
@@ -185,8 +185,9 @@ impl Folder {
         let path = format!("{}/{within}", self.shown);
         // Writers keep what is unfinished under such names, and a link may lead to another org's files.
         let is_hidden = parts.iter().any(|part| part.starts_with(['.', '_']));
-        if is_hidden || !is_parquet(&within) || !file::real(&path).starts_with(&format!("{real}/"))
-        {
+        let is_bare = is_bare_parquet(&within) && object.size > 0;
+        let is_data = is_parquet(&within) || is_bare;
+        if is_hidden || !is_data || !file::real(&path).starts_with(&format!("{real}/")) {
             return None;
         }
         let tables = || std::iter::once(&contract.table).chain(&contract.previous_names);
@@ -209,7 +210,7 @@ impl Folder {
             size: object.size,
             table: contract.table.clone(),
             names: tables().map(|table| format!("{table}:{location}/{within}")).collect(),
-            entry: entry.replace('\\', "%5C"),
+            entry: entry.replace('\\', "%5C") + if is_bare { ".parquet" } else { "" },
             home: self.relative.is_none().then_some(home),
             stamp: Stamp::of(&path, &object),
             touched: file::touched(&path),

@@ -14,6 +14,7 @@ use arrow::error::ArrowError;
 use chrono::DateTime;
 use chrono_tz::Tz;
 
+use crate::number::EXACT_BELOW;
 use crate::text::per_second;
 use crate::{Reading, parse, text_at};
 
@@ -117,11 +118,10 @@ fn flat(source: &ArrayRef, to: &DataType, how: Reading) -> Result<ArrayRef, Arro
         }
         (T::Float32, T::Float64) | (T::Utf8, T::Binary) => cast(source, to),
         (T::Boolean, _) if to.is_numeric() => flat(&cast(source, &T::Int8)?, to, how),
-        (T::Float32, _) if to.is_integer() => flat(&cast(source, &T::Float64)?, to, how),
-        (T::Float64, _) if to.is_integer() => {
-            let whole =
-                |v: f64| (v.fract() == 0.0).then(|| i64::try_from(v as i128).ok()).flatten();
-            cast(&source.as_primitive::<Float64Type>().unary_opt::<_, Int64Type>(whole), to)
+        (T::Float32 | T::Float64, _) if to.is_integer() => {
+            let whole = |v: f64| (v.fract() == 0.0 && v.abs() < EXACT_BELOW).then_some(v as i64);
+            let doubles = cast(source, &T::Float64)?;
+            cast(&doubles.as_primitive::<Float64Type>().unary_opt::<_, Int64Type>(whole), to)
         }
         (T::Float64, T::Float32) => {
             let narrow = |v: f64| {
