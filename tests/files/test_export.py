@@ -147,7 +147,7 @@ def test_the_next_export_removes_the_rows_that_a_killed_one_left_in_tmpdir(lake)
         assert rows("select id from bronze_t") == [(1,)]
 
 
-def test_an_erasure_reaches_it_even_after_it_was_turned_off(lake):
+def test_an_erasure_reaches_it_and_turning_it_off_deletes_it(lake):
     lake.deploy(ON | contract("t"))
     lake.load({"t.parquet": {"id": [1, 2, 3]}})
     lake.cli("erase", "--table", "t", "--key", "id=1", "--yes")
@@ -155,8 +155,6 @@ def test_an_erasure_reaches_it_even_after_it_was_turned_off(lake):
         assert rows("select id from bronze_t") == [(2,), (3,)]
     lake.deploy({"pipeline.yml": "duckdb_export: false"})
     lake.cli("run")
-    assert lake.path("bronze.duckdb.zip").exists()
-    lake.cli("erase", "--table", "t", "--key", "id=2", "--yes")
     assert not lake.path("bronze.duckdb.zip").exists()
 
 

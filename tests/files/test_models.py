@@ -252,7 +252,7 @@ def test_a_preview_and_a_dry_run_show_a_table_that_waits_for_a_failing_view(shop
     folder = shops.define(model("paid", sql, view=True, quality=[small]))
     done = shops.cli("preview", folder, "revenue", code=1)
     assert "rule small of gold.paid fails on 1 row" in done.stdout
-    dry_run = shops.cli("deploy", folder, "--dry-run", code=1)
+    dry_run = shops.cli("deploy", folder, "--dry-run")
     assert "gold.revenue: 2 -> 2 rows" in dry_run.stdout
 
 
