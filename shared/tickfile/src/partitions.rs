@@ -9,7 +9,7 @@ use parquet::basic::{LogicalType, Repetition, Type as Physical};
 use parquet::column::writer::ColumnCloseResult;
 use parquet::data_type::{ByteArray, ByteArrayType};
 use parquet::file::metadata::RowGroupMetaData;
-use parquet::file::properties::WriterProperties;
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::Type;
 use percent_encoding::percent_decode_str;
@@ -70,7 +70,12 @@ pub(crate) fn with_columns(
     }
     let root = Type::group_type_builder(root.name()).with_fields(columns).build()?;
     let extras = footer.file_metadata().key_value_metadata().cloned();
-    let mut properties = WriterProperties::builder().set_key_value_metadata(extras).build();
+    // The copied columns have no page index, and the writer needs all or none to have one.
+    let mut properties = WriterProperties::builder()
+        .set_key_value_metadata(extras)
+        .set_statistics_enabled(EnabledStatistics::Chunk)
+        .set_offset_index_disabled(true)
+        .build();
     add_encoded_arrow_schema_to_metadata(&Schema::new(fields), &mut properties);
 
     let mut writer =

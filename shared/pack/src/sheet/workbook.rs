@@ -88,7 +88,10 @@ fn cells<'a>(workbook: &'a mut Workbook, sheet: &str) -> Result<Cells<'a>, Failu
         matches!(value, Data::Empty)
             || matches!(value, Data::String(text) if text.trim().is_empty())
     };
-    Ok(Box::new(all.filter(move |cell| !cell.as_ref().is_ok_and(|(.., value)| is_blank(value)))))
+    // Fused, since calamine takes a second look past the last cell for damage.
+    Ok(Box::new(
+        all.fuse().filter(move |cell| !cell.as_ref().is_ok_and(|(.., value)| is_blank(value))),
+    ))
 }
 
 fn next_row(cells: &mut std::iter::Peekable<Cells>) -> Result<Option<Row>, Failure> {
