@@ -135,6 +135,21 @@ def test_init_writes_what_it_found_so_that_a_later_file_cannot_flip_it(lake):
     assert rows(lake, "price", "day") == [{"price": 2500.0, "day": date(2024, 3, 2)}]
 
 
+def test_init_leaves_a_code_with_separators_as_text(lake):
+    content = "id;code\n1;123.456.789\n2;987.654.321\n"
+    lake.cli("init", lake.scratch / "definition", save(lake, content))
+    lake.deploy({})
+    assert load(lake, content) is None
+    assert values(lake, "code") == ["123.456.789", "987.654.321"]
+
+
+def test_a_customer_called_total_is_not_dropped_by_chance(lake):
+    lake.deploy(contract("t", types={"id": "long"}))
+    assert "--totals" in load(lake, "name,id,sold\nShell,1,5\nTotal,2,5\nBP,3,1\n")
+    assert load(lake, "name,id,sold\nOral,1,2\nSignal,2,2\nColgate Total,3,4\n") is None
+    assert values(lake, "id") == [1, 2, 3]
+
+
 def test_an_erasure_finds_a_key_in_its_notation_and_leaves_the_files_reading(lake):
     """The erased row is the only one that shows the notations."""
     lake.deploy(contract("t", types=TYPES))

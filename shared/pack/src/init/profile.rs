@@ -36,6 +36,7 @@ pub(crate) struct Column {
     notation: Option<Notation>,
     /// Whether its text can be read in two ways, or files write it differently.
     pub is_doubtful: bool,
+    has_separators: bool,
     pub zoneless: bool,
     is_uuid: bool,
     files: usize,
@@ -138,6 +139,7 @@ impl Column {
             spelled: Some(vec![Long, Double, Boolean, Date, Timestamp]),
             notation: None,
             is_doubtful: false,
+            has_separators: false,
             zoneless: false,
             is_uuid: false,
             files: 0,
@@ -157,7 +159,10 @@ impl Column {
     }
 
     pub fn read_from_text(&self) -> Option<&ColumnType> {
-        self.spelled.as_ref().filter(|_| self.values > 0 && !self.is_doubtful)?.first()
+        let kind =
+            self.spelled.as_ref().filter(|_| self.values > 0 && !self.is_doubtful)?.first()?;
+        // Whole numbers with separators, such as `123.456.789`, may as well be codes.
+        Some(kind).filter(|kind| **kind != ColumnType::Long || !self.has_separators)
     }
 
     /// For the contract, so that a later file is not read in another way.
@@ -194,6 +199,9 @@ impl Column {
     }
 
     fn add(&mut self, array: &ArrayRef, converted: bool) -> Result<(), String> {
+        if let Some(texts) = array.as_string_opt::<i32>().filter(|_| self.notation.is_some()) {
+            self.has_separators |= texts.iter().flatten().any(|text| text.contains(['.', ',']));
+        }
         let array = &if converted { self.in_plain_notation(array) } else { array.clone() };
         let values = array.len() - array.logical_null_count();
         if values == 0 {

@@ -20,12 +20,26 @@ pub(super) struct Sums {
     of_all: Vec<Sum>,
     since_last_total: Vec<Sum>,
     rows: u64,
+    rows_since_last_total: u64,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Look {
+    Data,
+    Doubtful,
+    Total,
 }
 
 impl Sums {
     pub fn new(columns: usize, choice: Option<Totals>) -> Self {
         let zeros = vec![[0.0; 2]; columns];
-        Self { choice, of_all: zeros.clone(), since_last_total: zeros, rows: 0 }
+        Self {
+            choice,
+            of_all: zeros.clone(),
+            since_last_total: zeros,
+            rows: 0,
+            rows_since_last_total: 0,
+        }
     }
 
     /// Any other row is added to the sums. The error is for a row that may be either.
@@ -33,36 +47,61 @@ impl Sums {
         if self.choice == Some(Totals::Keep) {
             return Ok(false);
         }
-        let is_empty = |value: &&str| value.trim().is_empty();
-        let first = values.iter().find(|value| !is_empty(value)).map_or("", |value| value.trim());
-        let has_label = is_label(first);
-        if self.rows > 0 && (has_label || is_last) {
-            let numbers: Vec<_> = values.iter().map(|value| numbers(value)).collect();
-            let count = numbers.iter().filter(|number| **number != [None; 2]).count();
-            let sums = (0..values.len()).filter(|at| self.is_sum(*at, numbers[*at])).count();
-            let has_gaps = values.iter().any(is_empty);
-            let filled = values.iter().filter(|value| !is_empty(value)).count();
-            let is_bare = has_label && count > 0 && filled == count + 1;
-            let may_be_total = match has_label {
-                true => (is_bare && (has_gaps || is_last)) || (sums > 0 && has_gaps),
-                false => self.rows > 1 && is_empty(&values[0]) && sums == filled && sums > 0,
-            };
-            if (is_bare && sums > 0) || (may_be_total && self.choice == Some(Totals::Skip)) {
-                self.since_last_total.fill([0.0; 2]);
-                return Ok(true);
-            }
-            if may_be_total {
+        let first = values.iter().map(|value| value.trim()).find(|value| !value.is_empty());
+        let has_label = first.is_some_and(is_label);
+        let look = if has_label || is_last {
+            self.look_of(values, has_label, is_last)
+        } else {
+            Look::Data
+        };
+        match (look, self.choice) {
+            (Look::Data, _) => self.add(values),
+            (Look::Doubtful, None) => {
                 return Err(
                     "this looks like a row of totals: remove it, or give `--totals skip`; give `--totals keep` if it is data",
                 );
             }
+            _ => {
+                self.since_last_total.fill([0.0; 2]);
+                self.rows_since_last_total = 0;
+            }
         }
-        self.add(values);
-        Ok(false)
+        Ok(look != Look::Data)
+    }
+
+    fn look_of(&self, values: &[&str], has_label: bool, is_last: bool) -> Look {
+        let numbers: Vec<_> = values.iter().map(|value| numbers(value)).collect();
+        let numeric = numbers.iter().filter(|number| **number != [None; 2]).count();
+        let filled = values.iter().filter(|value| !value.trim().is_empty()).count();
+        let matching = |sums: &[Sum]| {
+            sums.iter().zip(&numbers).filter(|(sum, number)| equals(sum, number)).count()
+        };
+        let (of_all, of_group) = (matching(&self.of_all), matching(&self.since_last_total));
+        // A row that equals the one above it proves nothing.
+        let adds_up =
+            (of_all > 0 && self.rows > 1) || (of_group > 0 && self.rows_since_last_total > 1);
+        let has_gaps = filled < values.len();
+
+        if !has_label {
+            let is_only_sums = adds_up && of_all == filled && values[0].trim().is_empty();
+            return if is_only_sums { Look::Doubtful } else { Look::Data };
+        }
+        let has_only_numbers = numeric > 0 && filled == numeric + 1;
+        let has_a_sum = of_all + of_group > 0;
+        if has_only_numbers && adds_up {
+            Look::Total
+        } else if self.rows > 0
+            && ((has_only_numbers && (has_gaps || is_last || has_a_sum)) || (has_a_sum && has_gaps))
+        {
+            Look::Doubtful
+        } else {
+            Look::Data
+        }
     }
 
     fn add(&mut self, values: &[&str]) {
         self.rows += 1;
+        self.rows_since_last_total += 1;
         for (at, value) in values.iter().enumerate() {
             for (notation, number) in numbers(value).into_iter().enumerate() {
                 self.of_all[at][notation] += number.unwrap_or(0.0);
@@ -70,18 +109,14 @@ impl Sums {
             }
         }
     }
+}
 
-    fn is_sum(&self, column: usize, number: [Option<f64>; 2]) -> bool {
-        let equals = |sum: Sum| {
-            let is_near = |sum: f64, number: f64| {
-                number != 0.0 && (sum - number).abs() <= number.abs() * 1e-9
-            };
-            sum.into_iter()
-                .zip(number)
-                .any(|(sum, number)| number.is_some_and(|number| is_near(sum, number)))
-        };
-        equals(self.of_all[column]) || equals(self.since_last_total[column])
-    }
+/// In either notation.
+fn equals(sum: &Sum, number: &[Option<f64>; 2]) -> bool {
+    let is_near = |(sum, number): (&f64, &Option<f64>)| {
+        number.is_some_and(|number| number != 0.0 && (sum - number).abs() <= number.abs() * 1e-9)
+    };
+    sum.iter().zip(number).any(is_near)
 }
 
 /// Such as `Total:`, `Grand Total` or `Subtotal Norte`.
@@ -89,7 +124,9 @@ fn is_label(text: &str) -> bool {
     if text.len() > LONGEST_LABEL || !text.contains(char::is_alphabetic) {
         return false;
     }
-    normalize(text).split([' ', ':']).any(|word| LABELS.contains(&word))
+    let text = normalize(text);
+    let first_word = text.trim_start_matches("GRAND ").split([' ', ':']).next();
+    first_word.is_some_and(|word| LABELS.contains(&word))
 }
 
 fn numbers(text: &str) -> [Option<f64>; 2] {
