@@ -227,7 +227,7 @@ def test_a_zone_keeps_the_ends_of_time_and_a_day_that_began_at_one(lake):
     types = {"id": "long", "at": "timestamp"}
     lake.deploy(contract("t", types=types, source={"timezone": "America/Sao_Paulo"}))
     assert load(lake, "id,at\n1,9999-12-31 23:59:59\n2,2018-11-04\n") is None
-    expected = [datetime(9999, 12, 31, 23, 59, 59), datetime(2018, 11, 4, 3)]
+    expected = [datetime(9999, 12, 31, 23, 59, 59, 999999), datetime(2018, 11, 4, 3)]
     assert values(lake, "at") == [time.replace(tzinfo=UTC) for time in expected]
 
 

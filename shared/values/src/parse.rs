@@ -15,6 +15,10 @@ use crate::text::BINARY_PREFIX;
 /// Excel writes a number of 12 digits or more with an exponent, and drops its last digits.
 const ROUNDED_FROM: i128 = 100_000_000_000;
 
+/// Of the years 1 and 9999.
+const FIRST_MICROSECOND: i64 = -62_135_596_800_000_000;
+const LAST_MICROSECOND: i64 = 253_402_300_799_999_999;
+
 /// `round` allows digits past a decimal's scale to be rounded off.
 pub(crate) fn parse(
     texts: impl Iterator<Item = Option<String>>,
@@ -59,10 +63,6 @@ pub(crate) fn parse(
 
 /// The instant of a wall-clock time: the first where clocks went back, none where they skipped it.
 pub(crate) fn local_micros(time: NaiveDateTime, zone: Tz) -> Option<i64> {
-    // These stand for "always" and "never", and a zone would move them past what readers can hold.
-    if [(1, 1, 1), (9999, 12, 31)].contains(&(time.year(), time.month(), time.day())) {
-        return Some(time.and_utc().timestamp_micros());
-    }
     let alike = within_rules(time);
     // Midnight stands for the start of its day, which some zones skipped to 01:00.
     let day_start = || {
@@ -71,7 +71,10 @@ pub(crate) fn local_micros(time: NaiveDateTime, zone: Tz) -> Option<i64> {
     };
     let offset =
         alike - zone.from_local_datetime(&alike).earliest().or_else(day_start)?.naive_utc();
-    Some(time.checked_sub_signed(offset)?.and_utc().timestamp_micros())
+    let micros = time.checked_sub_signed(offset)?.and_utc().timestamp_micros();
+    // The ends of time stand for "always" and "never", and readers can hold nothing past them.
+    let is_within = (1..=9999).contains(&time.year());
+    Some(if is_within { micros.clamp(FIRST_MICROSECOND, LAST_MICROSECOND) } else { micros })
 }
 
 /// chrono-tz knows no change of clocks after 2099, so a later time takes the offset that it would
