@@ -62,10 +62,12 @@ impl<'a> Project<'a> {
             nodes().filter(|(_, node)| kinds.contains(&node.resource_type.as_str()))
         };
 
+        let existing = Bundle::contract_files(folder);
         let mut left_out = Vec::new();
         for (id, node) in of_kind(&["seed", "source"]) {
-            left_out
-                .extend(project.add_contract(id, node, folder).err().map(|reason| (id, reason)));
+            left_out.extend(
+                project.add_contract(id, node, folder, &existing).err().map(|reason| (id, reason)),
+            );
         }
         for (id, node) in of_kind(&["model", "snapshot"]) {
             let name = project.free_name(node, Layer::Gold, "");
@@ -103,7 +105,14 @@ impl<'a> Project<'a> {
         project
     }
 
-    fn add_contract(&mut self, id: &str, node: &Node, folder: &Path) -> Result<(), String> {
+    /// `existing` has the path of each contract that is in `folder` already.
+    fn add_contract(
+        &mut self,
+        id: &str,
+        node: &Node,
+        folder: &Path,
+        existing: &BTreeMap<TableName, String>,
+    ) -> Result<(), String> {
         let name = node.identifier.as_ref().or(node.alias.as_ref()).unwrap_or(&node.name);
         let table: TableName = name.parse().map_err(|error| format!("{error}"))?;
         let in_silver = Layer::Silver.table(&table);
@@ -119,7 +128,7 @@ impl<'a> Project<'a> {
                 "another seed or source is called {table} too, and a tick names a table without its schema"
             ));
         }
-        if let Some(path) = Bundle::contract_files(folder).remove(&table) {
+        if let Some(path) = existing.get(&table).cloned() {
             let text = std::fs::read_to_string(folder.join(&path))
                 .map_err(|error| format!("{path}: {error}"))?;
             self.own_contracts.insert(path, text);

@@ -9,6 +9,7 @@ use datafusion::sql::sqlparser::dialect::{Dialect, DuckDbDialect, PostgreSqlDial
 use datafusion::sql::sqlparser::parser::Parser;
 use datafusion::sql::sqlparser::tokenizer::{Token, Tokenizer};
 use ticklake_core::model::layout::TableId;
+use ticklake_definition::names;
 
 use crate::duckdb;
 use crate::manifest::{Adapter, Node};
@@ -57,7 +58,7 @@ pub(crate) fn spelled(table: &TableId) -> String {
 }
 
 pub(crate) fn identifier(name: &str) -> String {
-    if is_plain(name) { name.to_owned() } else { format!("\"{}\"", name.replace('"', "\"\"")) }
+    if is_plain(name) { name.to_owned() } else { names::identifier(name) }
 }
 
 pub(crate) fn is_plain(name: &str) -> bool {

@@ -14,6 +14,7 @@ use ticklake_core::model::layout::{Layer, TableId};
 use crate::contract::rule_name;
 use crate::fields::{Field, Fields, Unique};
 use crate::gold::{FindFile, read_sql};
+use crate::names::identifier;
 use crate::problems::{Problems, quoted};
 use crate::{OnFail, Sql, names};
 
@@ -137,8 +138,4 @@ fn unmatched(column: &str, references: Field, problems: &mut Problems) -> Option
     let parent = format!("select 1 from {table} parent where parent.{target} = this.{column}");
     let text = format!("select * from this where {column} is not null and not exists ({parent})");
     Some(Sql { text, origin: references.place().to_string() })
-}
-
-fn identifier(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
 }

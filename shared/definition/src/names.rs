@@ -17,6 +17,11 @@ pub fn folded(name: &str) -> String {
     stored(name).nfc().collect::<String>().to_lowercase()
 }
 
+/// As SQL names it, whatever characters it has.
+pub fn identifier(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
+}
+
 /// The same names, where each repeat of one has a number: `id`, `id_1`.
 pub fn distinct(names: Vec<String>) -> Vec<String> {
     let given: HashSet<_> = names.iter().map(|name| folded(name)).collect();

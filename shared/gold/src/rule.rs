@@ -3,7 +3,7 @@
 
 use ticklake_catalog::{Catalog, gold_plan, graph, require_plan};
 use ticklake_context::{Error, Result, fingerprint};
-use ticklake_definition::names::folded;
+use ticklake_definition::names::{folded, identifier};
 use ticklake_definition::{GoldRule, GoldTable};
 use ticklake_state::{InputVersions, SourceOutput};
 use ticklake_tables::DeltaSchema;
@@ -90,11 +90,7 @@ pub(crate) fn rejection(table: &GoldTable, rule: &GoldRule, rows: u64) -> String
     let in_sql = |name: &str| {
         let is_plain = name.starts_with(|c: char| c.is_ascii_alphabetic())
             && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
-        if is_plain {
-            name.to_owned()
-        } else {
-            format!("\"{}\"", folded(name).replace('"', "\"\""))
-        }
+        if is_plain { name.to_owned() } else { identifier(&folded(name)) }
     };
     let fail = if rows == 1 { "1 row fails".to_owned() } else { format!("{rows} rows fail") };
     format!(
