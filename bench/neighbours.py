@@ -7,7 +7,9 @@ exits 1 if the five more than double the others' 95th percentile.
 """
 
 import argparse
+import functools
 import io
+import itertools
 import json
 import statistics
 import sys
@@ -46,6 +48,8 @@ def tick_of(manifest: str, columns: dict[str, pa.Array]) -> bytes:
 
 
 class BadOrg(Org):
+    # Made beforehand, or it would hold up this program's own timing of the others.
+    @functools.cache  # noqa: B019
     def zip(self, tick: int) -> bytes:
         mode = '"mode": "delta"' if tick else '"mode": "full"'
         ids = pa.array(range(10_000, 0, -1))
@@ -74,6 +78,8 @@ def seconds_to_gold(address: str, org: Org, tick: int) -> float:
 def percentiles(options: argparse.Namespace, with_bad: bool) -> tuple[float, float]:
     bad: list[Org] = [BadOrg(number, options.ticks) for number in range(BAD_ORGS)]
     good = [Org(number, options.ticks) for number in range(BAD_ORGS, options.orgs)]
+    for org, tick in itertools.product(bad, range(options.ticks)):
+        org.zip(tick)
     with tempfile.TemporaryDirectory() as folder:
         for org, sql in zip(bad, BAD_SQL, strict=False):
             path = Path(folder, "definition/orgs", org.name, "gold/worst.yml")

@@ -69,20 +69,21 @@ impl Processor {
             .arg(format!("--org={}", scope.org))
             .arg(format!("--pipeline={}", scope.pipeline))
             .stdin(Stdio::piped())
-            // In a group of its own, all of its threads can be given a lower priority at once.
+            // So that a terminal's Ctrl-C reaches only the server, which then stops it.
             .process_group(0)
             .kill_on_drop(true)
             .spawn()?;
         self.turn_started.notify_waiters();
         let pipe = child.stdin.take();
-        let group = child.id();
+        let process = child.id();
         let give_way = async {
-            // By processor time, since on a busy server a small turn takes long too.
-            while group.and_then(processor_time) < Some(Schedule::default().brief_turn) {
+            loop {
                 self.turn_started.notified().await;
+                // By processor time, since on a busy server a small turn takes long too.
+                if process.and_then(processor_time) >= Some(Schedule::default().brief_turn) {
+                    process.inspect(|process| run_when_idle(*process));
+                }
             }
-            group.inspect(|group| lower_priority(*group));
-            std::future::pending().await
         };
         tokio::select! {
             status = child.wait() => return status,
@@ -131,10 +132,18 @@ fn processor_time(process: u32) -> Option<Duration> {
     Some(TICK * user_and_system.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?)
 }
 
-/// A system that refuses only makes the other turns slower.
+/// Its threads then give up a core as soon as another wants it. A high niceness would let them
+/// finish their time slices first, which a small turn would wait for at each of its many hand-overs.
+#[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-fn lower_priority(group: u32) {
-    const NICENESS: libc::c_int = 15;
-    // SAFETY: it takes only integers, and changes the contents of no memory.
-    unsafe { libc::setpriority(libc::PRIO_PGRP, group, NICENESS) };
+fn run_when_idle(process: u32) {
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten();
+    for thread in threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()) {
+        // SAFETY: the parameters are integers, valid as zeros, and the call only reads them.
+        // A system that refuses only makes the other turns slower.
+        unsafe { libc::sched_setscheduler(thread, libc::SCHED_IDLE, &std::mem::zeroed()) };
+    }
 }
+
+#[cfg(not(target_os = "linux"))]
+fn run_when_idle(_: u32) {}
