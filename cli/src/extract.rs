@@ -165,6 +165,7 @@ impl Extract {
             tables: self.tables.clone(),
             system: self.system.clone(),
             max_zip_bytes: self.max_zip_bytes,
+            keeps_digests_in_lake: self.url.is_none(),
         };
         let progress = Progress::new();
         let on_rows = |table: &TableName, rows| {

@@ -397,15 +397,17 @@ async fn schedule(seed: u64, sabotage: Option<Sabotage>) -> Result<(), Violation
         simulation.world.engine().reload(&simulation.world.scope).await.unwrap();
         simulation.settle().await;
     }
+    let variant = simulation.check_guarantees().await?;
+    // What the scheduled housekeeping does next finishes every purge.
+    let engine = simulation.world.engine();
+    let scope = &simulation.world.scope;
+    let erased = engine.complete_erasures(scope).await.unwrap();
+    assert!(erased.is_none_or(|erased| erased.blocked.is_empty()));
+    simulation.check_no_planted_value(variant).await?;
     if simulation.rng.random_bool(0.25) {
-        // What the scheduled housekeeping would do next must leave the tables as they should be.
-        let engine = simulation.world.engine();
-        let scope = &simulation.world.scope;
-        let erased = engine.complete_erasures(scope).await.unwrap();
-        assert!(erased.is_none_or(|erased| erased.blocked.is_empty()));
         assert_eq!(engine.maintain(scope, CLEAN_UP).await.unwrap().damaged, [].into());
     }
-    simulation.check_guarantees().await
+    simulation.check_guarantees().await.map(drop)
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -446,7 +448,7 @@ async fn overtaken(at: usize, sabotage: Option<Sabotage>) -> Result<(), Violatio
     }
     simulation.resume().await;
     simulation.settle().await;
-    simulation.check_guarantees().await
+    simulation.check_guarantees().await.map(drop)
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -75,6 +75,7 @@ def test_dropping_a_column_later_purges_it_once_that_is_confirmed(lake):
     [
         ({"name": "id", "protect": "drop"}, "cannot be dropped"),
         ({"name": "id", "protect": "hide"}, "drop"),
+        ({"name": "id", "protect": "hash", "type": "double"}, "text or a whole number"),
         ({"name": "id", "references": "guests"}, "table.column"),
         ({"name": "id", "references": "guest.id"}, "has no contract"),
         ({"name": "id", "references": "t.key"}, "is not declared"),
@@ -215,3 +216,133 @@ def test_a_rollback_that_would_purge_waits_too(lake):
     lake.load({"t.parquet": {"id": [1], "card": [CARD]}})
     assert "t.card would be removed" in lake.cli("deploy", "--rollback", code=1).stdout
     assert lake.query("select card from silver.t") == [{"card": CARD}]
+
+
+MAIL = "ana@example.org"
+
+
+def hashed(**column):
+    """Guests are known by a hashed column, and their stays reference it."""
+    key = {"name": "who", "protect": "hash", **column}
+    stays = [ID, key | {"references": "guests.who"}, {"name": "total", "type": "long"}]
+    sql = "select g.n, sum(total) as total from silver.guests g join silver.stays using (who) group by 1"
+    return (
+        contract("guests", schema=[key, {"name": "n"}], primary_key="who", silver={"history": True})
+        | contract("stays", schema=stays)
+        | {"gold/g.yml": {"table_name": "g", "sql": sql}}
+    )
+
+
+def unprotected(files):
+    return json.loads(json.dumps(files).replace('"protect": "hash", ', ""))
+
+
+def totals(lake, *more):
+    said = lake.cli("query", "select n, total from gold.g order by n", "--json", *more).stdout
+    return [tuple(row.values()) for row in json.loads(said)]
+
+
+def load_guests(lake, first, second):
+    lake.load(
+        {
+            "guests.parquet": {"who": [first, second], "n": [1, 2]},
+            "stays.parquet": {"id": [1, 2, 3], "who": [first, second, None], "total": [10, 5, 1]},
+        }
+    )
+
+
+@pytest.mark.parametrize(
+    ("kind", "first", "second", "again"),
+    [("string", MAIL, "bob", MAIL), ("long", 90817263544, 8, "090817263544")],
+)
+def test_a_hashed_key_joins_is_updated_survives_a_rebuild_and_is_erased_by_its_value(
+    lake, kind, first, second, again
+):
+    lake.deploy(hashed(type=kind))
+    load_guests(lake, first, second)
+    lake.load({"guests.parquet": {"who": [again], "n": [3]}})
+    assert (totals(lake), traces(lake, str(first))) == ([(2, 5), (3, 10)], [])
+    keys = "select who from silver.guests order by n"
+    before = lake.query(keys)
+    lake.cli("rebuild", "--from", "zips")
+    assert lake.query(keys) == before
+
+    erase = ("erase", "--table", "guests", "--key", f"who={first}")
+    assert "1 row from bronze.stays" in lake.cli(*erase, code=1).stdout
+    lake.cli(*erase, "--yes")
+    load_guests(lake, first, second)
+    assert totals(lake) == [(2, 5)]
+    lake.cli(*erase, "--lift", "--yes")
+    load_guests(lake, first, second)
+    assert totals(lake) == [(1, 10), (2, 5)]
+
+
+@pytest.mark.parametrize(("kind", "first", "second"), [("string", MAIL, "b"), ("long", 9081726, 8)])
+def test_hashing_later_purges_every_layer_and_pin_and_keeps_the_joins(lake, kind, first, second):
+    lake.deploy(unprotected(hashed(type=kind)))
+    load_guests(lake, first, second)
+    lake.cli("pin", "march")
+    lake.cli("erase", "--table", "guests", "--key", f"who={second}", "--yes")
+    folder = lake.define(hashed(type=kind))
+    assert "guests.who, stays.who would be removed" in lake.cli("deploy", folder, code=1).stdout
+    lake.cli("deploy", folder, "--yes")
+    assert traces(lake, str(first)) == []
+    assert totals(lake) == totals(lake, "--at", "march") == [(1, 10)]
+    load_guests(lake, first, second)
+    assert totals(lake) == [(1, 10)]
+    assert len(lake.query("select distinct _metadata_row_hash from bronze.guests")) == 1
+    lake.cli("erase", "--table", "guests", "--key", f"who={second}", "--lift", "--yes")
+
+
+def test_a_rescued_value_is_hashed_too(lake):
+    lake.deploy(cards(type="long"))
+    lake.load({"t.parquet": {"id": [1, 2], "card": [CARD, "5"]}})
+    lake.cli("deploy", lake.define(cards(protect="hash")), "--yes")
+    lake.load({"t.parquet": {"id": [3], "card": [CARD]}})
+    counts = lake.query("select count(card) as n, count(distinct card) as kinds from silver.t")
+    assert (counts, traces(lake, CARD)) == ([{"n": 3, "kinds": 2}], [])
+
+
+def test_ending_a_hash_waits_and_an_erasure_then_finds_both_spellings(lake):
+    lake.deploy(hashed(type="string"))
+    load_guests(lake, MAIL, "bob")
+    folder = lake.define(unprotected(hashed(type="string")))
+    assert "would get plain values" in lake.cli("deploy", folder, code=1).stdout
+    lake.cli("deploy", folder, "--yes")
+    load_guests(lake, MAIL, "bob")
+    lake.cli("erase", "--table", "guests", "--key", f"who={MAIL}", "--yes")
+    assert lake.query("select n from bronze.guests") == [{"n": 2}, {"n": 2}]
+
+
+def test_a_dictionary_of_a_hashed_column_without_values_goes(lake):
+    lake.deploy(cards(protect="hash"))
+    unused = pa.DictionaryArray.from_arrays(pa.array([None], pa.int8()), [CARD])
+    lake.load({"t.parquet": {"id": [1], "card": unused}})
+    assert traces(lake, CARD) == []
+
+
+@pytest.mark.parametrize("fate", ["deleted", "replaced"])
+def test_a_lake_that_has_lost_its_secret_stops_and_makes_no_other(lake, fate):
+    lake.deploy(hashed(type="string"))
+    load_guests(lake, MAIL, "bob")
+    secret = lake.folder / "_secrets/lake.key"
+    assert secret.stat().st_mode & 0o777 == 0o600
+    own = secret.read_text()
+    secret.unlink() if fate == "deleted" else secret.write_text("another")
+    tick = lake.pack({"guests.parquet": {"who": [MAIL], "n": [3]}})
+    assert "lake.key from a backup" in lake.cli("run", tick, code=1).stderr
+    assert "from a backup" in lake.cli("run", tick, "--org", "new", code=1).stderr
+    assert secret.exists() == (fate == "replaced")
+    secret.write_text(own)
+    lake.cli("run")
+    assert totals(lake) == [(2, 5), (3, 10)]
+
+
+@pytest.mark.parametrize("lost", ["_secrets/lake.key", "*/*/control/erasures/secret.json"])
+def test_the_erasure_secret_is_of_no_use_alone_and_is_never_made_again(hotel, lost):
+    hotel.cli(*GUEST_7, "--yes")
+    [path] = hotel.folder.glob(lost)
+    path.unlink()
+    for command in (("run", hotel.pack({"guests.parquet": {"id": [7]}})), (*GUEST_7, "--yes")):
+        assert "from a backup" in hotel.cli(*command, code=1).stderr
+    assert not path.exists()

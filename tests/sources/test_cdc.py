@@ -1,5 +1,6 @@
 """With `method: cdc`, a slot tells which rows changed, and the database comes to no harm."""
 
+import pyarrow.parquet as pq
 import pytest
 
 from desk import CDC, contract, nth, sent
@@ -223,3 +224,46 @@ def test_a_composite_types_new_field_is_seen_and_another_tables_enum_is_not(desk
     desk.extract(db)
     db.run("alter type pair add attribute b int")
     assert sent(desk.extract(db)) == ("check", 1, 0)
+
+
+def published(db):
+    return db.rows("select attnames::text[] as names from pg_publication_tables")[0]["names"]
+
+
+def test_a_table_with_a_protected_column_is_published_by_its_key_alone(desk, db, captured):
+    schema = {"schema": [{"name": "id"}, {"name": "v"}, {"name": "long", "protect": "drop"}]}
+    desk.deploy(contract("t", incremental=CDC, **schema))
+    desk.extract(db)
+    assert published(db) == ["id"]
+    db.run("alter table t drop twice, alter long type varchar")
+    desk.extract(db)
+    db.run("update t set v = 1 where id = 1; delete from t where id = 2")
+    assert sent(desk.extract(db)) == ("cdc", 1, 1)
+    desk.assert_mirrors(db, "t", "select id, v from t")
+
+
+@pytest.mark.parametrize("incremental", [CDC, {}], ids=["cdc", "check"])
+@pytest.mark.parametrize(("kind", "key"), [("text", "'planted' || n"), ("bigint", "918273000 + n")])
+@pytest.mark.parametrize("is_late", [False, True])
+def test_a_hashed_key_is_in_no_digest_and_its_deletions_arrive(
+    desk, db, incremental, kind, key, is_late
+):
+    db.run(f"""create table t (id {kind} primary key, v int);
+        insert into t select {key}, n from generate_series(1, 9) n""")
+    if is_late:
+        desk.deploy(contract("t", incremental=incremental))
+        desk.extract(db)
+    schema = [{"name": "id", "protect": "hash"}, {"name": "v"}]
+    desk.deploy(contract("t", incremental=incremental, schema=schema))
+    digests = desk.folder / "lake/local/default/control/digests"
+
+    def stored_keys():
+        files = digests.rglob("*.parquet")
+        return {key[:4] for file in files for key in pq.read_table(file)["id"].to_pylist()}
+
+    assert stored_keys() == ({"tlh_"} if is_late else set())
+    desk.extract(db)
+    db.run("delete from t where v = 1; update t set v = 0 where v = 2")
+    assert sent(desk.extract(db))[1:] == (1, 1)
+    assert desk.query("select count(*), sum(v) from silver.t") == [(8, 42)]
+    assert stored_keys() == {"tlh_"}

@@ -23,6 +23,8 @@ struct Held {
     ended_canaries: BTreeSet<OrgId>,
     /// The columns that `protect` would take out of the lake.
     purged: BTreeMap<OrgId, Vec<String>>,
+    /// The hashed columns that would get plain values.
+    exposed: BTreeMap<OrgId, Vec<String>>,
 }
 
 pub async fn check(options: &Options, lake: &Lake, change: &Change, yes: bool) -> Result<()> {
@@ -42,14 +44,15 @@ pub async fn check(options: &Options, lake: &Lake, change: &Change, yes: bool) -
     if yes {
         return Ok(());
     }
-    let mut held = Held { purged: purged(lake, &plan, &affected).await?, ..Held::default() };
+    let mut held = protection(lake, &plan, &affected).await?;
     if !is_way_out && plan.current > 0 && plan.before().is_some() {
         held.losses = losses(lake, &plan, &affected).await?;
         if orgs.is_empty() {
             held.ended_canaries = plan.ended_canaries();
         }
     }
-    if held.losses.is_empty() && held.ended_canaries.is_empty() && held.purged.is_empty() {
+    let keeps_protection = held.purged.is_empty() && held.exposed.is_empty();
+    if held.losses.is_empty() && held.ended_canaries.is_empty() && keeps_protection {
         return Ok(());
     }
     if options.json {
@@ -72,18 +75,16 @@ fn refuse_other_orgs(own: &OrgId, affected: &[Scope]) -> Result<()> {
     )))
 }
 
-async fn purged(
-    lake: &Lake,
-    plan: &Plan,
-    scopes: &[Scope],
-) -> Result<BTreeMap<OrgId, Vec<String>>> {
+async fn protection(lake: &Lake, plan: &Plan, scopes: &[Scope]) -> Result<Held> {
     let engine = options::engine(lake.clone(), options::settings()?);
-    let mut found = BTreeMap::new();
+    let mut held = Held::default();
     for scope in scopes {
-        let columns = preview::purged_columns(&engine.context(scope), plan).await?;
-        found.extend((!columns.is_empty()).then(|| (scope.org.clone(), columns)));
+        let change = preview::protection(&engine.context(scope), plan).await?;
+        let listed = |all: Vec<String>| (!all.is_empty()).then(|| (scope.org.clone(), all));
+        held.purged.extend(listed(change.purged));
+        held.exposed.extend(listed(change.exposed));
     }
-    Ok(found)
+    Ok(held)
 }
 
 async fn losses(lake: &Lake, plan: &Plan, scopes: &[Scope]) -> Result<BTreeMap<OrgId, Vec<Loss>>> {
@@ -123,7 +124,13 @@ impl Held {
         }
         for (org, columns) in &self.purged {
             output::line(format_args!(
-                "org {org}: {} would be removed from every layer, pin and kept ZIP for good, and old versions deleted",
+                "org {org}: the plain values of {} would be removed from every layer, pin and kept ZIP for good, and old versions deleted",
+                columns.join(", ")
+            ))?;
+        }
+        for (org, columns) in &self.exposed {
+            output::line(format_args!(
+                "org {org}: {} would get plain values, which neither join nor replace the hashes of earlier rows until those are sent again",
                 columns.join(", ")
             ))?;
         }

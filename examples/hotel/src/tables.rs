@@ -74,6 +74,7 @@ fn guests(chain: &Chain, since: Time) -> Columns {
         ("hospede_id", rows.id(|at, _| at)),
         ("nome", rows.text(|at, _| format!("Hóspede Fictício {:06}", at + 1))),
         ("email", rows.text(|at, guest| email(at, guest.email_is_valid))),
+        ("senha_wifi", rows.text(|at, _| format!("ficticia-{:06}", at + 1))),
         ("uf", rows.text(|_, guest| guest.state)),
         ("update_date", rows.local_time(|guest| guest.updated)),
     ]

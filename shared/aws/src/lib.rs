@@ -24,6 +24,7 @@ pub mod metrics;
 mod odd_keys;
 mod resend;
 mod sdk;
+mod secrets;
 pub mod sqs;
 mod store;
 pub mod telemetry;
@@ -42,6 +43,7 @@ pub use identity::caller_identity;
 pub use metrics::Metrics;
 pub use odd_keys::delete_odd_keys;
 pub use sdk::{describe, sdk_config};
+pub use secrets::AwsSecrets;
 pub use sqs::SqsQueue;
 pub use store::{S3Location, lake_location_from_env, open_lake};
 

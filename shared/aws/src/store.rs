@@ -16,7 +16,7 @@ use ticklake_core::Lake;
 use tokio::sync::{Mutex, OnceCell};
 
 use crate::env::invalid;
-use crate::{ConfigError, Env, sdk};
+use crate::{AwsSecrets, ConfigError, Env, sdk};
 
 /// Covers a request's whole body, so it must let a large part cross a slow link.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(300);
@@ -35,6 +35,10 @@ pub fn open_lake(location: &str) -> Result<Lake, ConfigError> {
 }
 
 pub(crate) fn open(env: &Env, location: &str) -> Result<Lake, ConfigError> {
+    Ok(open_store(env, location)?.with_secrets_manager(Arc::new(AwsSecrets::default())))
+}
+
+fn open_store(env: &Env, location: &str) -> Result<Lake, ConfigError> {
     if let Some(s3) = S3Location::parse(env, location)? {
         let namespace = format!("s3://{}", s3.bucket);
         let lake = s3.open(env).map_err(|error| bad_lake(location, error))?;

@@ -90,7 +90,7 @@ impl Batch<'_> {
     async fn decide_all(&mut self, Ticks { waiting, counter }: Ticks<'_>) -> Result<()> {
         let cx = &self.staging.cx;
         let definition = self.definition;
-        let erased_keys = &ErasedKeys::load(cx, self.head.state()).await?;
+        let erased_keys = &ErasedKeys::load(cx, &self.new.state).await?;
         let loader = Loader { erased_keys, counter };
         let all_small = waiting.iter().all(|tick| tick.record.zip_bytes <= PREFETCH_BYTES);
         let fetches = waiting.into_iter().map(|WaitingTick { record, deaths }| async move {

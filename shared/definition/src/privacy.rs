@@ -5,7 +5,7 @@ use ticklake_core::TableName;
 use crate::fields::Fields;
 use crate::names::folded;
 use crate::problems::{Place, Problems, quoted, suggest};
-use crate::{Column, Contract, Definition};
+use crate::{Column, ColumnType, Contract, Definition};
 
 pub(crate) const KEYS: [&str; 3] = ["protect", "personal", "references"];
 
@@ -13,8 +13,16 @@ pub(crate) const KEYS: [&str; 3] = ["protect", "personal", "references"];
 pub struct Privacy {
     /// Those with `protect: drop`, which are not among the contract's columns.
     pub dropped: Vec<Column>,
+    /// Those with `protect: hash`, as the source has them. Among the contract's columns they are text.
+    pub hashed: Vec<Column>,
     pub personal: Vec<String>,
     pub references: Vec<Reference>,
+}
+
+#[derive(Clone, Copy)]
+enum Protect {
+    Drop,
+    Hash,
 }
 
 /// A foreign key, which an erasure follows from `table` to the contract that has it.
@@ -33,10 +41,24 @@ impl Privacy {
         mut column: Column,
         problems: &mut Problems,
     ) -> Option<Column> {
-        if let Some(protect) = entry.get("protect") {
-            protect.choice(&[("drop", ())], problems);
-            self.dropped.push(column);
-            return None;
+        let ways = [("drop", Protect::Drop), ("hash", Protect::Hash)];
+        let protect = entry.get("protect");
+        match protect.and_then(|field| Some((field, field.choice(&ways, problems)?))) {
+            Some((_, Protect::Drop)) => {
+                self.dropped.push(column);
+                return None;
+            }
+            Some((field, Protect::Hash)) => {
+                if !matches!(column.kind, None | Some(ColumnType::String))
+                    && !column.is_whole_number()
+                {
+                    let message = "`protect: hash` takes text or a whole number: declare the column a string, or drop it";
+                    problems.at(field.place(), message);
+                }
+                self.hashed.push(column.clone());
+                (column.kind, column.format) = (Some(ColumnType::String), None);
+            }
+            None => {}
         }
         if entry.get("personal").and_then(|field| field.flag(problems)) == Some(true) {
             self.personal.push(column.name.clone());
@@ -60,9 +82,28 @@ impl Privacy {
     pub fn dropped_names(&self) -> Vec<String> {
         self.dropped.iter().flat_map(Column::spellings).collect()
     }
+
+    /// Likewise.
+    pub fn hashed_names(&self) -> Vec<String> {
+        self.hashed.iter().flat_map(Column::spellings).collect()
+    }
+
+    /// The hashed column that has, or has had, this name.
+    pub fn hashed_column(&self, name: &str) -> Option<&Column> {
+        self.hashed.iter().find(|column| column.spellings().contains(&folded(name)))
+    }
+
+    pub fn protects_any(&self) -> bool {
+        !self.dropped.is_empty() || !self.hashed.is_empty()
+    }
 }
 
 impl Column {
+    pub fn is_whole_number(&self) -> bool {
+        use ColumnType::{Byte, Decimal, Integer, Long, Short};
+        matches!(self.kind, Some(Byte | Short | Integer | Long | Decimal { scale: 0, .. }))
+    }
+
     /// Its name and its earlier ones, folded.
     pub fn spellings(&self) -> Vec<String> {
         std::iter::once(&self.name).chain(&self.previous_names).map(|name| folded(name)).collect()
@@ -114,6 +155,11 @@ pub(crate) fn check(
             );
         }
     }
+    let is_hashed = |of: &Contract, name: &str| of.privacy.hashed_column(name).is_some();
+    if let Some(name) = contract.watermark.as_ref().filter(|name| is_hashed(contract, name)) {
+        let cause = format!("{} is the watermark, and hashes have no order", quoted(name));
+        problems.at(place, format!("{cause}: remove its `protect`, or choose another"));
+    }
     for Reference { column, table, target } in &contract.privacy.references {
         let start = format!("{column} references {table}.{target}");
         let Some(other) = definition.contracts.get(table) else {
@@ -125,6 +171,10 @@ pub(crate) fn check(
             );
             continue;
         };
+        if is_hashed(contract, column) != is_hashed(other, target) {
+            let remedy = "give both `protect: hash`, or neither";
+            problems.at(place, format!("{start}, and only one of them is hashed: {remedy}"));
+        }
         let declared = other.columns.iter().map(|column| column.name.clone());
         let names: Vec<_> = declared.chain(other.primary_key.iter().cloned()).collect();
         if !names.iter().any(|name| folded(name) == folded(target)) {

@@ -2,11 +2,12 @@
 //! cold start pays for neither.
 
 use async_trait::async_trait;
-use aws_sdk_s3::error::{DisplayErrorContext, ProvideErrorMetadata};
+use aws_sdk_s3::error::DisplayErrorContext;
 use aws_sdk_s3::presigning::PresigningConfig;
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use ticklake_aws::{ConfigError, S3Location, sdk_config};
+use ticklake_aws::{AwsSecrets, S3Location, sdk_config};
+use ticklake_core::ports::SecretsManager;
 use ticklake_core::{Error, Result};
 use tokio::sync::OnceCell;
 
@@ -68,32 +69,26 @@ fn presigning(error: impl std::error::Error) -> Error {
 #[derive(Debug)]
 pub struct ManagedSecret {
     id: String,
-    client: OnceCell<aws_sdk_secretsmanager::Client>,
+    manager: AwsSecrets,
 }
 
 impl ManagedSecret {
     pub fn new(id: &str) -> Self {
-        Self { id: id.to_owned(), client: OnceCell::new() }
+        Self { id: id.to_owned(), manager: AwsSecrets::default() }
     }
 
-    /// Uses this client instead of one made from [`sdk_config`].
-    pub fn with_client(self, client: aws_sdk_secretsmanager::Client) -> Self {
-        Self { client: client.into(), ..self }
+    pub fn with_manager(self, manager: AwsSecrets) -> Self {
+        Self { manager, ..self }
     }
 }
 
 #[async_trait]
 impl Source for ManagedSecret {
     async fn fetch(&self) -> Result<String, String> {
-        let connect = async || sdk_config().await.map(aws_sdk_secretsmanager::Client::new);
-        let client = self.client.get_or_try_init(connect).await;
-        let client = client.map_err(|error: ConfigError| error.to_string())?;
-        let found =
-            client.get_secret_value().secret_id(&self.id).send().await.map_err(|error| {
-                // Not the error's full context, which can quote the response.
-                let cause = error.code().map_or_else(|| error.to_string(), str::to_owned);
-                format!("cannot read secret {} ({cause}): check its value and its access", self.id)
-            })?;
-        found.secret_string.ok_or_else(|| format!("secret {} is binary: store it as text", self.id))
+        let id = &self.id;
+        let found = self.manager.get(id).await.map_err(|error| error.to_string())?;
+        found.ok_or_else(|| {
+            format!("cannot read secret {id} (ResourceNotFoundException): give it a value")
+        })
     }
 }

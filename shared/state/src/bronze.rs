@@ -50,6 +50,15 @@ pub struct BronzeState {
     /// The folded names of the columns that the definition in force keeps out, by table.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub dropped: BTreeMap<TableName, Vec<String>>,
+    /// Those of the columns that it hashes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub hashed: BTreeMap<TableName, Vec<String>>,
+    /// Those of all that have ever been hashed, and so may hold hashes.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub ever_hashed: BTreeMap<TableName, BTreeSet<String>>,
+    /// Tells the secret that they were hashed under from any other.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub secret_check: Option<String>,
     /// For each table that has had such a column, the batch that took it out.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub purged_in: BTreeMap<TableName, u64>,

@@ -1,13 +1,16 @@
 //! One column of a data file, ready to be placed in it.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use arrow::datatypes::{Field, FieldRef, Schema};
 use bytes::Bytes;
 use parquet::arrow::ArrowSchemaConverter;
 use parquet::basic::{Compression, ConvertedType, Encoding, LogicalType, Type as Physical};
+use parquet::column::writer::ColumnCloseResult;
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::statistics::Statistics;
+use parquet::file::writer::SerializedRowGroupWriter;
 use parquet::schema::types::{ColumnDescPtr, ColumnDescriptor, ColumnPath, Type, TypePtr};
 
 use crate::{Result, Summary};
@@ -102,6 +105,32 @@ impl Chunk {
             None => metadata,
         };
         Ok(Self::flat(field, vec![pages], metadata.build()?))
+    }
+
+    /// The type under which a column is encoded.
+    pub fn parquet_type(field: &Field) -> Result<TypePtr> {
+        Ok(parquet_root(field)?.get_fields()[0].clone())
+    }
+
+    /// Makes it the next column of a file that Parquet's own writer is writing.
+    pub fn append_to<W: Write + Send>(self, group: &mut SerializedRowGroupWriter<W>) -> Result<()> {
+        for Leaf { pages, metadata } in self.leaves {
+            let dictionary = metadata.dictionary_page_offset();
+            let data =
+                metadata.data_page_offset() - dictionary.unwrap_or(metadata.data_page_offset());
+            let placed = metadata.into_builder().set_data_page_offset(data);
+            let metadata = placed.set_dictionary_page_offset(dictionary.map(|_| 0)).build()?;
+            let chunk = ColumnCloseResult {
+                bytes_written: metadata.compressed_size() as u64,
+                rows_written: self.rows,
+                metadata,
+                bloom_filter: None,
+                column_index: None,
+                offset_index: None,
+            };
+            group.append_column(&Bytes::from(pages.concat()), chunk)?;
+        }
+        Ok(())
     }
 
     pub(crate) fn flat(field: &FieldRef, pages: Vec<Bytes>, metadata: ColumnChunkMetaData) -> Self {

@@ -9,12 +9,14 @@ use ticklake_core::store::offboarding;
 use super::Simulation;
 use crate::support::World;
 use crate::support::logbook::Possibility;
-use crate::support::model::{Absence, Sample};
+use crate::support::model::{Absence, PERSONAL_TABLES, Sample, planted, protects};
 use crate::support::oracle::{self, Violation};
+use crate::support::traces;
 
 impl Simulation {
     /// The lake must be in one of the states that the ticks and the operator's answers allow.
-    pub async fn check_guarantees(&self) -> Result<(), Violation> {
+    /// Returns the variant of the definition that it is in.
+    pub async fn check_guarantees(&self) -> Result<usize, Violation> {
         self.check_no_file_was_committed_twice().await?;
         let mut violations = BTreeSet::new();
         for Possibility { samples, variant } in self.logbook.possibilities(&self.samples) {
@@ -23,11 +25,28 @@ impl Simulation {
                 oracle::check_tables(&self.world, &samples, variant).await
             };
             match checked.await {
-                Ok(()) => return Ok(()),
+                Ok(()) => return Ok(variant),
                 Err(violation) => violations.insert(violation),
             };
         }
         Err(Vec::from_iter(violations).join("\nor else: "))
+    }
+
+    /// Once erasures are complete, no byte of the lake has a protected value or a forgotten name.
+    pub(super) async fn check_no_planted_value(&self, variant: usize) -> Result<(), Violation> {
+        let forgotten = self.logbook.forgotten().into_iter();
+        let mut gone =
+            Vec::from_iter(forgotten.map(|(table, id)| planted("name", table, Some(id))));
+        for table in PERSONAL_TABLES.into_iter().filter(|_| protects(variant)) {
+            gone.extend(["card", "mail"].map(|column| planted(column, table, None)));
+        }
+        for text in gone {
+            let found = traces(self.world.lake(), &text).await;
+            if !found.is_empty() {
+                return Err(format!("{text} is still in {found:?} after {}", self.logbook));
+            }
+        }
+        Ok(())
     }
 
     /// The lake is asked only where the operator's answers leave it open.

@@ -28,6 +28,16 @@ pub struct Possibility {
     pub variant: usize,
 }
 
+impl std::fmt::Display for Logbook {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "variant {}", self.first_variant)?;
+        for Entry { command, answer, .. } in &self.entries {
+            write!(f, ", {:.60}: {answer:?}", format!("{command:?}"))?;
+        }
+        Ok(())
+    }
+}
+
 impl Logbook {
     pub fn new(first_variant: usize) -> Self {
         Self { first_variant, entries: Vec::new() }
@@ -61,6 +71,17 @@ impl Logbook {
         self.last_values(false, |command| {
             Vec::from_iter(matches!(command, Command::Offboard).then_some(true))
         })
+    }
+
+    /// The tables and keys that the operator was told have lost their personal values.
+    pub fn forgotten(&self) -> Vec<(&'static str, i64)> {
+        let key = |entry: &Entry| match (&entry.command, entry.answer) {
+            (Command::Erase(table, id) | Command::Anonymise(table, id), Answer::Done) => {
+                Some((*table, *id))
+            }
+            _ => None,
+        };
+        self.entries.iter().filter_map(key).collect()
     }
 
     pub fn possibilities(&self, sent: &[Sample]) -> Vec<Possibility> {

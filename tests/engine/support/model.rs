@@ -12,7 +12,9 @@ use super::{Tick, World, batch, longs, parquet, texts};
 
 /// `t` has a key and a watermark, `k` a composite key and no watermark, `n` no key.
 pub const TABLES: [&str; 3] = ["t", "k", "n"];
-pub const VARIANTS: usize = 3;
+pub const VARIANTS: usize = 6;
+/// These have a `card`, a `mail` and a `name` in every row, with texts that [`planted`] gives.
+pub const PERSONAL_TABLES: [&str; 2] = ["t", "n"];
 const TOTALS: &str = "select t.v, count(*) as pairs, max(n.w) as heaviest \
     from silver.t as t join silver.n as n on t.id = n.id group by t.v";
 const LABELS: &str = "select g.label, count(*) as members, sum(t.w) as weight \
@@ -87,10 +89,15 @@ pub fn sizes(rng: &mut StdRng) -> FileSizes {
     FileSizes { file_rows, copy_rows, merge_files: rng.random_range(2..5), incremental_bytes }
 }
 
-/// The variants differ in what they quarantine, how they map, whether `t` keeps its history, and
-/// whether gold is enriched.
+/// The variants differ in what they quarantine, how they map, whether `t` keeps its history,
+/// whether gold is enriched, and whether columns are protected.
 pub fn definition(variant: usize) -> Vec<(&'static str, String)> {
-    let schema = "schema: [{name: id, type: long}, {name: w, type: long}, {name: v, type: string}, {name: op, type: string}]";
+    let columns = "{name: id, type: long}, {name: w, type: long}, {name: v, type: string}, {name: op, type: string}";
+    let [card, mail] =
+        if protects(variant) { ["protect: drop", "protect: hash"] } else { ["", ""] };
+    let schema = format!(
+        "schema: [{columns}, {{name: card, {card}}}, {{name: mail, {mail}}}, {{name: name, personal: true}}]"
+    );
     let rules = format!(
         "quality: [{{name: fine, check: \"v <> '{}'\"}}]\nsilver:\n  deleted_when: \"op = 'D'\"",
         refused(variant)
@@ -109,13 +116,15 @@ pub fn definition(variant: usize) -> Vec<(&'static str, String)> {
             "contracts/t.yml",
             format!(
                 "table_name: t\nprimary_key: [id]\nincremental: {{watermark_column: w}}\n{schema}\n{rules}\n  history: {}",
-                variant == 0
+                keeps_history(variant)
             ),
         ),
         ("contracts/k.yml", "table_name: k\nprimary_key: [id, op]".into()),
         (
             "contracts/h.yml",
-            format!("table_name: h\n{schema}\nlimits: {{max_quarantined: 0}}\nprimary_key: [id]"),
+            format!(
+                "table_name: h\nschema: [{columns}]\nlimits: {{max_quarantined: 0}}\nprimary_key: [id]"
+            ),
         ),
         ("contracts/n.yml", format!("table_name: n\n{schema}\n{rules}")),
         (
@@ -140,6 +149,19 @@ pub fn definition(variant: usize) -> Vec<(&'static str, String)> {
 pub async fn deploy(world: &World, variant: usize) -> ticklake_core::Result<u64> {
     let files = definition(variant);
     world.deploy(&files.iter().map(|(path, text)| (*path, text.as_str())).collect::<Vec<_>>()).await
+}
+
+pub fn protects(variant: usize) -> bool {
+    variant >= 3
+}
+
+pub fn keeps_history(variant: usize) -> bool {
+    variant.is_multiple_of(3)
+}
+
+/// The text in one of the personal columns. Without an `id`, how all of a table's texts start.
+pub fn planted(column: &str, table: &str, id: Option<i64>) -> String {
+    format!("planted-{column}-{table}-{}", id.map_or(String::new(), |id| format!("{id}!")))
 }
 
 /// The value of `v` that sends a row to quarantine.
@@ -172,8 +194,8 @@ pub fn samples(rng: &mut StdRng, count: usize) -> Vec<Sample> {
         }
         let mut tick = if rng.random_bool(0.2) { Tick::full(number) } else { Tick::delta(number) };
         tick.id = format!("20260508T0000{number:02}__t").parse().unwrap();
-        for (_, path, rows) in &files {
-            tick = tick.with_file(path, file(rows, *[3, 10, 100].choose(rng).unwrap()));
+        for (table, path, rows) in &files {
+            tick = tick.with_file(path, file(table, rows, *[3, 10, 100].choose(rng).unwrap()));
         }
         let damaged = rng.random_bool(0.12);
         if damaged {
@@ -198,7 +220,7 @@ pub fn add_accidents(rng: &mut StdRng, samples: &mut [Sample]) {
         match (rng.random_range(0..10), later.first_mut()) {
             (0 | 1, _) => {
                 let keyless = vec![Row { id: None, w: Some(at as i64), v: None, op: "U" }];
-                sample.tick.files.push(("h.parquet".into(), file(&keyless, 1)));
+                sample.tick.files.push(("h.parquet".into(), file("h", &keyless, 1)));
                 sample.files.push(("h", "h.parquet".into(), keyless));
                 sample.absence = Some(Absence::Held);
             }
@@ -226,7 +248,7 @@ pub fn two_ticks() -> Vec<Sample> {
         vec![row(1, 2, "c", "U"), row(2, 2, "c", "D"), row(3, 1, "bad", "U")],
     ];
     let sample = |(number, rows): (usize, Vec<Row>)| {
-        let tick = Tick::delta(number).with_file("t.parquet", file(&rows, 100));
+        let tick = Tick::delta(number).with_file("t.parquet", file("t", &rows, 100));
         Sample {
             tick,
             damaged: false,
@@ -238,13 +260,18 @@ pub fn two_ticks() -> Vec<Sample> {
     ticks.into_iter().enumerate().map(sample).collect()
 }
 
-fn file(rows: &[Row], group_rows: usize) -> Vec<u8> {
-    let columns = [
+fn file(table: &str, rows: &[Row], group_rows: usize) -> Vec<u8> {
+    let mut columns = vec![
         ("id", longs(rows.iter().map(|row| row.id))),
         ("w", longs(rows.iter().map(|row| row.w))),
         ("v", texts(rows.iter().map(|row| row.v))),
         ("op", texts(rows.iter().map(|row| row.op))),
     ];
+    for column in ["card", "mail", "name"].into_iter().filter(|_| PERSONAL_TABLES.contains(&table))
+    {
+        let values = Vec::from_iter(rows.iter().map(|row| planted(column, table, row.id)));
+        columns.push((column, texts(values.iter().map(String::as_str))));
+    }
     parquet(&batch(columns), group_rows)
 }
 

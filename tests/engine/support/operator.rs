@@ -35,6 +35,7 @@ pub enum Command {
     RebuildFromZips,
     Maintain,
     Erase(&'static str, i64),
+    Anonymise(&'static str, i64),
     Undo(TickId),
     /// A retry with `--force`, of a tick that is held or may have been undone.
     Force(TickId),
@@ -62,6 +63,11 @@ impl Command {
             (16..30, Some(tick)) => return Self::Force(tick),
             (30..40, _) => return Self::Damage(rng.random_range(0..1000), rng.random_bool(0.5)),
             (40, _) => return Self::Offboard,
+            (41..49, _) => {
+                let table = model::PERSONAL_TABLES.choose(rng).unwrap();
+                return Self::Anonymise(table, rng.random_range(0..4));
+            }
+            (49..55, _) => return Self::Deploy(rng.random_range(3..model::VARIANTS)),
             _ => {}
         }
         match (rng.random_range(0..12), damaged.choose(rng)) {
@@ -83,7 +89,7 @@ impl Command {
     /// About how many calls it makes.
     pub fn calls(&self) -> usize {
         match self {
-            Self::Maintain | Self::Erase(..) => 250,
+            Self::Maintain | Self::Erase(..) | Self::Anonymise(..) => 250,
             Self::RebuildFromZips | Self::Undo(_) => 80,
             Self::Force(_) | Self::Damage(..) | Self::Offboard => 18,
             Self::Retry(..) | Self::Deploy(_) | Self::Canary(..) | Self::Rollback => 18,
@@ -157,7 +163,7 @@ impl Command {
             Self::Rebuild => engine.request_rebuild(scope).await?,
             Self::RebuildFromZips => engine.reload(scope).await.map(drop)?,
             Self::Maintain => engine.maintain(scope, CLEAN_UP).await.map(drop)?,
-            Self::Erase(table, id) => {
+            Self::Erase(table, id) | Self::Anonymise(table, id) => {
                 let audit = Audit::default();
                 let key = vec![("id".into(), id.to_string())];
                 engine
@@ -167,7 +173,7 @@ impl Command {
                             table: table.parse().unwrap(),
                             key,
                             audit,
-                            anonymise: false,
+                            anonymise: matches!(self, Self::Anonymise(..)),
                             discard_unreadable: false,
                         },
                     )

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use ticklake_core::{Mode, TickId};
 
-use super::model::{Row, Sample, TABLES, refused};
+use super::model::{Row, Sample, TABLES, keeps_history, refused};
 use super::{World, rows};
 
 /// How the lake differs from what it should be.
@@ -82,7 +82,7 @@ impl<'a> Oracle<'a> {
                 return Err(format!("{name} has {row}, which no tick delivered"));
             }
         }
-        if table == "t" && self.variant == 0 && must_exist {
+        if table == "t" && keeps_history(self.variant) && must_exist {
             self.check_history(values).await?;
         }
         Ok(silver)

@@ -7,6 +7,7 @@ schema:
   - {name: hospede_id, type: long, nullable: false}
   - {name: nome, type: string, personal: true}
   - {name: email, type: string, personal: true}
+  - {name: senha_wifi, protect: drop}
   - {name: uf, type: string}
   - {name: update_date, type: timestamp}
 quality:

@@ -17,6 +17,7 @@ use zip::write::SimpleFileOptions;
 use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::parquet::{cuts, key_columns};
+use super::protection::Protection;
 use crate::erased_keys::{ErasedKeys, KeyFilter};
 use crate::unpack::{self};
 
@@ -61,7 +62,7 @@ impl ErasedKeys {
         let discards = mode == ScrubMode::DiscardUnreadable;
         let Some((archive, mut zip)) = readable(Archive::read(whole.clone()).map_err(Error::from))?
         else {
-            // A dropped column has no command to discard it with, so it holds nothing up.
+            // A protected column has no command to discard it with, so it holds nothing up.
             if self.all.is_empty() {
                 scrubbed.keyless.push(shown.to_owned());
                 return Ok((scrubbed, Fate::Stays));
@@ -74,16 +75,17 @@ impl ErasedKeys {
         let mut ignored = Vec::new();
         for entry in &archive.entries {
             let filters = self.filters_for(definition, &entry.table);
-            let dropped = self.dropped_from(definition, &entry.table);
-            if filters.is_empty() && dropped.is_empty() {
+            let protection = self.protection_of(definition, &entry.table);
+            if filters.is_empty() && protection.is_empty() {
                 continue;
             }
             if !filters.is_empty() {
                 ignored =
                     archive.ignored.iter().zip(archive.ignored_indexes.iter().copied()).collect();
             }
-            match readable(pool::guarded(|| search(&zip, &whole, entry, &filters, &dropped, mode)))?
-            {
+            match readable(pool::guarded(|| {
+                search(&zip, &whole, entry, &filters, &protection, mode)
+            }))? {
                 None if filters.is_empty() => {
                     scrubbed.keyless.push(format!("{shown}/{}", entry.path))
                 }
@@ -176,11 +178,11 @@ fn search(
     whole: &FileSlice,
     entry: &Entry,
     filters: &[KeyFilter],
-    dropped: &[String],
+    protection: &Protection,
     mode: ScrubMode,
 ) -> Result<Searched> {
     let file = open(zip, whole, entry)?;
-    let cuts = cuts(&file, filters, dropped)?;
+    let cuts = cuts(&file, filters, protection)?;
     let (changed, removed) = (cuts.changed_rows(), cuts.rows.len() as u64);
     if mode == ScrubMode::Count || cuts.is_empty() {
         let is_keyless =

@@ -1,4 +1,4 @@
-//! Writes a source's Parquet file again without some rows, values or columns.
+//! Writes a source's Parquet file again without some rows, values or columns, or with hashes.
 //!
 //! It copies stored values and levels, below any conversion, so that the rest of the file loads
 //! exactly as it did.
@@ -7,23 +7,30 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow::datatypes::Schema;
+use arrow::array::BooleanArray;
+use arrow::compute::{filter, nullif};
+use arrow::datatypes::{DataType, Field, Schema};
 use parquet::arrow::{ARROW_SCHEMA_META_KEY, encode_arrow_schema, parquet_to_arrow_schema};
 use parquet::basic::{Compression, Repetition, Type as Physical};
 use parquet::column::page::PageReader;
 use parquet::column::reader::ColumnReaderImpl;
 use parquet::column::writer::ColumnCloseResult;
 use parquet::data_type::{
-    BoolType, ByteArrayType, DataType, DoubleType, FixedLenByteArrayType, FloatType, Int32Type,
-    Int64Type, Int96Type,
+    BoolType, ByteArrayType, DoubleType, FixedLenByteArrayType, FloatType, Int32Type, Int64Type,
+    Int96Type,
 };
-use parquet::file::metadata::{ColumnChunkMetaData, KeyValue};
-use parquet::file::properties::WriterProperties;
+use parquet::file::metadata::{ColumnChunkMetaData, KeyValue, RowGroupMetaData};
+use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::{Type, TypePtr};
+use rayon::prelude::*;
 use ticklake_context::{Error, Result};
+use ticklake_tables::{Chunk, Encoder};
 use ticklake_tickfile::{TickFile, Written, decides_reading};
+
+use super::parquet::{as_loaded, batches};
+use super::protection::HashedColumn;
 
 const BATCH_ROWS: usize = 8192;
 
@@ -35,6 +42,8 @@ pub(super) struct Cuts {
     /// The rows in which each column becomes null.
     pub values: BTreeMap<usize, BTreeSet<u64>>,
     pub columns: Vec<usize>,
+    /// The columns that become their hashes.
+    pub hashed: BTreeMap<usize, HashedColumn>,
     /// Whether dictionaries are made again even where no row changes, so that unused entries go.
     pub encodes_all: bool,
 }
@@ -52,6 +61,7 @@ impl Cuts {
         self.rows.is_empty()
             && self.values.is_empty()
             && self.columns.is_empty()
+            && self.hashed.is_empty()
             && !self.encodes_all
     }
 
@@ -66,22 +76,34 @@ impl Cuts {
             file.groups().first().map_or(footer.schema_descr(), |group| group.schema_descr());
         let properties = WriterProperties::builder()
             .set_compression(Compression::SNAPPY)
+            // The writer takes page indexes for all columns or for none, and hashes come without.
+            .set_statistics_enabled(EnabledStatistics::Chunk)
+            .set_offset_index_disabled(true)
             .set_key_value_metadata(Some(self.extras(file)));
         let root = self.schema(schema.root_schema())?;
-        let mut writer = SerializedFileWriter::new(Vec::new(), root, properties.build().into())?;
+        let room = Vec::with_capacity(file.entry.size as usize);
+        let mut writer = SerializedFileWriter::new(room, root, properties.build().into())?;
         let bytes = Arc::new(file.bytes.clone());
         let copies_chunks = self.rows.is_empty() && self.values.is_empty() && !self.encodes_all;
         let mut first = 0;
-        for group in file.groups() {
-            let rows = first..first + group.num_rows() as u64;
-            first = rows.end;
+        let rows_of = |group: &RowGroupMetaData| {
+            first += group.num_rows() as u64;
+            first - group.num_rows() as u64..first
+        };
+        let ranges = Vec::from_iter(file.groups().iter().map(rows_of));
+        let hashes = ranges.par_iter().enumerate().map(|(at, rows)| self.hashes(file, at, rows));
+        let hashes = hashes.collect::<Result<Vec<_>>>()?;
+        for ((group, rows), mut hashes) in file.groups().iter().zip(ranges).zip(hashes) {
             if self.runs(None, rows.clone()).iter().all(|(fate, _)| *fate == Fate::Removed) {
                 continue;
             }
             let mut out = writer.next_row_group()?;
             for (leaf, chunk) in group.columns().iter().enumerate() {
                 let root = schema.get_column_root_idx(leaf);
-                if self.columns.contains(&root) {
+                if let Some(hashes) = hashes.remove(&root) {
+                    hashes.append_to(&mut out)?;
+                }
+                if self.columns.contains(&root) || self.hashed.contains_key(&root) {
                     continue;
                 }
                 if copies_chunks {
@@ -113,6 +135,34 @@ impl Cuts {
         Ok(writer.into_inner()?)
     }
 
+    /// One row group's chunk of each hashed column.
+    fn hashes(
+        &self,
+        file: &TickFile,
+        group: usize,
+        rows: &Range<u64>,
+    ) -> Result<BTreeMap<usize, Chunk>> {
+        let mut chunks = BTreeMap::new();
+        for (root, column) in &self.hashed {
+            let runs = self.runs(Some(*root), rows.clone()).into_iter();
+            let mut fates = runs.flat_map(|(fate, length)| std::iter::repeat_n(fate, length));
+            let name = file.fields()[*root].name();
+            let mut encoder = Encoder::random(&Arc::new(Field::new(name, DataType::Utf8, true)));
+            for batch in batches(file, group..group + 1, &[*root])? {
+                let values = as_loaded(file, *root, batch?.column(0), column.declared.as_ref())?;
+                let fates = Vec::from_iter(fates.by_ref().take(values.len()));
+                let rows_with = |wanted: fn(&Fate) -> bool| {
+                    BooleanArray::from(Vec::from_iter(fates.iter().map(wanted)))
+                };
+                let emptied = rows_with(|fate| *fate == Fate::Emptied);
+                let hashes = nullif(&column.hash_all(&values), &emptied)?;
+                encoder.write(&filter(&hashes, &rows_with(|fate| *fate != Fate::Removed))?)?;
+            }
+            chunks.insert(*root, encoder.finish()?);
+        }
+        Ok(chunks)
+    }
+
     fn schema(&self, root: &Type) -> Result<TypePtr> {
         let mut fields = Vec::new();
         for (at, field) in root.get_fields().iter().enumerate() {
@@ -120,7 +170,9 @@ impl Cuts {
             if self.columns.contains(&at) {
                 continue;
             }
-            fields.push(if is_required && self.values.contains_key(&at) {
+            fields.push(if self.hashed.contains_key(&at) {
+                Chunk::parquet_type(&Field::new(field.name(), DataType::Utf8, true))?
+            } else if is_required && self.values.contains_key(&at) {
                 optional(field)?
             } else {
                 field.clone()
@@ -134,7 +186,7 @@ impl Cuts {
         let footer = file.metadata.metadata().file_metadata();
         let mut extras = footer.key_value_metadata().cloned().unwrap_or_default();
         extras.retain(|extra| decides_reading(&extra.key));
-        if self.columns.is_empty() && self.values.is_empty() {
+        if self.columns.is_empty() && self.values.is_empty() && self.hashed.is_empty() {
             return extras;
         }
         let kept = || (0..file.fields().len()).filter(|at| !self.columns.contains(at));
@@ -144,6 +196,9 @@ impl Cuts {
         {
             let field = |at: usize| {
                 let field = hint.field(at).clone();
+                if self.hashed.contains_key(&at) {
+                    return Field::new(field.name(), DataType::Utf8, true);
+                }
                 let is_nullable = field.is_nullable() || self.values.contains_key(&at);
                 field.with_nullable(is_nullable)
             };
@@ -214,7 +269,7 @@ fn optional(field: &Type) -> Result<TypePtr> {
     Ok(Arc::new(built?))
 }
 
-fn copy<T: DataType>(
+fn copy<T: parquet::data_type::DataType>(
     chunk: &ColumnChunkMetaData,
     pages: Box<dyn PageReader>,
     column: &mut SerializedColumnWriter,

@@ -1,4 +1,4 @@
-//! Takes erased keys out of the files in which `extract` remembers what it has delivered.
+//! Takes erased keys, and plain values of hashed ones, out of the files in which `extract` remembers what it has delivered.
 //!
 //! Those are Parquet, with the key's columns under their own names, so they are searched and written
 //! again as a tick's files are.
@@ -16,8 +16,8 @@ use ticklake_definition::Definition;
 use ticklake_tickfile::TickFile;
 
 use super::ErasedKeys;
-use super::cuts::Cuts;
-use super::parquet::rows_with_keys;
+use super::parquet::cuts;
+use super::protection::Protection;
 use crate::unpack;
 
 impl ErasedKeys {
@@ -34,13 +34,15 @@ impl ErasedKeys {
             let Some(table) = table_of(&key) else { continue };
             let mut filters = self.filters_for(definition, &table);
             filters.retain(|filter| filter.empties.is_none());
-            if filters.is_empty() {
+            let protection =
+                Protection { dropped: Vec::new(), ..self.protection_of(definition, &table) };
+            if filters.is_empty() && protection.is_empty() {
                 continue;
             }
             let Some((whole, _)) = unpack::download(cx, &key).await? else { continue };
             let rewrite = move || {
                 let file = TickFile::open(whole, Entry::loose(table))?;
-                let cuts = Cuts { rows: rows_with_keys(&file, &filters)?, ..Cuts::default() };
+                let cuts = cuts(&file, &filters, &protection)?;
                 (!cuts.is_empty()).then(|| cuts.apply(&file)).transpose()
             };
             if let Some(content) = cx.pool.spawn(rewrite).await.map_err(|error| error.at(&key))? {

@@ -1,11 +1,11 @@
-//! What one of ticklake's own data files is to lose: rows, some rows' values, or columns.
+//! What one of ticklake's own data files is to lose: rows, some rows' values, or columns' plain values.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, BooleanArray};
 use arrow::compute::kernels::zip::zip;
-use arrow::compute::{filter, nullif};
+use arrow::compute::{filter, is_null, nullif};
 use arrow::datatypes::{DataType, FieldRef};
 use object_store::path::Path;
 use ticklake_context::Result;
@@ -16,6 +16,7 @@ use ticklake_tables::{DataFile, EncodedFile, StoredFile};
 use ticklake_values::{Reading, Rescued, RowHasher, convert, text_to_rescue};
 
 use super::filter::ReadColumn;
+use super::protection::{Protection, is_hashed};
 
 #[derive(Default)]
 pub struct Edit {
@@ -23,6 +24,8 @@ pub struct Edit {
     /// By a column's folded name, the rows in which it has a value to lose.
     emptied: BTreeMap<String, Vec<bool>>,
     dropped: Vec<String>,
+    /// By a column's folded name, the hashes that take the place of its values, rescued ones too.
+    hashes: BTreeMap<String, ArrayRef>,
 }
 
 /// How a row's hash is made again, since the old one would confirm a guess at the lost value.
@@ -60,10 +63,30 @@ impl Edit {
         Ok(())
     }
 
-    pub(super) fn drop_columns(&mut self, names: &[String], read: &ReadColumn) -> Result<()> {
-        self.take(&vec![true; self.removed.len()], Some(names), read)?;
-        self.dropped.extend_from_slice(names);
+    pub(super) fn protect(&mut self, protection: &Protection, read: &ReadColumn) -> Result<()> {
+        let all_rows = vec![true; self.removed.len()];
+        self.take(&all_rows, Some(&protection.dropped), read)?;
+        self.dropped.extend_from_slice(&protection.dropped);
+        for column in &protection.hashed {
+            for name in &column.names {
+                let found = read(name)?;
+                if found.iter().all(is_hashed) {
+                    continue;
+                }
+                let mut hashes = column.hash_all(&found[0]);
+                for rescued in &found[1..] {
+                    hashes = zip(&is_null(rescued)?, &hashes, &column.hash_all(rescued))?;
+                }
+                self.hashes.insert(name.clone(), hashes);
+            }
+        }
         Ok(())
+    }
+
+    /// Whether a column goes or gets another type, if only one without values.
+    pub fn changes_columns(&self, file: &StoredFile) -> bool {
+        let has = |name: &String| columns::position(file.schema().fields(), name).is_some();
+        self.dropped.iter().chain(self.hashes.keys()).any(has)
     }
 
     /// The rows that go, or lose a value.
@@ -74,6 +97,7 @@ impl Edit {
 
     fn loses_a_value(&self, row: usize) -> bool {
         self.emptied.values().any(|rows| rows[row])
+            || self.hashes.values().any(|hashes| hashes.is_valid(row))
     }
 
     /// For a file whose row hashes nothing compares any more. `None` where no row stays.
@@ -101,16 +125,20 @@ impl Edit {
         let rescued = read_as(file, &columns::added(columns::RESCUED), None)?;
         let mut rescued = Rescued::from_column(rescued.as_string())?;
         self.emptied.iter().for_each(|(name, rows)| rescued.remove(name, |row| rows[row]));
+        self.hashes.keys().for_each(|name| rescued.remove(name, |_| true));
         let mut chunks = Vec::new();
         for field in file.schema().fields() {
             let values = match field.name().as_str() {
                 name if self.dropped.contains(&folded(name)) => continue,
-                _ if self.emptied.is_empty() => read_as(file, field, None)?,
+                _ if self.emptied.is_empty() && self.hashes.is_empty() => {
+                    read_as(file, field, None)?
+                }
                 columns::RESCUED => Arc::new(rescued.to_column(file.rows())),
                 columns::ROW_HASH => self.row_hashes(file, field, &rescued, hashing)?,
                 _ => self.values(file, field)?,
             };
-            let mut encoder = encoder(field);
+            let field = field.as_ref().clone().with_data_type(values.data_type().clone());
+            let mut encoder = encoder(&Arc::new(field));
             encoder.write(&filter(&values, &kept)?)?;
             chunks.push(encoder.finish()?);
         }
@@ -118,7 +146,10 @@ impl Edit {
     }
 
     fn values(&self, file: &StoredFile, field: &FieldRef) -> Result<ArrayRef> {
-        let values = read_as(file, field, None)?;
+        let values = match self.hashes.get(&folded(field.name())) {
+            Some(hashes) => hashes.clone(),
+            None => read_as(file, field, None)?,
+        };
         Ok(match self.emptied.get(&folded(field.name())) {
             Some(rows) => nullif(&values, &BooleanArray::from(rows.clone()))?,
             None => values,

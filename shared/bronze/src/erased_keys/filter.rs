@@ -17,6 +17,8 @@ use ticklake_rules::ComputedColumns;
 use ticklake_values::{Reading, convert, text_at};
 use ticklake_zones::Tz;
 
+use super::protection::HashedColumn;
+
 /// Gives what rows have under a folded name: nothing, a column, or a column and its rescued texts.
 pub(super) type ReadColumn<'a> = dyn Fn(&str) -> Result<Vec<ArrayRef>> + 'a;
 
@@ -36,6 +38,8 @@ pub struct KeyFilter {
     zone: Tz,
     /// The contract's columns, which say how a file's text is read.
     pub(super) declared: Vec<Column>,
+    /// Their values count by their hashes, whether a file has those yet or not.
+    pub(super) hashed: Vec<HashedColumn>,
     hasher: KeyHasher,
     pub(super) hashes: HashSet<String>,
     /// The folded names of the columns that their rows lose. `None` where the rows go.
@@ -61,6 +65,7 @@ impl KeyFilter {
             names,
             zone,
             declared: Vec::new(),
+            hashed: Vec::new(),
             hasher,
             hashes: HashSet::new(),
             empties: None,
@@ -79,7 +84,12 @@ impl KeyFilter {
             (KeyColumns::Silver(own), KeyColumns::Silver(theirs)) => Arc::ptr_eq(own, theirs),
             _ => false,
         };
-        has_same_columns && self.names == other.names && self.empties == other.empties
+        let hashed =
+            |filter: &Self| Vec::from_iter(filter.hashed.iter().map(|it| it.names.clone()));
+        has_same_columns
+            && self.names == other.names
+            && self.empties == other.empties
+            && hashed(self) == hashed(other)
     }
 
     pub(super) fn reads(&self, folded_name: &String) -> bool {
@@ -101,7 +111,8 @@ impl KeyFilter {
         let columns = computed.names.iter().map(|name| vec![name.clone()]).zip(computed.types());
         let as_stored =
             Self::new(KeyColumns::Source(columns.collect()), &[], self.zone, self.hasher.clone());
-        Self { hashes: self.hashes.clone(), ..as_stored }.mark(hits, read)
+        Self { hashes: self.hashes.clone(), hashed: self.hashed.clone(), ..as_stored }
+            .mark(hits, read)
     }
 
     /// Whether a value is by itself one of the keys. Without a `column`, it may be of any.
@@ -138,8 +149,16 @@ impl KeyFilter {
     /// The hash of each row's key; `None` for one with a null in it.
     fn hash_rows(&self, rows: usize, read: &ReadColumn) -> Result<Vec<Option<String>>> {
         let read_all = |then: &[String]| -> Result<Vec<ArrayRef>> {
-            let columns = self.names[then].iter().map(|name| read(name));
-            Ok(columns.collect::<Result<Vec<_>>>()?.concat())
+            let mut columns = Vec::new();
+            for name in &self.names[then] {
+                match HashedColumn::among(&self.hashed, name) {
+                    Some(hashed) => {
+                        columns.extend(read(name)?.iter().map(|it| hashed.hash_all(it)))
+                    }
+                    None => columns.extend(read(name)?),
+                }
+            }
+            Ok(columns)
         };
         let mut parts = Vec::new();
         match &self.columns {

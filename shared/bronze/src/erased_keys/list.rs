@@ -1,6 +1,8 @@
 //! The keys that were erased, as keyed hashes.
 
 use super::filter::{KeyColumns, KeyFilter, KeyHasher, with_aliases};
+use super::protection::{HashedColumn, Protection};
+use super::secret;
 use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 use std::collections::btree_map::Entry;
@@ -12,9 +14,10 @@ use ticklake_rules::ComputedColumns;
 
 use serde::{Deserialize, Serialize};
 use ticklake_context::{Context, Result, fingerprint};
+use ticklake_core::TableName;
 use ticklake_core::model::layout::{self, Layer};
 use ticklake_core::store::offboarding::Audit;
-use ticklake_core::{Put, TableName};
+use ticklake_core::store::secret::{LakeSecret, ValueHasher, random_text};
 use ticklake_definition::Definition;
 use ticklake_state::BronzeState;
 use ticklake_tables::DeltaSchema;
@@ -46,6 +49,9 @@ pub struct Erasure {
     /// Where the rows stay, the folded names of the columns that they lose.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub anonymised: Option<Vec<String>>,
+    /// The folded names of the table's columns whose values count by their hashes.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub hashed: Vec<String>,
     /// Whether no version of any table can have had the rows.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub matched_nothing: bool,
@@ -85,6 +91,11 @@ impl SilverColumns {
 }
 
 impl Erasure {
+    pub(super) fn key_columns(&self) -> KeyColumns {
+        let kinds = self.columns.0.fields().iter().map(|field| field.data_type().clone());
+        KeyColumns::Source(self.spellings.iter().cloned().zip(kinds).collect())
+    }
+
     /// Adds the names of the tables that have taken over its table's rows.
     fn add_later_names(&mut self, bronze: &BronzeState) {
         for (name, table) in &bronze.tables {
@@ -102,17 +113,14 @@ struct StoredList {
     erasures: Vec<Erasure>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct Secret {
-    secret: String,
-}
-
 #[derive(Clone, Default)]
 pub struct ErasedKeys {
     pub all: Vec<Erasure>,
     /// The name of the stored list that these were read from.
     pub digest: Option<String>,
     secret: String,
+    /// `None` where no column has ever been hashed.
+    value_hasher: Option<ValueHasher>,
     /// See [`ticklake_state::BronzeTableState::aliases`].
     aliases: BTreeMap<TableName, BTreeSet<Vec<String>>>,
     /// For each name that bronze has given up, the table that has its rows.
@@ -124,15 +132,13 @@ pub struct ErasedKeys {
 impl ErasedKeys {
     /// Those in force at a bronze entry. It costs no request where there are none.
     pub async fn load(cx: &Context, bronze: &BronzeState) -> Result<Arc<Self>> {
-        let Some(digest) = &bronze.erasures else {
-            let mut list = Self::default();
-            list.note_names(bronze);
-            return Ok(Arc::new(list));
-        };
-        let keys = (layout::erasures(&cx.scope, digest), layout::erasure_secret(&cx.scope));
-        let (StoredList { erasures }, Secret { secret }) =
-            tokio::try_join!(cx.lake().require(&keys.0), cx.lake().require(&keys.1))?;
-        let mut list = Self { digest: Some(digest.clone()), secret, ..Self::default() };
+        let mut list = Self { value_hasher: value_hasher(cx, bronze).await?, ..Self::default() };
+        list.note_names(bronze);
+        let Some(digest) = &bronze.erasures else { return Ok(Arc::new(list)) };
+        let key = layout::erasures(&cx.scope, digest);
+        let stored = async { Ok(cx.lake().require(&key).await?) };
+        let (StoredList { erasures }, secret) = tokio::try_join!(stored, secret::read(cx))?;
+        (list.digest, list.secret) = (Some(digest.clone()), secret);
         for mut erasure in erasures {
             erasure.add_later_names(bronze);
             list.add(cx, bronze, erasure).await?;
@@ -158,26 +164,27 @@ impl ErasedKeys {
         Ok(())
     }
 
-    fn note_names(&mut self, bronze: &BronzeState) {
+    pub(super) fn note_names(&mut self, bronze: &BronzeState) {
         let renamed = bronze.tables.iter().filter(|(_, table)| !table.aliases.is_empty());
         self.aliases = renamed.map(|(name, table)| (name.clone(), table.aliases.clone())).collect();
         self.renamed_to = crate::rename::renamed_to(bronze);
     }
 
     /// An empty list under a secret that is stored nowhere.
-    pub(super) fn unstored() -> Self {
-        let random = || uuid::Uuid::new_v4().simple().to_string();
-        Self { secret: random() + &random(), ..Self::default() }
+    pub(super) async fn unstored(cx: &Context, bronze: &BronzeState) -> Result<Self> {
+        // Where all values are still plain, any key finds them.
+        let for_plain_values = || LakeSecret::temporary().value_hasher(&cx.scope.org);
+        let value_hasher = value_hasher(cx, bronze).await?.unwrap_or_else(for_plain_values);
+        Ok(Self { secret: random_text(), value_hasher: Some(value_hasher), ..Self::default() })
     }
 
-    /// An empty list under the scope's secret, which is made if need be.
-    pub(super) async fn under_secret(cx: &Context) -> Result<Self> {
-        let own = Secret { secret: Self::unstored().secret };
-        let secret = match cx.lake().create(&layout::erasure_secret(&cx.scope), &own).await? {
-            Put::Created => own.secret,
-            Put::Existing(first) => first.secret,
+    /// An empty list under the scope's secret, which its first erasure makes.
+    pub(super) async fn under_secret(cx: &Context, bronze: &BronzeState) -> Result<Self> {
+        let secret = match bronze.erasures {
+            Some(_) => secret::read(cx).await?,
+            None => secret::read_or_make(cx).await?,
         };
-        Ok(Self { secret, ..Self::default() })
+        Ok(Self { secret, value_hasher: value_hasher(cx, bronze).await?, ..Self::default() })
     }
 
     /// Returns the name for a bronze entry to give.
@@ -201,10 +208,8 @@ impl ErasedKeys {
                 continue;
             }
             let contract = definition.contracts.get(&names[0].name).map(AsRef::as_ref);
-            let kinds = erasure.columns.0.fields().iter().map(|field| field.data_type().clone());
-            let columns = erasure.spellings.iter().cloned().zip(kinds).collect();
             let hashes = erasure.more_hashes.iter().chain([&erasure.hash]).collect::<Vec<_>>();
-            let mut own = vec![(KeyColumns::Source(columns), hashes)];
+            let mut own = vec![(erasure.key_columns(), hashes)];
             // A column that has become personal since is emptied in later ticks too.
             let empties = erasure.anonymised.as_ref().map(|then| {
                 let now = contract.into_iter().flat_map(Contract::anonymised_columns);
@@ -216,7 +221,7 @@ impl ErasedKeys {
                 own.push((KeyColumns::Silver(computed), hashes.iter().collect()));
             }
             for (columns, hashes) in own {
-                let mut filter = self.filter(contract, &erasure.tables, columns);
+                let mut filter = self.filter(contract, erasure, columns);
                 filter.empties.clone_from(&empties);
                 let at = filters.iter().position(|known| known.reads_like(&filter)).unwrap_or_else(
                     || {
@@ -234,30 +239,57 @@ impl ErasedKeys {
     pub(super) fn filter(
         &self,
         contract: Option<&Contract>,
-        tables: &[TableName],
+        Erasure { tables, hashed, .. }: &Erasure,
         columns: KeyColumns,
     ) -> KeyFilter {
         let aliases = self.aliases_in(contract, tables);
         let zone = contract.map_or(Tz::UTC, |contract| contract.timezone);
         let mut filter = KeyFilter::new(columns, &aliases, zone, self.hasher());
-        filter.declared.extend(contract.into_iter().flat_map(|contract| contract.columns.clone()));
+        if let Some(contract) = contract {
+            filter.declared = [&contract.privacy.hashed[..], &contract.columns].concat();
+        }
+        filter.hashed = self.hashed_columns(contract, tables, hashed);
         filter
     }
 
-    /// The folded names of the columns that a table's contract keeps out, under any of its names.
-    pub fn dropped_from(&self, definition: &Definition, table: &TableName) -> Vec<String> {
+    /// What a table's contract asks for, whichever of its names `table` is.
+    pub fn protection_of(&self, definition: &Definition, table: &TableName) -> Protection {
         let renamed =
             self.renamed_to.get(table).filter(|_| !definition.contracts.contains_key(table));
         let table = renamed.unwrap_or(table);
-        let current = definition.current(&Layer::Bronze.table(table)).name;
-        let Some(contract) = definition.contracts.get(&current) else { return Vec::new() };
-        self.all_names(Some(contract), &[current], contract.privacy.dropped_names())
+        let tables = [definition.current(&Layer::Bronze.table(table)).name];
+        let Some(contract) = definition.contracts.get(&tables[0]) else {
+            return Protection::default();
+        };
+        Protection {
+            dropped: self.all_names(Some(contract), &tables, contract.privacy.dropped_names()),
+            hashed: self.hashed_columns(Some(contract), &tables, &contract.privacy.hashed_names()),
+        }
+    }
+
+    /// One for each of the folded `names`.
+    pub(super) fn hashed_columns(
+        &self,
+        contract: Option<&Contract>,
+        tables: &[TableName],
+        names: &[String],
+    ) -> Vec<HashedColumn> {
+        let column = |name: &String| {
+            let names = self.all_names(contract, tables, vec![name.clone()]);
+            let declared = names.iter().find_map(|name| contract?.privacy.hashed_column(name));
+            Some(HashedColumn {
+                declared: declared.cloned(),
+                hasher: self.value_hasher.clone()?,
+                names,
+            })
+        };
+        names.iter().filter_map(column).collect()
     }
 
     /// Whether nothing is to be taken out of any tick.
     pub(super) fn is_idle(&self, definition: &Definition) -> bool {
         self.all.iter().all(|erasure| erasure.lifted.is_some())
-            && definition.contracts.values().all(|contract| contract.privacy.dropped.is_empty())
+            && definition.contracts.values().all(|contract| !contract.privacy.protects_any())
     }
 
     fn all_names(
@@ -280,4 +312,14 @@ impl ErasedKeys {
         let earlier = tables.iter().filter_map(|name| self.aliases.get(name)).flatten().cloned();
         declared.chain(earlier).filter(|names| names.len() > 1).collect()
     }
+}
+
+async fn value_hasher(cx: &Context, bronze: &BronzeState) -> Result<Option<ValueHasher>> {
+    let Some(check) = &bronze.secret_check else { return Ok(None) };
+    let secret = LakeSecret::require(cx.lake()).await?;
+    if secret.check() != *check {
+        let own = format!("that of the lake in which {} was loaded", cx.scope);
+        return Err(ticklake_core::Error::SecretLost(own).into());
+    }
+    Ok(Some(secret.value_hasher(&cx.scope.org)))
 }

@@ -1,15 +1,20 @@
-//! Finds what a source's Parquet file has of erased keys and of dropped columns.
+//! Finds what a source's Parquet file has of erased keys and of protected columns.
 
 use std::collections::BTreeSet;
+use std::ops::Range;
 
+use arrow::array::ArrayRef;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
+use parquet::file::metadata::RowGroupMetaData;
 use ticklake_context::Result;
+use ticklake_definition::Column;
 use ticklake_definition::names::folded;
 use ticklake_tickfile::{TextReading, TickFile};
 
 use super::cuts::Cuts;
 use super::filter::{KeyFilter, ReadColumn};
+use super::protection::{HashedColumn, Protection, is_hashed};
 
 const BATCH_ROWS: usize = 8192;
 
@@ -57,24 +62,12 @@ fn search(
         return Ok(());
     }
     let names: Vec<_> = file.fields().iter().map(|field| folded(field.name())).collect();
-    let mask = ProjectionMask::roots(file.metadata.parquet_schema(), roots.iter().copied());
-    let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
-        file.bytes.clone(),
-        file.metadata.clone(),
-    );
-    let rows = file.batch_rows(0..file.groups().len()).min(BATCH_ROWS);
-    for batch in reader.with_projection(mask).with_batch_size(rows).build()? {
+    for batch in batches(file, 0..file.groups().len(), roots)? {
         let batch = batch?;
         let read = |name: &str| {
             let at = roots.iter().position(|root| names[*root] == name);
-            let as_loaded = |at: &usize| {
-                let written = file.written.get(&roots[*at]).copied();
-                let declared = filters.iter().find_map(|filter| filter.declaration(name));
-                // A file that bronze refuses is searched as it is written.
-                let reading = TextReading::of(name, written, declared).unwrap_or_default();
-                reading.apply_leniently(&file.spellings[roots[*at]].apply(batch.column(*at))?)
-            };
-            at.iter().map(as_loaded).collect()
+            let declared = filters.iter().find_map(|filter| filter.declaration(name));
+            at.iter().map(|at| as_loaded(file, roots[*at], batch.column(*at), declared)).collect()
         };
         let mut hits = vec![false; batch.num_rows()];
         filters.iter().try_for_each(|filter| filter.mark(&mut hits, &read))?;
@@ -83,21 +76,87 @@ fn search(
     Ok(())
 }
 
+/// Of the columns at `roots`.
+pub(super) fn batches(
+    file: &TickFile,
+    groups: Range<usize>,
+    roots: &[usize],
+) -> Result<ParquetRecordBatchReader> {
+    let mask = ProjectionMask::roots(file.metadata.parquet_schema(), roots.iter().copied());
+    let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(
+        file.bytes.clone(),
+        file.metadata.clone(),
+    );
+    let rows = file.batch_rows(groups.clone()).min(BATCH_ROWS);
+    Ok(reader
+        .with_row_groups(groups.collect())
+        .with_projection(mask)
+        .with_batch_size(rows)
+        .build()?)
+}
+
+/// The values of the column at `root`, as bronze would read them before it converts them.
+pub(super) fn as_loaded(
+    file: &TickFile,
+    root: usize,
+    values: &ArrayRef,
+    declared: Option<&Column>,
+) -> Result<ArrayRef> {
+    // A file that bronze refuses is read as it is written.
+    let reading = TextReading::of("", file.written.get(&root).copied(), declared);
+    reading.unwrap_or_default().apply_leniently(&file.spellings[root].apply(values)?)
+}
+
+/// Whether the column at `root` has been replaced by its hashes.
+fn has_only_hashes(file: &TickFile, root: usize) -> Result<bool> {
+    let mut has_values = false;
+    for batch in batches(file, 0..file.groups().len(), &[root])? {
+        let values = batch?.column(0).clone();
+        if !is_hashed(&values) {
+            return Ok(false);
+        }
+        has_values |= values.null_count() < values.len();
+    }
+    // A column without values may still have a dictionary of them.
+    let schema = file.metadata.parquet_schema();
+    let has_dictionary = |group: &RowGroupMetaData| {
+        let mut chunks = group.columns().iter().enumerate();
+        chunks.any(|(leaf, chunk)| {
+            schema.get_column_root_idx(leaf) == root && chunk.dictionary_page_offset().is_some()
+        })
+    };
+    Ok(has_values || !file.groups().iter().any(has_dictionary))
+}
+
 /// See [`ticklake_tables::has_unused_entries`].
 fn has_unused_entries(file: &TickFile) -> Result<bool> {
     Ok(ticklake_tables::has_unused_entries(file.bytes.clone(), file.metadata.metadata())?)
 }
 
-/// What the file is to lose, by `filters` and of the `dropped` columns.
-pub(super) fn cuts(file: &TickFile, filters: &[KeyFilter], dropped: &[String]) -> Result<Cuts> {
+/// What the file is to lose, by `filters` and by `protection`.
+pub(super) fn cuts(
+    file: &TickFile,
+    filters: &[KeyFilter],
+    protection: &Protection,
+) -> Result<Cuts> {
     let names: Vec<_> = file.fields().iter().map(|field| folded(field.name())).collect();
     let among = |wanted: &[String]| {
         Vec::from_iter((0..names.len()).filter(|at| wanted.contains(&names[*at])))
     };
     let (removing, emptying): (Vec<_>, Vec<_>) =
         filters.iter().cloned().partition(|filter| filter.empties.is_none());
-    let mut cuts =
-        Cuts { rows: rows_with_keys(file, &removing)?, columns: among(dropped), ..Cuts::default() };
+    let mut cuts = Cuts {
+        rows: rows_with_keys(file, &removing)?,
+        columns: among(&protection.dropped),
+        ..Cuts::default()
+    };
+    for (root, name) in names.iter().enumerate() {
+        if let Some(column) = HashedColumn::among(&protection.hashed, name)
+            && !has_only_hashes(file, root)?
+        {
+            cuts.hashed.insert(root, column.clone());
+        }
+    }
     for filter in emptying.chunks(1) {
         let emptied = among(filter[0].empties.as_deref().unwrap_or_default());
         let roots =

@@ -3,6 +3,8 @@
 use super::filter::KeyColumns;
 use super::filter::canonical_text;
 use super::list::{ErasedKeys, Erasure, SilverColumns, SilverKeys};
+use super::protection::HashedColumn;
+use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
 use ticklake_context::Context;
@@ -81,9 +83,18 @@ impl EraseRequest {
         tables.extend(former.cloned().collect::<Vec<_>>());
         let fields = stored.map(|table| table.source_fields()).unwrap_or_default();
         let zone = contract.map_or(Reading::EXACT.zone, |contract| contract.timezone);
+        let once_hashed = tables.iter().filter_map(|name| bronze.ever_hashed.get(name)).flatten();
+        let hashed_now = contract.iter().flat_map(|contract| contract.privacy.hashed_names());
+        let hashed = Vec::from_iter(BTreeSet::from_iter(once_hashed.cloned().chain(hashed_now)));
+        let hashed_columns = list.hashed_columns(contract, &tables, &hashed);
         let mut parts = Vec::new();
         for (name, value) in &self.key {
             let (field, spellings) = self.column(name, contract, &fields)?;
+            if let Some(column) = HashedColumn::among(&hashed_columns, &spellings[0]) {
+                let field = columns::field(field.name(), DataType::Utf8);
+                parts.push(KeyPart { text: column.hash(value), spellings, field });
+                continue;
+            }
             if matches!(field.data_type(), DataType::Timestamp(..)) {
                 // Rows were loaded in whichever zone their contract had then.
                 return Err(Error::Data(format!(
@@ -114,6 +125,7 @@ impl EraseRequest {
             silver_keys: Vec::new(),
             more_hashes: Default::default(),
             anonymised: self.anonymise.then(|| anonymised_columns(contract)).transpose()?,
+            hashed,
             matched_nothing: false,
             lifted: None,
         })
@@ -130,6 +142,7 @@ impl EraseRequest {
         cx: &Context,
         contract: &Contract,
         table: &SilverColumns,
+        erasure: &Erasure,
         list: &ErasedKeys,
     ) -> Result<Option<SilverKeys>> {
         if !self.key.iter().any(|(name, _)| is_computed(contract, name)) {
@@ -150,7 +163,7 @@ impl EraseRequest {
         let hash = list.hasher().hash(texts.iter().map(String::as_str));
         // The operator may have typed it as a source would spell it.
         let as_source = list
-            .filter(Some(contract), &[], KeyColumns::Silver(computed))
+            .filter(Some(contract), erasure, KeyColumns::Silver(computed))
             .hash_values(&self.key)?;
         Ok(Some(SilverKeys { columns, hashes: as_source.into_iter().chain([hash]).collect() }))
     }

@@ -85,8 +85,9 @@ impl Search {
         let mut own = request.resolve(definition, head.state(), &self.empty_list)?;
         if let Some(contract) = definition.contracts.get(&own.tables[0]) {
             let columns = self.primary_key(view, &own);
-            let in_silver = request.in_silver(&staging.cx, contract, &columns, &self.empty_list);
-            own.silver_keys.extend(in_silver.await?);
+            let in_silver =
+                request.in_silver(&staging.cx, contract, &columns, &own, &self.empty_list).await?;
+            own.silver_keys.extend(in_silver);
         }
         self.add_other_versions(view, request, &mut own).await?;
 
@@ -220,7 +221,7 @@ impl Search {
         list.add(cx, head.state(), erasure.clone()).await?;
         let filters = list.filters_for(definition, &erasure.tables[0]);
         let contract = definition.contracts.get(&erasure.tables[0]).map(AsRef::as_ref);
-        let key = list.filter(contract, &erasure.tables, columns);
+        let key = list.filter(contract, erasure, columns);
         let answer = self.answers.entry(fingerprint(&(erasure, label))).or_default();
         answer.hashes.extend(zips::keys_outside_bronze(cx, &erasure.tables, &filters, &key).await?);
         let keys_in = move |file: &StoredFile| hashes_in(file, &filters, &key);

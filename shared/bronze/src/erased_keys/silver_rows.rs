@@ -6,8 +6,9 @@ use ticklake_core::model::layout::Layer;
 use ticklake_definition::names::folded;
 use ticklake_definition::{Contract, Definition};
 use ticklake_state::columns;
-use ticklake_tables::StoredFile;
+use ticklake_tables::{DeltaSchema, StoredFile};
 
+use super::protection::{HashedColumn, Protection};
 use super::tables::column_reader;
 use super::{Edit, ErasedKeys, Erasure, KeyFilter};
 
@@ -16,7 +17,7 @@ pub struct SilverSearch {
     filters: Vec<KeyFilter>,
     /// The folded names of `silver.columns`, which do not have the source's values.
     derived: Vec<String>,
-    dropped: Vec<String>,
+    protection: Protection,
 }
 
 impl SilverSearch {
@@ -47,8 +48,22 @@ impl SilverSearch {
         for filter in &mut filters {
             filter.empties = filter.empties.take().map(|names| contract.with_derived(names));
         }
-        let dropped = contract.with_derived(list.dropped_from(current, &contract.table));
-        can_find_all.then_some(Self { filters, derived, dropped })
+        let mut protection = list.protection_of(current, &contract.table);
+        let was_plain = |column: &HashedColumn| {
+            column.names.iter().all(|name| contract.privacy.hashed_column(name).is_none())
+        };
+        protection.hashed.retain(was_plain);
+        // What silver has computed from a plain value cannot be made a hash's.
+        let plain = Vec::from_iter(protection.hashed.iter().flat_map(|it| it.names.clone()));
+        let mut computed = contract.with_derived(plain.clone());
+        protection.dropped = contract.with_derived(protection.dropped);
+        protection.dropped.extend(computed.split_off(plain.len()));
+        can_find_all.then_some(Self { filters, derived, protection })
+    }
+
+    /// The table's columns once its files are edited.
+    pub fn schema(&self, before: &DeltaSchema) -> DeltaSchema {
+        self.protection.with_hashes_as_text(before)
     }
 
     pub fn edit(&self, file: &StoredFile) -> Result<Edit> {
@@ -67,7 +82,7 @@ impl SilverSearch {
             filter.mark_computed(&mut hits, &read)?;
             edit.take(&hits, filter.empties.as_deref(), &read)?;
         }
-        edit.drop_columns(&self.dropped, &read)?;
+        edit.protect(&self.protection, &read)?;
         Ok(edit)
     }
 }

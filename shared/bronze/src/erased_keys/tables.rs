@@ -18,6 +18,7 @@ use ticklake_values::{Reading, Rescued};
 use super::edit::{Edit, Hashing};
 use super::filter::KeyFilter;
 use super::list::{ErasedKeys, Erasure};
+use super::protection::Protection;
 use super::request::EraseRequest;
 use super::search::{Found, Search, files_of, read_each};
 use super::zips;
@@ -32,13 +33,12 @@ pub async fn find(cx: &Context, request: &EraseRequest) -> Result<Found> {
     let staging = head.staging(cx);
     let version = cx.current_definition_version().await?;
     let definition = cx.definition(version).await?;
-    let mut found =
-        Search::new(version, ErasedKeys::unstored()).resolve(&staging, &head, request).await?;
+    let empty_list = ErasedKeys::unstored(cx, head.state()).await?;
+    let mut found = Search::new(version, empty_list).resolve(&staging, &head, request).await?;
     for (erasure, counted) in found.list.all.iter().zip(&mut found.tables) {
         let filters = found.list.filters_for(&definition, &erasure.tables[0]);
         for (name, files) in files_of(cx, &head, erasure).await? {
-            let removal =
-                Removal::new(&definition, &name, head.state(), filters.clone(), Vec::new());
+            let removal = Removal::new(&definition, &name, head.state(), filters.clone());
             let count = move |file: &StoredFile| Ok(removal.edit(file)?.rows());
             counted.rows += read_each(&staging, &name, files, count).await?.iter().sum::<u64>();
         }
@@ -57,11 +57,15 @@ pub async fn erase(cx: &Context, request: &EraseRequest) -> Result<Found> {
         let version = head.done.progress.definition;
         let definition = cx.definition(version).await?;
         // A mistyped request is refused before the scope's secret is made.
-        request.resolve(&definition, head.state(), &ErasedKeys::unstored())?;
+        request.resolve(
+            &definition,
+            head.state(),
+            &ErasedKeys::unstored(cx, head.state()).await?,
+        )?;
         // Another definition may find the key in files where the last one did not.
         let mut search = match earlier_try.take().filter(|search| search.version == version) {
             Some(search) => search,
-            None => Search::new(version, ErasedKeys::under_secret(cx).await?),
+            None => Search::new(version, ErasedKeys::under_secret(cx, head.state()).await?),
         };
         let staging = head.staging(cx);
         let mut found = search.resolve(&staging, &head, request).await?;
@@ -79,8 +83,7 @@ pub async fn erase(cx: &Context, request: &EraseRequest) -> Result<Found> {
                     continue;
                 }
                 files.retain(|file| clean.insert((sought.clone(), file.path.clone())));
-                let removal =
-                    Removal::new(&definition, &name, &new.state, filters.clone(), Vec::new());
+                let removal = Removal::new(&definition, &name, &new.state, filters.clone());
                 let (commit, rows) = remove_from(&staging, &name, files, removal).await?;
                 for file in &commit.remove {
                     clean.remove(&(sought.clone(), file.path.clone()));
@@ -122,14 +125,15 @@ pub async fn lift(
         let definition = cx.definition(head.done.progress.definition).await?;
         let list = ErasedKeys::load(cx, head.state()).await?;
         let wanted = request.resolve(&definition, head.state(), &list)?;
+        let contract = definition.contracts.get(&wanted.tables[0]).map(AsRef::as_ref);
         let is_it = |erasure: &&Erasure| {
-            let same_columns = erasure.spellings.iter().zip(&wanted.spellings);
+            // As that erasure read its key, which may not have been hashed yet.
+            let hash =
+                list.filter(contract, erasure, erasure.key_columns()).hash_values(&request.key);
             erasure.lifted.is_none()
-                && erasure.hash == wanted.hash
                 && erasure.tables.iter().any(|name| wanted.tables.contains(name))
-                && same_columns
-                    .into_iter()
-                    .all(|(then, now)| then.iter().any(|it| now.contains(it)))
+                && erasure.spellings.len() == request.key.len()
+                && hash.is_ok_and(|hash| hash.as_ref() == Some(&erasure.hash))
         };
         // The others of a batch have followed its references.
         let requested = list.all.chunk_by(|a, b| a.batch == b.batch).map(|batch| &batch[0]);
@@ -182,7 +186,7 @@ pub(crate) async fn search_again(
         let child = staging.child();
         let search = async {
             let files = rewrite::files_after(cx, head, &new.commits, &name).await?;
-            let removal = Removal::new(&definition, &name, &new.state, filters, Vec::new());
+            let removal = Removal::new(&definition, &name, &new.state, filters);
             remove_from(&child, &name, files, removal).await
         };
         // A damaged table must not stop the others. The erasure is unfinished until the table's
@@ -224,7 +228,7 @@ fn known_names(definition: &Definition, name: &TableName, table: &BronzeTableSta
 #[derive(Clone)]
 pub(super) struct Removal {
     filters: Vec<KeyFilter>,
-    dropped: Vec<String>,
+    pub protection: Protection,
     hashing: Hashing,
 }
 
@@ -234,7 +238,6 @@ impl Removal {
         name: &TableName,
         bronze: &BronzeState,
         filters: Vec<KeyFilter>,
-        dropped: Vec<String>,
     ) -> Self {
         let contract = definition.contracts.get(name).map(AsRef::as_ref);
         let columns = bronze.tables.get(name).map(|table| schema::hashed_columns(table, contract));
@@ -243,7 +246,7 @@ impl Removal {
             columns: columns.unwrap_or_default(),
             reading: Reading { zone, declared: true },
         };
-        Self { filters, dropped, hashing }
+        Self { filters, protection: Protection::default(), hashing }
     }
 
     fn edit(&self, file: &StoredFile) -> Result<Edit> {
@@ -254,7 +257,7 @@ impl Removal {
             filter.mark(&mut hits, &read)?;
             edit.take(&hits, filter.empties.as_deref(), &read)?;
         }
-        edit.drop_columns(&self.dropped, &read)?;
+        edit.protect(&self.protection, &read)?;
         Ok(edit)
     }
 }
@@ -273,11 +276,7 @@ pub(super) async fn remove_from(
     let rewrite = move |file: &StoredFile| {
         let edit = removal.edit(file)?;
         counter.fetch_add(edit.rows(), Ordering::Relaxed);
-        let has_dropped = |name: &String| columns::position(file.schema().fields(), name).is_some();
-        if edit.rows() == 0
-            && !removal.dropped.iter().any(has_dropped)
-            && !file.has_unused_entries()?
-        {
+        if edit.rows() == 0 && !edit.changes_columns(file) && !file.has_unused_entries()? {
             return Ok(None);
         }
         edit.stage_with(&job, &folder, file, &removal.hashing).map(Some)

@@ -39,7 +39,7 @@ pub struct Scrubbed {
     pub unreadable: Vec<String>,
     /// The files that are not Parquet, in a ZIP that carries a table with erased keys.
     pub ignored: Vec<String>,
-    /// The table's files that have no column of the key, or could not be read for a dropped one.
+    /// The table's files that have no column of the key, or could not be read for a protected one.
     pub keyless: Vec<String>,
     /// Of a ZIP that is written again: the rows that all erasures have taken from each table.
     pub(super) removed_so_far: BTreeMap<TableName, u64>,
@@ -134,7 +134,7 @@ impl ErasedKeys {
         match self.has_any(cx, definition, unpack::unpack(cx, record).await?).await? {
             (zip, false) => Ok(zip),
             (zip, true) => Err(Error::Data(format!(
-                "{} has rows of an erased key, or a dropped column, in a file that cannot be rewritten: send the tick again without them, under a new id, and delete this ZIP",
+                "{} has rows of an erased key, or a protected column, in a file that cannot be rewritten: send the tick again without them, under a new id, and delete this ZIP",
                 zip.zip_key
             ))),
         }
@@ -148,14 +148,14 @@ impl ErasedKeys {
         zip: UnpackedTick,
     ) -> Result<(UnpackedTick, bool)> {
         let sought =
-            |table| (self.filters_for(definition, table), self.dropped_from(definition, table));
+            |table| (self.filters_for(definition, table), self.protection_of(definition, table));
         let sought: Vec<_> = zip.files.iter().map(|file| sought(&file.entry.table)).collect();
         let has_watermark = !self.watermarks_with_keys(definition, &zip.provenance)?.is_empty();
         cx.pool
             .spawn(move || {
                 let mut any = has_watermark;
-                for (file, (filters, dropped)) in zip.files.iter().zip(&sought) {
-                    let is_clean = || Ok(cuts(file, filters, dropped)?.is_empty());
+                for (file, (filters, protection)) in zip.files.iter().zip(&sought) {
+                    let is_clean = || Ok(cuts(file, filters, protection)?.is_empty());
                     any |= readable(pool::guarded(is_clean))? != Some(true);
                 }
                 Ok((zip, any))
@@ -163,7 +163,7 @@ impl ErasedKeys {
             .await
     }
 
-    /// Searches the ZIP at `key` for the erased keys and the dropped columns.
+    /// Searches the ZIP at `key` for the erased keys and the protected columns.
     pub async fn scrub(
         self: &Arc<Self>,
         cx: &Context,

@@ -64,6 +64,10 @@ pub enum Error {
         "the storage ignores conditional writes (If-None-Match), so rows could be lost or doubled: use Amazon S3 or a store that honours them"
     )]
     NoConditionalWrites,
+    #[error(
+        "the lake's secret is missing, or is not the one that it had: restore {0} from a backup. With a new one, hashes would no longer join and erased keys would come back"
+    )]
+    SecretLost(String),
 }
 
 impl Error {
@@ -77,6 +81,7 @@ impl Error {
             Self::Refused(_)
             | Self::NewerFormat { .. }
             | Self::Damaged { .. }
+            | Self::SecretLost(_)
             | Self::NoConditionalWrites => false,
         }
     }

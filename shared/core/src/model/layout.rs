@@ -133,6 +133,21 @@ pub fn lake_marker() -> Path {
     Path::from("_lake.json")
 }
 
+/// The record that the lake has a secret.
+pub fn secret_check() -> Path {
+    Path::from("_secret_check.json")
+}
+
+/// The record that names the secret in Secrets Manager.
+pub fn secret_location() -> Path {
+    Path::from("_secret_location.json")
+}
+
+/// The secret of a lake that has no such record.
+pub fn secret_file() -> Path {
+    Path::from("_secrets/lake.key")
+}
+
 /// The name under which ticklake itself stores a tick's ZIP.
 pub fn zip_name(tick: &TickId) -> String {
     format!("{tick}.zip")
@@ -244,9 +259,14 @@ pub fn parse_zip(key: &Path) -> Option<TickId> {
     TickId::from_file_name(name).or_else(|| name.split('.').next()?.parse().ok())
 }
 
-/// Empty unless a key was erased.
+/// Empty unless a key was erased, or a column protected.
 pub fn erasure_records(scope: &Scope) -> Path {
     under(scope, "control/erasures")
+}
+
+/// The note that a column has been protected.
+pub fn protection_note(scope: &Scope) -> Path {
+    under(scope, "control/erasures/protected.json")
 }
 
 /// The secret under which erased keys are hashed.

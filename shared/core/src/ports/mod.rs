@@ -64,6 +64,15 @@ pub trait Collector: Debug + Send + Sync {
     async fn post(&self, event: Bytes) -> Result<(), ServiceError>;
 }
 
+/// AWS Secrets Manager.
+#[async_trait]
+pub trait SecretsManager: Debug + Send + Sync {
+    /// `None` for a secret that does not exist, or has no value.
+    async fn get(&self, id: &str) -> Result<Option<String>>;
+    /// Gives a secret its first value. Of two such calls, only the earlier has an effect.
+    async fn put_first(&self, id: &str, text: &str) -> Result<()>;
+}
+
 /// The lake, queues and clock that admission and the stages work with.
 #[derive(Clone, Debug)]
 pub struct Services {

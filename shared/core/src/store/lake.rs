@@ -2,7 +2,7 @@
 //!
 //! Only plain and put-if-absent writes are used, so a directory gives the guarantees of S3.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 use futures::{StreamExt, TryStreamExt};
@@ -14,7 +14,9 @@ use serde::{Deserialize, Serialize};
 use tokio::sync::OnceCell;
 
 use crate::model::layout;
+use crate::ports::SecretsManager;
 use crate::store::remembering::Remembering;
+use crate::store::secret::LakeSecret;
 use crate::{Error, FORMAT, Result, Scope};
 
 const LISTINGS_AT_ONCE: usize = 64;
@@ -37,6 +39,8 @@ pub struct Lake {
     verified: Arc<OnceCell<()>>,
     /// The same as `store`, in a lake that is [`Self::remembering`].
     memory: Option<Remembering>,
+    secrets_manager: Option<Arc<dyn SecretsManager>>,
+    pub(super) secret: Arc<OnceLock<LakeSecret>>,
 }
 
 #[derive(Serialize)]
@@ -62,6 +66,8 @@ impl Lake {
             remote: false,
             verified: Arc::default(),
             memory: None,
+            secrets_manager: None,
+            secret: Arc::default(),
         }
     }
 
@@ -74,6 +80,20 @@ impl Lake {
     /// Says where the store is, for [`Self::address`]. `root` is empty, or ends in a slash.
     pub fn located(self, namespace: String, root: String) -> Self {
         Self { origin: (namespace, root), ..self }
+    }
+
+    pub fn with_secrets_manager(self, manager: Arc<dyn SecretsManager>) -> Self {
+        Self { secrets_manager: Some(manager), ..self }
+    }
+
+    pub fn secrets_manager(&self) -> Result<&Arc<dyn SecretsManager>> {
+        let reason = "this lake cannot reach it".into();
+        self.secrets_manager.as_ref().ok_or(Error::Service { service: "Secrets Manager", reason })
+    }
+
+    /// A lake in a store that shows this one's objects, and so needs its secret.
+    pub fn seen_through(&self, store: Arc<dyn ObjectStore>) -> Self {
+        Self { secrets_manager: self.secrets_manager.clone(), ..Self::new(store) }
     }
 
     /// The same lake for one pass over a scope, which spares the requests that it knows the answer to.

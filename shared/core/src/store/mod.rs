@@ -9,4 +9,5 @@ pub mod offboarding;
 pub mod pending;
 mod remembering;
 pub(crate) mod scratch;
+pub mod secret;
 pub mod synced;

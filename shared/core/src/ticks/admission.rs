@@ -248,7 +248,7 @@ pub async fn admit_in_place(
 }
 
 /// A ZIP that was refused, or was written over a finished tick's, is never loaded. Where keys were
-/// erased, this marker has bronze take their rows out of it all the same.
+/// erased or columns protected, this marker has bronze take those out of it all the same.
 async fn offer_to_erasures(lake: &Lake, scope: &Scope, tick: &TickId) -> Result<()> {
     if !lake.list(&layout::erasure_records(scope)).await?.is_empty() {
         pending::mark(lake, scope, Stage::Bronze, &Marker::Tick(tick.clone())).await?;

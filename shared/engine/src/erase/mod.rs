@@ -174,9 +174,10 @@ pub(crate) async fn complete(cx: &Context, mode: ScrubMode) -> Result<Option<Era
     if newest == 0 {
         return Ok(None);
     }
+    erased_keys::seal_secret(cx).await?;
     let key = layout::erasure_completion(&cx.scope, newest);
     let definition = cx.definition(head.done.progress.definition).await?;
-    let started_at = cx.now();
+    let started_at = sweep_time(cx).await?;
     if let Some(done) = cx.lake().get::<Completion>(&key).await? {
         // A ZIP that no message announced has been opened by nobody.
         let since = done.swept_at.unwrap_or(done.at) - UPLOAD_SLACK;
@@ -245,6 +246,14 @@ pub async fn erase_after_extract(cx: &Context, started_at: DateTime<Utc>) -> Res
 
 async fn completion(cx: &Context, batch: u64) -> Result<Option<Completion>> {
     Ok(cx.lake().get(&layout::erasure_completion(&cx.scope, batch)).await?)
+}
+
+/// Now, unless the store's clock, which dates the ZIPs, may be behind this one.
+async fn sweep_time(cx: &Context) -> Result<DateTime<Utc>> {
+    let now = cx.now();
+    let zips = cx.lake().list(&layout::incoming_zips(&cx.scope)).await?;
+    let newest = zips.iter().map(|zip| zip.last_modified).max().unwrap_or_default();
+    Ok(now.min(newest + UPLOAD_SLACK))
 }
 
 /// All kept ZIPs, or those that were written `since` a time.

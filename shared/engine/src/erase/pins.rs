@@ -90,7 +90,8 @@ async fn search(cx: &Context, list: &ErasedKeys, pin: &Pin, id: &TableId) -> Res
     let (job, folder, own_search) = (cx.clone(), pin.folder(cx, id), search.clone());
     let look = move |file: DataFile| {
         let file = pool::wait(StoredFile::fetch(job.store(), &folder, &file))?;
-        Ok((own_search.edit(&file)?.rows() > 0, file.has_unused_entries()?))
+        let edit = own_search.edit(&file)?;
+        Ok((edit.rows() > 0, edit.changes_columns(&file) || file.has_unused_entries()?))
     };
     Ok(match cx.pool.map(table.files.clone(), look).await {
         Err(Error::Damaged(_)) => Finding::CannotTell,
@@ -171,6 +172,7 @@ impl Revision<'_> {
         let table = &self.pin.tables[id];
         let from = self.pin.folder(&self.staging.cx, id);
         let (name, to) = self.new_folder();
+        let schema = search.schema(&table.schema);
         let job = self.staging.clone();
         let rewrite = move |file: DataFile| {
             let file = job.fetch(&from, &file)?;
@@ -178,7 +180,7 @@ impl Revision<'_> {
         };
         let files = self.staging.cx.pool.map(table.files.clone(), rewrite).await?;
         let files = files.iter().flatten().map(DataFile::without_stats).collect();
-        Ok(PinnedTable { schema: table.schema.clone(), files, own_folder: Some(name) })
+        Ok(PinnedTable { schema, files, own_folder: Some(name) })
     }
 
     async fn compute(&self, table: &GoldTable) -> Result<PinnedTable> {

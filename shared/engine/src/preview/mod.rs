@@ -13,10 +13,11 @@ use object_store::local::LocalFileSystem;
 use object_store::path::Path;
 use serde::Serialize;
 use ticklake_bronze::Undone;
+use ticklake_bronze::erased_keys::{ProtectionChange, protection_change};
 use ticklake_context::{Context, Result};
 use ticklake_core::model::layout::{self, Layer, TableId};
 use ticklake_core::store::journal::{Done, newest_done};
-use ticklake_core::{Lake, Scope, Scratch, Stage, TickId};
+use ticklake_core::{Scope, Scratch, Stage, TickId};
 use ticklake_definition::Plan;
 use ticklake_journal::JournalHead;
 use ticklake_state::{GoldState, SilverState};
@@ -65,24 +66,13 @@ pub async fn losses(cx: &Context, plan: &Plan) -> Result<Vec<Loss>> {
     Ok(losses)
 }
 
-/// The columns of bronze that a change would purge, as `table.column`.
-pub async fn purged_columns(cx: &Context, plan: &Plan) -> Result<Vec<String>> {
+/// What a change of `protect` would do to one org's columns.
+pub async fn protection(cx: &Context, plan: &Plan) -> Result<ProtectionChange> {
     let org = Some(&cx.scope.org);
-    let Ok(new) = plan.after().bundle(org).definition(org) else { return Ok(Vec::new()) };
-    if new.contracts.values().all(|contract| contract.privacy.dropped.is_empty()) {
-        return Ok(Vec::new());
-    }
-    let bronze = ticklake_journal::JournalHead::<ticklake_state::BronzeState>::newest(cx).await?;
-    let names = ticklake_bronze::erased_keys::ErasedKeys::load(cx, bronze.state()).await?;
-    let mut purged = Vec::new();
-    for (name, table) in &bronze.state().tables {
-        let fields = table.source_fields();
-        let dropped = names.dropped_from(&new, name).into_iter();
-        let found =
-            dropped.filter_map(|column| ticklake_state::columns::position(&fields, &column));
-        purged.extend(found.map(|at| format!("{name}.{}", fields[at].name())));
-    }
-    Ok(purged)
+    let Ok(new) = plan.after().bundle(org).definition(org) else {
+        return Ok(ProtectionChange::default());
+    };
+    protection_change(cx, &new).await
 }
 
 /// What [`Engine::undo`] would take out of bronze, and how silver's and gold's tables would change.
@@ -132,7 +122,7 @@ impl Draft {
         let scratch = Scratch::new()?;
         let frozen_scope = scope.clone();
         let frozen_heads = heads.clone();
-        let lake = Lake::new(Arc::new(Overlay {
+        let lake = cx.lake().seen_through(Arc::new(Overlay {
             lake: cx.lake().store().clone(),
             scratch: Arc::new(LocalFileSystem::new_with_prefix(scratch.path())?),
             is_later: Arc::new(move |key| is_later(&frozen_scope, &frozen_heads, key)),

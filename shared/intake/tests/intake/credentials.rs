@@ -192,7 +192,12 @@ async fn secrets_manager_gives_the_list_or_the_hubs_token() {
         ))
         .endpoint_url(listen(Router::new().fallback(answer)).await);
     let client = aws_sdk_secretsmanager::Client::from_conf(config.build());
-    let secret = |id| Arc::new(ManagedSecret::new(id).with_client(client.clone()));
+    let secret = |id| {
+        Arc::new(
+            ManagedSecret::new(id)
+                .with_manager(ticklake_aws::AwsSecrets::with_client(client.clone())),
+        )
+    };
 
     for source in [secret("list"), MockHub::start(secret("token")).await.1] {
         let credentials = Credentials::new(Some(source), FRESHNESS, TestClock::new());

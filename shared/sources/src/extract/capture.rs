@@ -16,7 +16,7 @@ use super::delivered::Captured;
 use super::key::Key;
 use super::plan::{Job, Way};
 use crate::Result;
-use crate::postgres::{Address, Change, Database, HeldWal, Message, Slot, Snapshot};
+use crate::postgres::{Address, Change, Database, HeldWal, Message, Published, Slot, Snapshot};
 
 /// For more keys than this, a check costs less than looking each up.
 const MAX_KEYS: usize = 250_000;
@@ -79,7 +79,7 @@ impl<'a> Capture<'a> {
             sources.iter().filter(|source| wants_it(source.contract))
         {
             if !contract.primary_key.is_empty() && database.can_publish(relation).await? {
-                wanted.push(relation);
+                wanted.push(Published { relation, only_key: contract.privacy.protects_any() });
             } else {
                 notes.push(format!(
                     "{}: not published, and so checked every time: `method: cdc` needs a primary_key, and a logged table with a primary key or a replica identity",

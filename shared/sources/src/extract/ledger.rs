@@ -8,6 +8,7 @@ use ticklake_core::model::arrivals::TableOrigin;
 use ticklake_core::model::provenance::Origin;
 use ticklake_core::ports::Services;
 use ticklake_core::store::journal::newest_done;
+use ticklake_core::store::secret::LakeSecret;
 use ticklake_core::ticks::admission;
 use ticklake_core::ticks::attempts::LatestAttempt;
 use ticklake_core::{Lake, Mode, Scope, Stage, TableName, TickId};
@@ -15,6 +16,7 @@ use ticklake_definition::Contract;
 
 use super::delivered::Delivered;
 use super::digests::RunStore;
+use super::hashing::Hashing;
 use crate::log::{Log, State};
 use crate::{Error, Result, ids};
 
@@ -77,6 +79,10 @@ impl Ledger {
     pub async fn read(store: Lake, scope: Scope) -> Result<Self> {
         let log = Log::read(&store, &scope).await?;
         Ok(Self { log, store, scope, origins: Origins::default() })
+    }
+
+    pub(super) async fn hashing(&self) -> Result<Hashing> {
+        Ok(Hashing::new(&LakeSecret::read_or_make(&self.store).await?, &self.scope.org))
     }
 
     /// The ticks whose fates [`Self::settle`] needs.

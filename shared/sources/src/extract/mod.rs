@@ -10,6 +10,7 @@ mod compare;
 mod delivered;
 mod digests;
 mod fetched;
+mod hashing;
 mod key;
 mod ledger;
 mod narrow;
@@ -48,6 +49,8 @@ pub struct Request {
     /// Only the contracts with this `source.system`.
     pub system: Option<String>,
     pub max_zip_bytes: u64,
+    /// Whether the ledger is in the lake, and not in a spool folder beside the database.
+    pub keeps_digests_in_lake: bool,
 }
 
 #[derive(Debug, Default)]
@@ -95,12 +98,18 @@ pub async fn extract(
     let identity = database.identity().await?;
     let sources = choose::sources(&database, definition, request, &mut notes).await?;
     plan::refuse_another_database(&sources, &identity, ledger, request)?;
+    let hashes_any = sources.iter().any(|source| !source.contract.privacy.hashed.is_empty());
+    let hashing = match request.keeps_digests_in_lake && hashes_any {
+        true => Some(ledger.hashing().await?),
+        false => None,
+    };
     let capture =
         Capture::prepare(address, &database, ledger.scope(), definition, &sources, &mut notes);
     let capture = capture.await?;
 
     database.begin(&Vec::from_iter(sources.iter().map(|source| &source.relation))).await?;
     let planner = Planner {
+        hashing,
         database: &database,
         identity: &identity,
         now: database.now().await?,

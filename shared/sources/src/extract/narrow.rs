@@ -58,7 +58,7 @@ pub(super) async fn rows_to_read(
             let mut only = BTreeSet::new();
             while let Some(row) = hashes.try_next().await? {
                 let hash = number(&row, parts)?;
-                only.insert(Key::of_row(&row, 0..parts));
+                only.insert(job.selection.key_of(&row, 0..parts));
                 covered.push(hash..=hash);
             }
             let condition = job.selection.has_key_in(keys);

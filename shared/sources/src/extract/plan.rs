@@ -13,6 +13,7 @@ use super::choose::Source;
 use super::compare::Ranking;
 use super::delivered::Delivered;
 use super::digests::Doubt;
+use super::hashing::Hashing;
 use super::key::Key;
 use super::selection::{Selection, declared, is_derived};
 use super::watermark::Watermark;
@@ -85,6 +86,7 @@ pub(super) struct Planner<'a> {
     pub now: i64,
     pub ledger: &'a Ledger,
     pub request: &'a Request,
+    pub hashing: Option<Hashing>,
 }
 
 impl Planner<'_> {
@@ -99,7 +101,10 @@ impl Planner<'_> {
         let before = self.ledger.delivered(contract);
         let same_database = before.filter(|before| before.database == self.identity);
         let columns = self.database.columns(relation).await?;
-        let selection = Selection::new(&source, columns, same_database, notes)?;
+        let mut selection = Selection::new(&source, columns, same_database, notes)?;
+        if let Some(hashing) = &self.hashing {
+            selection.note_hashed(contract, hashing)?;
+        }
         let (ranking, mut watermark) = self.ranking(&source, &selection)?;
         let described = self.describe(&source, &selection, ranking).await?;
 
@@ -202,7 +207,7 @@ impl Planner<'_> {
                 &it.column.name,
                 &it.column.declared,
                 &it.name,
-                format!("{:?}", it.kind),
+                format!("{:?}{}", it.kind, it.hashed_mark()),
             )
         });
         let incarnation = self.database.incarnation(relation).await?;
@@ -224,7 +229,10 @@ impl Planner<'_> {
             relation: relation.oid,
             names: names.collect(),
             key: if key.is_empty() { Vec::new() } else { contract.primary_key.clone() },
-            key_types: selection.key_columns().map(|part| key_type(&part.kind, zone)).collect(),
+            key_types: selection
+                .key_columns()
+                .map(|part| key_type(&part.kind, zone) + part.hashed_mark())
+                .collect(),
             key_was_unique: unique_keys
                 .iter()
                 .any(|unique| unique.iter().all(|part| key.contains(part))),

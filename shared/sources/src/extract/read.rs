@@ -152,7 +152,7 @@ impl Reader<'_> {
                 let hash = narrow::number(&row, after_columns)?;
                 fetched.add(&FetchedRow {
                     hash,
-                    key: Key::of_row(&row, selection.key.iter().copied()),
+                    key: selection.key_of(&row, selection.key.iter().copied()),
                     digest,
                     rank,
                     number,
@@ -276,7 +276,7 @@ struct Deletions {
 
 impl Deletions {
     fn new(job: &Job) -> Self {
-        let mut columns = named_kinds(job.selection.key_columns());
+        let mut columns = Vec::from_iter(job.selection.key_columns().map(Selected::named_key_kind));
         columns.push((DELETED_COLUMN.to_owned(), Kind::Boolean));
         Self { texts: TextRows::new(&columns), converter: Converter::new(columns) }
     }

@@ -9,10 +9,12 @@ use postgres_protocol::escape::{escape_identifier, escape_literal};
 use sha2::{Digest, Sha256};
 use ticklake_definition::names::folded;
 use ticklake_definition::{ColumnType, Contract};
+use tokio_postgres::SimpleQueryRow;
 use tokio_postgres::types::Type;
 
 use super::choose::Source;
 use super::delivered::Delivered;
+use super::hashing::{Hashed, Hashing};
 use super::key::Key;
 use crate::postgres::{Column, Kind};
 use crate::{Error, Result};
@@ -24,6 +26,7 @@ pub(super) struct Selected {
     pub column: Column,
     /// What is selected.
     sql: String,
+    hashed: Option<Hashed>,
 }
 
 pub(super) struct Selection {
@@ -65,6 +68,36 @@ impl Selection {
             selection.columns[*at].spell_in_utc();
         }
         Ok(selection)
+    }
+
+    pub fn note_hashed(&mut self, contract: &Contract, hashing: &Hashing) -> Result<()> {
+        for column in &mut self.columns {
+            column.hashed = contract.privacy.hashed_column(&column.name).map(|it| hashing.of(it));
+        }
+        // Only these have the same text here as in a tick's file.
+        let is_plain_text =
+            |kind: &Kind| matches!(kind, Kind::Text | Kind::Short | Kind::Integer | Kind::Long);
+        match self.key_columns().find(|it| it.hashed.is_some() && !is_plain_text(&it.kind)) {
+            None => Ok(()),
+            Some(part) => Err(Error::Refused(format!(
+                "{}: the key's column {} is hashed, and is neither text nor a whole number in the source: remove its `protect`, or extract a view that casts it",
+                contract.file, part.name
+            ))),
+        }
+    }
+
+    /// A row's key as the lake has it. `positions` are those of its parts.
+    pub fn key_of(&self, row: &SimpleQueryRow, positions: impl IntoIterator<Item = usize>) -> Key {
+        let key = Key::of_row(row, positions);
+        if self.key_columns().all(|part| part.hashed.is_none()) {
+            return key;
+        }
+        let stored = |(text, part): (Option<&str>, &Selected)| match &part.hashed {
+            Some(hashed) => text.map(|text| hashed.hash(text)),
+            None => text.map(str::to_owned),
+        };
+        let parts = Vec::from_iter(key.parts().zip(self.key_columns()).map(stored));
+        Key::of(parts.iter().map(Option::as_deref))
     }
 
     /// The position of one of the contract's columns, under any of its names.
@@ -153,7 +186,9 @@ impl Selection {
         let term = |(seed, part): (i32, &Selected)| match part.kind {
             // Sixteen ids in a row share a bucket. That keeps the server's sums in its cache, and
             // puts recent changes in few buckets.
-            Kind::Short | Kind::Integer | Kind::Long if seed as usize == self.key.len() => {
+            Kind::Short | Kind::Integer | Kind::Long
+                if seed as usize == self.key.len() && part.hashed.is_none() =>
+            {
                 let number = format!("{}::int8", part.source_name());
                 format!("coalesce(hashint4extended({seed}, {number} >> 4) # ({number} & 15), 0)")
             }
@@ -208,11 +243,21 @@ impl Selected {
             Some(ColumnType::Array(_)) => item.nested(dimensions),
             _ => column.kind.clone(),
         };
-        Self { name, kind, column, sql }
+        Self { name, kind, column, sql, hashed: None }
     }
 
     pub fn named_kind(&self) -> (String, Kind) {
         (self.name.clone(), self.kind.clone())
+    }
+
+    /// The same for a part of a [`Selection::key_of`].
+    pub fn named_key_kind(&self) -> (String, Kind) {
+        (self.name.clone(), if self.hashed.is_some() { Kind::Text } else { self.kind.clone() })
+    }
+
+    /// For a description of the column, which must change when its digests do.
+    pub fn hashed_mark(&self) -> &'static str {
+        if self.hashed.is_some() { " hashed" } else { "" }
     }
 
     /// Keys are compared as text, and the server's time zone may change between extracts.
@@ -241,6 +286,9 @@ impl Selected {
     /// `bigint` and timestamps keep 32 bits, and that of `numeric` drops the sign.
     fn hash(&self, seed: i32) -> String {
         let name = self.source_name();
+        if let Some(hashed) = &self.hashed {
+            return format!("coalesce({}, 0)", hashed.salted_sql(&name, seed));
+        }
         let of_text = |text: String| format!("hashtextextended({text} collate \"C\", {seed})");
         let is_array = matches!(self.column.kind, Kind::Array(_));
         let hash = match self.column.base.clone().filter(|_| !is_array) {

@@ -25,7 +25,7 @@ pub use self::kind::Kind;
 pub(crate) use self::logical::{Change, Message};
 pub use self::samples::Digits;
 pub use self::slot::HeldWal;
-pub(crate) use self::slot::{Slot, Snapshot};
+pub(crate) use self::slot::{Published, Slot, Snapshot};
 pub(crate) use self::text::{date, timestamp};
 use crate::{Error, Result};
 

@@ -1,6 +1,8 @@
 //! A logical replication slot, and the publication of the same name. This is all that ticklake ever
 //! writes to a source.
 
+use std::collections::BTreeMap;
+
 use futures::TryStreamExt;
 use postgres_protocol::escape::escape_identifier;
 use serde::Serialize;
@@ -37,10 +39,33 @@ const MEMBERS: &str = "
     join pg_catalog.pg_class c on c.oid = r.prrelid
     where p.pubname = $1";
 
+/// The columns by which the WAL names a table's rows, where a publication can be held to those. A
+/// longer list would stop the owner from dropping or retyping any column in it.
+const KEY_COLUMNS: &str = "
+    select a.attname::text from pg_catalog.pg_class c
+    join pg_catalog.pg_index i on i.indrelid = c.oid
+        and case c.relreplident when 'd' then i.indisprimary when 'i' then i.indisreplident end
+    join pg_catalog.pg_attribute a on a.attrelid = c.oid and a.attnum = any(i.indkey)
+    where c.oid = $1 and c.relkind = 'r' and current_setting('server_version_num')::int >= 150000
+    order by a.attnum";
+
+/// The column list of a member `r`. Such lists came with PostgreSQL 15, so theirs is not named.
+const LISTED_COLUMNS: &str = "
+    array(select a.attname::text from pg_catalog.pg_attribute a
+        where a.attrelid = r.prrelid and to_jsonb(r) -> 'prattrs' @> to_jsonb(a.attnum)
+        order by a.attnum)";
+
 pub(crate) struct Slot<'a> {
     pub database: &'a Database,
     /// Of lower-case letters, digits and `_`.
     pub name: &'a str,
+}
+
+/// A table that the publication is to have.
+pub(crate) struct Published<'a> {
+    pub relation: &'a Relation,
+    /// Whether its other columns should stay on the server.
+    pub only_key: bool,
 }
 
 /// What a slot keeps the server from deleting.
@@ -115,7 +140,7 @@ impl Slot<'_> {
 
     /// Makes the publication have `wanted`, and of its other tables only the sound ones in `kept`.
     /// Returns the oids of those that it added.
-    pub async fn publish(&self, wanted: &[&Relation], kept: &[u32]) -> Result<Vec<u32>> {
+    pub async fn publish(&self, wanted: &[Published<'_>], kept: &[u32]) -> Result<Vec<u32>> {
         let name = escape_identifier(self.name);
         let exists = "select from pg_catalog.pg_publication where pubname = $1";
         if self.database.read(exists, &self.named(), |_| Ok(())).await?.is_empty() {
@@ -123,23 +148,41 @@ impl Slot<'_> {
             self.drop_slot().await?;
             self.change(&format!("create publication {name}")).await?;
         }
-        let sql = format!("select c.oid, c.oid::regclass::text, {CAN_PUBLISH} {MEMBERS}");
-        let members: Vec<(u32, String, bool)> = self
+        let mut lists = BTreeMap::new();
+        for Published { relation, .. } in wanted.iter().filter(|table| table.only_key) {
+            let oid: &Parameters = &[(&relation.oid, Type::OID)];
+            let columns = self.database.read(KEY_COLUMNS, oid, |row| row.try_get::<_, String>(0));
+            lists.insert(relation.oid, columns.await?);
+        }
+        let list_of = |oid: u32| lists.get(&oid).cloned().unwrap_or_default();
+
+        let sql = format!(
+            "select c.oid, c.oid::regclass::text, {CAN_PUBLISH}, {LISTED_COLUMNS} {MEMBERS}"
+        );
+        let members: Vec<(u32, String, bool, Vec<String>)> = self
             .database
             .read(&sql, &self.named(), |row| {
-                Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?))
+                Ok((row.try_get(0)?, row.try_get(1)?, row.try_get(2)?, row.try_get(3)?))
             })
             .await?;
-        for (oid, table, is_sound) in &members {
-            if !is_sound || !kept.contains(oid) {
+        let mut staying = Vec::new();
+        for (oid, table, is_sound, listed) in members {
+            let is_wanted = wanted.iter().any(|table| table.relation.oid == oid);
+            if is_sound && kept.contains(&oid) && (!is_wanted || listed == list_of(oid)) {
+                staying.push(oid);
+            } else {
                 self.change(&format!("alter publication {name} drop table only {table}")).await?;
             }
         }
         let mut added = Vec::new();
-        for relation in wanted {
-            let is_member = members.iter().any(|(oid, ..)| *oid == relation.oid);
-            if !is_member && !added.contains(&relation.oid) {
-                let table = relation.sql();
+        for Published { relation, .. } in wanted {
+            if !staying.contains(&relation.oid) && !added.contains(&relation.oid) {
+                let list =
+                    Vec::from_iter(list_of(relation.oid).iter().map(|it| escape_identifier(it)));
+                let mut table = relation.sql();
+                if !list.is_empty() {
+                    table += &format!(" ({})", list.join(", "));
+                }
                 self.change(&format!("alter publication {name} add table only {table}")).await?;
                 added.push(relation.oid);
             }

@@ -1,0 +1,68 @@
+//! What a contract's `protect` asks of a table's columns.
+
+use std::sync::Arc;
+
+use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::datatypes::{DataType, FieldRef, Schema};
+use ticklake_core::store::secret::ValueHasher;
+use ticklake_definition::Column;
+use ticklake_definition::names::folded;
+use ticklake_tables::DeltaSchema;
+use ticklake_values::text_at;
+
+/// Names are folded, and are all that a column has gone by.
+#[derive(Clone, Default)]
+pub struct Protection {
+    pub dropped: Vec<String>,
+    pub(super) hashed: Vec<HashedColumn>,
+}
+
+#[derive(Clone)]
+pub(super) struct HashedColumn {
+    pub names: Vec<String>,
+    /// As the source has it, while a contract says so.
+    pub declared: Option<Column>,
+    pub hasher: ValueHasher,
+}
+
+impl Protection {
+    pub(super) fn is_empty(&self) -> bool {
+        self.dropped.is_empty() && self.hashed.is_empty()
+    }
+
+    pub(super) fn hashes(&self, name: &str) -> bool {
+        HashedColumn::among(&self.hashed, &folded(name)).is_some()
+    }
+
+    pub(super) fn with_hashes_as_text(&self, schema: &DeltaSchema) -> DeltaSchema {
+        let retyped = |field: &FieldRef| match self.hashes(field.name()) {
+            true => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8)),
+            false => field.clone(),
+        };
+        DeltaSchema(Arc::new(Schema::new(Vec::from_iter(schema.0.fields().iter().map(retyped)))))
+    }
+}
+
+impl HashedColumn {
+    pub fn among<'a>(all: &'a [Self], folded_name: &str) -> Option<&'a Self> {
+        all.iter().find(|column| column.names.iter().any(|name| name == folded_name))
+    }
+
+    pub fn hash(&self, text: &str) -> String {
+        self.hasher.hash(text, self.declared.as_ref().is_some_and(Column::is_whole_number))
+    }
+
+    pub fn hash_all(&self, values: &ArrayRef) -> ArrayRef {
+        let hashes: StringArray = match values.as_string_opt::<i32>() {
+            Some(texts) => texts.iter().map(|text| text.map(|text| self.hash(text))).collect(),
+            None => (0..values.len()).map(|row| Some(self.hash(&text_at(values, row)?))).collect(),
+        };
+        Arc::new(hashes)
+    }
+}
+
+/// Whether a column is as [`HashedColumn::hash_all`] would leave it.
+pub(super) fn is_hashed(values: &ArrayRef) -> bool {
+    let texts = values.as_string_opt::<i32>();
+    texts.is_some_and(|texts| texts.iter().flatten().all(ValueHasher::is_hash))
+}
