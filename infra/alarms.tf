@@ -106,6 +106,23 @@ locals {
       statistic   = "Sum"
       above       = 2
     } },
+    # Only the schedule calls it asynchronously, so this leaves out the errors of gold.
+    { for _ in range(local.notify_count) : "notify-failed" => {
+      description = "A check of the orgs' health failed three times, so webhooks may not hear of trouble. The log of ${var.name}-gold-refresh says why."
+      namespace   = "AWS/Lambda"
+      metric      = "AsyncEventsDropped"
+      dimensions  = { FunctionName = aws_lambda_function.main["gold-refresh"].function_name }
+      statistic   = "Sum"
+      above       = 0
+    } },
+    { for _ in range(local.sharing_count) : "sharing-errors" => {
+      description = "Delta Sharing is answering 5xx, so customers cannot read their gold. The log of ${var.name}-sharing-api says why."
+      namespace   = "AWS/Lambda"
+      metric      = "Url5xxCount"
+      dimensions  = { FunctionName = aws_lambda_function.main["sharing-api"].function_name }
+      statistic   = "Sum"
+      above       = 2
+    } },
     local.overdue_alarms,
   )
 }

@@ -8,10 +8,13 @@ locals {
 
   function_chart = {
     for metric in ["Invocations", "Duration", "Errors", "Throttles", "RecursiveInvocationsDropped"] :
-    metric => [for function in aws_lambda_function.main : ["AWS/Lambda", metric, "FunctionName", function.function_name]]
+    metric => [
+      for name, function in aws_lambda_function.main : ["AWS/Lambda", metric, "FunctionName", function.function_name]
+      if name != "sharing-api" || metric == "Invocations"
+    ]
   }
 
-  # 49 metrics with the express lane: a dashboard is free up to 50.
+  # 50 metrics with the express lane and one of sharing: a dashboard is free up to 50.
   charts = [
     { title = "Messages sent", stat = "Sum", metrics = local.queue_chart.NumberOfMessagesSent },
     { title = "Oldest message (seconds)", stat = "Maximum", metrics = local.queue_chart.ApproximateAgeOfOldestMessage },

@@ -15,8 +15,10 @@ locals {
     watchdog          = merge(local.small, { binary = "watchdog", timeout_seconds = 240 })
     gold-refresh      = merge(local.engine, { timeout_seconds = 600 })
     express           = merge(local.engine, { timeout_seconds = 120 })
+    sharing-api       = merge(local.small, { binary = "sharing-api", memory_mib = 1024, timeout_seconds = 60 })
   }
-  functions = { for name, function in local.all_functions : name => function if name != "express" || local.express }
+  optional_functions = { express = local.express, sharing-api = var.sharing }
+  functions          = { for name, function in local.all_functions : name => function if lookup(local.optional_functions, name, true) }
 
   engine_environment = merge(local.launch_environment, {
     TICKLAKE_MEMORY_BYTES = tostring(var.engine_memory_mib * local.engine_bytes_per_mib)
@@ -26,6 +28,7 @@ locals {
   function_environments = {
     intake-api        = local.credentials_environment
     intake-validation = {}
+    sharing-api       = {}
     bronze-trigger    = local.launch_environment
     silver-trigger    = local.launch_environment
     gold-refresh      = local.engine_environment
@@ -95,6 +98,7 @@ resource "aws_lambda_function" "main" {
     variables = merge(local.environment, local.function_environments[each.key])
   }
 
-  # Lambda checks that the role can read a queue when the queue is mapped to the function.
-  depends_on = [aws_iam_role_policy.main]
+  # Lambda checks that the role can read a queue when the queue is mapped to the function. And a
+  # worker that finds no location would put the lake's secret in the bucket.
+  depends_on = [aws_iam_role_policy.main, aws_s3_object.secret_location]
 }

@@ -1,4 +1,4 @@
-# The scheduled `ticklake maintain`, and what an operator needs for `ticklake retry` to redrive.
+# The scheduled `ticklake maintain`, and what an operator needs for `ticklake retry`.
 
 locals {
   maintain_count = var.maintain_schedule == null ? 0 : 1
@@ -84,6 +84,31 @@ resource "aws_iam_policy" "redrive" {
         Effect   = "Allow"
         Action   = ["sqs:SendMessage"]
         Resource = [for queue in aws_sqs_queue.main : queue.arn]
+      },
+      {
+        # A retry, an erasure or a run on the operator's machine runs bronze there.
+        Sid      = "LakeSecret"
+        Effect   = "Allow"
+        Action   = local.lake_secret_actions
+        Resource = [aws_secretsmanager_secret.lake.arn]
+      },
+      {
+        Sid      = "FindLakeSecret"
+        Effect   = "Allow"
+        Action   = ["s3:GetObject"]
+        Resource = [for key in local.jobs.keep-secret.read : "${local.lake_objects}${key}"]
+      },
+      {
+        Sid      = "RecordLakeSecret"
+        Effect   = "Allow"
+        Action   = ["s3:PutObject"]
+        Resource = [for key in local.jobs.keep-secret.write : "${local.lake_objects}${key}"]
+      },
+      {
+        Sid      = "MoveLakeSecret"
+        Effect   = "Allow"
+        Action   = ["s3:DeleteObject"]
+        Resource = [for key in local.jobs.keep-secret.delete : "${local.lake_objects}${key}"]
       },
     ]
   })

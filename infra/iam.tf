@@ -29,6 +29,8 @@ locals {
   retries   = "${local.scope}/control/retries/*"
   corrected = "${local.scope}/control/corrected/*"
   erasures  = "${local.scope}/control/erasures/*"
+  reference = "${local.scope}/control/reference/*"
+  notices   = "${local.scope}/control/notices/*"
 
   # What says where a tick stands, and whether its org is still here.
   standing = ["_offboarded/*", local.retries, local.outcomes]
@@ -37,6 +39,7 @@ locals {
   journal = { for stage in ["bronze", "silver", "gold"] : stage => "${local.scope}/control/journal/${stage}*" }
 
   # `write` only adds or replaces, and `delete` only deletes; `own` does both, and reads.
+  # `never_read` takes back what a pattern gives by accident.
   jobs = {
     admit = {
       read  = concat(["_lake.json", local.incoming, local.corrected, local.ticks], local.standing)
@@ -64,18 +67,45 @@ locals {
     }
     silver = {
       read     = concat(["_lake.json", "_definitions/*", local.journals], local.standing, local.stage_keys.bronze)
-      write    = ["_lake.json", local.journal.silver, local.markers.gold]
+      write    = ["_lake.json", local.journal.silver, local.markers.gold, "_pending/${local.scope}/bronze/reference.*"]
       delete   = [local.launches]
-      own      = concat(local.stage_keys.silver, [local.markers.silver])
+      own      = concat(local.stage_keys.silver, [local.markers.silver, local.reference])
       send     = ["silver-completed"]
       register = ["silver"]
     }
     gold = {
-      read     = concat(["_lake.json", "_definitions/*", local.journals, "${local.scope}/silver/*", "${local.scope}/control/state/silver/*"], local.standing)
+      read     = concat(["_lake.json", "_definitions/*", local.journals, "${local.scope}/silver/*", "${local.scope}/control/state/silver/*", local.reference], local.standing)
       write    = ["_lake.json", local.journal.gold]
       delete   = [local.launches]
       own      = concat(local.stage_keys.gold, [local.markers.gold])
       register = ["gold"]
+    }
+    # A lake that had its secret in a file moves it to Secrets Manager.
+    keep-secret = {
+      read        = ["_secret_location.json", "_secret_check.json", "_secrets/lake.key"]
+      write       = ["_secret_check.json"]
+      delete      = ["_secrets/lake.key"]
+      lake_secret = [aws_secretsmanager_secret.lake.arn]
+    }
+    extract = {
+      read = ["${local.scope}/control/*"]
+      own  = concat(["_pending/*", local.uploads, local.stalls], [for folder in ["sources", "digests", "extracts"] : "${local.scope}/control/${folder}/*"])
+    }
+    notify = {
+      # The records, and not the rows and ZIPs that are kept beside them.
+      read         = ["_lake.json", "_definitions/*", "_offboarded/*", "_pending/*", "${local.scope}/control/*.json", "${local.scope}/control/extracts/*"]
+      own          = [local.notices]
+      named_secret = tolist(var.definition_secret_arns)
+    }
+    share = {
+      read  = ["_lake.json", "_definitions/*", "_offboarded/*", "${local.scope}/control/shares/*", local.journals, local.lineage, "${local.scope}/gold/*", "${local.scope}/control/shared_files/*"]
+      write = ["${local.scope}/control/shared_files/*"]
+      # A * crosses slashes, so the pattern of gold also fits any other folder of that name. Denying all of
+      # bronze/ or silver/ would likewise deny their journals.
+      never_read = concat(
+        [for folder in ["bronze", "silver", "quarantine", "incoming"] : "${local.scope}/${folder}/gold/*"],
+        [for folder in ["state", "digests", "pinned", "reference"] : "${local.scope}/control/${folder}/*"],
+      )
     }
     export = {
       own = ["${local.scope}/bronze.duckdb.zip", "${local.scope}/control/stalls/bronze.json"]
@@ -112,21 +142,23 @@ locals {
     intake-validation = ["admit", "announce"]
     bronze-trigger    = ["admit", "launch-bronze"]
     silver-trigger    = ["launch-silver"]
-    gold-refresh      = ["gold", "record-lineage", "post-events", "launch-gold"]
+    gold-refresh      = concat(["gold", "record-lineage", "post-events", "launch-gold"], var.notify == null ? [] : ["notify"])
     watchdog          = ["watch", "post-events", "launch-bronze", "launch-silver", "launch-gold"]
-    express           = ["admit", "bronze", "silver", "record-lineage", "post-events", "launch-bronze", "launch-silver"]
-    bronze            = ["bronze", "export", "record-lineage", "post-events"]
+    express           = ["admit", "bronze", "keep-secret", "silver", "record-lineage", "post-events", "launch-bronze", "launch-silver"]
+    bronze            = ["bronze", "keep-secret", "export", "record-lineage", "post-events"]
     silver            = ["silver", "record-lineage", "post-events"]
     gold              = ["gold", "record-lineage", "post-events"]
     lineage-check     = ["check-lineage"]
-    maintain          = ["maintain"]
+    maintain          = ["maintain", "keep-secret"]
+    extract           = ["extract", "admit", "announce", "bronze", "keep-secret", "export", "silver", "gold", "record-lineage", "post-events", "notify"]
+    sharing-api       = ["share"]
   }
 
   roles = toset(concat(keys(local.functions), local.task_names))
 
   needs = {
     for role in local.roles : role => {
-      for kind in ["read", "write", "delete", "own", "send", "secret", "launch", "register"] :
+      for kind in ["read", "write", "delete", "own", "never_read", "send", "secret", "lake_secret", "named_secret", "launch", "register"] :
       kind => flatten([for job in local.role_jobs[role] : try(local.jobs[job][kind], [])])
     }
   }
@@ -134,6 +166,29 @@ locals {
   # The layers that each role registers in Glue, and its notes of that.
   registers  = { for role, needs in local.needs : role => setintersection(needs.register, var.glue_layers) }
   glue_notes = { for role, layers in local.registers : role => [for layer in layers : "${local.scope}/control/glue/${layer}.json"] }
+
+  asked_keys = {
+    for role, needs in local.needs : role => {
+      read   = concat(needs.read, local.glue_notes[role])
+      write  = concat(needs.write, local.glue_notes[role])
+      delete = needs.delete
+      own    = needs.own
+    }
+  }
+
+  # Without those that another of the role's patterns covers, since its policy's size is limited.
+  granted_keys = {
+    for role, kinds in local.asked_keys : role => {
+      for kind, asked in kinds : kind => [
+        for key in distinct(asked) : key if !anytrue([
+          for other in concat([for it in asked : it if it != key], kind == "own" ? [] : kinds.own) :
+          other == key || (endswith(other, "*") && startswith(key, trimsuffix(other, "*")))
+        ])
+      ]
+    }
+  }
+
+  lake_secret_actions = ["secretsmanager:GetSecretValue", "secretsmanager:PutSecretValue"]
 
   # What RunTask names for each stage: any revision of the task definition, and its roles.
   launch_arns = merge(
@@ -154,35 +209,41 @@ locals {
         # and "not there yet" is an everyday answer here.
         Sid      = "ListLake"
         Action   = ["s3:ListBucket"]
-        Resource = [local.lake.arn]
+        Resource = ["arn:${local.partition}:s3:::${local.buckets["lake"]}"]
       },
       {
         Sid      = "Read"
         Action   = ["s3:GetObject"]
-        Resource = [for key in concat(needs.read, local.glue_notes[role]) : "${local.lake.arn}/${local.key_prefix}${key}"]
+        Resource = [for key in local.granted_keys[role].read : "${local.lake_objects}${key}"]
       },
       {
         Sid      = "Write"
         Action   = ["s3:PutObject", "s3:AbortMultipartUpload"]
-        Resource = [for key in concat(needs.write, local.glue_notes[role]) : "${local.lake.arn}/${local.key_prefix}${key}"]
+        Resource = [for key in local.granted_keys[role].write : "${local.lake_objects}${key}"]
       },
       {
         Sid      = "Delete"
         Action   = ["s3:DeleteObject"]
-        Resource = [for key in setsubtract(needs.delete, needs.own) : "${local.lake.arn}/${local.key_prefix}${key}"]
+        Resource = [for key in local.granted_keys[role].delete : "${local.lake_objects}${key}"]
       },
       {
         # One statement, since a role's inline policies may have only 10,240 characters in all.
         Sid      = "Own"
         Action   = ["s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload", "s3:DeleteObject"]
-        Resource = [for key in needs.own : "${local.lake.arn}/${local.key_prefix}${key}"]
+        Resource = [for key in local.granted_keys[role].own : "${local.lake_objects}${key}"]
       },
       {
         # A * crosses slashes, so the pattern of a layer also fits its stage's journal.
         Sid      = "KeepJournals"
         Effect   = "Deny"
         Action   = ["s3:DeleteObject"]
-        Resource = length(needs.own) == 0 || role == "maintain" ? [] : ["${local.lake.arn}/${local.key_prefix}${local.journals}"]
+        Resource = length(needs.own) == 0 || role == "maintain" ? [] : ["${local.lake_objects}${local.journals}"]
+      },
+      {
+        Sid      = "NeverRead"
+        Effect   = "Deny"
+        Action   = ["s3:GetObject"]
+        Resource = [for key in needs.never_read : "${local.lake_objects}${key}"]
       },
       {
         Sid      = "ExpireLanding"
@@ -212,7 +273,19 @@ locals {
       {
         Sid      = "ReadSecret"
         Action   = ["secretsmanager:GetSecretValue"]
-        Resource = needs.secret
+        Resource = concat(needs.secret, needs.named_secret)
+      },
+      {
+        Sid      = "LakeSecret"
+        Action   = local.lake_secret_actions
+        Resource = needs.lake_secret
+      },
+      {
+        # A wide pattern in definition_secret_arns must not give away the deployment's own.
+        Sid      = "KeepOwnSecrets"
+        Effect   = "Deny"
+        Action   = ["secretsmanager:GetSecretValue"]
+        Resource = length(needs.named_secret) == 0 ? [] : concat([local.intake_secret_arn], length(needs.lake_secret) == 0 ? [aws_secretsmanager_secret.lake.arn] : [])
       },
       {
         Sid       = "Launch"

@@ -67,14 +67,14 @@ resource "aws_iam_role_policy" "schedule" {
         Sid       = "Launch"
         Effect    = "Allow"
         Action    = ["ecs:RunTask"]
-        Resource  = [for task in ["lineage-check", "maintain"] : "${aws_ecs_task_definition.main[task].arn_without_revision}:*"]
+        Resource  = [for task in local.scheduled_tasks : "${aws_ecs_task_definition.main[task].arn_without_revision}:*"]
         Condition = { ArnEquals = { "ecs:cluster" = aws_ecs_cluster.main.arn } }
       },
       {
         Sid       = "PassTaskRoles"
         Effect    = "Allow"
         Action    = ["iam:PassRole"]
-        Resource  = [aws_iam_role.main["lineage-check"].arn, aws_iam_role.main["maintain"].arn, aws_iam_role.execution.arn]
+        Resource  = concat([for task in local.scheduled_tasks : aws_iam_role.main[task].arn], [aws_iam_role.execution.arn])
         Condition = { StringEquals = { "iam:PassedToService" = "ecs-tasks.amazonaws.com" } }
       },
     ]

@@ -39,7 +39,7 @@ output "dead_letter_queue_arns" {
 }
 
 output "redrive_policy_arn" {
-  description = "The policy to attach to operators who redrive dead letters."
+  description = "The policy to attach to operators who redrive dead letters, or need the lake's secret."
   value       = aws_iam_policy.redrive.arn
 }
 
@@ -71,4 +71,19 @@ output "repository_url" {
 output "alarm_topic_arn" {
   description = "The SNS topic that every alarm notifies."
   value       = aws_sns_topic.alarms.arn
+}
+
+output "lake_secret_arn" {
+  description = "The lake's secret, which belongs in every backup of the lake."
+  value       = aws_secretsmanager_secret.lake.arn
+}
+
+output "sharing_url" {
+  description = "The value for `ticklake share --url`, with sharing."
+  value       = one([for url in aws_lambda_function_url.sharing : trimsuffix(url.function_url, "/")])
+}
+
+output "extract_security_group_id" {
+  description = "The group that a database in your VPC must let in, with extract."
+  value       = one(aws_security_group.extract[*].id)
 }

@@ -5,14 +5,18 @@ locals {
   overdue_hours = merge(
     { lineage-check = 168 },
     { for _ in range(local.maintain_count) : "maintain" => var.maintain_alarm_hours if var.maintain_alarm_hours > 0 },
+    { for extract in var.extract[*] : "extract" => ceil(extract.every_minutes / 60) + 1 },
   )
+
+  # An extract exits 1 or 75 when one org fails. That is the org's trouble, and the schedule works.
+  success_codes = { for task in keys(local.overdue_hours) : task => task == "extract" ? [0, 1, 75] : [0] }
 
   # Three sweeps in a row.
   three_sweeps = { period_seconds = 300, periods = 3, missing = "breaching" }
 
   overdue_alarms = merge(
     { for task, hours in local.overdue_hours : "${task}-overdue" => {
-      description = "No ${task} task has exited 0 in ${hours} hours: it fails, is killed or does not start. See the rule ${var.name}-${task} and the log ${local.own_log_groups[task].name}."
+      description = "No ${task} task has exited ${join(" or ", local.success_codes[task])} in ${hours} hours: it fails, is killed or does not start. See the rule ${var.name}-${task} and the log ${local.task_logs[task]}."
       namespace   = "AWS/Events"
       metric      = "TriggeredRules"
       dimensions  = { RuleName = aws_cloudwatch_event_rule.succeeded[task].name }
@@ -21,6 +25,17 @@ locals {
       # With shorter periods, CloudWatch looks back only a day.
       period_seconds = 3600
       periods        = hours
+      missing        = "breaching"
+    } },
+    { for notify in var.notify[*] : "notify-overdue" => {
+      description    = "The schedule has not reached ${var.name}-gold-refresh, so no webhook hears of an org in trouble. See the rule ${var.name}-notify."
+      namespace      = "AWS/Events"
+      metric         = "SuccessfulInvocationAttempts"
+      dimensions     = { RuleName = aws_cloudwatch_event_rule.notify[0].name }
+      statistic      = "Sum"
+      below          = 1
+      period_seconds = 3600
+      periods        = ceil(notify.every_minutes / 60) + 1
       missing        = "breaching"
     } },
     {
@@ -58,7 +73,7 @@ resource "aws_cloudwatch_event_rule" "succeeded" {
       clusterArn        = [aws_ecs_cluster.main.arn]
       taskDefinitionArn = [{ prefix = "${aws_ecs_task_definition.main[each.key].arn_without_revision}:" }]
       lastStatus        = ["STOPPED"]
-      containers        = { exitCode = [0] }
+      containers        = { exitCode = local.success_codes[each.key] }
     }
   })
 }

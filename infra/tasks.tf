@@ -9,7 +9,8 @@ locals {
   # With the user's own silver task, ticks end at bronze, so ticklake needs no silver worker.
   worker_stages = var.silver_task == null ? ["bronze", "silver", "gold"] : ["bronze", "gold"]
 
-  task_names = concat(local.worker_stages, ["lineage-check", "maintain"], var.streaming_intake == null ? [] : ["streaming-intake"])
+  scheduled_tasks = concat(["lineage-check", "maintain"], var.extract == null ? [] : ["extract"])
+  task_names      = concat(local.worker_stages, local.scheduled_tasks, var.streaming_intake == null ? [] : ["streaming-intake"])
 
   default_task_size = { vcpu = 1, memory_mib = 4096, disk_gib = 20 }
 
@@ -17,6 +18,8 @@ locals {
     lineage-check = aws_cloudwatch_log_group.lineage_check
     maintain      = aws_cloudwatch_log_group.maintain
   }
+
+  task_logs = { for task in local.task_names : task => lookup(local.own_log_groups, task, aws_cloudwatch_log_group.tasks).name }
 
   worker_sizes = {
     for stage in local.worker_stages :
@@ -31,6 +34,9 @@ locals {
     }) },
     { maintain = merge(local.maintain_task, {
       environment = { TICKLAKE_MEMORY_BYTES = tostring(local.maintain_task.memory_mib * local.engine_bytes_per_mib) }
+    }) },
+    { for _ in range(local.extract_count) : "extract" => merge(local.extract_task, {
+      environment = { TICKLAKE_MEMORY_BYTES = tostring(local.extract_task.memory_mib * local.engine_bytes_per_mib) }
     }) },
     { lineage-check = {
       vcpu        = 0.5
@@ -146,7 +152,7 @@ resource "aws_ecs_task_definition" "main" {
     logConfiguration = {
       logDriver = "awslogs"
       options = {
-        awslogs-group         = contains(keys(local.own_log_groups), each.key) ? local.own_log_groups[each.key].name : aws_cloudwatch_log_group.tasks.name
+        awslogs-group         = local.task_logs[each.key]
         awslogs-region        = local.region
         awslogs-stream-prefix = each.key
       }

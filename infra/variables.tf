@@ -156,6 +156,49 @@ variable "streaming_intake" {
   }
 }
 
+variable "extract" {
+  description = "Runs `ticklake extract` on a schedule, for the databases that the definitions register; {} takes the defaults. The task may reach ports at cidrs. private_subnet_ids, with your own vpc, is for a way out through a NAT gateway."
+  type = object({
+    every_minutes      = optional(number, 5)
+    ports              = optional(set(number), [5432])
+    cidrs              = optional(set(string), ["0.0.0.0/0"])
+    private_subnet_ids = optional(list(string), [])
+  })
+  default = null
+
+  validation {
+    condition     = try(var.extract.every_minutes >= 1 && var.extract.every_minutes <= 1440 && var.extract.every_minutes % 1 == 0, true)
+    error_message = "extract.every_minutes must be a whole number from 1 to 1440."
+  }
+
+  validation {
+    condition     = try(length(var.extract.ports) > 0 && alltrue([for port in var.extract.ports : port >= 1 && port <= 65535 && port % 1 == 0]), true)
+    error_message = "extract.ports needs one port or more, such as 5432."
+  }
+
+  validation {
+    condition     = try(length(var.extract.cidrs) > 0 && alltrue([for cidr in var.extract.cidrs : can(cidrnetmask(cidr))]), true)
+    error_message = "extract.cidrs needs one IPv4 range or more, such as 203.0.113.0/24."
+  }
+
+  validation {
+    condition     = try(length(var.extract.private_subnet_ids) <= (var.vpc == null ? 0 : 16) && alltrue([for id in var.extract.private_subnet_ids : can(regex("^subnet-[0-9a-f]+$", id))]), true)
+    error_message = "extract.private_subnet_ids takes up to 16 subnet ids of your own vpc; without one, leave it out."
+  }
+}
+
+variable "definition_secret_arns" {
+  description = "The secrets that definitions may name as {secret: ...}, for extract and notify. Each is an ARN, in whose name * and ? are wildcards."
+  type        = set(string)
+  default     = []
+  nullable    = false
+
+  validation {
+    condition     = alltrue([for arn in var.definition_secret_arns : can(regex("^arn:[a-z-]+:secretsmanager:[a-z0-9-]+:[0-9]{12}:secret:[A-Za-z0-9/_+=.@*?-]+$", arn))])
+    error_message = "Use secrets' ARNs or patterns of them, such as arn:aws:secretsmanager:us-east-1:123456789012:secret:customers/*."
+  }
+}
+
 # Processing
 
 variable "express_max_bytes" {
@@ -207,7 +250,7 @@ variable "queue_max_concurrency" {
 }
 
 variable "task_sizes" {
-  description = "The size of the bronze, silver, gold or maintain task, where it is not 1 vCPU, 4096 MiB and 20 GiB of disk."
+  description = "The size of the bronze, silver, gold, maintain or extract task, where it is not 1 vCPU, 4096 MiB and 20 GiB of disk."
   type = map(object({
     vcpu       = optional(number, 1)
     memory_mib = optional(number, 4096)
@@ -217,8 +260,8 @@ variable "task_sizes" {
   nullable = false
 
   validation {
-    condition     = length(setsubtract(keys(var.task_sizes), ["bronze", "silver", "gold", "maintain"])) == 0
-    error_message = "The keys of task_sizes are bronze, silver, gold and maintain."
+    condition     = length(setsubtract(keys(var.task_sizes), ["bronze", "silver", "gold", "maintain", "extract"])) == 0
+    error_message = "The keys of task_sizes are bronze, silver, gold, maintain and extract."
   }
 
   validation {
@@ -273,7 +316,7 @@ variable "silver_task" {
 }
 
 variable "vpc" {
-  description = "Your own VPC for the tasks, whose subnets must reach S3, SQS, ECR and CloudWatch Logs. By default a small one is created, with public subnets and no NAT gateway."
+  description = "Your own VPC for the tasks, whose subnets must reach S3, SQS, ECR, CloudWatch Logs and Secrets Manager. By default a small one is created, with public subnets and no NAT gateway."
   type = object({
     id                 = string
     subnet_ids         = list(string)
@@ -310,6 +353,13 @@ variable "glue_layers" {
     condition     = length(setsubtract(var.glue_layers, ["bronze", "silver", "gold"])) == 0
     error_message = "Use any of gold, silver and bronze."
   }
+}
+
+variable "sharing" {
+  description = "Serves each org's gold by Delta Sharing, at a public URL, to those who have a token from `ticklake share`."
+  type        = bool
+  default     = false
+  nullable    = false
 }
 
 # Housekeeping
@@ -400,6 +450,19 @@ variable "openlineage_url" {
   validation {
     condition     = var.openlineage_url == null || can(regex("^https?://[^/@\\s]+(/\\S*)?$", var.openlineage_url))
     error_message = "Use the collector's address without a password, such as https://marquez.example.com."
+  }
+}
+
+variable "notify" {
+  description = "Checks every org's health on a schedule, and posts each change to the definitions' webhooks; {} takes the default."
+  type = object({
+    every_minutes = optional(number, 5)
+  })
+  default = null
+
+  validation {
+    condition     = try(var.notify.every_minutes >= 1 && var.notify.every_minutes <= 1440 && var.notify.every_minutes % 1 == 0, true)
+    error_message = "notify.every_minutes must be a whole number from 1 to 1440."
   }
 }
 

@@ -29,6 +29,7 @@ FUNCTIONS = [
     "silver-trigger",
     "gold-refresh",
     "watchdog",
+    "sharing-api",
 ]
 # The last is the worker.
 PROGRAMS = [*FUNCTIONS, "ticklake"]

@@ -129,6 +129,10 @@ def tell(story: Story) -> None:
     story.check("gold", in_gold, [{"step": step, "rows": positive} for step in ("direto", "ota")])
     story.send("gold-refresh/direct", {"status": "OK", "results": in_gold})
     story.send("gold-refresh/direct-unknown-step", {"status": "ERROR"})
+    # The hotel example names no webhook.
+    story.send("gold-refresh/notify", {"posted": 0, "waiting": 0})
+
+    story.send("sharing-api/no-token", {"statusCode": 401})
 
     story.send("watchdog/schedule", {"woken": [], "stalled": []})
     story.run_tasks([])

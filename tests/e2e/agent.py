@@ -20,7 +20,7 @@ def exchange(method, url, headers, body=None):
         answer = refusal
     with answer:
         content = answer.read()
-        is_json = "json" in answer.headers.get("Content-Type", "")
+        is_json = answer.headers.get_content_type().endswith(("/json", "+json"))
         return answer.status, json.loads(content) if is_json else content
 
 

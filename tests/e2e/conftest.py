@@ -86,6 +86,15 @@ class Cloud:
         stack.client("secretsmanager").put_secret_value(
             SecretId=stack.outputs["credentials_secret_arn"], SecretString=json.dumps(credentials)
         )
+        # The emulator gives a secret without a value an empty current version, and AWS gives none.
+        secrets, lake_secret = stack.client("secretsmanager"), stack.outputs["lake_secret_arn"]
+        empty = secrets.get_secret_value(SecretId=lake_secret)
+        if "SecretString" not in empty:
+            secrets.update_secret_version_stage(
+                SecretId=lake_secret,
+                VersionStage="AWSCURRENT",
+                RemoveFromVersionId=empty["VersionId"],
+            )
 
     def new_agent(self):
         org = next(self.unused_orgs)

@@ -33,8 +33,8 @@ def needs(request, roles_of_task):
         case "sqs", "SendMessage" | "SendMessageBatch":
             account, queue = urlsplit(body["QueueUrl"]).path.strip("/").split("/")
             return [Need("sqs:SendMessage", f"arn:aws:sqs:{REGION}:{account}:{queue}")]
-        case "secretsmanager", "GetSecretValue":
-            return [Need("secretsmanager:GetSecretValue", body["SecretId"])]
+        case "secretsmanager", "GetSecretValue" | "PutSecretValue":
+            return [Need(f"secretsmanager:{operation}", body["SecretId"])]
         case "ecs", "RunTask":
             task = body["taskDefinition"]
             passed_to = (("iam:PassedToService", "ecs-tasks.amazonaws.com"),)

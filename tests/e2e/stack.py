@@ -65,10 +65,16 @@ class Stack:
             "watchdog_max_wakes": 2,
             # It only adds resources, and here the minute that they take passes beside the queues'.
             "streaming_intake": {"certificate_arn": certificate["CertificateArn"]},
+            "sharing": True,
+            # The emulator keeps schedules, and these must not fire in the middle of a test.
+            "extract": {"every_minutes": 1440},
+            "notify": {"every_minutes": 1440},
+            "definition_secret_arns": [
+                f"arn:aws:secretsmanager:{REGION}:000000000000:secret:{NAME}/*"
+            ],
         }
-        self.client("iam").create_user(UserName="intake")
-        key = self.client("iam").create_access_key(UserName="intake")["AccessKey"]
-        self.intake_key = [key["AccessKeyId"], key["SecretAccessKey"]]
+        # For the functions that presign.
+        self.issued_keys = {name: self.issue_key(name) for name in ("intake-api", "sharing-api")}
         self.variables = {}
         self.outputs = {}
         self.requests = []
@@ -76,6 +82,11 @@ class Stack:
 
     def client(self, service):
         return client(self.emulator, service)
+
+    def issue_key(self, user):
+        self.client("iam").create_user(UserName=user)
+        key = self.client("iam").create_access_key(UserName=user)["AccessKey"]
+        return [key["AccessKeyId"], key["SecretAccessKey"]]
 
     def client_as(self, caller, service):
         """A client whose calls are recorded as those of a function or task."""
@@ -98,7 +109,7 @@ class Stack:
             "CARGO_TARGET_DIR": str(self.binaries.parent),
             "TF_CLI_ARGS_apply": "-auto-approve -parallelism=32 -no-color",
             "STAND_IN_CALLS": str(calls),
-            "STAND_IN_INTAKE_KEY": json.dumps(self.intake_key),
+            "STAND_IN_ISSUED_KEYS": json.dumps(self.issued_keys),
             "STAND_IN_RELAY": self.relay.endpoint.url,
         }
         script = tools.ROOT / "scripts" / "deploy.py"
@@ -126,13 +137,27 @@ class Stack:
     def bucket(self):
         return urlsplit(self.outputs["lake"]).netloc
 
+    @property
+    def prefix(self):
+        return urlsplit(self.outputs["lake"]).path.strip("/")
+
     def key(self, org, rest):
-        return f"{urlsplit(self.outputs['lake']).path.strip('/')}/{org}/{PIPELINE}/{rest}"
+        return f"{self.prefix}/{org}/{PIPELINE}/{rest}"
+
+    def function_url(self, output):
+        """Where the emulator serves the function URL that an output names."""
+        url_id = urlsplit(self.outputs[output]).hostname.partition(".")[0]
+        return f"{self.emulator.url}/_aws/lambda-url/{url_id}"
 
     @property
     def intake_url(self):
-        url_id = urlsplit(self.outputs["intake_url"]).hostname.partition(".")[0]
-        return f"{self.emulator.url}/_aws/lambda-url/{url_id}"
+        return self.function_url("intake_url")
+
+    def ticklake(self, *arguments):
+        """Runs the command line as an operator, whose calls no policy here covers."""
+        environment = self.emulator.environment(TICKLAKE_LAKE=self.outputs["lake"])
+        command = [self.binaries / "ticklake", *arguments]
+        subprocess.run(command, env=environment, stdin=subprocess.DEVNULL, check=True)
 
     def fire(self, rule, event):
         """Hands an event to a rule's targets. Only AWS itself may put one of its own on the bus."""
@@ -229,9 +254,10 @@ class Stack:
             return [task[role] for role in ("taskRoleArn", "executionRoleArn") if task.get(role)]
 
         found = {}
+        owners = {key: f"{NAME}-{name}" for name, (key, _) in self.issued_keys.items()}
         for request in requests:
             key = request.credential[0]
-            caller = f"{NAME}-intake-api" if key == self.intake_key[0] else key
+            caller = owners.get(key, key)
             found.setdefault(caller, set()).update(permissions.needs(request, roles_of_task))
         return found
 

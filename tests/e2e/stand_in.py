@@ -27,10 +27,10 @@ def launcher(name, binary):
         # The process's id, for the test that kills one.
         "AWS_SESSION_TOKEN": "$$",
     }
-    if name == "intake-api":
+    if issued := json.loads(os.environ["STAND_IN_ISSUED_KEYS"]).get(name):
         # The emulator checks a presigned URL's signature, so this key is one that it issued.
         del variables["AWS_SESSION_TOKEN"]
-        key, secret = map(shlex.quote, json.loads(os.environ["STAND_IN_INTAKE_KEY"]))
+        key, secret = map(shlex.quote, issued)
         variables |= {"AWS_ACCESS_KEY_ID": key, "AWS_SECRET_ACCESS_KEY": secret}
     exports = "".join(f"export {variable}={value}\n" for variable, value in variables.items())
     return f"#!/bin/sh\nunset AWS_SESSION_TOKEN\n{exports}exec {shlex.quote(str(binary))}\n"

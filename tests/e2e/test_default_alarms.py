@@ -84,7 +84,9 @@ def test_a_watchdog_that_is_not_called_or_never_succeeds_raises_an_alarm(alarms)
     assert fires(errors, [(at, 1) for at in sweeps], HOUR)
 
 
-@pytest.mark.parametrize(("task", "interval"), [("maintain", DAY), ("lineage-check", 7 * DAY)])
+@pytest.mark.parametrize(
+    ("task", "interval"), [("maintain", DAY), ("lineage-check", 7 * DAY), ("extract", DAY)]
+)
 def test_a_scheduled_task_that_dies_or_never_starts_raises_an_alarm(cloud, alarms, task, interval):
     events, rule = cloud.stack.client("events"), f"{NAME}-{task}-succeeded"
     (target,) = events.list_targets_by_rule(Rule=f"{NAME}-{task}")["Targets"]
@@ -109,8 +111,10 @@ def test_a_scheduled_task_that_dies_or_never_starts_raises_an_alarm(cloud, alarm
         return events.test_event_pattern(EventPattern=pattern, Event=json.dumps(event))["Result"]
 
     assert counts({"exitCode": 0})
-    # Failed, killed, and never started.
-    assert not any(map(counts, [{"exitCode": 1}, {"exitCode": 137}, {}]))
+    # An extract ends so when one org fails.
+    assert counts({"exitCode": 1}) == counts({"exitCode": 75}) == (task == "extract")
+    # Misused, panicked, killed, and never started.
+    assert not any(map(counts, [{"exitCode": 2}, {"exitCode": 101}, {"exitCode": 137}, {}]))
     bronze = cloud.stack.task_definition(f"{NAME}-bronze")["taskDefinitionArn"]
     assert not counts({"exitCode": 0}, bronze)
 

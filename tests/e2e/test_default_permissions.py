@@ -75,7 +75,15 @@ def callers(stack):
             {"silver", "gold", "gold-refresh"},
         ),
         ("s3:GetObject", "bronze/reservas/part.parquet", {"bronze", "silver"}),
-        ("s3:GetObject", "gold/fato_receita/part.parquet", {"gold", "gold-refresh"}),
+        ("s3:GetObject", "gold/fato_receita/part.parquet", {"gold", "gold-refresh", "sharing-api"}),
+        ("s3:PutObject", "control/reference/rates/part.parquet", {"silver"}),
+        (
+            "s3:GetObject",
+            "control/reference/rates/part.parquet",
+            {"silver", "gold", "gold-refresh"},
+        ),
+        ("s3:PutObject", "control/notices/1.json", {"gold-refresh"}),
+        ("s3:PutObject", "control/shared_files/part.parquet", {"sharing-api"}),
     ],
 )
 def test_only_the_roles_that_need_a_key_can_reach_it(cloud, action, key, holders):
@@ -83,6 +91,15 @@ def test_only_the_roles_that_need_a_key_can_reach_it(cloud, action, key, holders
     need = Need(action, f"arn:aws:s3:::{stack.bucket}/{stack.key('someone', key)}")
     allowed = {caller for caller in callers(stack) if allows(stack.policy(caller), need)}
     assert allowed == {f"{NAME}-{holder}" for holder in holders}
+
+
+@pytest.mark.parametrize("action", ["GetSecretValue", "PutSecretValue"])
+def test_only_what_runs_bronze_reaches_the_lakes_secret(cloud, action):
+    stack = cloud.stack
+    need = Need(f"secretsmanager:{action}", stack.outputs["lake_secret_arn"])
+    scheduled = [f"{NAME}-{task}" for task in ("maintain", "extract", "lineage-check")]
+    allowed = {each for each in callers(stack) + scheduled if allows(stack.policy(each), need)}
+    assert allowed == {f"{NAME}-{holder}" for holder in ("bronze", "maintain", "extract")}
 
 
 def test_housekeeping_reaches_the_digests(cloud):

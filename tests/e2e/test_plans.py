@@ -1,6 +1,7 @@
 """Plans for an empty account: the options that the emulator cannot show at work, and bad values."""
 
 import json
+from itertools import product
 
 import pytest
 
@@ -13,6 +14,12 @@ from stack import terraform_on
 ACCOUNT = "us-east-1:000000000000"
 MAINTAIN_OVERDUE = 'aws_cloudwatch_metric_alarm.main["maintain-overdue"]'
 BILLED_BY_THE_HOUR = {"aws_ecs_service", "aws_eip", "aws_instance", "aws_lb", "aws_nat_gateway"}
+LAKE_SECRET_HOLDERS = {"bronze", "express", "maintain", "extract"}
+# The longest name and a long region's share of a bucket's name make the largest policies.
+LONG_NAME = "lakehouse-production-1"
+LONG_BUCKET = f"{LONG_NAME}-lake-000000000000-ap-southeast-2"
+# Stands for an ARN that only AWS can tell, and is as long as the longest.
+UNKNOWN = "u" * 130
 
 
 @pytest.fixture(scope="module")
@@ -26,6 +33,9 @@ def terraform(tmp_path_factory):
         (directory / architecture / "build.json").write_text(json.dumps(built))
     with local_aws.ministack(directory) as emulator, relay_to(emulator) as proxy:
         terraform = terraform_on(proxy, directory)
+        # A policy is unknown as a whole until it is applied, and its statements only in part.
+        probe = 'output "statements" {\n  value = local.statements\n}\n'
+        (terraform.directory / "probe.tf").write_text(probe)
         terraform.init()
         yield terraform
 
@@ -36,12 +46,34 @@ def run_plan(terraform, **variables):
     return terraform.run("plan", "-out=plan", "-no-color", check=False, capture_output=True)
 
 
-def planned(terraform, **variables):
-    """What is known of each resource that would be created, by address."""
+def plan_of(terraform, **variables):
     done = run_plan(terraform, **variables)
     assert done.returncode == 0, done.stderr
-    plan = json.loads(terraform.run("show", "-json", "plan", capture_output=True).stdout)
+    return json.loads(terraform.run("show", "-json", "plan", capture_output=True).stdout)
+
+
+def resources_of(plan):
+    """What is known of each resource that would be created, by address."""
     return {change["address"]: change["change"]["after"] for change in plan["resource_changes"]}
+
+
+def planned(terraform, **variables):
+    return resources_of(plan_of(terraform, **variables))
+
+
+def policies_of(plan):
+    """Each role's statements."""
+
+    def filled(statement):
+        # What is unknown is null in a list, and left out of an object.
+        arns = statement.get("Resource", [None])
+        return {"Effect": "Allow"} | statement | {"Resource": [arn or UNKNOWN for arn in arns]}
+
+    roles = plan["output_changes"]["statements"]["after"]
+    return {
+        role: [statement for statement in map(filled, statements) if statement["Resource"]]
+        for role, statements in roles.items()
+    }
 
 
 def types(resources):
@@ -54,6 +86,22 @@ def default_plan(terraform):
     return planned(terraform)
 
 
+@pytest.fixture(scope="module")
+def fleet_plan(terraform):
+    return plan_of(
+        terraform,
+        name=LONG_NAME,
+        bucket_name=LONG_BUCKET,
+        express_max_bytes=1 << 24,
+        glue_layers=["bronze", "silver", "gold"],
+        openlineage_url="http://marquez.example.com:5000",
+        extract={},
+        notify={},
+        sharing=True,
+        definition_secret_arns=[f"arn:aws:secretsmanager:{ACCOUNT}:secret:customers/*"],
+    )
+
+
 def test_by_default_nothing_is_billed_by_the_hour(default_plan):
     resources = default_plan
     assert not types(resources) & BILLED_BY_THE_HOUR
@@ -61,13 +109,140 @@ def test_by_default_nothing_is_billed_by_the_hour(default_plan):
     functions = [
         found for key, found in resources.items() if key.startswith("aws_lambda_function.")
     ]
-    assert {found["function_name"] for found in functions} == {f"ticklake-{f}" for f in FUNCTIONS}
+    expected = {f"ticklake-{name}" for name in FUNCTIONS if name != "sharing-api"}
+    assert {found["function_name"] for found in functions} == expected
+    for option in ("extract", "notify", "sharing"):
+        assert not [address for address in resources if option in address]
+
+
+def test_the_lakes_secret_has_no_value_in_the_state_and_is_hard_to_lose(default_plan):
+    assert default_plan["aws_secretsmanager_secret.lake"]["recovery_window_in_days"] == 30
+    assert "aws_secretsmanager_secret_version" not in types(default_plan)
+    assert default_plan["aws_s3_object.secret_location"]["key"] == "lake/_secret_location.json"
+
+
+@pytest.mark.parametrize(
+    ("actions", "key", "holders"),
+    [
+        ("Get", "_secret_location.json", LAKE_SECRET_HOLDERS),
+        ("Put Delete", "_secret_location.json", {"maintain"}),
+        ("Get Put", "_secret_check.json", LAKE_SECRET_HOLDERS),
+        ("Get Delete", "_secrets/lake.key", LAKE_SECRET_HOLDERS),
+        ("Put Delete", "a/p/control/reference/t/part.parquet", {"silver", "express", "extract"}),
+        (
+            "Get",
+            "a/p/control/reference/t/part.parquet",
+            {"silver", "express", "extract", "gold", "gold-refresh"},
+        ),
+        (
+            "Put",
+            "_pending/a/p/bronze/reference.1",
+            {"silver", "express", "extract", "bronze", "watchdog"},
+        ),
+        ("Get Put Delete", "a/p/control/digests/t/1.parquet", {"extract"}),
+        ("Put Delete", "a/p/control/sources/extract.json", {"extract"}),
+        ("Put Delete", "a/p/control/extracts/1.json", {"extract"}),
+        ("Get", "a/p/control/extracts/1.json", {"extract", "gold-refresh"}),
+        ("Get Put Delete", "a/p/control/notices/1.json", {"extract", "gold-refresh"}),
+        ("Get", "a/p/control/damage.json", {"extract", "gold-refresh"}),
+        ("Put", "a/p/control/shared_files/part.parquet", {"sharing-api"}),
+        ("Delete", "a/p/control/shared_files/part.parquet", set()),
+        ("Put", "a/p/control/shares/1.json", set()),
+        ("Delete", "a/p/control/journal/gold/1.json", set()),
+    ],
+)
+def test_only_housekeeping_and_the_roles_that_need_a_key_reach_it(
+    fleet_plan, actions, key, holders
+):
+    policies = policies_of(fleet_plan)
+    for action in actions.split():
+        need = Need(f"s3:{action}Object", f"arn:aws:s3:::{LONG_BUCKET}/lake/{key}")
+        allowed = {role for role, policy in policies.items() if allows(policy, need)}
+        assert allowed == holders | {"maintain"}, action
+
+
+def test_only_the_roles_that_need_a_secret_have_it(fleet_plan):
+    policies = policies_of(fleet_plan)
+
+    def having(statement_id):
+        return {role for role in policies for each in policies[role] if each["Sid"] == statement_id}
+
+    assert having("LakeSecret") == LAKE_SECRET_HOLDERS
+    named = f"arn:aws:secretsmanager:{ACCOUNT}:secret:customers/acme-a1b2c3"
+    read = Need("secretsmanager:GetSecretValue", named)
+    readers = {role for role, policy in policies.items() if allows(policy, read)}
+    assert readers == having("KeepOwnSecrets") == {"extract", "gold-refresh"}
+
+
+def test_the_extract_task_may_do_in_the_lake_all_that_admission_and_the_stages_do(fleet_plan):
+    policies = policies_of(fleet_plan)
+    for role in ("intake-validation", "bronze", "silver", "gold"):
+        for statement in policies[role]:
+            if statement["Effect"] == "Allow" and statement["Action"][0].startswith("s3:"):
+                for action, pattern in product(statement["Action"], statement["Resource"]):
+                    need = Need(action, pattern.replace("*", "x"))
+                    assert allows(policies["extract"], need), (role, need)
+
+
+def test_sharing_reads_gold_and_no_other_rows(fleet_plan):
+    policy = policies_of(fleet_plan)["sharing-api"]
+
+    def may_read(key):
+        return allows(policy, Need("s3:GetObject", f"arn:aws:s3:::{LONG_BUCKET}/lake/{key}"))
+
+    assert allows(policy, Need("s3:ListBucket", f"arn:aws:s3:::{LONG_BUCKET}"))
+    assert may_read("_definitions/hotel/current.json")
+    for name in ("sales", "bronze", "silver", "gold"):
+        for folder in ("gold", "control/journal", "control/shared_files"):
+            assert may_read(f"acme/hotel/{folder}/{name}/1"), (folder, name)
+        for folder in ("bronze", "silver", "quarantine", "incoming", "control/state/silver"):
+            assert not may_read(f"acme/hotel/{folder}/{name}/1"), (folder, name)
+    assert may_read("acme/hotel/control/shares/1.json")
+    assert may_read("acme/hotel/control/lineage/1.json")
+    assert not may_read("acme/hotel/bronze.duckdb.zip")
+
+
+def test_every_policy_fits_in_iam(fleet_plan):
+    for role, statements in policies_of(fleet_plan).items():
+        policy = {"Version": "2012-10-17", "Statement": statements}
+        # The cluster's ARN, in a condition, is unknown too.
+        size = len(json.dumps(policy, separators=(",", ":"))) + len(UNKNOWN)
+        assert size <= 10_240, role
+
+
+def test_extracts_and_notifications_run_every_five_minutes_and_are_watched(fleet_plan):
+    resources = resources_of(fleet_plan)
+    for job in ("extract", "notify"):
+        rule = resources[f"aws_cloudwatch_event_rule.{job}[0]"]
+        assert rule["schedule_expression"] == "rate(5 minutes)"
+        alarm = resources[f'aws_cloudwatch_metric_alarm.main["{job}-overdue"]']
+        assert (alarm["period"], alarm["evaluation_periods"]) == (3600, 2)
+    target = resources["aws_cloudwatch_event_target.notify[0]"]
+    assert json.loads(target["input"]) == {"action": "notify"}
+    assert extract_egress(resources) == {("0.0.0.0/0", port) for port in (443, 5000, 5432)}
+
+
+def extract_egress(resources):
+    return {
+        (rule["cidr_ipv4"], rule["to_port"])
+        for address, rule in resources.items()
+        if address.startswith("aws_vpc_security_group_egress_rule.extract")
+    }
+
+
+def test_sharing_is_a_public_function(fleet_plan):
+    resources = resources_of(fleet_plan)
+    function = resources['aws_lambda_function.main["sharing-api"]']
+    assert (function["memory_size"], function["timeout"]) == (1024, 60)
+    assert resources["aws_lambda_function_url.sharing[0]"]["authorization_type"] == "NONE"
+    assert resources["aws_lambda_permission.sharing_url[0]"]["function_url_auth_type"] == "NONE"
+    assert resources["aws_lambda_permission.sharing_invoke[0]"]["invoked_via_function_url"]
 
 
 def test_every_option_plans_together(terraform):
     resources = planned(
         terraform,
-        name="lakehouse-production-1",
+        name=LONG_NAME,
         architecture="arm64",
         build_dir="../arm64",
         bucket_name="our-lake",
@@ -78,6 +253,14 @@ def test_every_option_plans_together(terraform):
         maintain_schedule="rate(12 hours)",
         task_sizes={"bronze": {"vcpu": 0.5, "memory_mib": 1024, "disk_gib": 50}},
         alarm_emails=["operator@example.com"],
+        extract={
+            "every_minutes": 1,
+            "ports": [5432, 6432],
+            "cidrs": ["10.0.0.0/8"],
+            "private_subnet_ids": ["subnet-02"],
+        },
+        notify={"every_minutes": 60},
+        sharing=True,
         vpc={"id": "vpc-01", "subnet_ids": ["subnet-01"], "security_group_ids": ["sg-01"]},
         hub={
             "url": "https://hub.example.com:8443",
@@ -93,7 +276,15 @@ def test_every_option_plans_together(terraform):
             "role_arns": ["arn:aws:iam::000000000000:role/dbt"],
         },
     )
-    assert not types(resources) & {"aws_vpc", "aws_subnet", "aws_secretsmanager_secret"}
+    assert not types(resources) & {"aws_vpc", "aws_subnet"}
+    assert "aws_secretsmanager_secret.agent_credentials[0]" not in resources
+    assert resources["aws_s3_object.secret_location"]["key"] == "_secret_location.json"
+    rule = resources["aws_cloudwatch_event_rule.extract[0]"]
+    assert rule["schedule_expression"] == "rate(1 minute)"
+    (task,) = resources["aws_cloudwatch_event_target.extract[0]"]["ecs_target"]
+    assert task["network_configuration"][0]["subnets"] == ["subnet-02"]
+    databases = {("10.0.0.0/8", 5432), ("10.0.0.0/8", 6432)}
+    assert extract_egress(resources) == {("0.0.0.0/0", 443), *databases}
     assert resources['aws_lambda_function.main["express"]']["architectures"] == ["arm64"]
     bronze = resources['aws_ecs_task_definition.main["bronze"]']
     assert (bronze["cpu"], bronze["memory"]) == ("512", "1024")
@@ -154,7 +345,9 @@ def test_readers_reach_the_registered_layers_and_nothing_else(terraform):
         "acme/hotel/quarantine/silver/part.parquet",
         "acme/hotel/control/state/gold/sales/part.parquet",
         "acme/hotel/control/journal/gold/1.json",
+        "acme/hotel/control/reference/gold/part.parquet",
         "_pending/acme/hotel/gold/batch.1",
+        "_secrets/lake.key",
     ):
         assert not may("s3:GetObject", key), key
 
@@ -170,10 +363,25 @@ def test_each_bad_value_is_refused_with_its_remedy(terraform):
         "glue_layers": (["control"], "any of gold, silver and bronze"),
         "maintain_schedule": ("0 4 * * *", "null to turn it off"),
         "landing_buckets": (["s3://landing/in"], "without s3://"),
+        "notify": ({"every_minutes": 0.5}, "a whole number from 1 to 1440"),
+        "definition_secret_arns": (["*"], "ARNs or patterns of them"),
         "log_retention_days": (10, "a period that CloudWatch offers"),
     }
     done = run_plan(terraform, **{name: value for name, (value, _) in bad.items()})
     assert done.returncode == 1
+    for _, remedy in bad.values():
+        assert remedy in " ".join(done.stderr.split())
+
+
+def test_each_bad_value_of_extract_is_refused_with_its_remedy(terraform):
+    """Apart from the others, since Terraform does not check it while `vpc` is bad."""
+    bad = {
+        "every_minutes": (0, "a whole number from 1 to 1440"),
+        "ports": ([0], "needs one port or more"),
+        "cidrs": (["db.example.com"], "needs one IPv4 range or more"),
+        "private_subnet_ids": (["subnet-01"], "of your own vpc"),
+    }
+    done = run_plan(terraform, extract={name: value for name, (value, _) in bad.items()})
     for _, remedy in bad.values():
         assert remedy in " ".join(done.stderr.split())
 
