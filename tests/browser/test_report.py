@@ -1,125 +1,94 @@
-"""Drives `ticklake report` in headless Chromium."""
+"""An org's page, but for its graph: health, tables, empty states and narrow screens."""
 
-import json
-import os
-import shutil
-import subprocess
-from pathlib import Path
+from datetime import datetime
 
 import pytest
-from playwright.sync_api import sync_playwright
+from pages import PHONE, cut_off, node, rows
+from playwright.sync_api import expect
+from reported_lakes import GUESTS, LONG_NAME, REFUSED
 
-import tools
-
-HOTEL = Path(__file__).parents[2] / "examples/hotel/definition"
-RECEITA = "gold.fato_receita.receita"
 MARKUP = "</script><img/src='x'/onerror='alert`1`'><!--"
 
 
-def run(folder, program, *arguments):
-    command = [tools.target_dir() / "debug" / program, *arguments]
-    done = subprocess.run(command, cwd=folder, env={}, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
-    return done.stdout
-
-
-def report(folder, definition, ticks):
-    run(folder, "ticklake", "deploy", definition)
-    for tick in ticks:
-        run(folder, "ticklake", "run", tick)
-    run(folder, "ticklake", "report", "-o", "report.html")
-    return folder / "report.html"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    path = shutil.which("chromium") or shutil.which("google-chrome")
-    assert path, "install Chromium, and put it on PATH"
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=path, args=["--disable-quic"])
-
-
-@pytest.fixture
-def page(browser):
-    """Fails the test if the page logs an error, opens a dialog or asks for anything else."""
-    page, trouble = browser.new_page(viewport={"width": 1440, "height": 1080}), []
-    page.on("pageerror", lambda error: trouble.append(str(error)))
-    page.on("console", lambda message: trouble.append(message.text))
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    page.on("request", lambda sent: sent.is_navigation_request() or trouble.append(sent.url))
-    yield page
-    page.close()
-    assert trouble == []
-
-
-@pytest.fixture(scope="module")
-def hotel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("hotel")
-    run(folder, "hotel-ticks", "--out", "ticks", "--deltas", "2")
-    return report(folder, HOTEL, sorted((folder / "ticks").iterdir()))
-
-
-def node(page, name):
-    return page.get_by_title(name, exact=True)
-
-
-def lit(page, selector):
-    return {found.get_attribute("title") for found in page.locator(f".column{selector}").all()}
-
-
-def test_a_click_lights_what_the_lineage_command_finds_both_ways(page, hotel):
-    page.goto(hotel.as_uri())
-    node(page, "silver.reservas").click()
-    column = "silver.reservas.valor_total"
-    node(page, column).click()
-    for way, options, end in [("up", [], "from"), ("down", ["--downstream"], "to")]:
-        found = json.loads(run(hotel.parent, "ticklake", "lineage", column, "--json", *options))
-        columns = {edge[end] for edge in found["edges"] if not edge[end].startswith("external.")}
-        assert columns
-        assert lit(page, f".{way}") == columns
-        assert page.locator(f"#wires .{way}").count() >= len(columns)
-    page.keyboard.press("Escape")
-    assert lit(page, ".up") == lit(page, ".down") == set()
-
-
-def test_a_chosen_column_shows_its_expressions_and_outlasts_a_reload(page, hotel):
-    page.goto(hotel.as_uri())
-    node(page, RECEITA).click()
-    page.reload()
-    assert "valor_bruto" in page.inner_text("#detail")
-    assert "silver.reservas.status" in lit(page, ".up") - lit(page, ".flows")
-    page.uncheck("#indirect")
-    assert "silver.reservas.status" not in lit(page, ".up")
-    assert "silver.reservas.valor_total" in lit(page, ".up")
-    if picture := os.environ.get("PICTURE"):
-        page.screenshot(path=picture)
+def row_with(page, section, text):
+    return next(row for row in rows(page, section) if text in " ".join(row.values()))
 
 
 def test_the_tables_agree_with_the_lake(page, hotel):
-    page.goto(hotel.as_uri())
-
-    def ask(*arguments):
-        return json.loads(run(hotel.parent, "ticklake", *arguments, "--json"))
-
-    def cells(section, text):
-        row = page.locator(f"#{section} tbody tr", has_text=text).first
-        return row.locator("td").all_inner_texts()
-
-    for tick in ask("status"):
-        shown = cells("ticks", tick["tick_id"])
-        assert shown[2] == "done"
-        assert shown[4].strip() == f"{sum(t['rows'] for t in tick['tables'].values()):,}"
-        assert all(time.endswith("s") for time in shown[6:9])
+    page.goto(hotel.address)
+    for tick in hotel.ask("status"):
+        shown = row_with(page, "ticks", tick["tick_id"])
+        assert shown["Status"] == "done"
+        assert shown["Rows"] == f"{sum(t['rows'] for t in tick['tables'].values()):,}"
     rule = "_metadata_failed_rules like '%datas_logicas%'"
-    [failed] = ask("query", f"select count(*) as n from quarantine.reservas where {rule}")
+    [failed] = hotel.ask("query", f"select count(*) as n from quarantine.reservas where {rule}")
     assert failed["n"] > 0
-    assert cells("quality", "data_checkout >= data_checkin")[-1] == f"{failed['n']:,}"
-    [unmatched] = ask("status", "--tables")["tables"]["fato_receita"]["unmatched"]
-    [value], rows = unmatched["values"][0]
-    assert cells("unmatched", value)[-1] == f"{rows:,}"
+    assert row_with(page, "quality", "data_checkout >= data_checkin")["Rows"] == f"{failed['n']:,}"
+    tables = hotel.ask("status", "--tables")["tables"]
+    [unmatched] = tables["fato_receita"]["unmatched"]
+    [value], size = unmatched["values"][0]
+    assert row_with(page, "unmatched", value)["Rows"] == f"{size:,}"
+    reservas = row_with(page, "tables", "reservas")
+    assert reservas["Silver"] == f"{tables['reservas']['silver']:,}"
+    assert reservas["Last load"].endswith(" ago")
 
 
-def test_markup_in_names_sql_and_values_stays_text(page, tmp_path):
+def test_each_time_runs_from_the_ticks_arrival(page, hotel):
+    page.goto(hotel.address)
+    ticks = page.evaluate("JSON.parse(document.getElementById('data').textContent).ticks")
+    assert len(ticks) == 3
+    for tick in ticks:
+        shown = row_with(page, "ticks", tick["tick_id"])
+        for layer, reached in zip(["bronze", "silver", "gold"], tick["reached"], strict=True):
+            took = datetime.fromisoformat(reached) - datetime.fromisoformat(tick["queued_at"])
+            number, unit = shown[f"To {layer}"].split()
+            seconds = float(number) * {"ms": 0.001, "s": 1}[unit]
+            assert seconds == pytest.approx(took.total_seconds(), abs=0.052)
+
+
+def test_trouble_is_at_the_top_with_its_command(page, fleet):
+    page.set_viewport_size(PHONE)
+    [rejected] = fleet.ask("status", "--org", "rejected")
+    for org, cause in [("stale", "guests"), ("rejected", rejected["tick_id"])]:
+        page.goto(fleet.report("--org", org, to=f"{org}.html"))
+        health = page.locator("main > section").first
+        expect(health).to_contain_text("in trouble")
+        trouble = health.locator("li", has_text=cause).first
+        expect(trouble).to_be_in_viewport()
+        expect(trouble.locator("code")).to_contain_text("ticklake ")
+        assert cut_off(page) == []
+
+
+def test_a_stale_table_is_marked_and_a_backlog_is_told(page, fleet):
+    page.goto(fleet.report("--org", "stale"))
+    assert "stale" in row_with(page, "tables", "guests")["Last load"]
+    page.goto(fleet.report("--org", "behind"))
+    expect(page.locator("#health")).to_contain_text("1 tick waiting for")
+    [tick] = rows(page, "ticks")
+    assert tick["To bronze"]
+    assert tick["To gold"] == ""
+    page.goto(fleet.report("--org", "acme"))
+    expect(page.locator("#health")).to_have_text("healthyNo backlog")
+
+
+def test_nothing_is_cut_off_on_a_phone(page, hotel):
+    page.set_viewport_size(PHONE)
+    page.goto(f"{hotel.address}#gold.fato_receita.receita")
+    expect(node(page, "gold.fato_receita.receita")).to_be_in_viewport()
+    assert cut_off(page) == []
+    for section in ["values", "tables", "ticks", "quality", "unmatched"]:
+        expect(page.locator(f"#{section} td").first).to_be_visible()
+
+
+def test_a_long_name_is_whole_on_any_screen(page, fleet):
+    page.goto(f"{fleet.report('--org', 'acme')}#gold.visits.{LONG_NAME}")
+    expect(node(page, f"gold.visits.{LONG_NAME}")).to_have_text(LONG_NAME)
+    assert cut_off(page) == []
+    page.set_viewport_size(PHONE)
+    assert cut_off(page) == []
+
+
+def test_markup_in_names_sql_and_values_stays_text(page, lake):
     quoted = MARKUP.replace("'", "''")
     sql = f"select id, v, concat(v, '{quoted}') as \"{MARKUP}\" from silver.t"
     files = {
@@ -135,20 +104,40 @@ def test_markup_in_names_sql_and_values_stays_text(page, tmp_path):
             "mappings": [{"file": "m.csv", "match": {"v": "v"}, "add": {"w": None}}],
         },
     }
-    for name, content in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(content if isinstance(content, str) else json.dumps(content))
-    run(tmp_path, "ticklake", "pack", "t.csv", "--mode", "full", "-o", "t.zip")
-    page.goto(report(tmp_path, "definition", ["t.zip"]).as_uri())
+    lake.deploy(files)
+    lake.run("pack", "t.csv", "--mode", "full", "-o", "t.zip")
+    lake.run("run", "t.zip")
+    page.goto(lake.report())
     page.locator(".gold .column", has_text="<img").click()
+    page.reload()
     assert MARKUP.replace("=", "_") in page.inner_text("#detail h3")
     assert quoted in page.inner_text("#quality")
     assert f"{MARKUP}{{data}}{{script}}" in page.inner_text("#unmatched")
+    page.fill("#find", f"no {MARKUP}")
+    assert MARKUP in page.inner_text("#matches")
     assert page.locator("img").count() == 0
 
 
-def test_an_empty_lake_has_a_page_too(page, tmp_path):
-    run(tmp_path, "ticklake", "report", "-o", "new/report.html")
-    page.goto((tmp_path / "new/report.html").as_uri())
+def test_an_empty_lake_has_a_page_too(page, lake):
+    page.goto(lake.report(to="new/report.html"))
     assert "run a tick first" in page.inner_text("#lineage")
+    assert "No table has been written" in page.inner_text("#tables")
     assert "No tick has arrived" in page.inner_text("#ticks")
+
+
+def test_what_is_not_known_yet_is_not_called_none(page, lake):
+    contract = "definition/contracts/guests.yml"
+    lake.deploy({contract: GUESTS[contract]})
+    lake.send_guest("local", nights=0, exits=[REFUSED])
+    page.goto(lake.report())
+    assert "no tick has been loaded yet" in page.inner_text("#lineage")
+    assert "No table has reached silver yet" in page.inner_text("#quality")
+    assert "No gold table has been built yet" in page.inner_text("#unmatched")
+    [tick] = rows(page, "ticks")
+    assert tick["Status"].startswith("rejected")
+    assert tick["Rows"] == ""
+
+
+def test_ticks_that_are_left_out_are_not_called_none(page, hotel):
+    page.goto(hotel.report("--limit", "0", to="short.html"))
+    assert "Ticks have arrived" in page.inner_text("#ticks")

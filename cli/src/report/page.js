@@ -1,140 +1,201 @@
-// The page's tables. Text from the lake only ever becomes a text node or an attribute's value.
-"use strict";
+// The org's page, all but its graph: health, totals and a table for each section.
 
-const data = JSON.parse(document.getElementById("data").textContent);
 const LAYERS = ["bronze", "silver", "gold"];
+const overviews = Object.values(data.overview.tables);
+const hasReached = (layer) => overviews.some((overview) => overview[layer] !== null);
 
-const byId = (id) => document.getElementById(id);
-const count = (number) => number.toLocaleString("en-US");
-const sum = (numbers) => numbers.reduce((total, number) => total + (number ?? 0), 0);
-const moment = (text) => `${text.slice(0, 10)} ${text.slice(11, 19)}`;
-const code = (text) => element("code", "", text);
-const id = (text) => element("code", "id", text);
-const pill = (text, tone) => element("span", `pill ${tone}`, text);
-const none = (text) => element("p", "none", text);
-
-function element(tag, className, ...children) {
-  const made = document.createElement(tag);
-  if (className) made.className = className;
-  for (const child of children) if (child != null) made.append(child);
-  return made;
-}
-
-// A header that starts with # is of a column of numbers.
-function table(headers, rows) {
-  const align = (at) => (headers[at].startsWith("#") ? "number" : "");
-  const head = headers.map((text, at) => element("th", align(at), text.replace("#", "")));
-  const body = element("tbody");
-  for (const cells of rows) {
-    body.append(element("tr", "", ...cells.map((cell, at) => element("td", align(at), cell))));
-  }
-  const whole = element("table", "", element("thead", "", element("tr", "", ...head)), body);
-  return element("div", "scroll", whole);
-}
-
-function duration(milliseconds) {
-  if (milliseconds === undefined) return "";
-  const seconds = milliseconds / 1000;
-  if (seconds < 1) return `${Math.round(milliseconds)} ms`;
-  if (seconds < 120) return `${seconds.toFixed(1)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${(seconds / 3600).toFixed(1)} h`;
+function showHealth() {
+  const { healthy, troubles } = data.health;
+  // A table's failure is always told in full, but only once.
+  const isTold = (reason) => troubles.some(({ cause }) => cause.includes(reason));
+  const untold = data.overview.failures.filter((reason) => !isTold(reason));
+  const all = [...troubles, ...untold.map((cause) => ({ cause }))];
+  const verdict = healthy ? pill("healthy", "good") : pill("in trouble", "bad");
+  byId("health").classList.toggle("bad", !healthy);
+  byId("health").append(element("p", "", verdict, backlogText(data.health) || soft("No backlog")));
+  if (all.length) byId("health").append(troubleList(all));
 }
 
 function showTotals() {
-  document.title = `${data.org}/${data.pipeline}: ticklake report`;
-  byId("scope").append(`${data.org} / ${data.pipeline}`);
-  byId("made").append(`${moment(data.made_at)} UTC`);
-  const tables = Object.values(data.overview.tables);
-  const rows = (layer) => count(sum(tables.map((table) => table[layer])));
-  const done = data.ticks.filter((tick) => tick.status === "done").length;
-  const unmatched = sum(tables.flatMap((table) => table.unmatched).map((found) => found.distinct));
-  const totals = [
-    [`${done} of ${data.ticks.length}`, "recent ticks done"],
-    ...LAYERS.map((layer) => [rows(layer), `rows in ${layer}`]),
-    [rows("quarantine"), "rows in quarantine"],
-    [count(unmatched), "unmatched mapping values"],
-  ];
-  for (const [value, label] of totals) {
-    byId("totals").append(element("div", "", element("b", "", value), label));
+  const done = data.ticks.filter((tick) => tick.status === "done");
+  showTotal(`${count(done.length)} of ${count(data.ticks.length)}`, "recent ticks done");
+  for (const layer of [...LAYERS, "quarantine"]) {
+    showTotal(count(sum(overviews.map((overview) => overview[layer]))), `rows in ${layer}`);
   }
-  for (const reason of data.overview.failures) byId("failures").append(element("p", "", reason));
+  const unmatched = overviews.flatMap((overview) => overview.unmatched);
+  showTotal(count(sum(unmatched.map((found) => found.distinct))), "unmatched mapping values");
 }
 
-// Workers' clocks may differ a little, so a step is never shown as negative.
-function steps(tick) {
-  const times = [tick.queued_at, ...tick.reached].map(Date.parse);
-  return times.slice(1).map((time, at) => Math.max(0, time - times[at]));
+// Tables
+
+function arrivalCell(freshness) {
+  if (!freshness) return "";
+  const when = freshness.loaded_at ? ago(freshness.loaded_at) : soft("never");
+  return freshness.stale ? element("span", "", when, " ", pill("stale", "bad")) : when;
+}
+
+// What is amiss with a table, and that no rule's result shows.
+function tableNotes(overview) {
+  const notes = [];
+  const noteKeys = (keys, what) => {
+    if (keys) notes.push(`${counted(keys, "key")} ${what}`);
+  };
+  const noteColumns = (what, names) => {
+    if (names.length) notes.push(`${what}: ${names.join(", ")}`);
+  };
+  noteKeys(overview.stale_keys, "in an older version, the newest being in quarantine");
+  noteKeys(overview.lost_keys, "lost to quarantine");
+  noteKeys(overview.duplicate_keys, "with differing rows in the newest snapshot");
+  noteColumns("new columns", overview.new_columns);
+  noteColumns("missing columns", overview.missing_columns);
+  if (overview.mostly_quarantined) {
+    notes.push(`most rows of ${overview.mostly_quarantined.tick} are in quarantine`);
+  }
+  return notes.length ? lines(notes) : "";
+}
+
+function showTables() {
+  if (!overviews.length) return byId("tables").append(none("No table has been written yet."));
+  const rows = Object.entries(data.overview.tables).map(([name, overview]) => {
+    const sizes = [overview.bronze, overview.silver, overview.quarantine, overview.gold];
+    const cells = sizes.map((size) => (size === null ? "" : count(size)));
+    return [name, arrivalCell(overview.freshness), ...cells, tableNotes(overview)];
+  });
+  const headers = ["Table", "Last load", "#Bronze", "#Silver", "#Quarantine", "#Gold", "Notes"];
+  byId("tables").append(table(headers, rows));
+}
+
+// Ticks
+
+// The milliseconds from a tick's arrival to each layer that it has reached. Workers' clocks may
+// differ a little, so no layer is shown as reached before the one that feeds it.
+function timesSinceArrival(tick) {
+  let latest = 0;
+  return tick.reached.map((time) => {
+    latest = Math.max(latest, Date.parse(time) - Date.parse(tick.queued_at));
+    return latest;
+  });
+}
+
+function timeBar(times, longest) {
+  const pieces = times.map((time, at) => {
+    const piece = element("i", LAYERS[at]);
+    const step = time - (times[at - 1] ?? 0);
+    piece.style.width = `${(100 * step) / longest}%`;
+    piece.title = `${duration(step)} for ${LAYERS[at]}`;
+    return piece;
+  });
+  return pieces.length ? element("div", "bar", ...pieces) : "";
+}
+
+function statusCell(tick) {
+  const tone = { done: "good", rejected: "bad", failed: "bad" }[tick.status] ?? "warn";
+  const label = tick.stage ? `${tick.status} at ${tick.stage}` : tick.status;
+  const status = tick.undone ? pill("undone") : pill(label, tone);
+  return element("div", "", status, tick.reason && element("div", "reason", tick.reason));
+}
+
+// The rows and the rescued rows. Those of a tick that bronze has not loaded are unknown, not 0.
+function rowCountCells(tick) {
+  const tables = Object.entries(tick.tables);
+  if (!tables.length) return tick.reached.length ? ["0", "0"] : ["", ""];
+  const total = (part) => count(sum(tables.map(([, counts]) => counts[part])));
+  const each = tables.map(([name, { rows }]) => soft(`${name} ${count(rows)}`));
+  return [element("details", "", element("summary", "", total("rows")), lines(each)), total("rescued")];
+}
+
+function tickRow(tick, longest) {
+  const times = timesSinceArrival(tick);
+  return [
+    tickId(tick.tick_id),
+    tick.mode,
+    statusCell(tick),
+    element("time", "", moment(tick.queued_at)),
+    ...rowCountCells(tick),
+    ...LAYERS.map((_, at) => (at < times.length ? duration(times[at]) : "")),
+    timeBar(times, longest),
+  ];
 }
 
 function showTicks() {
-  if (!data.ticks.length) return byId("ticks").append(none("No tick has arrived."));
-  const longest = data.ticks.reduce((most, tick) => Math.max(most, sum(steps(tick))), 1);
-  const row = (tick) => {
-    const tables = Object.entries(tick.tables);
-    const total = (part) => count(sum(tables.map(([, counts]) => counts[part])));
-    const each = tables.map(([name, { rows }]) => element("div", "soft", `${name} ${count(rows)}`));
-    const tone = { done: "good", rejected: "bad", failed: "bad" }[tick.status] ?? "warn";
-    const label = tick.stage ? `${tick.status} at ${tick.stage}` : tick.status;
-    const times = steps(tick);
-    const bar = times.map((time, at) => {
-      const piece = element("i", LAYERS[at]);
-      piece.style.width = `${(100 * time) / longest}%`;
-      return piece;
-    });
-    return [
-      id(tick.tick_id),
-      tick.mode,
-      element("div", "", pill(label, tone), tick.reason && element("div", "reason", tick.reason)),
-      moment(tick.queued_at),
-      tables.length ? element("details", "", element("summary", "", total("rows")), ...each) : "0",
-      total("rescued"),
-      ...LAYERS.map((_, at) => duration(times[at])),
-      element("div", "bar", ...bar),
-    ];
-  };
-  const headers = ["Tick", "Mode", "Status", "Queued (UTC)", "#Rows", "#Rescued"];
+  if (!data.ticks.length) {
+    const hasHadTicks = hasReached("bronze") || data.health.backlog > 0;
+    const text = hasHadTicks ? "Ticks have arrived, but this report lists none." : "No tick has arrived.";
+    return byId("ticks").append(none(text));
+  }
+  const longest = data.ticks.flatMap(timesSinceArrival).reduce((a, b) => Math.max(a, b), 1);
+  const rows = data.ticks.map((tick) => tickRow(tick, longest)).reverse();
+  const headers = ["Tick", "Mode", "Status", "Arrived (UTC)", "#Rows", "#Rescued"];
   const timings = ["#To bronze", "#To silver", "#To gold", ""];
-  byId("ticks").append(table([...headers, ...timings], data.ticks.map(row).reverse()));
+  byId("ticks").append(table([...headers, ...timings], rows));
+}
+
+// Quality
+
+function resultCell({ failed, on_fail, isGold }) {
+  if (failed === null) return pill(isGold ? "not run" : "see rejected ticks");
+  if (failed === 0) return pill("passes", "good");
+  if (on_fail === "Warn") return pill("warned", "warn");
+  return pill(isGold ? "held back" : "quarantined", "bad");
 }
 
 function showQuality() {
   const inGold = data.gold_quality.map((rule) => ({ ...rule, table: `gold.${rule.table}`, isGold: true }));
   const rules = [...data.quality, ...inGold];
-  if (!rules.length) return byId("quality").append(none("No rule is declared, and no row is in quarantine."));
-  const result = ({ failed, on_fail, isGold }) => {
-    if (failed === null) return pill(isGold ? "not run" : "see rejected ticks", "");
-    if (failed === 0) return pill("passes", "good");
-    return on_fail === "Warn" ? pill("warned", "warn") : pill(isGold ? "held back" : "quarantined", "bad");
-  };
-  const rows = rules.sort((a, b) => (b.failed ?? 0) - (a.failed ?? 0)).map((rule) => [
+  if (!rules.length) {
+    const text = hasReached("silver")
+      ? "The tables that are in silver were built without rules, and no row is in quarantine."
+      : "No table has reached silver yet, so no rule has a result.";
+    return byId("quality").append(none(text));
+  }
+  rules.sort((a, b) => (b.failed ?? 0) - (a.failed ?? 0));
+  const rows = rules.map((rule) => [
     rule.table,
     code(rule.rule),
-    rule.check === null ? element("span", "soft", "built in") : code(rule.check),
+    rule.check === null ? soft("built in") : code(rule.check),
     rule.on_fail.toLowerCase(),
-    result(rule),
+    resultCell(rule),
     rule.failed === null ? "" : count(rule.failed),
   ]);
   byId("quality").append(table(["Table", "Rule", "Check", "On failure", "Result", "#Rows"], rows));
 }
 
+// Unmatched values
+
+// A row for each of the most frequent values, and one for all the others.
+function unmatchedRows(name, found) {
+  const place = () => [`gold.${name}`, code(found.mapping), code(found.columns.join(", "))];
+  const rows = found.values.map(([parts, size]) => {
+    const value = parts.map((part) => JSON.stringify(part)).join(", ");
+    return [...place(), code(value), count(size)];
+  });
+  const others = found.distinct - found.values.length;
+  const otherRows = found.rows - sum(found.values.map(([, size]) => size));
+  if (others) rows.push([...place(), soft(`${counted(others, "value")} not listed`), count(otherRows)]);
+  return rows;
+}
+
+function whyNothingIsUnmatched() {
+  if (!hasReached("gold")) return "No gold table has been built yet, so no value has been looked up.";
+  if (data.overview.failures.length) {
+    return "None in gold as it was last built. A table is failing, so newer values may not have been looked up.";
+  }
+  return "No row in gold took a mapping's default.";
+}
+
 function showUnmatched() {
   const rows = [];
   for (const [name, { unmatched }] of Object.entries(data.overview.tables)) {
-    for (const found of unmatched) {
-      const place = () => [`gold.${name}`, code(found.mapping), code(found.columns.join(", "))];
-      for (const [value, size] of found.values) {
-        rows.push([...place(), code(value.map((part) => JSON.stringify(part)).join(", ")), count(size)]);
-      }
-      const others = found.distinct - found.values.length;
-      const rest = found.rows - sum(found.values.map(([, size]) => size));
-      if (others) rows.push([...place(), element("span", "soft", `${count(others)} more`), count(rest)]);
-    }
+    for (const found of unmatched) rows.push(...unmatchedRows(name, found));
   }
   const headers = ["Table", "Mapping", "Matched on", "Value", "#Rows"];
-  byId("unmatched").append(rows.length ? table(headers, rows) : none("No value lacks a line."));
+  byId("unmatched").append(rows.length ? table(headers, rows) : none(whyNothingIsUnmatched()));
 }
 
+showHeader(`${data.org} / ${data.pipeline}`);
+showHealth();
 showTotals();
+showTables();
 showTicks();
 showQuality();
 showUnmatched();
