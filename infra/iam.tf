@@ -59,7 +59,7 @@ locals {
     bronze = {
       read = concat(["_lake.json", "_definitions/*", local.incoming, local.corrected, local.erasures, local.ticks, local.journals, "${local.scope}/quarantine/*"], local.standing)
       # It writes a ZIP again without the rows of an erased key, and records a retry that was cut short.
-      write    = ["_lake.json", local.incoming, local.corrected, local.retries, local.outcomes, local.journal.bronze, local.markers.silver]
+      write    = ["_lake.json", local.incoming, local.corrected, local.retries, local.outcomes, local.journal.bronze, local.markers.silver, "${local.scope}/control/erasures/protected.json"]
       delete   = [local.launches]
       register = ["bronze"]
       own      = concat(local.stage_keys.bronze, [local.markers.bronze, local.setbacks])

@@ -8,15 +8,12 @@ locals {
     { for extract in var.extract[*] : "extract" => ceil(extract.every_minutes / 60) + 1 },
   )
 
-  # An extract exits 1 or 75 when one org fails. That is the org's trouble, and the schedule works.
-  success_codes = { for task in keys(local.overdue_hours) : task => task == "extract" ? [0, 1, 75] : [0] }
-
   # Three sweeps in a row.
   three_sweeps = { period_seconds = 300, periods = 3, missing = "breaching" }
 
   overdue_alarms = merge(
     { for task, hours in local.overdue_hours : "${task}-overdue" => {
-      description = "No ${task} task has exited ${join(" or ", local.success_codes[task])} in ${hours} hours: it fails, is killed or does not start. See the rule ${var.name}-${task} and the log ${local.task_logs[task]}."
+      description = "No ${task} task has exited 0 in ${hours} hours: it fails, is killed or does not start. See the rule ${var.name}-${task} and the log ${local.task_logs[task]}."
       namespace   = "AWS/Events"
       metric      = "TriggeredRules"
       dimensions  = { RuleName = aws_cloudwatch_event_rule.succeeded[task].name }
@@ -73,7 +70,7 @@ resource "aws_cloudwatch_event_rule" "succeeded" {
       clusterArn        = [aws_ecs_cluster.main.arn]
       taskDefinitionArn = [{ prefix = "${aws_ecs_task_definition.main[each.key].arn_without_revision}:" }]
       lastStatus        = ["STOPPED"]
-      containers        = { exitCode = local.success_codes[each.key] }
+      containers        = { exitCode = [0] }
     }
   })
 }

@@ -16,6 +16,7 @@ def install() -> None:
     tools.find("postgres", oldest=18)
     tools.terraform_init_options()  # installs the AWS provider
     tools.dbt()
+    tools.sharing_client()
     tools.duckdb_for_linux("x86_64")
     tools.duckdb_with_tpch()
 

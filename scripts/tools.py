@@ -77,12 +77,12 @@ def _major_version(program: Path) -> int:
     return int(re.findall(r"\d+", banner.stdout)[0])
 
 
-def python(*packages: str, venv: Path = VENV) -> Path:
+def python(*packages: str, venv: Path = VENV, constraints: Path = CONSTRAINTS) -> Path:
     """The Python of the project's virtual environment, with `packages` installed in it."""
     if sys.version_info < (3, 11):  # noqa: UP036 - this is where an older Python is turned away
         raise ToolError("the tools need Python 3.11 or later: run make with PYTHON=python3.11")
     interpreter, receipts = venv / "bin" / "python", venv / "installed"
-    pins = CONSTRAINTS.read_text()
+    pins = constraints.read_text()
 
     def has(package: str) -> bool:
         return (receipts / package).exists() and (receipts / package).read_text() == pins
@@ -93,7 +93,7 @@ def python(*packages: str, venv: Path = VENV) -> Path:
             receipts.mkdir()
         if missing := [package for package in packages if not has(package)]:
             pip = [str(interpreter), "-m", "pip", "install", "--disable-pip-version-check"]
-            _install(", ".join(missing), [*pip, "--quiet", "-c", str(CONSTRAINTS), *missing])
+            _install(", ".join(missing), [*pip, "--quiet", "-c", str(constraints), *missing])
             for package in missing:
                 (receipts / package).write_text(pins)
     return interpreter
@@ -102,6 +102,12 @@ def python(*packages: str, venv: Path = VENV) -> Path:
 def dbt() -> Path:
     """dbt with its DuckDB adapter, apart from the rest: it needs an older pathspec than mypy."""
     return python("dbt-core", "dbt-duckdb", venv=TOOLS / "dbt").with_name("dbt")
+
+
+def sharing_client() -> Path:
+    """A Python with Delta Sharing's client, apart from the rest: it needs an older pyarrow."""
+    constraints = CONSTRAINTS.with_name("constraints-sharing.txt")
+    return python("delta-sharing", venv=TOOLS / "sharing", constraints=constraints)
 
 
 def duckdb_for_linux(architecture: str) -> Path:

@@ -205,6 +205,9 @@ async fn apply_to_woken(
         }
     }
     bar.finish_and_clear();
+    let contexts = woken.iter().map(|scope| engine.context(scope));
+    let notify = async |cx| crate::afterwards::notify(&cx).await;
+    futures::stream::iter(contexts).for_each_concurrent(ORGS_AT_ONCE, notify).await;
     for scope in woken {
         // A collector that is down would be waited for once for each org.
         if !events::post(engine, scope, Timeouts::BRIEF).await {

@@ -82,7 +82,7 @@ impl Erase {
 }
 
 /// On AWS the identity that the lake is reached as, and otherwise the login.
-async fn caller(options: &Options) -> Result<String> {
+pub async fn caller(options: &Options) -> Result<String> {
     let bucket = S3Location::parse(&Env::of_process(), options.location())?;
     if let Some(bucket) = bucket
         && let Some(identity) = ticklake_aws::caller_identity(&bucket).await

@@ -1,5 +1,7 @@
 //! `ticklake extract`: from PostgreSQL into a lake, or to a server.
 
+mod all_orgs;
+mod registered;
 mod remote;
 
 use std::path::PathBuf;
@@ -17,6 +19,7 @@ use ticklake_definition::Definition;
 use ticklake_sources::extract::{self, Extracted, Ledger, Packed, Request, TableRead};
 use ticklake_sources::postgres::{Address, HeldWal};
 
+pub use self::all_orgs::{Registered, extract_in_child};
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::progress::Progress;
@@ -27,6 +30,7 @@ Examples:
   export PGPASSWORD=change-me
   ticklake extract --source 'postgres://reader@db.example.com/hotel?sslmode=verify-full'
   ticklake extract --source postgres://reader@localhost/hotel --full --tables reservas
+  ticklake extract --all-orgs        # each org's `databases`, from its pipeline.yml
 
   export TICKLAKE_API_SECRET=change-me
   ticklake extract --source postgres://reader@localhost/hotel --org acme \\
@@ -37,6 +41,7 @@ Examples:
 #[command(after_help = EXAMPLES)]
 pub struct Extract {
     /// postgres://user@host:port/database, with libpq's parameters. Give the password in PGPASSWORD
+    /// [default: the org's `databases`]
     #[arg(long, env = "TICKLAKE_SOURCE", hide_env_values = true, value_name = "URL")]
     source: Option<String>,
     /// Replace the tables by what the source has, which takes away any rows that came from files
@@ -64,6 +69,19 @@ pub struct Extract {
     /// With --url, the definition's folder [default: the one deployed in --lake]
     #[arg(long, value_name = "DIR", requires = "url")]
     definition: Option<PathBuf>,
+    /// Every org that has `databases`, in place of --org
+    #[arg(long, conflicts_with_all = ["source", "url", "drop_slot"])]
+    all_orgs: bool,
+    /// With --all-orgs, every pipeline, in place of --pipeline
+    #[arg(long, requires = "all_orgs")]
+    all_pipelines: bool,
+    /// With --all-orgs, how many orgs at a time
+    #[arg(long, value_name = "N", default_value_t = 4, value_parser = clap::value_parser!(u16).range(1..))]
+    jobs: u16,
+    /// Only those of the `databases` whose `every_minutes` have passed. With --all-orgs, an org's
+    /// failure then leaves the exit code at 0
+    #[arg(long, conflicts_with_all = ["source", "url", "drop_slot"])]
+    due: bool,
     #[command(flatten)]
     sending: remote::Sending,
     /// Caught here, since the usual error would print it, password and all.
@@ -90,19 +108,22 @@ struct HandedOver {
 
 impl Extract {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let source = self.source.as_ref().filter(|_| self.stray.is_empty()).ok_or_else(|| {
-            Failure::Usage("name the database with --source postgres://user@host/database, and give no other argument".into())
-        })?;
-        let address = sources::address(source)?;
-        if self.drop_slot {
-            return drop_slot(&address, options).await;
+        if !self.stray.is_empty() || (self.url.is_some() && self.source.is_none()) {
+            return Err(no_source());
+        }
+        if self.all_orgs {
+            return self.extract_all(options).await;
         }
         let mut report = Report::default();
-        let outcome = match &self.url {
-            Some(url) => {
-                sources::until_stopped(self.send(url, &address, options, &mut report)).await
+        let address = self.source.as_deref().map(sources::address).transpose()?;
+        let outcome = match (&address, &self.url) {
+            (Some(address), _) if self.drop_slot => return drop_slot(address, options).await,
+            (None, _) if self.drop_slot => return self.drop_registered_slots(options).await,
+            (Some(address), Some(url)) => {
+                sources::until_stopped(self.send(url, address, options, &mut report)).await
             }
-            None => self.load(&address, options, &mut report).await,
+            (Some(address), None) => self.load(address, &self.system, options, &mut report).await,
+            (None, _) => self.load_registered(options, &mut report).await,
         };
         if outcome.is_err() && report.ticks.is_empty() {
             return outcome;
@@ -111,7 +132,13 @@ impl Extract {
         outcome.and(printed)
     }
 
-    async fn load(&self, address: &Address, options: &Options, report: &mut Report) -> Result<()> {
+    async fn load(
+        &self,
+        address: &Address,
+        system: &Option<String>,
+        options: &Options,
+        report: &mut Report,
+    ) -> Result<()> {
         let scope = options.scope();
         let progress = Arc::new(Progress::new());
         let lake = options.read_lake()?;
@@ -125,7 +152,7 @@ impl Extract {
             let mut ledger = Ledger::read(lake.clone(), scope.clone()).await?;
             note_broken(&ledger.settle_in_lake(&chain.services).await?);
             let started_at = SystemClock.now();
-            let extracted = self.read(address, &definition, &mut ledger, &scratch).await?;
+            let extracted = self.read(address, system, &definition, &mut ledger, &scratch).await?;
             ticklake_engine::erase_after_extract(&chain.engine.context(&scope), started_at).await?;
             for Packed { path, .. } in &extracted.ticks {
                 let zip = Upload::File(path.clone()).inspect(&lake).await?;
@@ -139,8 +166,8 @@ impl Extract {
             sources::finish(&chain, &scope, ticks.into_iter().map(|packed| packed.tick).collect())
                 .await;
         progress.clear();
-        report.tables = tables;
-        report.slot = slot;
+        report.tables.extend(tables);
+        report.slot = slot.or(report.slot.take());
         for (tick_id, found) in statuses? {
             status::note_problems(&found);
             report.ticks.push(HandedOver {
@@ -155,6 +182,7 @@ impl Extract {
     async fn read(
         &self,
         address: &Address,
+        system: &Option<String>,
         definition: &Definition,
         ledger: &mut Ledger,
         scratch: &Scratch,
@@ -163,7 +191,7 @@ impl Extract {
             full: self.full,
             yes: self.yes,
             tables: self.tables.clone(),
-            system: self.system.clone(),
+            system: system.clone(),
             max_zip_bytes: self.max_zip_bytes,
             keeps_digests_in_lake: self.url.is_none(),
         };
@@ -179,6 +207,10 @@ impl Extract {
         extracted.notes.iter().for_each(|note| output::note(format_args!("note: {note}")));
         Ok(extracted)
     }
+}
+
+fn no_source() -> Failure {
+    Failure::Usage("name the database with --source postgres://user@host/database, and give no other argument; or list it under `databases` in the org's pipeline.yml".into())
 }
 
 async fn drop_slot(address: &Address, options: &Options) -> Result<()> {

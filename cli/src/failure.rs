@@ -17,6 +17,9 @@ pub enum Failure {
     /// Exit 75.
     #[error("{0}")]
     Retry(String),
+    /// By Ctrl-C or SIGTERM. Exit 75.
+    #[error("stopped; nothing is lost, and the next run completes it")]
+    Stopped,
     /// The reader of the output has seen enough, as `head` has. Exit 0.
     #[error("standard output was closed")]
     OutputClosed,
@@ -43,7 +46,7 @@ impl Failure {
             Self::OutputClosed => 0,
             Self::Refused(_) => 1,
             Self::Usage(_) => 2,
-            Self::Retry(_) => 75,
+            Self::Retry(_) | Self::Stopped => 75,
             Self::Logged(code) => *code,
         }
     }

@@ -1,5 +1,6 @@
 //! The `ticklake` command. Results go to standard output; progress and errors to standard error.
 
+mod afterwards;
 mod coverage;
 mod definition;
 mod deploy;
@@ -19,6 +20,7 @@ mod operator;
 mod options;
 mod output;
 mod output_file;
+mod own_program;
 mod pack;
 mod pin;
 mod preview;
@@ -30,6 +32,7 @@ mod retry;
 mod run;
 mod send;
 mod serve;
+mod share;
 mod sheet_flags;
 mod signals;
 mod sources;
@@ -90,6 +93,7 @@ enum Command {
     Why(why::Why),
     Pin(pin::Pin),
     Report(report::Report),
+    Share(share::ShareGold),
     Serve(serve::Serve),
     #[command(hide = true)]
     ServeTurn(serve::Turn),
@@ -127,6 +131,7 @@ impl Command {
             Self::Lineage(command) => Box::pin(command.run(options)).await,
             Self::Why(command) => Box::pin(command.run(options)).await,
             Self::Report(command) => Box::pin(command.run(options)).await,
+            Self::Share(command) => Box::pin(command.run(options)).await,
             Self::Serve(command) => Box::pin(command.run(options)).await,
             Self::ServeTurn(command) => Box::pin(command.run(options)).await,
             Self::Send(command) => Box::pin(command.run(options)).await,

@@ -11,7 +11,7 @@ use ticklake_engine::Chain;
 
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
-use crate::{events, output};
+use crate::{afterwards, output};
 
 const ORGS_AT_ONCE: usize = 2;
 
@@ -37,7 +37,8 @@ impl OrgPipeline {
     /// Finishes what is pending, and returns the reasons of the tables that still fail.
     pub async fn finish(&self) -> Result<Vec<String>> {
         self.chain.drain(&self.scope, Stage::Gold).await?;
-        events::post(&self.chain.engine, &self.scope, Timeouts::BRIEF).await;
+        let engine = &self.chain.engine;
+        afterwards::follow_up(engine, &engine.context(&self.scope), Timeouts::BRIEF).await;
         Ok(StatusReader::read(self.lake(), &self.scope).await?.failure_reasons())
     }
 }

@@ -13,6 +13,7 @@ use ticklake_inspect::Answer;
 
 pub use self::formats::objects;
 use crate::failure::{Failure, Result};
+use crate::fleet::Fleet;
 use crate::options::{self, Options};
 use crate::output_file::OutputFile;
 use crate::{operator, output};
@@ -21,6 +22,7 @@ const EXAMPLES: &str = "\
 Examples:
   ticklake query 'select origem, sum(receita) from gold.fato_receita group by origem'
   ticklake query 'select * from gold.fato_receita' --at 2026-04 -o april.xlsx
+  ticklake query 'select org_id, count(*) from silver.reservas group by org_id' --all-orgs
   ticklake query 'show tables'
   ticklake query 'describe silver.reservas'
   ticklake query 'select * from control.processed_files' --json";
@@ -44,6 +46,9 @@ pub struct Query {
     /// How many rows a table shows; the other formats always have all
     #[arg(long, default_value_t = 1000)]
     max_rows: usize,
+    /// Read every org's tables as one, each with a column org_id
+    #[arg(long, conflicts_with = "at")]
+    all_orgs: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
@@ -58,26 +63,37 @@ enum Format {
 impl Query {
     pub async fn run(self, options: &Options) -> Result<()> {
         let format = self.format(options)?;
-        let lake = options.read_lake()?;
-        // Its tables read as empty, which is right for an org that has yet to send its first tick.
-        if let Err(lacking @ Failure::Refused(_)) = operator::require(&lake, &options.scope()).await
-        {
-            output::note(format_args!("note: {lacking}"));
-        }
-        let cx = &options::engine(lake, options::settings()?).context(&options.scope());
-        let answer = match &self.at {
-            Some(moment) => {
-                note_later_ticks(cx, moment).await?;
-                ticklake_inspect::query_at(cx, &self.sql, moment).await?
-            }
-            None => ticklake_inspect::query(cx, &self.sql).await?,
-        };
+        let answer = Box::pin(self.answer(options)).await?;
         let Some(path) = &self.output else {
             return self.write(answer, format, io::stdout()).await;
         };
         let (file, handle) = OutputFile::create(path)?;
         self.write(answer, format, handle).await?;
         file.finish()
+    }
+
+    async fn answer(&self, options: &Options) -> Result<Answer> {
+        let lake = options.read_lake()?;
+        let cx = &options::engine(lake.clone(), options::settings()?).context(&options.scope());
+        if self.all_orgs {
+            let scopes = Fleet { all_orgs: true }.scopes(options, &lake).await?;
+            let orgs = scopes.into_iter().map(|scope| scope.org).collect();
+            let nobody = uuid::Uuid::new_v4().simple().to_string().parse();
+            let cx = cx.of_org(&nobody.map_err(Failure::refused)?);
+            return Ok(ticklake_inspect::query_all_orgs(&cx, orgs, &self.sql).await?);
+        }
+        // Its tables read as empty, which is right for an org that has yet to send its first tick.
+        if let Err(lacking @ Failure::Refused(_)) = operator::require(&lake, &options.scope()).await
+        {
+            output::note(format_args!("note: {lacking}"));
+        }
+        Ok(match &self.at {
+            Some(moment) => {
+                note_later_ticks(cx, moment).await?;
+                ticklake_inspect::query_at(cx, &self.sql, moment).await?
+            }
+            None => ticklake_inspect::query(cx, &self.sql).await?,
+        })
     }
 
     fn format(&self, options: &Options) -> Result<Format> {

@@ -3,15 +3,19 @@
 //! Users' text reaches the page only as JSON, and its script only as text nodes. The page's policy
 //! lets nothing run but that script.
 
+mod fleet;
+
 use std::collections::{BTreeMap, HashMap};
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use base64::Engine as _;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
+use ticklake_context::Context;
 use ticklake_core::model::layout::TableId;
 use ticklake_definition::Definition;
+use ticklake_inspect::Health;
 use ticklake_lineage::{Graph, Node};
 
 use crate::failure::Result;
@@ -19,13 +23,26 @@ use crate::options::{self, Options};
 use crate::output;
 use crate::output_file::{OutputFile, unwritable};
 
-const PAGE: &str = include_str!("report/page.html");
 const STYLE: &str = include_str!("report/page.css");
-const SCRIPT: &str = concat!(include_str!("report/page.js"), include_str!("report/graph.js"));
+const ORG_PAGE: Template = Template {
+    html: include_str!("report/page.html"),
+    script: concat!(
+        include_str!("report/common.js"),
+        include_str!("report/page.js"),
+        include_str!("report/graph.js")
+    ),
+};
+
+struct Template {
+    html: &'static str,
+    script: &'static str,
+}
 
 /// Write one HTML page with the lineage graph, recent ticks, quality and unmatched values
 #[derive(Debug, clap::Args)]
-#[command(after_help = "Example:\n  ticklake report -o report.html")]
+#[command(
+    after_help = "Examples:\n  ticklake report -o report.html\n  ticklake report --all-orgs -o fleet.html"
+)]
 pub struct Report {
     /// The file to write
     #[arg(short, long, value_name = "FILE.html")]
@@ -33,42 +50,63 @@ pub struct Report {
     /// How many of the newest ticks to list
     #[arg(long, default_value_t = 50)]
     limit: usize,
+    /// Write a page of every org's health, and each org's own into a folder beside it
+    #[arg(long)]
+    all_orgs: bool,
 }
 
 impl Report {
     pub async fn run(self, options: &Options) -> Result<()> {
-        let engine = options::engine(options.read_lake()?, options::settings()?);
-        let scope = &options.scope();
-        let cx = &engine.context(scope);
-        let (graph, overview, ticks, quality, gold_quality, definition) = tokio::try_join!(
-            ticklake_inspect::lineage(cx, None),
-            ticklake_inspect::overview(cx),
-            ticklake_inspect::timed_ticks(cx, self.limit),
-            ticklake_inspect::quality(cx),
-            ticklake_inspect::gold_quality(cx),
-            cx.current_definition()
-        )?;
-        let data = json!({
-            "org": scope.org,
-            "pipeline": scope.pipeline,
-            "made_at": cx.now(),
-            "graph": drawing(&graph, &definition),
-            "overview": overview,
-            "ticks": ticks,
-            "quality": quality,
-            "gold_quality": gold_quality,
-        });
-        let page = page(&data);
+        let lake = options.read_lake()?;
+        let engine = options::engine(lake.clone(), options::settings()?);
+        let page = if self.all_orgs {
+            Box::pin(self.fleet_page(options, &lake, &engine)).await?
+        } else {
+            let cx = engine.context(&options.scope());
+            let health = ticklake_inspect::health(std::slice::from_ref(&cx)).await?.remove(0)?;
+            self.org_page(&cx, &health).await?
+        };
+        write(&self.output, &page)?;
         let path = self.output.display();
-        let (file, mut handle) = OutputFile::create(&self.output)?;
-        handle.write_all(page.as_bytes()).map_err(|error| unwritable(&self.output, &error))?;
-        file.finish()?;
         if options.json {
             output::json(&json!({"file": path.to_string(), "bytes": page.len()}))
         } else {
             output::line(format_args!("wrote {path}"))
         }
     }
+
+    async fn org_page(&self, cx: &Context, health: &Health) -> ticklake_context::Result<String> {
+        let (graph, troubles, ticks, quality, gold_quality, definition) = tokio::try_join!(
+            ticklake_inspect::lineage(cx, None),
+            health.explained_troubles(cx),
+            ticklake_inspect::timed_ticks(cx, self.limit),
+            ticklake_inspect::quality(cx),
+            ticklake_inspect::gold_quality(cx),
+            cx.current_definition()
+        )?;
+        let personal = ticklake_inspect::fed_by_personal(&graph, &definition, true).into_iter();
+        let Health { healthy, backlog, waiting_since, overview, .. } = health;
+        Ok(ORG_PAGE.filled(&json!({
+            "org": cx.scope.org,
+            "pipeline": cx.scope.pipeline,
+            "made_at": cx.now(),
+            "health": {
+                "healthy": healthy, "troubles": troubles, "backlog": backlog, "waiting_since": waiting_since,
+            },
+            "graph": drawing(&graph, &definition),
+            "personal": BTreeMap::from_iter(personal.map(|(node, from)| (node.to_string(), from))),
+            "overview": overview,
+            "ticks": ticks,
+            "quality": quality,
+            "gold_quality": gold_quality,
+        })))
+    }
+}
+
+fn write(path: &Path, page: &str) -> Result<()> {
+    let (file, mut handle) = OutputFile::create(path)?;
+    handle.write_all(page.as_bytes()).map_err(|error| unwritable(path, &error))?;
+    file.finish()
 }
 
 /// Tables with their columns, and edges whose ends are positions: a table's, and a column's or null.
@@ -108,15 +146,18 @@ fn drawing(graph: &Graph, definition: &Definition) -> Value {
     json!({"tables": tables.iter().map(table).collect::<Vec<_>>(), "edges": edges.collect::<Vec<_>>()})
 }
 
-fn page(data: &Value) -> String {
-    let digest =
-        |text: &str| base64::engine::general_purpose::STANDARD.encode(Sha256::digest(text));
-    // Without `<`, nothing in the data can end its element. It goes in last, so that no placeholder
-    // is looked for in it.
-    let data = data.to_string().replace('<', "\\u003c");
-    PAGE.replace("{style_digest}", &digest(STYLE))
-        .replace("{script_digest}", &digest(SCRIPT))
-        .replace("{style}", STYLE)
-        .replace("{script}", SCRIPT)
-        .replacen("{data}", &data, 1)
+impl Template {
+    fn filled(&self, data: &Value) -> String {
+        let digest =
+            |text: &str| base64::engine::general_purpose::STANDARD.encode(Sha256::digest(text));
+        // Without `<`, nothing in the data can end its element. It goes in last, so that no placeholder
+        // is looked for in it.
+        let data = data.to_string().replace('<', "\\u003c");
+        self.html
+            .replace("{style_digest}", &digest(STYLE))
+            .replace("{script_digest}", &digest(self.script))
+            .replace("{style}", STYLE)
+            .replace("{script}", self.script)
+            .replacen("{data}", &data, 1)
+    }
 }

@@ -14,7 +14,7 @@ use ticklake_core::{Error, Lake, Refusal, Stage};
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 use crate::progress::Progress;
-use crate::{events, output, signals, status};
+use crate::{afterwards, output, signals, status};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -97,7 +97,7 @@ impl Run {
             status::note_quarantined(overview, silver.number);
         }
         let timeouts = if statuses.is_empty() { Timeouts::AMPLE } else { Timeouts::BRIEF };
-        events::post(&chain.engine, &scope, timeouts).await;
+        afterwards::follow_up(&chain.engine, &pass, timeouts).await;
         self.conclude(&reader, &statuses, refused)
     }
 

@@ -11,7 +11,7 @@ use ticklake_engine::Chain;
 use ticklake_sources::postgres::Address;
 
 use crate::failure::{Failure, Result};
-use crate::{events, signals, status};
+use crate::{afterwards, signals, status};
 
 impl From<ticklake_sources::Error> for Failure {
     fn from(error: ticklake_sources::Error) -> Self {
@@ -44,7 +44,7 @@ pub async fn deployed(lake: &Lake, scope: &Scope, remedy: &str) -> Result<(Defin
 pub async fn until_stopped<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     tokio::select! {
         biased;
-        Ok(()) = signals::stop_requested() => Err(Failure::Retry("stopped; nothing is lost, and the next run completes it".into())),
+        Ok(()) = signals::stop_requested() => Err(Failure::Stopped),
         done = work => done,
     }
 }
@@ -67,7 +67,7 @@ pub async fn finish(
     let reader = StatusReader::read(&chain.services.lake, scope).await?;
     let statuses = futures::stream::iter(&ticks).map(|tick| reader.tick(tick)).buffered(32);
     let statuses: Vec<_> = statuses.try_collect().await?;
-    events::post(&chain.engine, scope, Timeouts::BRIEF).await;
+    afterwards::follow_up(&chain.engine, &pass, Timeouts::BRIEF).await;
     Ok(statuses.into_iter().flatten().map(|status| (status.tick_id.clone(), status)).collect())
 }
 

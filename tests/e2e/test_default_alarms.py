@@ -111,10 +111,9 @@ def test_a_scheduled_task_that_dies_or_never_starts_raises_an_alarm(cloud, alarm
         return events.test_event_pattern(EventPattern=pattern, Event=json.dumps(event))["Result"]
 
     assert counts({"exitCode": 0})
-    # An extract ends so when one org fails.
-    assert counts({"exitCode": 1}) == counts({"exitCode": 75}) == (task == "extract")
-    # Misused, panicked, killed, and never started.
-    assert not any(map(counts, [{"exitCode": 2}, {"exitCode": 101}, {"exitCode": 137}, {}]))
+    # Failed, misused, panicked, killed, and never started.
+    assert not any(counts({"exitCode": code}) for code in (1, 75, 2, 101, 137))
+    assert not counts({})
     bronze = cloud.stack.task_definition(f"{NAME}-bronze")["taskDefinitionArn"]
     assert not counts({"exitCode": 0}, bronze)
 

@@ -149,7 +149,7 @@ def test_the_scheduled_extract_reads_a_password_and_ends_as_its_alarm_allows(clo
     done = subprocess.run(
         command, env=environment, capture_output=True, timeout=DEADLINE_SECONDS, check=False
     )
-    assert done.returncode in (1, 75), done.stderr
+    assert (done.returncode, b"could not be extracted" in done.stderr) == (0, True), done.stderr
     needs = stack.needs(stack.requests)[f"{NAME}-extract"]
     assert Need("secretsmanager:GetSecretValue", password) in needs
 

@@ -5,9 +5,12 @@ import os
 import subprocess
 import threading
 import time
+import zipfile
 from contextlib import contextmanager
 
 import psycopg
+import pyarrow as pa
+import pyarrow.parquet as pq
 from deltalake import DeltaTable
 from psycopg.rows import dict_row
 
@@ -61,7 +64,7 @@ class Desk:
     """Its lake is a folder, or on `s3` where that is given."""
 
     def __init__(self, folder, s3=None):
-        self.folder, self.s3 = folder, s3
+        self.folder, self.s3, self.ticks = folder, s3, 0
         self.lake = f"s3://{BUCKET}/{folder.name}" if s3 else str(folder / "lake")
         (folder / "tmp").mkdir(parents=True)
         self.variables = {
@@ -142,6 +145,25 @@ class Desk:
             (folder / f"{contract['table_name']}.yml").write_text(json.dumps(contract))
         return folder.parent
 
+    def deploy_files(self, files, *options, code=0):
+        """Adds to the definition's folder. Each is written as JSON, which is YAML."""
+        for path, content in files.items():
+            (self.folder / "definition" / path).parent.mkdir(parents=True, exist_ok=True)
+            (self.folder / "definition" / path).write_text(json.dumps(content))
+        return self.run("deploy", "definition", *options, code=code)
+
+    def load(self, org, code=0, **tables):
+        """One delta tick, of columns by table."""
+        self.ticks += 1
+        tick = self.folder / f"20260101T000000__{self.ticks:05}.zip"
+        with zipfile.ZipFile(tick, "w") as archive:
+            archive.writestr("_manifest.json", '{"mode": "delta"}')
+            for name, columns in tables.items():
+                with archive.open(f"{name}.parquet", "w") as file:
+                    pq.write_table(pa.table(columns), file)
+        self.run("run", tick, "--org", org, code=code)
+        return tick.stem
+
     def deploy(self, *contracts):
         self.run("deploy", self.define(*contracts), "--yes")
 
@@ -179,6 +201,16 @@ class Desk:
         with self.start("serve", *listen, RUST_LOG="off") as server:
             try:
                 yield Endpoint(json.loads(server.stdout.readline())["url"])
+            finally:
+                server.terminate()
+
+    @contextmanager
+    def serving_alone(self, *options):
+        """Without anyone who may upload. Yields what the server prints of its addresses."""
+        listen = ["--listen", f"{LOOPBACK}:0", *options]
+        with self.start("serve", *listen, LOG_LEVEL="error") as server:
+            try:
+                yield json.loads(server.stdout.readline())
             finally:
                 server.terminate()
 

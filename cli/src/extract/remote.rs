@@ -63,7 +63,8 @@ impl Extract {
             RemoteStatus::Unknown | RemoteStatus::NoRoute => Origins::Unsupported,
         };
         note_broken(&ledger.settle(&fates, origins, SystemClock.now()));
-        let extracted = self.read(address, &definition, &mut ledger, &scratch).await?;
+        let extracted =
+            self.read(address, &self.system, &definition, &mut ledger, &scratch).await?;
         spool.keep(&extracted.ticks)?;
         ledger.prune().await?;
         spool.drop_receipts_except(&ledger.ticks())?;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use serde_json::json;
-use ticklake_lineage::{Direction, Walk, Zone};
+use ticklake_lineage::Zone;
 
 use crate::failure::Result;
 use crate::options::{self, Options};
@@ -14,21 +14,10 @@ pub async fn run(options: &Options, direct_only: bool) -> Result<()> {
     let engine = options::engine(options.read_lake()?, options::settings()?);
     let cx = engine.context(&options.scope());
     let graph = ticklake_inspect::lineage(&cx, None).await?;
-    let mut fed: BTreeMap<String, Vec<String>> = BTreeMap::new();
-    for (table, contract) in &cx.current_definition().await?.contracts {
-        for column in &contract.privacy.personal {
-            // A table that no tick has brought feeds nothing.
-            let Ok(start) = graph.resolve(&format!("bronze.{table}.{column}")) else { continue };
-            let walk = Walk { direction: Direction::Downstream, depth: None, direct_only };
-            for node in graph.walk(&start, walk).into_iter().map(|hop| hop.edge.to) {
-                if matches!(node.zone(), Some(Zone::Gold | Zone::External)) {
-                    let from = fed.entry(node.to_string()).or_default();
-                    from.push(format!("{table}.{column}"));
-                    from.dedup();
-                }
-            }
-        }
-    }
+    let definition = cx.current_definition().await?;
+    let fed = ticklake_inspect::fed_by_personal(&graph, &definition, direct_only).into_iter();
+    let fed = fed.filter(|(node, _)| matches!(node.zone(), Some(Zone::Gold | Zone::External)));
+    let fed = BTreeMap::from_iter(fed.map(|(node, from)| (node.to_string(), Vec::from_iter(from))));
     if options.json {
         let rows = fed.iter().map(|(node, from)| json!({"node": node, "personal": from}));
         return output::json(&rows.collect::<Vec<_>>());

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::path::{Path, PathBuf};
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,9 +11,10 @@ use ticklake_core::model::layout;
 use ticklake_core::store::pending;
 use ticklake_core::{Lake, Scope, Stage};
 use ticklake_intake::backlog::Schedule;
-use tokio::process::Command;
 use tokio::sync::{Mutex, Notify, RwLock};
 use tokio_util::sync::CancellationToken;
+
+use crate::own_program;
 
 /// One or two may be bad luck, such as the system's want of memory.
 const CRASHES_OF_A_STALL: u32 = 3;
@@ -53,8 +53,7 @@ impl Processor {
         }
         let status = self.run(&scope).await;
         let status = status.map_err(|error| format!("no process could be started: {error}"))?;
-        let has_crashed = !matches!(status.code(), Some(0 | 1 | 2 | 75));
-        if has_crashed && !self.stop.is_cancelled() {
+        if own_program::has_crashed(status) && !self.stop.is_cancelled() {
             self.note_crash(&scope, status).await.map_err(|error| error.to_string())?;
         } else {
             self.crashes.lock().await.remove(&scope);
@@ -63,15 +62,10 @@ impl Processor {
     }
 
     async fn run(&self, scope: &Scope) -> io::Result<ExitStatus> {
-        let mut child = Command::new(own_program()?)
-            .arg("serve-turn")
-            .arg(format!("--lake={}", self.location))
-            .arg(format!("--org={}", scope.org))
-            .arg(format!("--pipeline={}", scope.pipeline))
+        let mut child = own_program::command("serve-turn", &self.location, scope)?
             .stdin(Stdio::piped())
             // So that a terminal's Ctrl-C reaches only the server, which then stops it.
             .process_group(0)
-            .kill_on_drop(true)
             .spawn()?;
         self.turn_started.notify_waiters();
         let pipe = child.stdin.take();
@@ -115,12 +109,6 @@ impl Processor {
         }
         Ok(())
     }
-}
-
-/// On Linux, this very program even after an upgrade has replaced its file.
-fn own_program() -> io::Result<PathBuf> {
-    let link = Path::new("/proc/self/exe");
-    if link.exists() { Ok(link.into()) } else { std::env::current_exe() }
 }
 
 /// `None` on a system without `/proc`.

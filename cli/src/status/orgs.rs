@@ -4,13 +4,21 @@ use chrono::{DateTime, Utc};
 use serde::Serialize;
 use ticklake_core::model::arrivals::Freshness;
 use ticklake_core::ports::{Clock, SystemClock};
-use ticklake_core::{Lake, Scope};
+use ticklake_core::{Lake, OrgId, Scope};
 use ticklake_inspect::Health;
 
 use crate::failure::Result;
 use crate::fleet::{self, Fleet};
 use crate::options::{self, Options};
 use crate::output::{self, count};
+
+/// `org` is the name that a notification has for `org_id`.
+#[derive(Serialize)]
+struct Named<'a> {
+    org: &'a OrgId,
+    #[serde(flatten)]
+    row: Row<'a>,
+}
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -34,7 +42,10 @@ pub async fn print_all(options: &Options, lake: Lake) -> Result<()> {
         Err(error) => Row::Unreadable { scope, healthy: false, error: error.to_string() },
     });
     match options.json {
-        true => output::json(&Vec::from_iter(rows))?,
+        true => {
+            let named = scopes.iter().zip(rows).map(|(scope, row)| Named { org: &scope.org, row });
+            output::json(&Vec::from_iter(named))?
+        }
         false if scopes.is_empty() => {
             output::line(format_args!("pipeline {} has no orgs", options.pipeline))?
         }
@@ -53,16 +64,11 @@ fn print_rows(mut rows: Vec<Row>) -> Result<()> {
     rows.sort_by_key(is_troubled);
     let cells = |row: &Row| match row {
         Row::Read(health) => {
-            let loads = health
-                .overview
-                .tables
-                .values()
-                .filter_map(|table| table.freshness.as_ref()?.loaded_at);
             vec![
                 health.scope.org.to_string(),
                 definition(health),
                 health.last_tick.as_ref().map(ToString::to_string).unwrap_or_default(),
-                loads.max().map(|at| format!("{} ago", since(at))).unwrap_or_default(),
+                health.loaded_at().map(|at| format!("{} ago", since(at))).unwrap_or_default(),
                 backlog(health),
                 count(health.quarantined),
                 count(health.overview.tables.values().map(|table| table.stale_keys).sum()),
@@ -85,12 +91,10 @@ fn print_rows(mut rows: Vec<Row>) -> Result<()> {
 }
 
 pub fn print_summary(health: &Health) -> Result<()> {
-    let Some(last) = &health.last_tick else { return Ok(()) };
-    output::line(format_args!(
-        "last tick {last}, backlog {}, definition {}",
-        backlog(health),
-        definition(health)
-    ))?;
+    if let Some(last) = &health.last_tick {
+        let (backlog, definition) = (backlog(health), definition(health));
+        output::line(format_args!("last tick {last}, backlog {backlog}, definition {definition}"))?;
+    }
     health
         .stalls
         .iter()
@@ -103,22 +107,7 @@ pub fn print_summary(health: &Health) -> Result<()> {
 }
 
 fn troubles(health: &Health) -> Vec<String> {
-    let listed = |what: &str, names: Vec<String>| {
-        (!names.is_empty()).then(|| format!("{what}: {}", names.join(", ")))
-    };
-    let troubles = [
-        health
-            .rejected_or_failed
-            .first()
-            .map(|_| format!("rejected or failed: {}", health.rejected_or_failed.len())),
-        health.incomplete.keys().next().map(|tick| format!("incomplete snapshot: {tick}")),
-        listed("quarantine", health.quarantining_tables.iter().map(ToString::to_string).collect()),
-        listed("damaged", health.damaged.keys().map(ToString::to_string).collect()),
-        listed("stalled", health.stalls.keys().map(ToString::to_string).collect()),
-        listed("failing", health.failing_tables.clone()),
-        listed("stale", health.stale_tables.iter().map(ToString::to_string).collect()),
-    ];
-    troubles.into_iter().flatten().collect()
+    health.troubles().into_iter().map(|trouble| trouble.cause).collect()
 }
 
 fn definition(health: &Health) -> String {

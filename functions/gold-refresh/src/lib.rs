@@ -80,6 +80,9 @@ impl Function {
         payload: Value,
         time_left: Option<Duration>,
     ) -> Result<Value, Error> {
+        if payload["action"] == "notify" {
+            return self.notify().await;
+        }
         if payload.get("Records").is_none() {
             return self.run_steps(payload).await;
         }
@@ -139,6 +142,13 @@ impl Function {
         self.post_events(&scopes(&ingest, Stage::Bronze) | &scopes(&completed, Stage::Silver))
             .await;
         Ok(batch.respond(handled, &self.metrics))
+    }
+
+    /// On a schedule. It is here, since judging an org's health takes the engine's readers.
+    async fn notify(&self) -> Result<Value, Error> {
+        let engine = Engine::new(self.services.clone(), self.settings.clone());
+        let notified = ticklake_notify::notify_all(&self.services.lake, |it| engine.context(it));
+        Ok(serde_json::to_value(notified.await?)?)
     }
 
     /// The caller waits for the result, so there is no handing over, and no limit on size.

@@ -1,4 +1,5 @@
-//! An OpenLineage collector over HTTP, set up by the variables that OpenLineage's own clients read.
+//! Posts JSON over HTTP: to a webhook, or to an OpenLineage collector, which is set up by the
+//! variables that OpenLineage's own clients read.
 
 use std::error::Error;
 use std::fmt;
@@ -16,6 +17,8 @@ use crate::{ConfigError, Env};
 const DEFAULT_ENDPOINT: &str = "api/v1/lineage";
 
 struct Http {
+    /// For messages.
+    name: &'static str,
     url: Url,
     headers: HeaderMap,
     /// Built at the first request, since that reads the system's certificates.
@@ -32,7 +35,7 @@ impl fmt::Debug for Http {
 /// `None` without `OPENLINEAGE_URL`.
 pub fn collector(env: &Env) -> Result<Option<Arc<dyn Collector>>, ConfigError> {
     let Some(text) = env.text("OPENLINEAGE_URL") else { return Ok(None) };
-    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"));
+    let url = web_url(text);
     let expected = "a URL that starts with https:// or http://";
     let mut url = url.ok_or(ConfigError::Unusable { name: "OPENLINEAGE_URL", expected })?;
     let endpoint = env.text("OPENLINEAGE_ENDPOINT").unwrap_or(DEFAULT_ENDPOINT);
@@ -41,14 +44,23 @@ pub fn collector(env: &Env) -> Result<Option<Arc<dyn Collector>>, ConfigError> {
     url.set_path(&(base + &endpoint));
 
     let mut headers = HeaderMap::new();
-    headers.insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
     if let Some(key) = env.text("OPENLINEAGE_API_KEY") {
         let unusable = ConfigError::Unusable { name: "OPENLINEAGE_API_KEY", expected: "one line" };
         let mut value = HeaderValue::try_from(format!("Bearer {key}")).map_err(|_| unusable)?;
         value.set_sensitive(true);
         headers.insert(AUTHORIZATION, value);
     }
-    Ok(Some(Arc::new(Http { url, headers, client: OnceLock::new() })))
+    Ok(Some(Arc::new(Http { name: "collector", url, headers, client: OnceLock::new() })))
+}
+
+/// `None` for text that is no URL of the web.
+pub fn webhook(url: &str) -> Option<Arc<dyn Collector>> {
+    let (url, headers) = (web_url(url)?, HeaderMap::new());
+    Some(Arc::new(Http { name: "webhook", url, headers, client: OnceLock::new() }))
+}
+
+fn web_url(text: &str) -> Option<Url> {
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))
 }
 
 impl Http {
@@ -64,19 +76,27 @@ impl Http {
             .redirect(reqwest::redirect::Policy::none());
         if is_local { builder.no_proxy() } else { builder }.build()
     }
+
+    fn unreachable(&self, error: &reqwest::Error) -> ServiceError {
+        let causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
+        let cause = causes.last().map(ToString::to_string).unwrap_or_default();
+        ServiceError::Unavailable(format!("the {} cannot be reached: {cause}", self.name))
+    }
 }
 
 #[async_trait]
 impl Collector for Http {
     async fn post(&self, event: Bytes) -> Result<(), ServiceError> {
         let client = self.client.get_or_init(|| self.build_client());
-        let client = client.as_ref().map_err(unreachable)?;
-        let request = client.post(self.url.clone()).headers(self.headers.clone()).body(event);
-        let answer = request.send().await.map_err(|error| unreachable(&error.without_url()))?;
+        let client = client.as_ref().map_err(|error| self.unreachable(error))?;
+        let request = client.post(self.url.clone()).headers(self.headers.clone());
+        let request = request.header(CONTENT_TYPE, "application/json").body(event);
+        let answer =
+            request.send().await.map_err(|error| self.unreachable(&error.without_url()))?;
         let status = answer.status();
         // Read to its end so that the connection is used again; the status has said it all.
         drop(answer.bytes().await);
-        let reason = format!("the collector answered {status}");
+        let reason = format!("the {} answered {status}", self.name);
         match status {
             _ if status.is_success() => Ok(()),
             StatusCode::BAD_REQUEST
@@ -86,10 +106,4 @@ impl Collector for Http {
             _ => Err(ServiceError::Unavailable(reason)),
         }
     }
-}
-
-fn unreachable(error: &reqwest::Error) -> ServiceError {
-    let causes = std::iter::successors(Some(error as &dyn Error), |&error| error.source());
-    let cause = causes.last().map(ToString::to_string).unwrap_or_default();
-    ServiceError::Unavailable(format!("the collector cannot be reached: {cause}"))
 }

@@ -35,7 +35,7 @@ use ticklake_core::control::launch::ClaimingLauncher;
 use ticklake_core::ports::{Launcher, Services, SystemClock};
 
 pub use batch::Batch;
-pub use collector::collector;
+pub use collector::{collector, webhook};
 pub use ecs::EcsLauncher;
 pub use env::{ConfigError, Env};
 pub use http::http_client;

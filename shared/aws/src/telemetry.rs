@@ -12,8 +12,15 @@ use crate::Env;
 
 /// Prefixes of the module paths that `LOG_LEVEL` applies to. Libraries say no more than warnings,
 /// because their debug output holds requests and row values.
-const OURS: [&str; 6] =
-    ["ticklake", "intake_", "bronze_trigger", "silver_trigger", "gold_refresh", "watchdog"];
+const OURS: [&str; 7] = [
+    "ticklake",
+    "intake_",
+    "bronze_trigger",
+    "silver_trigger",
+    "gold_refresh",
+    "sharing_api",
+    "watchdog",
+];
 
 /// Starts logging at `LOG_LEVEL`, unless the process logs already.
 pub fn init() {

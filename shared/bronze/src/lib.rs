@@ -45,7 +45,7 @@ mod upkeep;
 
 pub use entry::recover_head;
 pub use reload::{Reloaded, reload};
-pub use run::{adopt_definition, run};
+pub use run::{adopt_definition, pass_on_reference, run};
 pub use snapshot::abandon_snapshot;
 pub use undo::{Undone, undo};
 pub use upkeep::{claim_empty_batch, merge_small_files, request_rebuild};

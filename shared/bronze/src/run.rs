@@ -5,7 +5,7 @@ use ticklake_context::{Context, Result, StageReport};
 use ticklake_core::Stage;
 use ticklake_core::model::tick::Verdict;
 use ticklake_core::store::pending::{self, Marker, RunningWorker};
-use ticklake_journal::{Claim, JournalHead, Staging};
+use ticklake_journal::{Claim, Commits, JournalHead, Staging, clear_markers};
 use ticklake_rules::RowCounter;
 use ticklake_state::compact::CompactionMode;
 use ticklake_state::{BronzeState, DecidedTick};
@@ -27,6 +27,11 @@ pub async fn run(cx: &Context, counter: &dyn RowCounter) -> Result<StageReport> 
             tokio::try_join!(queue::list_markers(cx, &head.done), newest_definition(cx, adopted))?;
         // An operator has died before its claim or after it. Taking that number settles which.
         let has_open_claim = markers.iter().any(|marker| matches!(marker, Marker::Batch(_)));
+        if markers.iter().any(|marker| matches!(marker, Marker::Reference(_))) {
+            pass_on_reference(cx).await?;
+            head = recover_head(cx).await?;
+            continue;
+        }
         let ticks = queue::next_ticks(cx, markers.clone()).await?;
         if ticks.is_empty() && deployed <= adopted && !has_open_claim {
             break;
@@ -81,6 +86,24 @@ pub async fn adopt_definition(cx: &Context) -> Result<bool> {
         }
         was_new |= load_batch(cx, &head, deployed.max(adopted), None).await?.is_won()
             && deployed > adopted;
+    }
+}
+
+/// Wakes silver, through a batch with no ticks, if the reference data has changed. Silver reads the
+/// newest, so one batch that is claimed after the markers were listed stands for all of them.
+pub async fn pass_on_reference(cx: &Context) -> Result<()> {
+    let listed = pending::list(cx.lake(), &cx.scope, Stage::Bronze).await?.into_iter();
+    let markers = listed.map(|listed| listed.marker);
+    let markers = Vec::from_iter(markers.filter(|marker| matches!(marker, Marker::Reference(_))));
+    if markers.is_empty() {
+        return Ok(());
+    }
+    loop {
+        let head = recover_head(cx).await?;
+        let state = BronzeState { wakes_silver: true, ..head.state().for_next_entry() };
+        if claim(&head, &head.staging(cx), head.next_entry(Commits::new(), state)).await?.is_won() {
+            return clear_markers(cx, Stage::Bronze, markers).await;
+        }
     }
 }
 

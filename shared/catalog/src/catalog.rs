@@ -71,7 +71,13 @@ impl<'a> Catalog<'a> {
         silver_versions: BTreeMap<TableId, u64>,
         gold: BTreeMap<TableName, GoldTableState>,
     ) -> Self {
-        Self::new(cx, definition, &[Layer::Silver, Layer::Gold], silver_versions, gold)
+        Self::new(
+            cx,
+            definition,
+            &[Layer::Silver, Layer::Gold, Layer::Reference],
+            silver_versions,
+            gold,
+        )
     }
 
     /// `definition` is the pin's own.
@@ -205,7 +211,7 @@ impl<'a> Catalog<'a> {
             let known = if table.has_origem() { columns::ORIGEM } else { columns::TICK_ID };
             return Ok(Resolved::AwaitingColumns(vec![columns::field(known, DataType::Utf8)]));
         }
-        let has_contracts = matches!(id.layer, Layer::Bronze | Layer::Silver | Layer::Quarantine);
+        let has_contracts = !matches!(id.layer, Layer::Gold | Layer::Control);
         let Some(contract) = self.definition.contract_of(id).filter(|_| has_contracts) else {
             return Err(self.unknown_table(name));
         };
@@ -295,13 +301,30 @@ impl<'a> Catalog<'a> {
         if let Some(meant) = nearest(name, self.known_names()) {
             return Error::Data(format!("there is no table {name}: did you mean {meant}?"));
         }
+        if name.starts_with("reference.") {
+            return Error::Data(match &self.definition.reference_org {
+                Some(org) => {
+                    format!("there is no table {name}: give it a contract in orgs/{org}/contracts/")
+                }
+                None => format!(
+                    "there is no table {name}: name the org that has it as `reference_org` in pipeline.yml"
+                ),
+            });
+        }
         if self.pin.is_some() {
             return Error::Data(format!(
                 "there is no table {name} in this pin, which keeps only silver, gold and mappings"
             ));
         }
-        let schemas: Vec<_> =
-            self.layers.iter().map(|layer| layer.as_str()).chain(["mappings"]).collect();
+        let has_any =
+            |layer: &&Layer| **layer != Layer::Reference || self.definition.reference_org.is_some();
+        let schemas: Vec<_> = self
+            .layers
+            .iter()
+            .filter(has_any)
+            .map(|layer| layer.as_str())
+            .chain(["mappings"])
+            .collect();
         Error::Data(format!(
             "there is no table {name}: this SQL can read the tables of {}, and only a table with a contract is in silver",
             schemas.join(", ")
@@ -316,6 +339,7 @@ impl<'a> Catalog<'a> {
             tables.extend(contract.history_table().map(|name| Layer::Silver.table(&name)));
         }
         tables.extend(self.definition.gold.keys().map(|name| Layer::Gold.table(name)));
+        tables.extend(self.definition.reference.keys().map(|name| Layer::Reference.table(name)));
         let readable = tables.iter().filter(|id| self.layers.contains(&id.layer));
         let mappings = self.definition.mappings.keys().map(|stem| format!("mappings.{stem}"));
         readable.map(TableId::to_string).chain(mappings).collect()

@@ -10,7 +10,7 @@ use object_store::path::Path;
 use ticklake_core::model::layout::{self, TableId};
 use ticklake_core::ports::Services;
 use ticklake_core::store::journal::Done;
-use ticklake_core::{Lake, Scope, Stage};
+use ticklake_core::{Lake, OrgId, Scope, Stage};
 use ticklake_definition::{Definition, DefinitionCache};
 use ticklake_sql::Session;
 use ticklake_tables::{DataFile, Scrutiny, Table};
@@ -58,6 +58,12 @@ impl Context {
     pub fn for_one_pass(mut self) -> Self {
         self.services.lake = self.services.lake.remembering();
         Self { won: Some(Arc::default()), ..self }
+    }
+
+    /// The same engine on another org's share of the pipeline.
+    pub fn of_org(&self, org: &OrgId) -> Self {
+        let scope = Scope { org: org.clone(), pipeline: self.scope.pipeline.clone() };
+        Self { scope, first_definition: Arc::default(), won: None, ..self.clone() }
     }
 
     pub fn note_won(&self, stage: Stage, done: &Done) {

@@ -1,6 +1,7 @@
 //! A definition's files as text, and the validated definition that they give each org.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound::{Excluded, Included, Unbounded};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,9 @@ use crate::paths::{Kind, split_org};
 use crate::problems::{Place, Problems};
 use crate::settings::{self, Settings};
 use crate::yaml::{self, Node};
-use crate::{Definition, SessionZone, contract, gold, mapping, mapping_types, overlay};
+use crate::{
+    Contract, Definition, SessionZone, Sql, contract, gold, mapping, mapping_types, names, overlay,
+};
 
 /// The files that matter, decoded and with LF line ends, so that a checkout on any system gives
 /// the same bundle.
@@ -43,13 +46,15 @@ impl Bundle {
         self.files.iter().map(|(path, text)| (path.as_str(), text.as_str()))
     }
 
-    /// The files, less other orgs' overlays.
+    /// The files that an org's definition is made from: no other org's, but for the reference org's.
     pub fn seen_by<'a>(
         &'a self,
         org: Option<&'a OrgId>,
     ) -> impl Iterator<Item = (&'a str, &'a str)> {
-        let org = org.map(OrgId::as_str);
-        self.files().filter(move |(path, _)| split_org(path).0.is_none_or(|own| Some(own) == org))
+        let view = View { bundle: self, org: None, stands_alone: false };
+        let reference = view.settings(&mut Problems::default()).reference_org;
+        let is_seen = move |own: &str| reference.iter().chain(org).any(|it| it.as_str() == own);
+        self.files().filter(move |(path, _)| split_org(path).0.is_none_or(&is_seen))
     }
 
     /// Takes an org's overlay out, and returns whether it had one.
@@ -67,11 +72,19 @@ impl Bundle {
 
     /// The definition as `org` sees it; `None` is any org without an overlay.
     pub fn definition(&self, org: Option<&OrgId>) -> Result<Definition, Problems> {
-        let view = View { bundle: self, org: org.map(OrgId::as_str) };
+        let mut view = View { bundle: self, org: org.map(OrgId::as_str), stands_alone: false };
         let mut problems = Problems::default();
-        let Settings { consumers, duckdb_export, timezone, mapping_types } =
-            view.settings(&mut problems);
-        let mut definition = Definition { consumers, duckdb_export, ..Definition::default() };
+        let settings = view.settings(&mut problems);
+        view.stands_alone = org.is_some() && org == settings.reference_org.as_ref();
+        let Settings { timezone, mapping_types, .. } = settings;
+        let mut definition = Definition {
+            consumers: if view.stands_alone { Vec::new() } else { settings.consumers },
+            duckdb_export: settings.duckdb_export,
+            databases: settings.databases,
+            webhooks: settings.webhooks.unwrap_or_default(),
+            reference_org: settings.reference_org,
+            ..Definition::default()
+        };
 
         let mut aliases = Unique::new("bronze.full_name", str::to_lowercase);
         let mut histories = Vec::new();
@@ -108,6 +121,12 @@ impl Bundle {
         }
         definition.mappings =
             mappings.into_iter().filter_map(|(stem, m)| Some((stem, m?))).collect();
+        if let Some(source) = definition.reference_org.clone().filter(|_| !view.stands_alone) {
+            match self.definition(Some(&source)) {
+                Ok(theirs) => definition.reference = named_by_gold(&definition, theirs.contracts),
+                Err(found) => problems.extend(found),
+            }
+        }
         problems.or_else_ok(definition)
     }
 
@@ -130,6 +149,8 @@ impl Bundle {
 struct View<'a> {
     bundle: &'a Bundle,
     org: Option<&'a str>,
+    /// Whether it has none of the pipeline's own tables, as the reference org has not.
+    stands_alone: bool,
 }
 
 impl<'a> View<'a> {
@@ -143,14 +164,23 @@ impl<'a> View<'a> {
 
     /// The pipeline's files of a kind, then the overlay's.
     fn layers(&self, kind: Kind) -> [Vec<(&'a str, &'a str)>; 2] {
-        let of = |org: Option<&str>| {
-            let wanted = |path| split_org(path).0 == org && Kind::of(path) == Some(kind);
-            self.bundle.files().filter(|(path, _)| wanted(*path)).collect()
-        };
-        [of(None), if self.org.is_some() { of(self.org) } else { Vec::new() }]
+        let files = &self.bundle.files;
+        let listed = |range| files.range::<str, _>(range).map(|(path, text)| (&**path, &**text));
+        let is_wanted = |(path, _): &(&str, &str)| Kind::of(path) == Some(kind);
+        // By ranges of paths, since a fleet's overlays may be thousands. `0` is the letter after `/`.
+        let mut shared = Vec::new();
+        if !self.stands_alone || kind == Kind::Mapping {
+            shared.extend(listed((Unbounded, Excluded("orgs/"))));
+            shared.extend(listed((Included("orgs0"), Unbounded)));
+        }
+        let mut own = Vec::new();
+        if let Some(org) = self.org {
+            let folder = format!("orgs/{org}/")..format!("orgs/{org}0");
+            own.extend(files.range(folder).map(|(path, text)| (&**path, &**text)));
+        }
+        [shared, own].map(|files| files.into_iter().filter(is_wanted).collect())
     }
 
-    /// An overlay's settings replace the pipeline's.
     fn settings(&self, problems: &mut Problems) -> Settings {
         let mut found = Settings::default();
         for layer in self.layers(Kind::Settings) {
@@ -160,11 +190,7 @@ impl<'a> View<'a> {
             for (path, text) in layer {
                 let node = yaml::parse(path, text, problems).filter(|node| !node.is_null());
                 let own = node.map(|node| settings::read(&node, problems)).unwrap_or_default();
-                // An org that lists its own consumers keeps the time zone and the mappings' types.
-                let mut mapping_types = found.mapping_types;
-                mapping_types.extend(own.mapping_types);
-                found =
-                    Settings { timezone: own.timezone.or(found.timezone), mapping_types, ..own };
+                found = found.overlaid(own);
             }
         }
         found
@@ -243,6 +269,21 @@ impl<'a> View<'a> {
         };
         files.into_iter().map(read).collect()
     }
+}
+
+/// Those of the reference org's `contracts` that gold's SQL has the words for.
+fn named_by_gold(
+    definition: &Definition,
+    mut contracts: BTreeMap<TableName, Arc<Contract>>,
+) -> BTreeMap<TableName, Arc<Contract>> {
+    let mut readers: Vec<&Sql> = Vec::new();
+    for table in definition.gold.values() {
+        let all_sql = table.all_sql().chain(table.rules.iter().map(|rule| &rule.failing_rows));
+        readers.extend(all_sql.filter(|sql| sql.mentions("reference")));
+    }
+    contracts
+        .retain(|name, _| readers.iter().any(|sql| sql.mentions(&names::folded(name.as_str()))));
+    contracts
 }
 
 fn parse_tables(files: &[(&str, &str)], problems: &mut Problems) -> Vec<Node> {

@@ -164,7 +164,7 @@ fn freshness(top: Fields, has_watermark: bool, problems: &mut Problems) -> Fresh
     }
 }
 
-fn minutes(field: Field, problems: &mut Problems) -> Option<u32> {
+pub(crate) fn minutes(field: Field, problems: &mut Problems) -> Option<u32> {
     let minutes = field.node.as_text().and_then(|text| text.trim().parse().ok());
     let minutes = minutes.filter(|minutes| *minutes > 0);
     if minutes.is_none() {

@@ -33,3 +33,9 @@ pub async fn version_from(lake: &Lake, pipeline: &PipelineName, known: u64) -> R
 async fn exists(lake: &Lake, pipeline: &PipelineName, version: u64) -> Result<bool> {
     Ok(lake.head(&layout::definition(pipeline, version)).await?.is_some())
 }
+
+/// The pipelines that have a definition.
+pub async fn pipelines(lake: &Lake) -> Result<Vec<PipelineName>> {
+    let names = lake.folders(&layout::definitions()).await?;
+    Ok(names.iter().filter_map(|name| name.parse().ok()).collect())
+}

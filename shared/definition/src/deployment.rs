@@ -141,8 +141,7 @@ fn limits_freshness(change: &Change) -> bool {
 /// `remove` they are written again without those, which changes no other org's definition.
 pub async fn forget_org(lake: &Lake, org: &OrgId, remove: bool) -> Result<u64> {
     let mut found = 0;
-    for name in lake.folders(&layout::definitions()).await? {
-        let Ok(pipeline) = name.parse() else { continue };
+    for pipeline in crate::pipelines(lake).await? {
         let versions = Versions { lake, pipeline: &pipeline };
         for version in 1..=current_version(lake, &pipeline).await? {
             let Some(mut stored) = versions.unless_damaged(version).await? else { continue };

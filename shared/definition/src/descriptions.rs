@@ -42,7 +42,9 @@ impl Definition {
     /// Only silver's tables, their histories and gold's have any.
     pub fn descriptions(&self, id: &TableId) -> Descriptions {
         let found = match id.layer {
-            Layer::Silver => self.contract_of(id).map(|contract| &contract.descriptions),
+            Layer::Silver | Layer::Reference => {
+                self.contract_of(id).map(|contract| &contract.descriptions)
+            }
             Layer::Gold => self.gold.get(&id.name).map(|table| &table.descriptions),
             _ => None,
         };

@@ -55,7 +55,9 @@ impl Definition {
 
     /// The contract that a table is made by, be it a history table.
     pub fn contract_of(&self, id: &TableId) -> Option<&Contract> {
-        self.contracts.get(&id.name).map(AsRef::as_ref).or_else(|| self.history_of(id))
+        let contracts =
+            if id.layer == Layer::Reference { &self.reference } else { &self.contracts };
+        contracts.get(&id.name).map(AsRef::as_ref).or_else(|| self.history_of(id))
     }
 }
 

@@ -20,6 +20,7 @@ mod current;
 mod deployment;
 mod descriptions;
 mod fields;
+mod fleet;
 mod folder;
 mod gold;
 mod gold_rules;
@@ -45,11 +46,12 @@ mod yaml;
 
 pub use bundle::Bundle;
 pub use change::{Change, Plan, Rollback, plan};
-pub use current::{current_version, version_from};
+pub use current::{current_version, pipelines, version_from};
 pub use deployment::{
     Applied, DefinitionCache, Deployed, apply, deploy, forget_org, load, release,
 };
 pub use descriptions::Descriptions;
+pub use fleet::{Database, NamedSecret};
 pub use gold_rules::GoldRule;
 pub use model::*;
 pub use privacy::{Privacy, Reference};

@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::Serialize;
-use ticklake_core::TableName;
 use ticklake_core::model::layout::TableId;
+use ticklake_core::{OrgId, TableName};
 use ticklake_zones::Tz;
 
 use crate::{ColumnType, Descriptions, GoldRule, names};
@@ -22,6 +22,13 @@ pub struct Definition {
     /// Whether bronze is also kept as one DuckDB file.
     pub duckdb_export: bool,
     pub session_zone: SessionZone,
+    pub databases: Vec<crate::Database>,
+    /// Those of `notify`.
+    pub webhooks: Vec<crate::NamedSecret>,
+    /// The org whose silver tables all others may read as `reference.<table>`.
+    pub reference_org: Option<OrgId>,
+    /// That org's contracts, of the tables that this one's gold may name.
+    pub reference: BTreeMap<TableName, Arc<Contract>>,
 }
 
 /// The time zone in which an org's SQL takes days, and reads and shows times.

@@ -6,7 +6,8 @@ use serde::{Deserialize, Serialize};
 use ticklake_core::OrgId;
 use ticklake_core::control::rollout::AffectedOrgs;
 
-use crate::Bundle;
+use crate::paths::Kind;
+use crate::{Bundle, Definition};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Release {
@@ -41,6 +42,13 @@ impl Release {
     /// The orgs whose definition may differ from the one that all others share.
     pub fn singled_out(&self) -> BTreeSet<OrgId> {
         self.canary_orgs().into_iter().chain(self.bundle.orgs()).collect()
+    }
+
+    /// False where no `pipeline.yml` of any org so much as has the word. It parses nothing.
+    pub fn may_set(&self, key: &str) -> bool {
+        let bundles = self.canaries.iter().map(|canary| &canary.bundle).chain([&self.bundle]);
+        let mut files = bundles.flat_map(Bundle::files);
+        files.any(|(path, text)| Kind::of(path) == Some(Kind::Settings) && text.contains(key))
     }
 
     pub(crate) fn give(&mut self, org: &OrgId, bundle: &Bundle) {
@@ -93,7 +101,9 @@ impl Release {
             return false;
         }
         let (Ok(a), Ok(b)) = (ours.definition(org), theirs.definition(org)) else { return true };
-        (a.contracts, a.gold, a.mappings, a.duckdb_export)
-            != (b.contracts, b.gold, b.mappings, b.duckdb_export)
+        let reference =
+            |it: &Definition| it.reference_org.clone().filter(|_| !it.reference.is_empty());
+        (reference(&a), a.reference, a.contracts, a.gold, a.mappings, a.duckdb_export)
+            != (reference(&b), b.reference, b.contracts, b.gold, b.mappings, b.duckdb_export)
     }
 }

@@ -39,7 +39,7 @@ impl Definition {
             **name == id.name || previous.contains(&id.name)
         };
         let found = match id.layer {
-            Layer::Control => None,
+            Layer::Control | Layer::Reference => None,
             Layer::Gold => self.gold.values().map(|t| (&t.table, &t.previous_names)).find(has_it),
             Layer::Bronze | Layer::Silver | Layer::Quarantine => {
                 self.contracts.values().map(|c| (&c.table, &c.previous_names)).find(has_it)
@@ -60,7 +60,7 @@ impl Definition {
         }
         let TableId { layer, name } = self.current(id);
         let found = match layer {
-            Layer::Control => None,
+            Layer::Control | Layer::Reference => None,
             Layer::Gold => self.gold.get(&name).map(|table| table.renamed_columns.clone()),
             Layer::Bronze | Layer::Silver | Layer::Quarantine => {
                 self.contracts.get(&name).map(|contract| contract.renamed_columns())

@@ -1,17 +1,27 @@
 //! Reads `pipeline.yml`.
 
 use crate::mapping_types::{self, MappingTypes};
-use ticklake_core::TableName;
 use ticklake_core::model::layout::TableId;
+use ticklake_core::{OrgId, TableName};
 use ticklake_zones::Tz;
 
 use crate::fields::{Field, Fields, Unique};
+use crate::paths::split_org;
 use crate::problems::{Problems, quoted};
 use crate::yaml::Node;
-use crate::{Consumer, ConsumerRead, contract, names};
+use crate::{Consumer, ConsumerRead, Database, NamedSecret, contract, fleet, names};
 
-const KEYS: [&str; 6] =
-    ["description", "consumers", "duckdb_export", "timezone", "mappings", "encoding"];
+const KEYS: [&str; 9] = [
+    "description",
+    "consumers",
+    "duckdb_export",
+    "timezone",
+    "mappings",
+    "encoding",
+    "databases",
+    "notify",
+    "reference_org",
+];
 const CONSUMER_KEYS: [&str; 5] = ["name", "type", "owner", "reads", "description"];
 const TYPES: [(&str, &str); 2] = [("dashboard", "dashboard"), ("job", "job")];
 
@@ -21,12 +31,40 @@ pub(crate) struct Settings {
     pub duckdb_export: bool,
     pub timezone: Option<Tz>,
     pub mapping_types: MappingTypes,
+    pub databases: Vec<Database>,
+    pub webhooks: Option<Vec<NamedSecret>>,
+    pub reference_org: Option<OrgId>,
+    /// Whether it has `consumers` or `duckdb_export`.
+    lists_readers: bool,
+}
+
+impl Settings {
+    /// An overlay's `own` settings over these.
+    pub fn overlaid(mut self, own: Self) -> Self {
+        if own.lists_readers {
+            (self.consumers, self.duckdb_export) = (own.consumers, own.duckdb_export);
+        }
+        self.mapping_types.extend(own.mapping_types);
+        Self {
+            timezone: own.timezone.or(self.timezone),
+            databases: own.databases,
+            webhooks: own.webhooks.or(self.webhooks),
+            reference_org: own.reference_org.or(self.reference_org),
+            ..self
+        }
+    }
 }
 
 pub(crate) fn read(node: &Node, problems: &mut Problems) -> Settings {
     let field = Field { key: "the settings", node };
     let Some(settings) = field.fields(&KEYS, problems) else { return Settings::default() };
-    // It has had its effect when the folder was read: a bundle holds text.
+    let (misplaced, remedy) = match split_org(&node.place.file).0 {
+        None => ("databases", "is one org's own: move it to orgs/<org>/pipeline.yml"),
+        Some(_) => ("reference_org", "is the same for all orgs: move it to the top pipeline.yml"),
+    };
+    if let Some(field) = settings.get(misplaced) {
+        problems.at(field.place(), format!("`{misplaced}` {remedy}"));
+    }
     // The folder's reader has used it. Here it is only validated.
     if let Some(field) = settings.get("encoding") {
         crate::sheet_options::encoding(field, problems);
@@ -41,6 +79,10 @@ pub(crate) fn read(node: &Node, problems: &mut Problems) -> Settings {
         duckdb_export: duckdb_export.unwrap_or(false),
         timezone,
         mapping_types: mapping_types::read(settings, problems),
+        databases: fleet::databases(settings, problems),
+        webhooks: fleet::webhooks(settings, problems),
+        reference_org: settings.get("reference_org").and_then(|field| field.parsed(problems)),
+        lists_readers: node.get("consumers").or(node.get("duckdb_export")).is_some(),
     }
 }
 

@@ -52,7 +52,7 @@ async fn capture(cx: &Context, name: &PinName, gold: &JournalHead<GoldState>) ->
         return refuse(&format!("a table is behind the others; mend it first. {}", failure.reason));
     }
 
-    let in_silver = silver.versions.iter().filter(|(id, _)| id.layer == Layer::Silver);
+    let in_silver = silver.versions.iter().filter(|(id, _)| id.layer != Layer::Quarantine);
     let snapshots = in_silver.map(|(id, version)| async move {
         let snapshot = cx.table(id).snapshot(*version).await?;
         let files = snapshot.files.iter().map(DataFile::without_stats).collect();

@@ -20,7 +20,7 @@ pub async fn woken_scopes(
     let mut markers = pending::list_all(lake).await?;
     markers.retain(|listed| match listed.marker {
         _ if listed.scope.pipeline != *pipeline => false,
-        Marker::Definition(_) => true,
+        Marker::Definition(_) | Marker::Reference(_) => true,
         Marker::Batch(_) => affected.includes(&listed.scope.org),
         _ => false,
     });
@@ -31,6 +31,7 @@ pub async fn woken_scopes(
 /// Ticks that wait for bronze are left to their own workers, which send their messages.
 pub async fn apply_definition(engine: &Engine, scope: &Scope) -> Result<Vec<String>> {
     engine.adopt_definition(scope).await?;
+    ticklake_bronze::pass_on_reference(&engine.context(scope)).await?;
     if !engine.settings.external_silver {
         for stage in [Stage::Silver, Stage::Gold] {
             if engine.run(scope, stage).await? == Outcome::TooLarge {

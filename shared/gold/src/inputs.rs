@@ -12,7 +12,7 @@ use ticklake_sql::MEANING;
 use ticklake_state::{
     ChangeSet, InputVersions, SilverState, StepMemory, columns, read_as, segment_files,
 };
-use ticklake_tables::{Snapshot, StoredFile};
+use ticklake_tables::{DataFile, Snapshot, StoredFile};
 use tokio::sync::OnceCell;
 
 use crate::place::Place;
@@ -54,6 +54,15 @@ impl<'a> News<'a> {
         let mut files = Vec::new();
         for entry in entries {
             let Some(commit) = entry.commits.get(id) else { continue };
+            if id.layer == Layer::Reference {
+                // A copy changes by whole files.
+                if commit.schema.is_some() || commit.reset.is_some() {
+                    return Ok(None);
+                }
+                changed.removed_files.extend(commit.remove.iter().cloned());
+                changed.added_files.extend(commit.add.iter().map(DataFile::without_stats));
+                continue;
+            }
             let set = match entry.state.changes.get(&id.name) {
                 Some(set) => set,
                 None if commit.compacts || commit.only_describes() => continue,
@@ -72,7 +81,8 @@ impl<'a> News<'a> {
 
     /// From the index of a table with a key, for the key's first column.
     async fn silver_ranges(&self, id: &TableId) -> Result<Option<Ranges>> {
-        let Some(table) = self.silver.state().tables.get(&id.name) else { return Ok(None) };
+        let table = self.silver.state().tables.get(&id.name);
+        let Some(table) = table.filter(|_| id.layer == Layer::Silver) else { return Ok(None) };
         let (Some(index), Some(name)) = (&table.indexes.segments, &table.indexes.first_key) else {
             return Ok(None);
         };

@@ -14,10 +14,12 @@ use ticklake_context::{Context, Error, Result};
 use ticklake_core::control::rollout;
 use ticklake_core::control::status::Stall;
 use ticklake_core::model::layout;
+use ticklake_core::store::extracts::Extracts;
 use ticklake_core::store::journal::Progress;
 use ticklake_core::store::pending::{self, Marker, Pending};
 use ticklake_core::ticks::failed_ticks;
 use ticklake_core::{Scope, Stage, TableName, TickId};
+use ticklake_definition::Database;
 
 use crate::overview::{Overview, overview};
 
@@ -27,8 +29,8 @@ const ORGS_AT_ONCE: usize = 64;
 pub struct Health {
     #[serde(flatten)]
     pub scope: Scope,
-    /// Whether no tick is rejected or failed, no snapshot incomplete, no stage stalled, and no table
-    /// failing, damaged, stale or losing its rows to quarantine.
+    /// Whether no tick is rejected or failed, no snapshot incomplete, no stage stalled, no extract
+    /// failed, and no table failing, damaged, stale or losing its rows to quarantine.
     pub healthy: bool,
     /// Ticks that have not ended, in all and by the stage that they wait for.
     pub backlog: u64,
@@ -40,6 +42,8 @@ pub struct Health {
     pub rejected_or_failed: Vec<TickId>,
     /// Why the watchdog gave up on a stage that still has work.
     pub stalls: BTreeMap<Stage, String>,
+    /// Why the last extract of each of these registered databases failed.
+    pub failed_extracts: BTreeMap<String, String>,
     pub failing_tables: Vec<String>,
     /// What `maintain` last found wrong with each table, until a rebuild.
     pub damaged: Damaged,
@@ -57,6 +61,13 @@ pub struct Health {
     pub canary: bool,
     #[serde(flatten)]
     pub overview: Overview,
+}
+
+impl Health {
+    /// When a tick was last loaded.
+    pub fn loaded_at(&self) -> Option<DateTime<Utc>> {
+        self.overview.tables.values().filter_map(|table| table.freshness.as_ref()?.loaded_at).max()
+    }
 }
 
 /// One answer for each of `contexts`, which are of one pipeline, so that a damaged org hides no other.
@@ -107,14 +118,19 @@ async fn health_of(
     current: u64,
     unmarked: Option<u64>,
 ) -> Result<Health> {
-    let (mut overview, rejected_or_failed, stalls, damaged, canary) = tokio::try_join!(
+    let (mut overview, rejected_or_failed, stalls, failed_extracts, damaged, canary) = tokio::try_join!(
         overview(cx),
         async { Ok(failed_ticks::list(cx.lake(), &cx.scope, &work).await?) },
         stalls(cx, &work),
+        failed_extracts(cx, current),
         async { Ok(damage::read(cx.lake(), &cx.scope).await?) },
         is_canary(cx, current)
     )?;
     let [mut bronze, silver, gold] = std::mem::take(&mut overview.progress);
+    if bronze.through == 0 {
+        // A journal of which no record can be read must not pass for a new org's.
+        read_done(cx.lake(), &cx.scope, Stage::Bronze, 1).await?;
+    }
     bronze.arrivals.watermarks.clone_from(&silver.arrivals.watermarks);
     let tables = overview.tables.iter();
     let quarantining =
@@ -146,6 +162,7 @@ async fn health_of(
         scope: cx.scope.clone(),
         healthy: rejected_or_failed.is_empty()
             && stalls.is_empty()
+            && failed_extracts.is_empty()
             && overview.failures.is_empty()
             && stale_tables.is_empty()
             && quarantining_tables.is_empty()
@@ -157,6 +174,7 @@ async fn health_of(
         last_tick: last_tick.cloned(),
         rejected_or_failed,
         stalls,
+        failed_extracts,
         failing_tables: failing_silver.chain(failing_gold).collect(),
         damaged,
         stale_tables,
@@ -176,6 +194,20 @@ async fn is_canary(cx: &Context, version: u64) -> Result<bool> {
         Err(Error::Lake(ticklake_core::Error::Damaged { .. })) => Ok(false),
         other => other,
     }
+}
+
+/// Of the databases that `version` of the definition still registers.
+async fn failed_extracts(cx: &Context, version: u64) -> Result<BTreeMap<String, String>> {
+    let registered = match cx.definition(version).await {
+        Err(Error::Lake(ticklake_core::Error::Damaged { .. })) => Vec::new(),
+        definition => definition?.databases,
+    };
+    if registered.is_empty() {
+        return Ok(BTreeMap::new());
+    }
+    let mut last = Extracts::read(cx.lake(), &cx.scope).await?.databases;
+    let failure = |name: &str| Some((name.to_owned(), last.remove(name)?.error?));
+    Ok(registered.iter().map(Database::name).filter_map(failure).collect())
 }
 
 async fn stalls(cx: &Context, work: &[Pending]) -> Result<BTreeMap<Stage, String>> {

@@ -21,6 +21,7 @@ impl Intake {
     pub async fn serve(
         &self,
         listener: TcpListener,
+        other_routes: axum::Router,
         stop: impl Future<Output = ()>,
         grace: Duration,
     ) -> std::io::Result<()> {
@@ -29,7 +30,7 @@ impl Intake {
             let _ = socket.set_nodelay(true);
         });
         let closing = CancellationToken::new();
-        let server = axum::serve(listener, self.router())
+        let server = axum::serve(listener, self.router().merge(other_routes))
             .with_graceful_shutdown(closing.clone().cancelled_owned());
         let mut server = std::pin::pin!(server.into_future());
         let intake = self.clone();

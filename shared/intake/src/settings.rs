@@ -29,7 +29,9 @@ pub fn intake(
 ) -> Result<Intake, ConfigError> {
     let (source, freshness) = source(env, credentials_file)?;
     if source.is_none() {
-        tracing::warn!("nobody gets in: set HUB_URL, CREDENTIALS_SECRET_ARN or CREDENTIALS_FILE");
+        tracing::warn!(
+            "nobody can upload: set HUB_URL, CREDENTIALS_SECRET_ARN or CREDENTIALS_FILE"
+        );
     }
     let credentials = Credentials::new(source, freshness, services.clock.clone());
     let presigner = S3Location::parse(env, location)?

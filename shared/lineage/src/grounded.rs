@@ -13,7 +13,9 @@ impl Graph {
         for edge in self.edges().filter(|edge| edge.role <= Role::Window).chain(&between_tables) {
             leaving.entry(&edge.from).or_default().push(&edge.to);
         }
-        let is_origin = |node: &&&Node| matches!(node.zone(), Some(Zone::Source | Zone::Mappings));
+        let is_origin = |node: &&&Node| {
+            matches!(node.zone(), Some(Zone::Source | Zone::Mappings | Zone::Reference))
+        };
         let mut waiting: Vec<Node> =
             leaving.keys().filter(is_origin).map(|n| (*n).clone()).collect();
         for table in self.tables.values().filter(|table| !table.constants.is_empty()) {

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 pub enum Zone {
     Source,
     Mappings,
+    Reference,
     Bronze,
     Silver,
     Quarantine,
@@ -18,9 +19,10 @@ pub enum Zone {
 }
 
 impl Zone {
-    pub const ALL: [Self; 7] = [
+    pub const ALL: [Self; 8] = [
         Self::Source,
         Self::Mappings,
+        Self::Reference,
         Self::Bronze,
         Self::Silver,
         Self::Quarantine,
@@ -32,6 +34,7 @@ impl Zone {
         match self {
             Self::Source => "source",
             Self::Mappings => "mappings",
+            Self::Reference => "reference",
             Self::Bronze => "bronze",
             Self::Silver => "silver",
             Self::Quarantine => "quarantine",

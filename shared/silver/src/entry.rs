@@ -31,6 +31,7 @@ impl StageWriter for Silver {
 
     async fn announce(cx: &Context, entry: &Entry<SilverState>, done: &Done) -> Result<()> {
         record_events::<SilverRuns>(cx, entry, done).await?;
+        crate::reference::wake_readers(cx, entry).await?;
         let batch = entry.progress.through;
         pending::mark(cx.lake(), &cx.scope, Stage::Gold, &Marker::Batch(batch)).await?;
         let messages: Vec<_> = entry.state.ticks.iter().map(|tick| message(cx, tick)).collect();

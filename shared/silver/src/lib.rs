@@ -24,6 +24,7 @@ mod history;
 mod inputs;
 mod lineage;
 mod ranks;
+mod reference;
 mod row_counter;
 mod run;
 mod segments;

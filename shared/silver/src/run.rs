@@ -16,8 +16,8 @@ use ticklake_sql::MEANING;
 use ticklake_state::{BronzeState, CompletedTick, DecidedTick, SilverState};
 
 use crate::entry::{claim, recover_head};
-use crate::table;
 use crate::upstream::{self, Upstream};
+use crate::{reference, table};
 
 /// Small tables mostly wait for the store, so several are brought up to date side by side.
 const TABLES_AT_ONCE: usize = 4;
@@ -94,6 +94,7 @@ async fn stage_entry(
     }
 
     check_tables_without_contracts(cx, &definition, head, upstream, &mut new).await?;
+    reference::copy_tables(staging, &definition, head, &mut new).await?;
     retire_tables(cx, &definition, head, upstream, &mut new).await?;
     new.progress.arrivals.watermarks = newest_watermarks(&definition, &new.state);
     new.state.ticks = completed_ticks(cx, &head.done.progress, upstream, &new).await?;
@@ -144,6 +145,7 @@ async fn retire_tables(
     let kept: BTreeSet<_> = tables.keys().filter(|name| is_kept(name)).cloned().collect();
     new.state.tables.retain(|name, _| kept.contains(name));
     let exists = |id: &TableId| match new.state.tables.get(&id.name) {
+        _ if id.layer == Layer::Reference => new.state.reference.contains_key(&id.name),
         Some(table) => id.layer == Layer::Silver || table.history_of.is_none(),
         None => false,
     };

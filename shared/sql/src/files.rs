@@ -2,16 +2,21 @@
 
 use std::sync::Arc;
 
-use arrow::datatypes::SchemaRef;
+use arrow::array::RecordBatch;
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
-use datafusion::common::Statistics;
+use datafusion::common::cast::as_boolean_array;
 use datafusion::common::stats::Precision;
+use datafusion::common::{ScalarValue, Statistics};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
+use datafusion::datasource::table_schema::TableSchema;
 use datafusion::execution::object_store::ObjectStoreUrl;
-use datafusion::logical_expr::{Expr, TableType};
+use datafusion::logical_expr::expr_rewriter::unnormalize_col;
+use datafusion::logical_expr::utils::conjunction;
+use datafusion::logical_expr::{Expr, TableProviderFilterPushDown as Pushdown, TableType};
 use datafusion::physical_plan::ExecutionPlan;
 use datafusion::physical_plan::empty::EmptyExec;
 use object_store::path::Path;
@@ -26,6 +31,8 @@ const FOOTER_HINT_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub struct Files {
     schema: SchemaRef,
+    /// A column after those, which has one value for each file.
+    label: Option<FieldRef>,
     files: Vec<PartitionedFile>,
     pub(crate) rows: u64,
     bytes: u64,
@@ -36,6 +43,7 @@ impl Files {
     pub fn new(schema: SchemaRef, folder: &Path, files: &[DataFile]) -> Self {
         Self {
             schema,
+            label: None,
             files: files
                 .iter()
                 .map(|file| PartitionedFile::new(file.key(folder).to_string(), file.bytes))
@@ -44,6 +52,51 @@ impl Files {
             bytes: files.iter().map(|file| file.bytes).sum(),
             is_searched: false,
         }
+    }
+
+    /// The files of `tables`, which have one schema, with each table's text in a column `label`. A
+    /// filter on that column opens no file of the tables that it rules out.
+    pub fn labelled(schema: SchemaRef, label: &str, tables: Vec<(String, Self)>) -> Self {
+        let mut all = Self::new(schema, &Path::default(), &[]);
+        all.label = Some(Arc::new(Field::new(label, DataType::Utf8, true)));
+        for (text, table) in tables {
+            let labelled =
+                |file: PartitionedFile| file.with_partition_values(vec![text.as_str().into()]);
+            all.files.extend(table.files.into_iter().map(labelled));
+            all.rows += table.rows;
+            all.bytes += table.bytes;
+        }
+        all
+    }
+
+    /// Those whose labels pass all of `filters`, which read nothing else.
+    fn files_that_pass(
+        &self,
+        session: &dyn Session,
+        filters: &[Expr],
+    ) -> Result<Vec<PartitionedFile>> {
+        let condition = conjunction(filters.iter().cloned()).filter(|_| !self.files.is_empty());
+        let Some((label, condition)) = self.label.clone().zip(condition) else {
+            return Ok(self.files.clone());
+        };
+        let labels = self.files.iter().flat_map(|file| file.partition_values.clone());
+        let schema = Arc::new(Schema::new(vec![label]));
+        let labels =
+            RecordBatch::try_new(schema.clone(), vec![ScalarValue::iter_to_array(labels)?])?;
+        let condition =
+            session.create_physical_expr(unnormalize_col(condition), &schema.try_into()?)?;
+        let passes = condition.evaluate(&labels)?.into_array(labels.num_rows())?;
+        let files = self.files.iter().zip(as_boolean_array(&passes)?);
+        Ok(files
+            .filter(|(_, passes)| *passes == Some(true))
+            .map(|(file, _)| file.clone())
+            .collect())
+    }
+
+    fn table_schema(&self) -> TableSchema {
+        TableSchema::builder(self.schema.clone())
+            .with_table_partition_cols(Vec::from_iter(self.label.clone()))
+            .build()
     }
 
     /// For a filter that keeps few rows: its columns are decoded first, and the others only for those.
@@ -55,37 +108,54 @@ impl Files {
 #[async_trait]
 impl TableProvider for Files {
     fn schema(&self) -> SchemaRef {
-        self.schema.clone()
+        match self.label {
+            Some(_) => self.table_schema().table_schema().clone(),
+            None => self.schema.clone(),
+        }
     }
 
     fn table_type(&self) -> TableType {
         TableType::Base
     }
 
+    fn supports_filters_pushdown(&self, filters: &[&Expr]) -> Result<Vec<Pushdown>> {
+        let support = |filter: &&Expr| {
+            let is_label = |name: &String| self.label.as_ref().is_some_and(|it| it.name() == name);
+            let columns = filter.column_refs();
+            let is_on_label = !columns.is_empty() && columns.iter().all(|it| is_label(&it.name));
+            if is_on_label && !filter.is_volatile() {
+                Pushdown::Inexact
+            } else {
+                Pushdown::Unsupported
+            }
+        };
+        Ok(filters.iter().map(support).collect())
+    }
+
     async fn scan(
         &self,
         session: &dyn Session,
         projection: Option<&Vec<usize>>,
-        _: &[Expr],
+        filters: &[Expr],
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
-        if self.files.is_empty() {
+        let files = self.files_that_pass(session, filters)?;
+        if files.is_empty() {
             return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(
-                &self.schema,
+                &self.schema(),
                 projection,
             )?)));
         }
-        let statistics = Statistics::new_unknown(&self.schema)
+        let statistics = Statistics::new_unknown(&self.schema())
             .with_num_rows(Precision::Inexact(self.rows as usize))
             .with_total_byte_size(Precision::Inexact(self.bytes as usize));
-        let source = ParquetSource::new(self.schema.clone())
+        let source = ParquetSource::new(self.table_schema())
             .with_metadata_size_hint(FOOTER_HINT_BYTES)
             .with_pushdown_filters(self.is_searched);
         let config =
             FileScanConfigBuilder::new(ObjectStoreUrl::parse(STORE_URL)?, Arc::new(source))
                 .with_file_groups(
-                    FileGroup::new(self.files.clone())
-                        .split_files(session.config().target_partitions()),
+                    FileGroup::new(files).split_files(session.config().target_partitions()),
                 )
                 .with_statistics(statistics)
                 .with_projection_indices(projection.cloned())?

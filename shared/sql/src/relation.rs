@@ -12,7 +12,7 @@ use arrow::datatypes::{Field, Fields, Schema, SchemaRef};
 use datafusion::catalog::{MemTable, TableProvider};
 use datafusion::common::plan_err;
 use datafusion::datasource::provider_as_source;
-use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder};
+use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, Union};
 use object_store::path::Path;
 use ticklake_definition::names::folded;
 use ticklake_tables::DataFile;
@@ -70,7 +70,7 @@ impl Relation {
         Self::of_batch(name, RecordBatch::new_empty(Arc::new(Schema::new(fields))))
     }
 
-    fn of(name: &str, provider: Arc<dyn TableProvider>) -> Result<Self> {
+    pub fn of(name: &str, provider: Arc<dyn TableProvider>) -> Result<Self> {
         let names = provider.schema().fields().iter().map(|field| field.name().clone()).collect();
         let name = datafusion::common::TableReference::bare(name);
         let scan = Self {
@@ -145,6 +145,19 @@ impl Relation {
     /// The rows of both, which have the same columns.
     pub fn union(&self, other: &Self) -> Result<Self> {
         Ok(Self::new(self.builder().union(other.plan.clone())?.build()?, self.names.clone()))
+    }
+
+    /// The rows of all, which have the same columns, in a plan no deeper for their number.
+    pub fn union_of(mut all: Vec<Self>) -> Result<Self> {
+        match all.len() {
+            0 => plan_err!("a union needs a table"),
+            1 => Ok(all.remove(0)),
+            _ => {
+                let names = all[0].names.clone();
+                let plans = all.into_iter().map(|relation| Arc::new(relation.plan)).collect();
+                Ok(Self::new(LogicalPlan::Union(Union::try_new(plans)?), names))
+            }
+        }
     }
 
     /// A row for each value of `keys`, which are columns, followed by its number of rows.

@@ -47,6 +47,6 @@ pub use gold::{
 pub use loaded_ticks::{FullTick, NewestTicks, full_ticks_since, newest_ticks_without};
 pub use pin::{Pin, PinnedTable};
 pub use silver::{
-    ChangeSet, CompletedTick, Indexes, KeyRun, LostKeys, RuleCounts, SilverState, SilverTableState,
-    StaleKeys, TickRows,
+    ChangeSet, CompletedTick, Indexes, KeyRun, LostKeys, ReferenceCopy, RuleCounts, SilverState,
+    SilverTableState, StaleKeys, TickRows,
 };

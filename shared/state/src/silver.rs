@@ -7,7 +7,7 @@ use std::fmt::Debug;
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 use ticklake_core::model::layout::{Layer, TableId};
-use ticklake_core::{Stage, TableName, TickId};
+use ticklake_core::{OrgId, Stage, TableName, TickId};
 use ticklake_journal::StageState;
 use ticklake_tables::{DataFile, DeltaSchema};
 
@@ -30,6 +30,19 @@ pub struct SilverState {
     pub changes: BTreeMap<TableName, ChangeSet>,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub described: Described,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub reference: BTreeMap<TableName, ReferenceCopy>,
+}
+
+/// An org's own copy of one of the reference org's silver tables.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ReferenceCopy {
+    pub org: OrgId,
+    /// Of the original.
+    pub version: u64,
+    pub schema: DeltaSchema,
+    /// By the path of each one's original.
+    pub files: BTreeMap<String, DataFile>,
 }
 
 impl SilverState {
@@ -42,6 +55,7 @@ impl SilverState {
             lineage: lineage::carried(&self.lineage),
             changes: BTreeMap::new(),
             described: self.described.clone(),
+            reference: self.reference.clone(),
         }
     }
 }

@@ -160,6 +160,10 @@ impl EncodedFile {
         })
     }
 
+    pub fn into_content(self) -> PutPayload {
+        self.content
+    }
+
     /// For reading it before it is stored.
     pub fn open(&self) -> Result<StoredFile> {
         StoredFile::new(self.content.clone().into())

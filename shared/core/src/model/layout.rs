@@ -20,11 +20,13 @@ pub enum Layer {
     Quarantine,
     Gold,
     Control,
+    /// An org's own copies of the reference org's silver tables.
+    Reference,
 }
 
 impl Layer {
-    pub const ALL: [Self; 5] =
-        [Self::Bronze, Self::Silver, Self::Quarantine, Self::Gold, Self::Control];
+    pub const ALL: [Self; 6] =
+        [Self::Bronze, Self::Silver, Self::Quarantine, Self::Gold, Self::Control, Self::Reference];
 
     pub fn as_str(self) -> &'static str {
         match self {
@@ -33,14 +35,20 @@ impl Layer {
             Self::Quarantine => "quarantine",
             Self::Gold => "gold",
             Self::Control => "control",
+            Self::Reference => "reference",
         }
+    }
+
+    /// Within a scope's. A folder called `reference` there may be a landing folder.
+    fn folder(self) -> &'static str {
+        if self == Self::Reference { "control/reference" } else { self.as_str() }
     }
 
     /// The stage that writes this layer.
     pub fn stage(self) -> Stage {
         match self {
             Self::Bronze | Self::Control => Stage::Bronze,
-            Self::Silver | Self::Quarantine => Stage::Silver,
+            Self::Silver | Self::Quarantine | Self::Reference => Stage::Silver,
             Self::Gold => Stage::Gold,
         }
     }
@@ -178,11 +186,11 @@ pub fn uploads(scope: &Scope) -> Path {
 }
 
 pub fn layer(scope: &Scope, layer: Layer) -> Path {
-    under(scope, layer.as_str())
+    under(scope, layer.folder())
 }
 
 pub fn table(scope: &Scope, table: &TableId) -> Path {
-    under(scope, format_args!("{}/{}", table.layer.as_str(), table.name))
+    under(scope, format_args!("{}/{}", table.layer.folder(), table.name))
 }
 
 /// Files that a stage keeps beside a table, out of reach of its readers and of a Delta vacuum.
@@ -339,6 +347,38 @@ pub fn digests(scope: &Scope) -> Path {
     under(scope, "control/digests")
 }
 
+/// How each of an org's registered databases was last extracted.
+pub fn extracts(scope: &Scope) -> Path {
+    under(scope, "control/extracts/last.json")
+}
+
+/// The numbered notices of an org's trouble and of its end.
+pub fn notices(scope: &Scope) -> Path {
+    under(scope, "control/notices")
+}
+
+pub fn notice(scope: &Scope, number: u64) -> Path {
+    notices(scope).join(format!("{number:020}.json"))
+}
+
+pub fn shares(scope: &Scope) -> Path {
+    under(scope, "control/shares")
+}
+
+pub fn share(scope: &Scope, id: uuid::Uuid) -> Path {
+    shares(scope).join(format!("{}.json", id.simple()))
+}
+
+/// Copies of gold's files without their personal columns.
+pub fn shared_files(scope: &Scope) -> Path {
+    under(scope, "control/shared_files")
+}
+
+/// `columns` is a digest of those that the copy has. It keeps its original's name.
+pub fn shared_folder(scope: &Scope, table: &TableName, columns: &str) -> Path {
+    shared_files(scope).join(table.as_str()).join(columns)
+}
+
 /// A contract's relative `landing.path`, unless it leaves the scope or enters a folder of the lake's.
 pub fn landing(scope: &Scope, path: &str) -> Option<Path> {
     let key = Path::parse(format!("{scope}/{path}")).ok()?;
@@ -347,7 +387,7 @@ pub fn landing(scope: &Scope, path: &str) -> Option<Path> {
 
 /// Whether a key is in one of the folders where ticklake keeps a scope's ticks, tables and records.
 pub fn is_reserved(key: &Path) -> bool {
-    let folders = Layer::ALL.map(Layer::as_str).into_iter().chain([INCOMING]);
+    let folders = Layer::ALL.map(Layer::folder).into_iter().chain([INCOMING]);
     let is_it =
         |name| key.parts().nth(2).is_some_and(|part| part.as_ref().eq_ignore_ascii_case(name));
     folders.into_iter().any(is_it)

@@ -57,7 +57,7 @@ pub enum ServiceError {
     Refused(String),
 }
 
-/// A server that takes OpenLineage events.
+/// A server that takes JSON: OpenLineage events, or a webhook's notices.
 #[async_trait]
 pub trait Collector: Debug + Send + Sync {
     /// One attempt, with no time limit of its own.

@@ -211,7 +211,7 @@ impl Lake {
         }
     }
 
-    /// Every scope that has a tick or a journal. Other folders may be another program's.
+    /// Every scope that has a tick, a journal or a try at an extract. Other folders may be another program's.
     pub async fn scopes(&self) -> Result<Vec<Scope>> {
         let orgs = futures::stream::iter(self.folders(&Path::default()).await?);
         let scopes = orgs.map(|org| async move {
@@ -219,7 +219,8 @@ impl Lake {
             let mut scopes = Vec::new();
             for scope in pipelines.iter().filter_map(|name| Scope::new(&org, name).ok()) {
                 let records = self.folders(&layout::scope(&scope).join("control")).await?;
-                if records.iter().any(|folder| folder == "ticks" || folder == "journal") {
+                if records.iter().any(|it| ["ticks", "journal", "extracts"].contains(&it.as_str()))
+                {
                     scopes.push(scope);
                 }
             }

@@ -3,6 +3,7 @@
 pub mod abridged;
 pub mod damage;
 pub mod directory;
+pub mod extracts;
 pub mod journal;
 pub(crate) mod lake;
 pub mod offboarding;

@@ -25,6 +25,8 @@ pub enum Marker {
     Batch(u64),
     /// A version of the definition waits for bronze, which passes it on as a batch.
     Definition(u64),
+    /// So does this silver entry of the reference org.
+    Reference(u64),
     /// Gold is to run at this second, for a table that reads the clock. It is not work until then.
     Alarm(i64),
     /// That second has come.
@@ -48,6 +50,7 @@ impl fmt::Display for Marker {
             Self::Retry(tick, number) => write!(f, "retry.{tick}.{number}"),
             Self::Batch(number) => write!(f, "batch.{number}"),
             Self::Definition(version) => write!(f, "definition.{version}"),
+            Self::Reference(entry) => write!(f, "reference.{entry}"),
             Self::Alarm(second) => write!(f, "alarm.{second}"),
             Self::Due(second) => write!(f, "due.{second}"),
             Self::Worker(id) => write!(f, "attempt.{id}"),
@@ -76,6 +79,7 @@ impl Marker {
             ["retry", tick, number] => Self::Retry(tick.parse().ok()?, number.parse().ok()?),
             ["batch", number] => Self::Batch(number.parse().ok()?),
             ["definition", version] => Self::Definition(version.parse().ok()?),
+            ["reference", entry] => Self::Reference(entry.parse().ok()?),
             ["alarm", second] => Self::Alarm(second.parse().ok()?),
             ["due", second] => Self::Due(second.parse().ok()?),
             ["attempt", id] => Self::Worker(id.parse().ok()?),
@@ -95,7 +99,12 @@ impl Marker {
     pub fn is_work(&self) -> bool {
         matches!(
             self,
-            Self::Tick(_) | Self::Retry(..) | Self::Batch(_) | Self::Definition(_) | Self::Due(_)
+            Self::Tick(_)
+                | Self::Retry(..)
+                | Self::Batch(_)
+                | Self::Definition(_)
+                | Self::Reference(_)
+                | Self::Due(_)
         )
     }
 

@@ -14,7 +14,7 @@ use ticklake_journal::JournalHead;
 use ticklake_state::{BronzeState, GoldState, GoldTableState, SilverState, with_indirect_inputs};
 
 use crate::erase::{pins, records};
-use crate::maintain::vacuum::{Garbage, HasIndexes, Keep, pinned_files};
+use crate::maintain::vacuum::{Garbage, HasIndexes, Keep, delete_shared_copies, pinned_files};
 
 #[derive(Debug, Default)]
 pub(super) struct Purged {
@@ -49,6 +49,7 @@ pub(super) async fn purge(
         purged.pins = pins::erase(cx, list, &tables).await?;
         purged.files += delete_old_versions(cx, &gold, gold.done.number, &is_affected).await?;
         purged.files += delete_old_versions(cx, &silver, silver.done.number, &is_affected).await?;
+        delete_shared_copies(cx).await?;
         floor = floor.min(silver.done.progress.through);
     }
     purged.files += delete_old_versions(cx, bronze, floor, &is_affected).await?;

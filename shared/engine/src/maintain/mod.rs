@@ -103,6 +103,7 @@ pub(crate) async fn maintain(cx: &Context, options: MaintainOptions) -> Result<M
     let zips = [expired, expire::uploads(cx).await?].concat();
     report.zips.add(&zips);
     if options.delete {
+        vacuum::delete_shared_copies(cx).await?;
         cx.lake().delete_all(zips.into_iter().map(|zip| zip.location).collect()).await?;
         directory::remove_partial_files(
             cx.lake(),

@@ -209,6 +209,18 @@ impl Garbage {
     }
 }
 
+/// Deletes the copies that shares have made of gold's files, where the original has gone.
+pub(crate) async fn delete_shared_copies(cx: &Context) -> Result<()> {
+    let mut copies = cx.lake().list(&layout::shared_files(&cx.scope)).await?;
+    if copies.is_empty() {
+        return Ok(());
+    }
+    let originals = cx.lake().list(&layout::layer(&cx.scope, Layer::Gold)).await?;
+    let originals: HashSet<_> = originals.iter().map(file_name).collect();
+    copies.retain(|copy| !originals.contains(file_name(copy)));
+    Ok(cx.lake().delete_all(copies.into_iter().map(|copy| copy.location).collect()).await?)
+}
+
 /// The names of the data files that pins keep. They must be read after the journals' heads.
 pub(crate) async fn pinned_files(cx: &Context) -> Result<HashSet<String>> {
     Ok(files_named_in(&Pin::read_all(cx).await?))

@@ -156,7 +156,7 @@ fn is_later(scope: &Scope, heads: &BTreeMap<Stage, Done>, key: &Path) -> bool {
         ["control", "journal", stage, name] => {
             stage.parse().is_ok_and(|stage| number(name) > Some(heads[&stage].number))
         }
-        [layer, table, LOG_FOLDER, name] => {
+        [.., layer, table, LOG_FOLDER, name] => {
             let id = TableId::parse(&format!("{layer}.{table}"));
             let version = id.and_then(|id| heads[&id.layer.stage()].versions.get(&id).copied());
             // The pointer to the last checkpoint has no number, and may name a later one.

@@ -1,5 +1,6 @@
 //! Ad hoc, read-only SQL over one scope's tables, and over those that only a query has.
 
+mod all_orgs;
 mod describe;
 mod failures;
 mod lineage;
@@ -15,12 +16,13 @@ use futures::{StreamExt, TryStreamExt};
 use ticklake_catalog::Catalog;
 use ticklake_context::{Context, Error, Result};
 use ticklake_core::Stage;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_core::store::journal::newest_done;
 use ticklake_journal::JournalHead;
 use ticklake_sql::{Query, Relation, Session};
 use ticklake_state::GoldState;
 
+pub use self::all_orgs::query_all_orgs;
 use self::describe::Statement;
 pub use self::describe::type_name;
 use crate::moment::Moment;
@@ -42,14 +44,41 @@ impl Answer {
 /// Each layer is read as its newest finished journal entry left it, never in between.
 pub async fn query(cx: &Context, sql: &str) -> Result<Answer> {
     let statement = Statement::parse(sql)?;
+    let catalog = catalog_for(cx, statement.query()).await?;
+    Answer::of(cx.session()?, &rows_of(&catalog, &statement).await?).await
+}
+
+/// With those of the tables that only a query has, and that this one names.
+async fn catalog_for<'a>(cx: &'a Context, query: Option<&Query>) -> Result<Catalog<'a>> {
     let (mut catalog, gold) = whole_catalog(cx).await?;
-    catalog.given = failures::tables(cx, &gold, statement.query())?;
-    if let Some(query) = statement.query() {
+    catalog.given = failures::tables(cx, &gold, query)?;
+    if let Some(query) = query {
         catalog.given.extend(Box::pin(lineage::views(cx, query)).await?);
         catalog.given.extend(Box::pin(stale::views(&catalog, cx, query)).await?);
         catalog.given.extend(watermarks::view(cx, &catalog.definition, query).await?);
+        catalog.given.extend(Box::pin(uncopied_reference(&catalog, query)).await?);
     }
-    Answer::of(cx.session()?, &rows_of(&catalog, &statement).await?).await
+    Ok(catalog)
+}
+
+/// The reference tables of which the org has no copy, since its gold does not read them.
+async fn uncopied_reference(
+    catalog: &Catalog<'_>,
+    query: &Query,
+) -> Result<Vec<(String, Relation)>> {
+    let Some(org) = &catalog.definition.reference_org else { return Ok(Vec::new()) };
+    let mut tables = Vec::new();
+    for id in query.tables().iter().filter_map(|name| TableId::parse(name)) {
+        if id.layer == Layer::Reference && catalog.version(&id).is_none() {
+            let source = catalog.cx.of_org(org);
+            let (theirs, _) = whole_catalog(&source).await?;
+            if theirs.definition.contracts.contains_key(&id.name) {
+                let rows = theirs.plan_table(&Layer::Silver.table(&id.name).to_string()).await?;
+                tables.extend(rows.map(|rows| (id.to_string(), rows)));
+            }
+        }
+    }
+    Ok(tables)
 }
 
 /// The same over the tables as they were when a tick was done, or as a pin keeps them. Views,

@@ -176,7 +176,7 @@ async fn a_dropped_connection_is_retried() {
     let intake = rig.world.intake.clone();
     tokio::spawn(async move {
         drop(listener.accept().await);
-        intake.serve(listener, std::future::pending(), Duration::ZERO).await
+        intake.serve(listener, axum::Router::new(), std::future::pending(), Duration::ZERO).await
     });
     assert_eq!(rig.delivers(&small()).await, (Route::Post, false));
     assert_eq!(rig.pauses.lock().unwrap().len(), 1);

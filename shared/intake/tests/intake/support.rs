@@ -120,8 +120,9 @@ impl World {
         let stop = CancellationToken::new();
         let serving = intake.clone();
         let stopped = stop.clone().cancelled_owned();
-        let server =
-            tokio::spawn(async move { serving.serve(listener, stopped, Duration::ZERO).await });
+        let server = tokio::spawn(async move {
+            serving.serve(listener, axum::Router::new(), stopped, Duration::ZERO).await
+        });
         let probe = store.probe.clone();
         Self { address, intake, services, store, probe, queue, clock, stop, server }
     }

@@ -1,6 +1,7 @@
 //! Parses users' SQL with its names folded, and admits nothing but one query or one expression.
 
 use std::collections::HashMap;
+use std::ops::ControlFlow;
 
 use arrow::datatypes::{DataType, Fields};
 use datafusion::common::{TableReference, plan_err};
@@ -58,6 +59,37 @@ impl Query {
         tokens(&self.text).is_ok_and(|tokens| tokens.iter().any(is_it))
     }
 
+    /// The conditions that its `WHERE` puts on `column` alone, as SQL. There are none unless it reads
+    /// one table once, so that a row which fails them cannot count in any way.
+    pub fn conditions_on(&self, column: &str) -> Vec<String> {
+        let Ok(query) = self.parsed(&Fields::empty()) else { return Vec::new() };
+        let mut tables_read = 0;
+        let _ = ast::visit_relations(&query, |_| {
+            tables_read += 1;
+            ControlFlow::<()>::Continue(())
+        });
+        let ast::SetExpr::Select(select) = *query.body else { return Vec::new() };
+        let reads_a_table = match &select.from[..] {
+            [ast::TableWithJoins { relation: ast::TableFactor::Table { alias, .. }, joins }] => {
+                joins.is_empty() && alias.as_ref().is_none_or(|alias| alias.columns.is_empty())
+            }
+            _ => false,
+        };
+        let mut parts =
+            Vec::from_iter(select.selection.filter(|_| reads_a_table && tables_read == 1));
+        let mut conditions = Vec::new();
+        while let Some(part) = parts.pop() {
+            match part {
+                ast::Expr::BinaryOp { left, op: ast::BinaryOperator::And, right } => {
+                    parts.extend([*left, *right]);
+                }
+                ast::Expr::Nested(inner) => parts.push(*inner),
+                other => conditions.extend(on_column_alone(other, column)),
+            }
+        }
+        conditions
+    }
+
     /// `columns` are those of the tables that it reads.
     pub fn parsed(&self, columns: &Fields) -> Result<ast::Query> {
         match parser(&self.text, columns)?.parse_statements()?.as_slice() {
@@ -89,6 +121,27 @@ impl Query {
             .map(|name| (folded(&name), name))
             .collect())
     }
+}
+
+/// The condition as SQL, if it reads no other column, and calls no function, which might be chance.
+fn on_column_alone(mut condition: ast::Expr, column: &str) -> Option<String> {
+    let is_it = |name: &ast::Ident| name.value == column;
+    let visited = ast::visit_expressions_mut(&mut condition, |expr| {
+        match expr {
+            ast::Expr::CompoundIdentifier(parts) if parts.len() == 2 && is_it(&parts[1]) => {
+                *expr = ast::Expr::Identifier(parts[1].clone());
+            }
+            ast::Expr::Identifier(name) if is_it(name) => {}
+            ast::Expr::Identifier(_)
+            | ast::Expr::CompoundIdentifier(_)
+            | ast::Expr::Function(_) => {
+                return ControlFlow::Break(());
+            }
+            _ => {}
+        }
+        ControlFlow::Continue(())
+    });
+    visited.is_continue().then(|| condition.to_string())
 }
 
 /// Parses one expression over `columns`, which may be empty when only the syntax is to be checked.

@@ -146,9 +146,10 @@ impl Watch<'_> {
     pub async fn sweep(&self, mut markers: Vec<Pending>) -> Result<Report> {
         let nothing = Ok(Report::default());
         let has_work = self.clear_orphans(&markers).await?;
-        // No message tells of a deploy or of the clock, so there is none to wait for.
-        let is_silent =
-            |one: &Pending| matches!(one.marker, Marker::Definition(_) | Marker::Due(_));
+        // No message tells of a deploy, of reference data or of the clock, so there is none to wait for.
+        let is_silent = |one: &Pending| {
+            matches!(one.marker, Marker::Definition(_) | Marker::Reference(_) | Marker::Due(_))
+        };
         let is_due = |one: &Pending| is_silent(one) || self.is_idle(one.since);
         if !has_work || !self.is_watched() || !work(&markers).any(is_due) {
             return nothing;

@@ -194,7 +194,9 @@ impl Inquiry<'_> {
         let names = graph::names_in(self.upstream().into_iter().flat_map(|table| table.all_sql()));
         let ids =
             names.iter().filter_map(|name| TableId::parse(name)).chain([self.names[0].clone()]);
-        ids.filter(|id| id.layer == Layer::Silver).map(|id| self.definition.current(&id)).collect()
+        ids.filter(|id| matches!(id.layer, Layer::Silver | Layer::Reference))
+            .map(|id| self.definition.current(&id))
+            .collect()
     }
 }
 
