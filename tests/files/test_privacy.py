@@ -134,6 +134,16 @@ def test_anonymising_follows_references_and_keeps_every_total(hotel):
     assert traces(hotel) == []
 
 
+def test_anonymising_empties_a_required_column_that_bronze_copied_as_it_came(lake):
+    lake.deploy(contract("guests", schema=[ID, PERSONAL]))
+    required = pa.schema([("id", pa.int64()), pa.field("name", pa.string(), False)])
+    names = [NAME if guest == 7 else "Bob" for guest in range(40_000)]
+    lake.load({"guests.parquet": parquet(pa.table([range(40_000), names], schema=required))})
+    lake.cli(*GUEST_7, "--anonymise", "--yes")
+    assert lake.query("select id from silver.guests where name is null") == [{"id": 7}]
+    assert traces(lake) == []
+
+
 def test_erasing_follows_references_is_counted_and_can_be_lifted(hotel):
     hotel.cli(*GUEST_7, "--yes")
     assert traces(hotel) == []
@@ -225,7 +235,10 @@ def hashed(**column):
     """Guests are known by a hashed column, and their stays reference it."""
     key = {"name": "who", "protect": "hash", **column}
     stays = [ID, key | {"references": "guests.who"}, {"name": "total", "type": "long"}]
-    sql = "select g.n, sum(total) as total from silver.guests g join silver.stays using (who) group by 1"
+    sql = (
+        "select g.n, sum(total) as total from silver.guests g "
+        "join silver.stays using (who) group by 1"
+    )
     return (
         contract("guests", schema=[key, {"name": "n"}], primary_key="who", silver={"history": True})
         | contract("stays", schema=stays)

@@ -126,7 +126,8 @@ def test_a_token_and_its_links_reach_only_that_orgs_gold(desk, url):
         assert fetch("/".join(mixed))[0] == 403
     ours[-5] = str(int(ours[-5]) + 1)
     assert fetch("/".join(ours))[0] == 403
-    for own.token in ("", own.token[:-1], f"{other.token.rpartition('.')[0]}.{secret.decode()}"):
+    for token in ("", own.token[:-1], f"{other.token.rpartition('.')[0]}.{secret.decode()}"):
+        own.token = token
         assert own.query("total")[0] == own.query("total", share="b")[0] == 401
 
 

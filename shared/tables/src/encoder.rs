@@ -8,6 +8,7 @@ use arrow::datatypes::{DataType, FieldRef, Schema};
 use bytes::Bytes;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
 use parquet::basic::Compression;
+use parquet::errors::ParquetError;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::writer::SerializedFileWriter;
 
@@ -65,6 +66,11 @@ impl Encoder {
     }
 
     pub fn write(&mut self, column: &ArrayRef) -> Result<()> {
+        // Parquet's writer would store whatever lies under the nulls, without a word.
+        if !self.field.is_nullable() && column.null_count() > 0 {
+            let problem = format!("the required column {} has nulls", self.field.name());
+            return Err(ParquetError::General(problem).into());
+        }
         match &mut self.output {
             Output::Undecided => {
                 self.output = Output::Writers(writers(&self.field, repeats(column))?);

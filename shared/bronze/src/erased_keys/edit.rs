@@ -138,7 +138,8 @@ impl Edit {
                 _ => self.values(file, field)?,
             };
             let field = field.as_ref().clone().with_data_type(values.data_type().clone());
-            let mut encoder = encoder(&Arc::new(field));
+            // A column that was copied from a tick's file may be required there.
+            let mut encoder = encoder(&Arc::new(field.with_nullable(true)));
             encoder.write(&filter(&values, &kept)?)?;
             chunks.push(encoder.finish()?);
         }
