@@ -6,6 +6,7 @@
 
 mod metrics;
 mod notifier;
+mod priority;
 mod processor;
 mod schedule;
 mod turn;

@@ -4,16 +4,15 @@ use std::collections::BTreeMap;
 use std::io;
 use std::process::{ExitStatus, Stdio};
 use std::sync::Arc;
-use std::time::Duration;
 
 use ticklake_core::control::status::Stall;
 use ticklake_core::model::layout;
 use ticklake_core::store::pending;
 use ticklake_core::{Lake, Scope, Stage};
-use ticklake_intake::backlog::Schedule;
-use tokio::sync::{Mutex, Notify, RwLock};
+use tokio::sync::{Mutex, RwLock};
 use tokio_util::sync::CancellationToken;
 
+use super::priority::{self, Company};
 use crate::own_program;
 
 /// One or two may be bad luck, such as the system's want of memory.
@@ -25,7 +24,7 @@ pub(super) struct Processor {
     stop: CancellationToken,
     /// Every turn holds this for reading.
     running: RwLock<()>,
-    turn_started: Notify,
+    company: Company,
     /// In a row.
     crashes: Mutex<BTreeMap<Scope, u32>>,
 }
@@ -37,7 +36,7 @@ impl Processor {
             location: location.to_owned(),
             stop,
             running: RwLock::default(),
-            turn_started: Notify::new(),
+            company: Company::default(),
             crashes: Mutex::default(),
         }
     }
@@ -67,22 +66,12 @@ impl Processor {
             // So that a terminal's Ctrl-C reaches only the server, which then stops it.
             .process_group(0)
             .spawn()?;
-        self.turn_started.notify_waiters();
         let pipe = child.stdin.take();
-        let process = child.id();
-        let give_way = async {
-            loop {
-                self.turn_started.notified().await;
-                // By processor time, since on a busy server a small turn takes long too.
-                if process.and_then(processor_time) >= Some(Schedule::default().brief_turn) {
-                    process.inspect(|process| run_when_idle(*process));
-                }
-            }
-        };
+        let give_way = priority::give_way(child.id(), self.company.clone());
         tokio::select! {
             status = child.wait() => return status,
             () = self.stop.cancelled() => drop(pipe),
-            () = give_way => {}
+            never = give_way => match never {},
         }
         child.wait().await
     }
@@ -110,28 +99,3 @@ impl Processor {
         Ok(())
     }
 }
-
-/// `None` on a system without `/proc`.
-fn processor_time(process: u32) -> Option<Duration> {
-    const TICK: Duration = Duration::from_millis(10);
-    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
-    let (_, after_name) = stat.rsplit_once(") ")?;
-    let user_and_system = after_name.split(' ').skip(11).take(2);
-    Some(TICK * user_and_system.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?)
-}
-
-/// Its threads then give up a core as soon as another wants it. A high niceness would let them
-/// finish their time slices first, which a small turn would wait for at each of its many hand-overs.
-#[cfg(target_os = "linux")]
-#[allow(unsafe_code)]
-fn run_when_idle(process: u32) {
-    let threads = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten();
-    for thread in threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()) {
-        // SAFETY: the parameters are integers, valid as zeros, and the call only reads them.
-        // A system that refuses only makes the other turns slower.
-        unsafe { libc::sched_setscheduler(thread, libc::SCHED_IDLE, &std::mem::zeroed()) };
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-fn run_when_idle(_: u32) {}

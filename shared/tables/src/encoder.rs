@@ -147,7 +147,7 @@ fn writers(field: &FieldRef, dictionary: bool) -> Result<Vec<ArrowColumnWriter>>
 }
 
 /// Whether a sample of the column has enough equal values for a dictionary to pay.
-fn repeats(column: &dyn Array) -> bool {
+pub fn repeats(column: &dyn Array) -> bool {
     let sample = column.slice(0, column.len().min(SAMPLE_ROWS));
     // A reader takes thousands of rows at a time, and cannot tell how much a dictionary will make of them.
     let is_long = |text: &str| text.len() > MAX_DICTIONARY_VALUE_BYTES;

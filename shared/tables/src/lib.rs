@@ -38,7 +38,7 @@ pub use chunk::Chunk;
 pub use commit::{Commit, Reset, Txn};
 pub use damage::{Scrutiny, check_files};
 pub use dictionary::has_unused_entries;
-pub use encoder::Encoder;
+pub use encoder::{Encoder, repeats};
 pub use error::{Error, Result};
 pub use file::{DataFile, EncodedFile, staged_for};
 pub use key_file::{KeyEntry, KeyFile, KeyHash};

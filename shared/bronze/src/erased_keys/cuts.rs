@@ -4,6 +4,7 @@
 //! exactly as it did.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -24,9 +25,8 @@ use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::file::writer::{SerializedColumnWriter, SerializedFileWriter};
 use parquet::schema::types::{Type, TypePtr};
-use rayon::prelude::*;
 use ticklake_context::{Error, Result};
-use ticklake_tables::{Chunk, Encoder};
+use ticklake_tables::{Chunk, Encoder, repeats};
 use ticklake_tickfile::{TickFile, Written, decides_reading};
 
 use super::parquet::{as_loaded, batches};
@@ -70,7 +70,7 @@ impl Cuts {
         BTreeSet::from_iter(self.values.values().flatten().chain(&self.rows)).len() as u64
     }
 
-    pub fn apply(&self, file: &TickFile) -> Result<Vec<u8>> {
+    pub fn apply<W: Write + Send>(&self, file: &TickFile, out: W) -> Result<W> {
         let footer = file.metadata.metadata().file_metadata();
         let schema =
             file.groups().first().map_or(footer.schema_descr(), |group| group.schema_descr());
@@ -81,58 +81,71 @@ impl Cuts {
             .set_offset_index_disabled(true)
             .set_key_value_metadata(Some(self.extras(file)));
         let root = self.schema(schema.root_schema())?;
-        let room = Vec::with_capacity(file.entry.size as usize);
-        let mut writer = SerializedFileWriter::new(room, root, properties.build().into())?;
-        let bytes = Arc::new(file.bytes.clone());
-        let copies_chunks = self.rows.is_empty() && self.values.is_empty() && !self.encodes_all;
+        let mut writer = SerializedFileWriter::new(out, root, properties.build().into())?;
         let mut first = 0;
         let rows_of = |group: &RowGroupMetaData| {
             first += group.num_rows() as u64;
             first - group.num_rows() as u64..first
         };
         let ranges = Vec::from_iter(file.groups().iter().map(rows_of));
-        let hashes = ranges.par_iter().enumerate().map(|(at, rows)| self.hashes(file, at, rows));
-        let hashes = hashes.collect::<Result<Vec<_>>>()?;
-        for ((group, rows), mut hashes) in file.groups().iter().zip(ranges).zip(hashes) {
-            if self.runs(None, rows.clone()).iter().all(|(fate, _)| *fate == Fate::Removed) {
-                continue;
-            }
-            let mut out = writer.next_row_group()?;
-            for (leaf, chunk) in group.columns().iter().enumerate() {
-                let root = schema.get_column_root_idx(leaf);
-                if let Some(hashes) = hashes.remove(&root) {
-                    hashes.append_to(&mut out)?;
-                }
-                if self.columns.contains(&root) || self.hashed.contains_key(&root) {
-                    continue;
-                }
-                if copies_chunks {
-                    out.append_column(&file.bytes, as_it_is(chunk, group.num_rows()))?;
-                    continue;
-                }
-                let pages = SerializedPageReader::new(
-                    bytes.clone(),
-                    chunk,
-                    group.num_rows() as usize,
-                    None,
-                )?;
-                let Some(mut column) = out.next_column()? else { break };
-                let copy = match chunk.column_type() {
-                    Physical::BOOLEAN => copy::<BoolType>,
-                    Physical::INT32 => copy::<Int32Type>,
-                    Physical::INT64 => copy::<Int64Type>,
-                    Physical::INT96 => copy::<Int96Type>,
-                    Physical::FLOAT => copy::<FloatType>,
-                    Physical::DOUBLE => copy::<DoubleType>,
-                    Physical::BYTE_ARRAY => copy::<ByteArrayType>,
-                    Physical::FIXED_LEN_BYTE_ARRAY => copy::<FixedLenByteArrayType>,
-                };
-                copy(chunk, Box::new(pages), &mut column, &self.runs(Some(root), rows.clone()))?;
-                column.close()?;
-            }
-            out.close()?;
+        let hashes_of = |group: usize| match ranges.get(group) {
+            Some(rows) => self.hashes(file, group, rows),
+            None => Ok(BTreeMap::new()),
+        };
+        let mut hashes = hashes_of(0)?;
+        for (at, (group, rows)) in file.groups().iter().zip(&ranges).enumerate() {
+            // One core writes a group, while the others hash the next.
+            let write = || self.write_group(file, group, rows, hashes, &mut writer);
+            let (written, next) = rayon::join(write, || hashes_of(at + 1));
+            hashes = written.and(next)?;
         }
         Ok(writer.into_inner()?)
+    }
+
+    fn write_group<W: Write + Send>(
+        &self,
+        file: &TickFile,
+        group: &RowGroupMetaData,
+        rows: &Range<u64>,
+        mut hashes: BTreeMap<usize, Chunk>,
+        writer: &mut SerializedFileWriter<W>,
+    ) -> Result<()> {
+        if self.runs(None, rows.clone()).iter().all(|(fate, _)| *fate == Fate::Removed) {
+            return Ok(());
+        }
+        let bytes = Arc::new(file.bytes.clone());
+        let copies_chunks = self.rows.is_empty() && self.values.is_empty() && !self.encodes_all;
+        let mut out = writer.next_row_group()?;
+        for (leaf, chunk) in group.columns().iter().enumerate() {
+            let root = group.schema_descr().get_column_root_idx(leaf);
+            if let Some(hashes) = hashes.remove(&root) {
+                hashes.append_to(&mut out)?;
+            }
+            if self.columns.contains(&root) || self.hashed.contains_key(&root) {
+                continue;
+            }
+            if copies_chunks {
+                out.append_column(&file.bytes, as_it_is(chunk, group.num_rows()))?;
+                continue;
+            }
+            let pages =
+                SerializedPageReader::new(bytes.clone(), chunk, group.num_rows() as usize, None)?;
+            let Some(mut column) = out.next_column()? else { break };
+            let copy = match chunk.column_type() {
+                Physical::BOOLEAN => copy::<BoolType>,
+                Physical::INT32 => copy::<Int32Type>,
+                Physical::INT64 => copy::<Int64Type>,
+                Physical::INT96 => copy::<Int96Type>,
+                Physical::FLOAT => copy::<FloatType>,
+                Physical::DOUBLE => copy::<DoubleType>,
+                Physical::BYTE_ARRAY => copy::<ByteArrayType>,
+                Physical::FIXED_LEN_BYTE_ARRAY => copy::<FixedLenByteArrayType>,
+            };
+            copy(chunk, Box::new(pages), &mut column, &self.runs(Some(root), rows.clone()))?;
+            column.close()?;
+        }
+        out.close()?;
+        Ok(())
     }
 
     /// One row group's chunk of each hashed column.
@@ -147,7 +160,8 @@ impl Cuts {
             let runs = self.runs(Some(*root), rows.clone()).into_iter();
             let mut fates = runs.flat_map(|(fate, length)| std::iter::repeat_n(fate, length));
             let name = file.fields()[*root].name();
-            let mut encoder = Encoder::random(&Arc::new(Field::new(name, DataType::Utf8, true)));
+            let field = Arc::new(Field::new(name, DataType::Utf8, true));
+            let mut encoder = None;
             for batch in batches(file, group..group + 1, &[*root])? {
                 let values = as_loaded(file, *root, batch?.column(0), column.declared.as_ref())?;
                 let fates = Vec::from_iter(fates.by_ref().take(values.len()));
@@ -156,9 +170,15 @@ impl Cuts {
                 };
                 let emptied = rows_with(|fate| *fate == Fate::Emptied);
                 let hashes = nullif(&column.hash_all(&values), &emptied)?;
-                encoder.write(&filter(&hashes, &rows_with(|fate| *fate != Fate::Removed))?)?;
+                // Hashes that repeat get a dictionary, and in others there is nothing to compress.
+                let fitting = || match repeats(&hashes) {
+                    true => Encoder::new(&field),
+                    false => Encoder::random(&field),
+                };
+                let kept = filter(&hashes, &rows_with(|fate| *fate != Fate::Removed))?;
+                encoder.get_or_insert_with(fitting).write(&kept)?;
             }
-            chunks.insert(*root, encoder.finish()?);
+            chunks.insert(*root, encoder.unwrap_or_else(|| Encoder::random(&field)).finish()?);
         }
         Ok(chunks)
     }

@@ -43,7 +43,7 @@ impl ErasedKeys {
             let rewrite = move || {
                 let file = TickFile::open(whole, Entry::loose(table))?;
                 let cuts = cuts(&file, &filters, &protection)?;
-                (!cuts.is_empty()).then(|| cuts.apply(&file)).transpose()
+                (!cuts.is_empty()).then(|| cuts.apply(&file, Vec::new())).transpose()
             };
             if let Some(content) = cx.pool.spawn(rewrite).await.map_err(|error| error.at(&key))? {
                 cx.store().put(&key, content.into()).await?;

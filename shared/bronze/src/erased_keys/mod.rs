@@ -13,6 +13,7 @@ mod digests;
 mod edit;
 mod filter;
 mod list;
+mod new_zip;
 mod parquet;
 mod protection;
 mod purge;

@@ -2,11 +2,13 @@
 
 use std::collections::BTreeSet;
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::array::ArrayRef;
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
 use parquet::file::metadata::RowGroupMetaData;
+use rayon::prelude::*;
 use ticklake_context::Result;
 use ticklake_definition::Column;
 use ticklake_definition::names::folded;
@@ -109,13 +111,20 @@ pub(super) fn as_loaded(
 
 /// Whether the column at `root` has been replaced by its hashes.
 fn has_only_hashes(file: &TickFile, root: usize) -> Result<bool> {
-    let mut has_values = false;
-    for batch in batches(file, 0..file.groups().len(), &[root])? {
-        let values = batch?.column(0).clone();
-        if !is_hashed(&values) {
-            return Ok(false);
+    let has_values = AtomicBool::new(false);
+    let is_group_hashed = |group: usize| -> Result<bool> {
+        for batch in batches(file, group..group + 1, &[root])? {
+            let values = batch?.column(0).clone();
+            if !is_hashed(&values) {
+                return Ok(false);
+            }
+            has_values.fetch_or(values.null_count() < values.len(), Ordering::Relaxed);
         }
-        has_values |= values.null_count() < values.len();
+        Ok(true)
+    };
+    let groups = (0..file.groups().len()).into_par_iter().map(is_group_hashed);
+    if let Some(other) = groups.find_any(|found| !matches!(found, Ok(true))) {
+        return other;
     }
     // A column without values may still have a dictionary of them.
     let schema = file.metadata.parquet_schema();
@@ -125,7 +134,7 @@ fn has_only_hashes(file: &TickFile, root: usize) -> Result<bool> {
             schema.get_column_root_idx(leaf) == root && chunk.dictionary_page_offset().is_some()
         })
     };
-    Ok(has_values || !file.groups().iter().any(has_dictionary))
+    Ok(has_values.into_inner() || !file.groups().iter().any(has_dictionary))
 }
 
 /// See [`ticklake_tables::has_unused_entries`].

@@ -3,12 +3,16 @@
 use std::sync::Arc;
 
 use arrow::array::{Array, ArrayRef, AsArray, StringArray};
+use arrow::buffer::OffsetBuffer;
 use arrow::datatypes::{DataType, FieldRef, Schema};
+use rayon::prelude::*;
 use ticklake_core::store::secret::ValueHasher;
 use ticklake_definition::Column;
 use ticklake_definition::names::folded;
 use ticklake_tables::DeltaSchema;
 use ticklake_values::text_at;
+
+const ROWS_FOR_A_CORE: usize = 1024;
 
 /// Names are folded, and are all that a column has gone by.
 #[derive(Clone, Default)]
@@ -49,15 +53,27 @@ impl HashedColumn {
     }
 
     pub fn hash(&self, text: &str) -> String {
-        self.hasher.hash(text, self.declared.as_ref().is_some_and(Column::is_whole_number))
+        self.hasher.hash_as_text(text, self.is_whole_number())
+    }
+
+    fn is_whole_number(&self) -> bool {
+        self.declared.as_ref().is_some_and(Column::is_whole_number)
     }
 
     pub fn hash_all(&self, values: &ArrayRef) -> ArrayRef {
-        let hashes: StringArray = match values.as_string_opt::<i32>() {
-            Some(texts) => texts.iter().map(|text| text.map(|text| self.hash(text))).collect(),
-            None => (0..values.len()).map(|row| Some(self.hash(&text_at(values, row)?))).collect(),
+        let texts = match values.as_string_opt::<i32>() {
+            Some(texts) => texts.clone(),
+            None => (0..values.len()).map(|row| text_at(values, row)).collect(),
         };
-        Arc::new(hashes)
+        let is_whole_number = self.is_whole_number();
+        let mut hashes = vec![[0; ValueHasher::LENGTH]; texts.len()];
+        hashes.par_iter_mut().with_min_len(ROWS_FOR_A_CORE).enumerate().for_each(|(row, hash)| {
+            if texts.is_valid(row) {
+                *hash = self.hasher.hash(texts.value(row), is_whole_number);
+            }
+        });
+        let offsets = OffsetBuffer::from_repeated_length(ValueHasher::LENGTH, texts.len());
+        Arc::new(StringArray::new(offsets, hashes.into_flattened().into(), texts.nulls().cloned()))
     }
 }
 

@@ -140,22 +140,33 @@ fn keyed(key: &[u8]) -> Hmac<Sha256> {
 pub struct ValueHasher(Hmac<Sha256>);
 
 impl ValueHasher {
+    /// Of every hash, in bytes of ASCII.
+    pub const LENGTH: usize = HASH_PREFIX.len() + 2 * HASH_BYTES;
+
     /// A hash is known by its shape, and stays as it is. So no step can hash a value twice.
-    pub fn hash(&self, text: &str, is_whole_number: bool) -> String {
+    pub fn hash(&self, text: &str, is_whole_number: bool) -> [u8; Self::LENGTH] {
+        let mut hash = [0; Self::LENGTH];
         if Self::is_hash(text) {
-            return text.to_owned();
+            hash.copy_from_slice(text.as_bytes());
+            return hash;
         }
         let number = is_whole_number.then(|| whole_number(text)).flatten();
         let mac = self.0.clone().chain_update(number.as_deref().unwrap_or(text)).finalize();
-        let mut digits = [0; 2 * HASH_BYTES];
-        hex::encode_to_slice(&mac.into_bytes()[..HASH_BYTES], &mut digits).expect("they fit");
-        [HASH_PREFIX, std::str::from_utf8(&digits).expect("they are ASCII")].concat()
+        let (prefix, digits) = hash.split_at_mut(HASH_PREFIX.len());
+        prefix.copy_from_slice(HASH_PREFIX.as_bytes());
+        hex::encode_to_slice(&mac.into_bytes()[..HASH_BYTES], digits).expect("they fit");
+        hash
+    }
+
+    pub fn hash_as_text(&self, text: &str, is_whole_number: bool) -> String {
+        String::from_utf8_lossy(&self.hash(text, is_whole_number)).into_owned()
     }
 
     pub fn is_hash(text: &str) -> bool {
-        let is_digit = |byte: u8| matches!(byte, b'0'..=b'9' | b'a'..=b'f');
-        text.strip_prefix(HASH_PREFIX)
-            .is_some_and(|digits| digits.len() == 2 * HASH_BYTES && digits.bytes().all(is_digit))
+        // Without branches, which random digits would mislead.
+        let is_digit = |byte: u8| byte.is_ascii_digit() | (b'a'..=b'f').contains(&byte);
+        let are_digits = |text: &str| text.bytes().fold(true, |all, byte| all & is_digit(byte));
+        text.len() == Self::LENGTH && text.strip_prefix(HASH_PREFIX).is_some_and(are_digits)
     }
 }
 

@@ -32,7 +32,7 @@ impl Hashing {
 impl Hashed {
     /// What the lake has in the value's place.
     pub fn hash(&self, text: &str) -> String {
-        self.hashing.hasher.hash(text, self.is_whole_number)
+        self.hashing.hasher.hash_as_text(text, self.is_whole_number)
     }
 
     /// SQL for 64 bits of the column that `name` names, and null for null.

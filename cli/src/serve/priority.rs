@@ -1,0 +1,78 @@
+//! Lets a turn give way to those that have used less processor time.
+//!
+//! It goes by processor time, since on a busy server a small turn takes long too.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Duration;
+
+const LOOK_EVERY: Duration = Duration::from_millis(25);
+/// More than a small tick takes.
+const LOWERED_AFTER: Duration = Duration::from_millis(100);
+const IDLE_AFTER: Duration = Duration::from_millis(500);
+
+/// The server has one, and each running turn a clone.
+#[derive(Clone, Default)]
+pub(super) struct Company(Arc<()>);
+
+impl Company {
+    fn has_other_turns(&self) -> bool {
+        Arc::strong_count(&self.0) > 2
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Priority {
+    Low,
+    /// Its threads give up a core as soon as another wants it. Under a high niceness they would finish
+    /// their time slices first, which a small turn would wait for at each of its many hand-overs.
+    Idle,
+}
+
+/// A turn that is alone keeps its priority, or any other program on the machine would starve it.
+pub(super) async fn give_way(process: Option<u32>, company: Company) -> Infallible {
+    let Some(process) = process else { return std::future::pending().await };
+    for (after, priority) in [(LOWERED_AFTER, Priority::Low), (IDLE_AFTER, Priority::Idle)] {
+        while !company.has_other_turns() || processor_time(process) < Some(after) {
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+        // Twice, for a thread that was started meanwhile. Later ones inherit it.
+        for _ in 0..2 {
+            set(process, priority);
+            tokio::time::sleep(LOOK_EVERY).await;
+        }
+    }
+    std::future::pending().await
+}
+
+/// `None` on a system without `/proc`.
+fn processor_time(process: u32) -> Option<Duration> {
+    const TICK: Duration = Duration::from_millis(10);
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).ok()?;
+    let (_, after_name) = stat.rsplit_once(") ")?;
+    let user_and_system = after_name.split(' ').skip(11).take(2);
+    Some(TICK * user_and_system.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?)
+}
+
+#[cfg(target_os = "linux")]
+#[allow(unsafe_code)]
+fn set(process: u32, priority: Priority) {
+    const NICENESS: i32 = 15;
+    let threads = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten();
+    let threads = threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
+    for thread in threads {
+        // SAFETY: the parameters are integers, valid as zeros, and the calls only read them.
+        // A system that refuses only makes the other turns slower.
+        unsafe {
+            match priority {
+                Priority::Low => libc::setpriority(libc::PRIO_PROCESS, thread, NICENESS),
+                Priority::Idle => {
+                    libc::sched_setscheduler(thread as i32, libc::SCHED_IDLE, &std::mem::zeroed())
+                }
+            }
+        };
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+fn set(_: u32, _: Priority) {}
