@@ -74,6 +74,14 @@ def test_a_table_that_no_gold_reads_wakes_nobody_and_can_be_queried(desk):
     assert desk.query("select id from gold.h", "--org", "b") == [(4,)]
 
 
+def test_a_dry_run_has_the_reference_tables_rows(desk):
+    start(desk)
+    doubled = {"table_name": "g", "sql": SQL.replace("sum(rate)", "sum(2 * rate)")}
+    tried = desk.deploy_files({"gold/g.yml": doubled}, "--dry-run")
+    changed = {org["org_id"]: [table["table"] for table in org["tables"]] for org in tried["orgs"]}
+    assert changed == {"a": ["gold.g"], "b": ["gold.g"]}
+
+
 def test_no_sql_reaches_another_org_or_a_table_without_a_contract_there(desk):
     start(desk)
     desk.run("query", "select * from silver.sales", "--org", "shared", code=1)

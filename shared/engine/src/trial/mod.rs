@@ -8,7 +8,7 @@ mod rows;
 mod sample;
 mod tables;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Debug;
 use std::sync::Arc;
 
@@ -84,6 +84,11 @@ pub async fn trial(
     let all_sides =
         Vec::from_iter([current.clone(), new.clone()].into_iter().chain(kept_bronze.clone()));
     let (ticks, expired) = sample::copy(cx, recent, lake, &all_sides).await?;
+    let definitions = [&before, &after].into_iter().flat_map(|it| it.definition(Some(org)));
+    let readers = definitions.filter(|definition| !definition.reference.is_empty());
+    for source in BTreeSet::from_iter(readers.filter_map(|definition| definition.reference_org)) {
+        sample::copy_reference(&cx.of_org(&source), lake, &all_sides).await?;
+    }
     run_under(&engine, &current, &before, &Stage::ALL).await?;
     run_under(&engine, &new, &after, &Stage::ALL).await?;
 

@@ -6,8 +6,9 @@ use futures::TryStreamExt;
 use object_store::path::Path;
 use object_store::{ObjectMeta, ObjectStoreExt, WriteMultipart};
 use ticklake_context::{Context, Result, concurrently};
-use ticklake_core::model::layout;
+use ticklake_core::model::layout::{self, Layer};
 use ticklake_core::model::tick::{Arrival, Envelope, Retry, TickRecord};
+use ticklake_core::store::journal::newest_done;
 use ticklake_core::store::pending::{self, Marker};
 use ticklake_core::ticks::admission::Upload;
 use ticklake_core::ticks::attempts::{LatestAttempt, all_ticks};
@@ -52,6 +53,28 @@ pub(super) async fn copy(
         copied.push(record.tick);
     }
     Ok((copied, expired))
+}
+
+/// Gives each of the `sides` the reference org's silver as it stands.
+pub(super) async fn copy_reference(
+    source: &Context,
+    scratch: &Lake,
+    sides: &[Scope],
+) -> Result<()> {
+    let done = newest_done(source.lake(), &source.scope, Stage::Silver).await?;
+    let folder = layout::layer(&source.scope, Layer::Silver);
+    let objects = source.lake().list(&folder).await?;
+    for side in sides {
+        let scope = Scope { org: source.scope.org.clone(), pipeline: side.pipeline.clone() };
+        scratch.put(&layout::journal_hint(&scope, Stage::Silver), &done).await?;
+        let target = layout::layer(&scope, Layer::Silver);
+        for ObjectMeta { location, .. } in &objects {
+            let within = location.prefix_match(&folder).into_iter().flatten();
+            let key = Path::from_iter(target.parts().chain(within));
+            download(source.lake(), location, scratch, &key).await?;
+        }
+    }
+    Ok(())
 }
 
 /// Recent deltas alone would leave out the tables that seldom change, and every join with them.
