@@ -170,12 +170,13 @@ impl Cuts {
                 };
                 let emptied = rows_with(|fate| *fate == Fate::Emptied);
                 let hashes = nullif(&column.hash_all(&values), &emptied)?;
+                let kept = filter(&hashes, &rows_with(|fate| *fate != Fate::Removed))?;
                 // Hashes that repeat get a dictionary, and in others there is nothing to compress.
-                let fitting = || match repeats(&hashes) {
+                // A dictionary without values would be taken for one of plain values.
+                let fitting = || match kept.null_count() < kept.len() && repeats(&kept) {
                     true => Encoder::new(&field),
                     false => Encoder::random(&field),
                 };
-                let kept = filter(&hashes, &rows_with(|fate| *fate != Fate::Removed))?;
                 encoder.get_or_insert_with(fitting).write(&kept)?;
             }
             chunks.insert(*root, encoder.unwrap_or_else(|| Encoder::random(&field)).finish()?);
