@@ -92,6 +92,38 @@ def test_the_python_client_reads_gold_without_its_personal_columns(request, lake
         ]
 
 
+@pytest.mark.parametrize(
+    ("changed", "column"),
+    [
+        ({"schema": [SCHEMA[0], SCHEMA[1] | {"name": "who", "previous_names": ["name"]}]}, "who"),
+        ({"schema": [SCHEMA[0], {"name": "name", "protect": "drop"}]}, "id"),
+        ({"schema": SCHEMA, "table_name": "u", "previous_names": ["t"]}, "name"),
+    ],
+)
+def test_a_table_that_has_failed_since_its_input_changed_still_hides_it(desk, changed, column):
+    gold = {"table_name": "g", "sql": "select id, name from silver.t"}
+    desk.deploy_files({"contracts/t.yml": FILES["contracts/t.yml"], "gold/g.yml": gold})
+    desk.load("a", t={"id": [1], "name": [NAME]})
+    table = changed.get("table_name", "t")
+    failing = f"select id, {column} as who, 1 / (id - 1) as n from silver.{table}"
+    files = {"contracts/t.yml": contract("t") | changed, "gold/g.yml": gold | {"sql": failing}}
+    desk.deploy_files(files, "--yes")
+    assert desk.query("select name from gold.g", "--org", "a") == [(NAME,)]
+    with desk.serving_alone() as server:
+        assert NAME not in str(Profile(desk, server["url"], "a").read_all())
+
+
+def test_what_a_mapping_gives_for_a_personal_column_is_hidden_too(desk):
+    (desk.folder / "definition/mappings").mkdir(parents=True)
+    (desk.folder / "definition/mappings/m.csv").write_text(f"who,mail\n{NAME},ana@example.org\n")
+    mapping = {"file": "m.csv", "match": {"name": "who"}, "add": {"mail": "none"}}
+    gold = {"table_name": "g", "sql": "select id, name from silver.t", "mappings": [mapping]}
+    desk.deploy_files({"contracts/t.yml": FILES["contracts/t.yml"], "gold/g.yml": gold})
+    desk.load("a", t={"id": [1], "name": [NAME]})
+    with desk.serving_alone() as server:
+        assert Profile(desk, server["url"], "a").read_all() == {"g": [{"id": 1}]}
+
+
 def test_a_file_has_no_byte_of_a_personal_column_and_its_copy_is_erased(desk, url):
     profile = Profile(desk, url, "a")
     link = profile.link("guests")

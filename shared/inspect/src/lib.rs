@@ -40,7 +40,7 @@ pub use health::{Health, health};
 pub use lineage::lineage;
 pub use moment::done_together_with;
 pub use overview::{Overview, TableOverview, overview};
-pub use personal::fed_by_personal;
+pub use personal::{fed_by_lost_columns, fed_by_personal};
 pub use quality::{RuleResult, gold_quality, quality};
 pub use query::{Answer, query, query_all_orgs, query_at, type_name};
 pub use runs::{Input, Run, Write, runs};

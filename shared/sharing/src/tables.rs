@@ -31,11 +31,9 @@ type Harmless = BTreeMap<String, BTreeSet<String>>;
 
 pub(crate) async fn of(cx: &Context, share: &Share) -> Result<Vec<SharedTable>> {
     let definition = cx.current_definition().await?;
-    let contracts = definition.contracts.values().chain(definition.reference.values());
-    let has_personal = contracts.into_iter().any(|it| !it.privacy.personal.is_empty());
     loop {
         let gold = JournalHead::<GoldState>::newest(cx).await?;
-        if share.personal || !has_personal {
+        if share.personal {
             return Ok(tables(&gold, &definition, None));
         }
         let harmless = harmless_columns(cx, &definition).await?;
@@ -53,7 +51,8 @@ async fn harmless_columns(cx: &Context, definition: &Definition) -> Result<Harml
     for (name, table) in &graph.tables {
         harmless.insert(name.clone(), table.columns.iter().map(|it| folded(it)).collect());
     }
-    for node in ticklake_inspect::fed_by_personal(&graph, definition, true).keys() {
+    let personal = ticklake_inspect::fed_by_personal(&graph, definition, true).into_keys();
+    for node in personal.chain(ticklake_inspect::fed_by_lost_columns(&graph, definition)) {
         if let (Some(columns), Some(column)) = (harmless.get_mut(&node.table), &node.column) {
             columns.remove(&folded(column));
         }
