@@ -10,13 +10,16 @@ use std::sync::Arc;
 use aws_lambda_events::sqs::{SqsBatchResponse, SqsEvent};
 use futures::future::join_all;
 use lambda_runtime::Error;
+use object_store::path::Path;
 use serde::Serialize;
 use serde_json::Value;
 use ticklake_aws::{Batch, ConfigError, Env, Metrics};
 use ticklake_core::control::trigger::{self, Examined, Failed, Handled};
 use ticklake_core::model::layout;
+use ticklake_core::model::tick::{Arrival, TickRecord};
 use ticklake_core::ports::Services;
-use ticklake_core::ticks::admission::{self, Headers};
+use ticklake_core::ticks::admission::{self, Headers, Upload};
+use ticklake_core::{Scope, TickId};
 use tracing::{error, info, warn};
 
 pub struct Function {
@@ -95,6 +98,9 @@ impl Function {
             }
             return judged(Status::Ignored, Some(reason.to_owned()));
         };
+        if self.is_rewrite(&scope, &tick, &key).await? {
+            return judged(Status::Replay, None);
+        }
         let admit = async {
             let headers = Headers::default();
             let found =
@@ -127,5 +133,30 @@ impl Function {
                 Err(error)
             }
         }
+    }
+
+    /// S3 also reports a ZIP that bronze has written again without protected or erased values. A
+    /// message for that would start a second task for every such tick.
+    async fn is_rewrite(
+        &self,
+        scope: &Scope,
+        tick: &TickId,
+        key: &Path,
+    ) -> ticklake_core::Result<bool> {
+        let lake = &self.services.lake;
+        let record = lake.get::<TickRecord>(&layout::tick_record(scope, tick)).await?;
+        let Some(TickRecord { arrival: Arrival::Admitted(envelope), zip_bytes, .. }) = record
+        else {
+            return Ok(false);
+        };
+        // One that arrived like this may still lack its message.
+        let Some(object) = lake.head(key).await?.filter(|object| object.size != zip_bytes) else {
+            return Ok(false);
+        };
+        let archive = match Upload::Stored(object).inspect(lake).await {
+            Err(ticklake_core::Error::Refused(_)) => return Ok(false),
+            zip => zip?.archive,
+        };
+        Ok(archive.manifest.erased.content_digest.is_some() && envelope.describes(&archive))
     }
 }
