@@ -165,11 +165,12 @@ async fn commit_tables<S: StageState>(
 }
 
 /// A worker that was stalled may just have created a table again which a later entry has retired.
-/// Any other late commit has nothing before it, and so gives no reader a row.
+/// A late commit without a schema has nothing before it, and so gives no reader a row.
 async fn take_back_late_tables<S: StageState>(cx: &Context, entry: &Entry<S>) -> Result<()> {
     let begins_a_log = |(table, commit): &(&TableId, &Commit)| {
         matches!(commit.reset, Some(Reset::Restart { .. }))
             || !entry.versions_before.contains_key(table)
+            || commit.schema.is_some()
     };
     let begun: Vec<_> = entry.commits.iter().filter(begins_a_log).collect();
     if begun.is_empty() {

@@ -29,7 +29,7 @@ impl Simulation {
                 Err(violation) => violations.insert(violation),
             };
         }
-        Err(Vec::from_iter(violations).join("\nor else: "))
+        Err(format!("{} after {}", Vec::from_iter(violations).join("\nor else: "), self.logbook))
     }
 
     /// Once erasures are complete, no byte of the lake has a protected value or a forgotten name.
