@@ -7,8 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
-/// More than a small tick takes.
-const LOWERED_AFTER: Duration = Duration::from_millis(100);
+/// Well over what a small tick takes, or in a backlog each new turn would overtake the older ones.
+const LOWERED_AFTER: Duration = Duration::from_millis(250);
 const IDLE_AFTER: Duration = Duration::from_millis(500);
 
 /// The server has one, and each running turn a clone.
