@@ -15,7 +15,7 @@ use sha2::{Digest, Sha256};
 use ticklake_context::Context;
 use ticklake_core::model::layout::TableId;
 use ticklake_definition::Definition;
-use ticklake_inspect::Health;
+use ticklake_inspect::{Health, Trouble};
 use ticklake_lineage::{Graph, Node};
 
 use crate::failure::Result;
@@ -64,7 +64,7 @@ impl Report {
         } else {
             let cx = engine.context(&options.scope());
             let health = ticklake_inspect::health(std::slice::from_ref(&cx)).await?.remove(0)?;
-            self.org_page(&cx, &health).await?
+            self.org_page(&cx, &health, &health.explained_troubles(&cx).await?).await?
         };
         write(&self.output, &page)?;
         let path = self.output.display();
@@ -75,10 +75,14 @@ impl Report {
         }
     }
 
-    async fn org_page(&self, cx: &Context, health: &Health) -> ticklake_context::Result<String> {
-        let (graph, troubles, ticks, quality, gold_quality, definition) = tokio::try_join!(
+    async fn org_page(
+        &self,
+        cx: &Context,
+        health: &Health,
+        troubles: &[Trouble],
+    ) -> ticklake_context::Result<String> {
+        let (graph, ticks, quality, gold_quality, definition) = tokio::try_join!(
             ticklake_inspect::lineage(cx, None),
-            health.explained_troubles(cx),
             ticklake_inspect::timed_ticks(cx, self.limit),
             ticklake_inspect::quality(cx),
             ticklake_inspect::gold_quality(cx),

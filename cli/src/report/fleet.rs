@@ -74,7 +74,8 @@ impl Report {
         let org = cx.scope.org.clone();
         let read = async {
             let health = health?;
-            Ok((self.org_page(cx, &health).await?, health.explained_troubles(cx).await?, health))
+            let troubles = health.explained_troubles(cx).await?;
+            Ok((self.org_page(cx, &health, &troubles).await?, troubles, health))
         };
         let (page, troubles, health) = match Box::pin(read).await {
             Ok(read) => read,
