@@ -69,12 +69,12 @@ fn made(key: Key, numbers: Range<i64>, value: i64) -> Vec<(String, i64)> {
     numbers.map(|number| (key(number), value)).collect()
 }
 
-async fn silver_head(world: &World) -> JournalHead<SilverState> {
+pub async fn silver_head(world: &World) -> JournalHead<SilverState> {
     JournalHead::newest(&world.engine().context(&world.scope)).await.unwrap()
 }
 
 /// `before`, with what the change set adds and without what it removes.
-async fn changed(
+pub async fn changed(
     world: &World,
     table: &str,
     columns: &str,

@@ -32,6 +32,7 @@ mod sql;
 mod stale;
 mod support;
 mod undo;
+mod updates;
 mod values;
 mod why;
 mod winners;

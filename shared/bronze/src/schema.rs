@@ -28,6 +28,8 @@ pub(crate) struct ColumnPlan {
     pub declaration: Option<Column>,
     /// Whether it counts toward the row hash.
     pub is_hashed: bool,
+    /// Whether `protect` has made hashes of its values, on which compression and a range are wasted.
+    pub is_random: bool,
     /// Whether files are written with it. See [`BronzeTableState::all_null_columns`].
     pub is_stored: bool,
 }
@@ -191,6 +193,7 @@ fn plans_without_a_file(table: &BronzeTableState, contract: Option<&Contract>) -
             intended: kind.map_or_else(|| field.data_type().clone(), |kind| arrow_type(&kind)),
             declaration: column.map(|column| (*column).clone()),
             is_hashed: silver_keeps_all || feeds_silver.contains(&name),
+            is_random: contract.is_some_and(|it| it.privacy.hashed_column(&name).is_some()),
             is_stored: !table.all_null_columns.contains(field.name()),
             field,
         }

@@ -124,6 +124,11 @@ impl CompiledContract {
         self.column_count() - columns::SILVER.len()
     }
 
+    /// Whether one of silver's columns is one of the source's, which the row hash covers.
+    pub fn is_in_row_hash(&self, column: usize) -> bool {
+        self.cells[column] < self.sources.len() - columns::SILVER.len()
+    }
+
     pub fn tick_id_column(&self) -> usize {
         self.row_hash_column() + 1
     }

@@ -5,7 +5,7 @@
 
 use arrow::compute::{and, is_null, nullif, or};
 use std::cell::OnceCell;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -357,10 +357,31 @@ impl CheckedRows<'_> {
         Ok(RecordBatch::try_new(columns::quarantine_schema(&self.compiled.schema), columns)?)
     }
 
+    /// Whether the bronze file can serve as a silver file of the rows. It then has silver's columns
+    /// under their names, and besides only audit columns, which a Delta reader passes over.
+    pub fn are_silver_file(&self, rows: &UInt32Array) -> bool {
+        let stored = self.file.schema().fields();
+        let is_own = |field: &&FieldRef| !columns::is_added(field.name());
+        let fields = self.compiled.schema.fields();
+        let kinds: HashMap<_, _> = stored.iter().map(|it| (it.name(), it.data_type())).collect();
+        let is_as_stored = |(at, field): (usize, &FieldRef)| {
+            self.unconverted_name(at) == Some(field.name())
+                && kinds.get(field.name()) == Some(&field.data_type())
+        };
+        self.are_whole_file(rows)
+            && self.file.null_count(columns::RESCUED) == Some(self.count as u64)
+            && stored.iter().filter(is_own).count() == self.compiled.row_hash_column()
+            && fields.iter().enumerate().all(is_as_stored)
+    }
+
+    fn are_whole_file(&self, rows: &UInt32Array) -> bool {
+        self.span.is_none() && rows.len() == self.count
+    }
+
     /// A silver file of the rows. Where they are the whole bronze file, the columns that need no
     /// conversion are copied without being decoded.
     pub fn to_silver_file(&self, rows: &UInt32Array) -> Result<EncodedFile> {
-        let is_whole_file = self.span.is_none() && rows.len() == self.count;
+        let is_whole_file = self.are_whole_file(rows);
         let mut chunks = Vec::new();
         for (at, field) in self.compiled.schema.fields().iter().enumerate() {
             if is_whole_file

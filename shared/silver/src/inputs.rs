@@ -7,17 +7,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::sync::MutexGuard;
 use std::sync::{Arc, Mutex, PoisonError};
-use ticklake_state::TickRows;
 use ticklake_values::{Reading, convert, date_spelling, is_ambiguous_watermark, timestamp};
 
 use arrow::array::{AsArray, UInt32Array};
 use object_store::path::Path;
-use ticklake_context::{Error, FileSizes, Result};
+use ticklake_context::{Error, FileSizes, Result, pool};
 use ticklake_core::model::layout::Layer;
 use ticklake_core::{TableName, TickId};
 use ticklake_journal::Staging;
 use ticklake_rules::{CheckedRows, CompiledContract};
-use ticklake_state::tick_range;
+use ticklake_state::{TickRows, columns, tick_range};
 use ticklake_tables::{DataFile, StoredFile};
 
 /// A source's clock, or its idea of the time zone, may be this far ahead.
@@ -133,6 +132,25 @@ impl BronzeReader {
             settings.observer.advance(rows.count as u64);
         }
         Ok(())
+    }
+
+    /// Stages a silver file of the `kept` rows, which were read from `file`. A large one that needs
+    /// no change is copied within the store, so that its bytes are not written again.
+    pub fn stage_as_silver(
+        &self,
+        file: &DataFile,
+        rows: &CheckedRows,
+        kept: &UInt32Array,
+    ) -> Result<DataFile> {
+        let folder = self.folder(Layer::Silver);
+        let is_silvers = |name: &str| !columns::is_added(name) || columns::SILVER.contains(&name);
+        if kept.len() >= self.staging.cx.settings.sizes.tail_rows()
+            && rows.are_silver_file(kept)
+            && let Some(file) = file.with_stats_of(is_silvers)
+        {
+            return pool::wait(self.staging.copy(&self.folder(Layer::Bronze), &file, &folder));
+        }
+        self.staging.put(&folder, rows.to_silver_file(kept)?)
     }
 
     pub fn take_findings(&self) -> Findings {

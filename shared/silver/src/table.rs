@@ -266,14 +266,13 @@ async fn append_to_table(
 /// Without a key, every valid row stays, but for those that meet `deleted_when`.
 async fn append(reader: &Arc<BronzeReader>, files: Vec<DataFile>) -> Result<Vec<DataFile>> {
     let job = reader.clone();
-    let folder = reader.folder(Layer::Silver);
     let write = move |file| {
         let mut written = Vec::new();
         job.read(&file, |rows, valid| {
             let kept = valid.values().iter().copied().filter(|row| !rows.is_deleted(*row as usize));
             let kept = UInt32Array::from_iter_values(kept);
             if !kept.is_empty() {
-                written.push(job.staging.put(&folder, rows.to_silver_file(&kept)?)?);
+                written.push(job.stage_as_silver(&file, rows, &kept)?);
             }
             Ok(())
         })?;

@@ -32,14 +32,14 @@ pub(crate) struct Leaf {
 
 impl Chunk {
     /// Whether another writer's chunk is in a form that every Delta reader knows. The caller also
-    /// has to know that it decodes to the table's type.
-    pub fn is_portable(column: &ColumnChunkMetaData) -> bool {
+    /// has to know that it decodes to the table's type. Only `random` values may be uncompressed.
+    pub fn is_portable(column: &ColumnChunkMetaData, random: bool) -> bool {
         let descriptor = column.column_descr();
         let flat = descriptor.path().parts().len() == 1 && descriptor.max_rep_level() == 0;
         let codec = matches!(
             column.compression(),
             Compression::SNAPPY | Compression::ZSTD(_) | Compression::GZIP(_)
-        );
+        ) || (random && column.compression() == Compression::UNCOMPRESSED);
         #[expect(deprecated, reason = "older writers list it for levels")]
         let known = [
             Encoding::PLAIN,

@@ -84,6 +84,13 @@ impl DataFile {
         Some(stats.get_mut(kind)?.get_mut(column)?.take())
     }
 
+    /// The file as a table lists it that has only the columns which are kept.
+    pub fn with_stats_of(&self, is_kept: impl Fn(&str) -> bool) -> Option<Self> {
+        let mut stats: DeltaStats = serde_json::from_str(self.stats.as_ref()?).ok()?;
+        stats.retain(is_kept);
+        Some(Self { stats: Some(serde_json::to_string(&stats).ok()?), ..self.clone() })
+    }
+
     /// The file as a record that only has to find it again remembers it.
     pub fn without_stats(&self) -> Self {
         Self { path: self.path.clone(), bytes: self.bytes, rows: self.rows, stats: None }

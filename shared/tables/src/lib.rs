@@ -29,6 +29,7 @@ mod listing;
 mod log;
 mod log_store;
 mod pages;
+mod patch;
 mod read;
 mod schema;
 mod stats;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, new_empty_array};
 use arrow::compute::concat;
-use arrow::datatypes::{FieldRef, Schema, SchemaRef};
+use arrow::datatypes::{DataType, Field, FieldRef, Schema, SchemaRef};
 use bytes::Bytes;
 use object_store::path::Path;
 use object_store::{GetResultPayload, ObjectStore, ObjectStoreExt};
@@ -19,6 +19,7 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{
     ColumnChunkMetaData, FileMetaData, ParquetMetaData, RowGroupMetaData,
 };
+use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{SchemaDescriptor, Type};
 
 use crate::{Chunk, DataFile, Error, Result};
@@ -88,8 +89,23 @@ impl StoredFile {
     /// Decodes a column, or only the given ascending rows of it; `None` where the file lacks it.
     pub fn column(&self, name: &str, rows: Option<&[Range<usize>]>) -> Result<Option<ArrayRef>> {
         let Some(place) = self.places.get(name) else { return Ok(None) };
-        let field = self.schema().field(place.root);
-        let mut reader = self.reader(place)?;
+        self.decode(place, self.schema().field(place.root), rows).map(Some)
+    }
+
+    /// A whole column in another form than its own, which Parquet's reader must have for it.
+    pub(crate) fn column_as(&self, name: &str, kind: DataType) -> Result<Option<ArrayRef>> {
+        let Some(place) = self.places.get(name) else { return Ok(None) };
+        let field = self.schema().field(place.root).clone().with_data_type(kind);
+        self.decode(place, &field, None).map(Some)
+    }
+
+    fn decode(
+        &self,
+        place: &Place,
+        field: &Field,
+        rows: Option<&[Range<usize>]>,
+    ) -> Result<ArrayRef> {
+        let mut reader = self.reader(place, field)?;
         if let Some(rows) = rows {
             reader = reader.with_row_selection(RowSelection::from_consecutive_ranges(
                 rows.iter().cloned(),
@@ -97,11 +113,15 @@ impl StoredFile {
             ));
         }
         let batches = reader.build()?.collect::<Result<Vec<RecordBatch>, _>>()?;
-        Ok(Some(match &batches[..] {
+        Ok(match &batches[..] {
             [] => new_empty_array(field.data_type()),
             [only] => only.column(0).clone(),
             _ => concat(&batches.iter().map(|batch| batch.column(0).as_ref()).collect::<Vec<_>>())?,
-        }))
+        })
+    }
+
+    pub(crate) fn pages(&self, chunk: &ColumnChunkMetaData) -> Result<SerializedPageReader<Bytes>> {
+        Ok(SerializedPageReader::new(Arc::new(self.content.clone()), chunk, self.rows(), None)?)
     }
 
     /// See [`crate::has_unused_entries`].
@@ -125,9 +145,7 @@ impl StoredFile {
 
     /// The column `name` as it is stored, as `field`; `None` where it would have to be decoded.
     pub fn copy(&self, name: &str, field: &FieldRef) -> Result<Option<Chunk>> {
-        let stored = self.places.get(name).map(|place| self.schema().field(place.root));
-        let same_type = stored.is_some_and(|stored| stored.data_type() == field.data_type());
-        let Some(chunk) = self.flat_chunk(name).filter(|_| same_type) else { return Ok(None) };
+        let Some(chunk) = self.chunk_of_type(name, field) else { return Ok(None) };
         let (start, length) = chunk.byte_range();
         Chunk::copy(
             field,
@@ -140,7 +158,11 @@ impl StoredFile {
 
     /// It is shown a footer that has this column alone. Projecting the whole footer would take as long
     /// for each column as the file is wide.
-    fn reader(&self, place: &Place) -> Result<ParquetRecordBatchReaderBuilder<Bytes>> {
+    fn reader(
+        &self,
+        place: &Place,
+        field: &Field,
+    ) -> Result<ParquetRecordBatchReaderBuilder<Bytes>> {
         let column = self.metadata.parquet_schema().root_schema().get_fields()[place.root].clone();
         let root = Type::group_type_builder("schema").with_fields(vec![column]).build()?;
         let schema = Arc::new(SchemaDescriptor::new(Arc::new(root)));
@@ -152,12 +174,18 @@ impl StoredFile {
         }
         let file = FileMetaData::new(1, self.rows() as i64, None, None, schema, None);
         let footer = Arc::new(ParquetMetaData::new(file, groups));
-        let field = self.schema().fields()[place.root].clone();
-        let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(vec![field])));
+        let options =
+            ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(vec![field.clone()])));
         let metadata = ArrowReaderMetadata::try_new(footer, options)?;
         let reader =
             ParquetRecordBatchReaderBuilder::new_with_metadata(self.content.clone(), metadata);
         Ok(reader.with_batch_size(self.rows().max(1)))
+    }
+
+    /// The flat column `name`, if it has the type of `field`.
+    pub(crate) fn chunk_of_type(&self, name: &str, field: &Field) -> Option<&ColumnChunkMetaData> {
+        let stored = self.schema().field(self.places.get(name)?.root);
+        self.flat_chunk(name).filter(|_| stored.data_type() == field.data_type())
     }
 
     fn flat_chunk(&self, name: &str) -> Option<&ColumnChunkMetaData> {

@@ -11,7 +11,7 @@ use parquet::basic::Type as Physical;
 use parquet::data_type::ByteArray;
 use parquet::file::statistics::Statistics;
 use parquet::schema::types::ColumnDescriptor;
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
 /// Long enough for any tick id, by which silver finds a tick's files.
@@ -38,7 +38,7 @@ pub struct Summary {
 
 impl Summary {
     /// Counts nulls only, for a column whose range would prune nothing.
-    pub(crate) fn unbounded() -> Self {
+    pub fn unbounded() -> Self {
         Self { nulls: 0, bounds: Bounds::Unknown }
     }
 
@@ -169,7 +169,7 @@ fn text<'a>(values: impl Iterator<Item = &'a str>) -> Bounds {
 }
 
 /// The `stats` of a Delta `add` action.
-#[derive(Debug, Default, Serialize)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 #[serde(rename_all = "camelCase")]
 pub(crate) struct DeltaStats {
     pub(crate) num_records: u64,
@@ -179,6 +179,12 @@ pub(crate) struct DeltaStats {
 }
 
 impl DeltaStats {
+    pub(crate) fn retain(&mut self, is_kept: impl Fn(&str) -> bool) {
+        self.min_values.retain(|name, _| is_kept(name));
+        self.max_values.retain(|name, _| is_kept(name));
+        self.null_count.retain(|name, _| is_kept(name));
+    }
+
     pub(crate) fn add(&mut self, field: &Field, statistics: &Statistics) {
         let name = field.name();
         self.null_count.extend(statistics.null_count_opt().map(|nulls| (name.clone(), nulls)));

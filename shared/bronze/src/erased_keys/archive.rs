@@ -1,8 +1,8 @@
 //! Searches one ZIP for erased keys, and writes it again without them. Nothing here uses the store.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
-use bytes::Bytes;
 use ticklake_context::{Error, Result, pool};
 use ticklake_core::TableName;
 use ticklake_core::model::provenance::Provenance;
@@ -14,6 +14,7 @@ use zip::ZipArchive;
 use super::new_zip::NewZip;
 use super::parquet::{cuts, key_columns};
 use super::protection::Protection;
+use super::replacement::Replacement;
 use super::zips::{ScrubMode, Scrubbed};
 use super::{ErasedKeys, KeyFilter};
 use crate::unpack;
@@ -21,7 +22,7 @@ use crate::unpack;
 /// What becomes of a ZIP.
 pub(super) enum Fate {
     Stays,
-    Replaced(Bytes),
+    Replaced(Replacement),
     Deleted,
 }
 
@@ -33,6 +34,7 @@ impl ErasedKeys {
         shown: &str,
         mode: ScrubMode,
         is_accepted: bool,
+        folder: Option<&Path>,
     ) -> Result<(Scrubbed, Fate)> {
         let mut scrubbed = Scrubbed::default();
         let discards = mode == ScrubMode::DiscardUnreadable;
@@ -46,7 +48,7 @@ impl ErasedKeys {
             scrubbed.unreadable.extend((!discards).then(|| shown.to_owned()));
             return Ok((scrubbed, if discards { Fate::Deleted } else { Fate::Stays }));
         };
-        let mut new = NewZip::new(&archive, zip.clone(), whole);
+        let mut new = NewZip::new(&archive, zip.clone(), whole, folder);
         let mut removed_rows = BTreeMap::<_, u64>::new();
         let mut unreadable = Vec::new();
         let mut ignored = Vec::new();
@@ -95,8 +97,8 @@ impl ErasedKeys {
         for (table, rows) in &removed_rows {
             *scrubbed.removed_so_far.entry(table.clone()).or_default() += rows;
         }
-        let content = new.finish(scrubbed.removed_so_far.clone())?;
-        Ok((scrubbed, Fate::Replaced(content)))
+        let replacement = new.finish(scrubbed.removed_so_far.clone())?;
+        Ok((scrubbed, Fate::Replaced(replacement)))
     }
 
     /// The tables whose watermark, as `extract` notes it in a manifest, is an erased key.

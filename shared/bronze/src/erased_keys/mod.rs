@@ -17,6 +17,7 @@ mod new_zip;
 mod parquet;
 mod protection;
 mod purge;
+mod replacement;
 mod request;
 mod search;
 mod secret;

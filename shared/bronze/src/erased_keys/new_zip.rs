@@ -1,12 +1,12 @@
-//! Writes a tick's ZIP again with some of its files changed, straight into a scratch file.
+//! Writes a tick's ZIP again with some of its files changed, straight into its replacement.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
 use std::panic::resume_unwind;
+use std::path::Path;
 use std::thread::JoinHandle;
 
-use bytes::Bytes;
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use ticklake_context::{Error, Result, pool};
@@ -20,6 +20,7 @@ use zip::{CompressionMethod, ZipArchive, ZipWriter};
 
 use super::archive::readable;
 use super::cuts::Cuts;
+use super::replacement::Replacement;
 use crate::unpack;
 
 const BUFFER_BYTES: usize = 256 << 10;
@@ -28,6 +29,8 @@ pub(super) struct NewZip<'a> {
     archive: &'a Archive,
     pub original: ZipArchive<FileSlice>,
     pub whole: FileSlice,
+    /// See [`Replacement::folder`].
+    folder: Option<&'a Path>,
     /// The positions, in the original's directory, of the files to empty.
     pub discarded: Vec<usize>,
     /// The tables whose watermarks leave the manifest.
@@ -39,15 +42,21 @@ pub(super) struct NewZip<'a> {
 }
 
 struct Output {
+    replacement: Replacement,
     zip: ZipWriter<BufWriter<File>>,
     /// Of the original, which is read through meanwhile.
     content_digest: JoinHandle<ticklake_core::Result<Option<String>>>,
 }
 
 impl<'a> NewZip<'a> {
-    pub fn new(archive: &'a Archive, original: ZipArchive<FileSlice>, whole: FileSlice) -> Self {
+    pub fn new(
+        archive: &'a Archive,
+        original: ZipArchive<FileSlice>,
+        whole: FileSlice,
+        folder: Option<&'a Path>,
+    ) -> Self {
         let (discarded, watermarks, claims) = Default::default();
-        Self { archive, original, whole, discarded, watermarks, claims, output: None }
+        Self { archive, original, whole, folder, discarded, watermarks, claims, output: None }
     }
 
     pub fn is_unchanged(&self) -> bool {
@@ -81,7 +90,7 @@ impl<'a> NewZip<'a> {
     }
 
     /// `rows` are those that all erasures have taken from each table.
-    pub fn finish(mut self, rows: BTreeMap<TableName, u64>) -> Result<Bytes> {
+    pub fn finish(mut self, rows: BTreeMap<TableName, u64>) -> Result<Replacement> {
         let archive = self.archive;
         for index in self.discarded.clone() {
             self.start_file(index)?;
@@ -99,7 +108,8 @@ impl<'a> NewZip<'a> {
         let mut manifest = Vec::new();
         original.by_index(archive.manifest_index).map_err(failed)?.read_to_end(&mut manifest)?;
         self.start_file(archive.manifest_index)?;
-        let Output { mut zip, content_digest } = self.output.take().expect("a file is started");
+        let Output { replacement, mut zip, content_digest } =
+            self.output.take().expect("a file is started");
         let content_digest = content_digest.join().unwrap_or_else(|it| resume_unwind(it))?;
         zip.write_all(self.amended(&manifest, &Erased { content_digest, rows }).as_bytes())?;
         let file = zip.finish().map_err(failed)?;
@@ -108,7 +118,8 @@ impl<'a> NewZip<'a> {
         let comment = Archive::read(&mut file)?.0.erasure_comment(&archive.digest());
         let mut zip = ZipWriter::new_append(file).map_err(failed)?;
         zip.set_comment(comment).map_err(failed)?;
-        mapped(&zip.finish().map_err(failed)?)
+        zip.finish().map_err(failed)?;
+        Ok(replacement)
     }
 
     fn output(&mut self) -> Result<&mut Output> {
@@ -120,8 +131,9 @@ impl<'a> NewZip<'a> {
             let (archive, mut zip) = Archive::read(whole)?;
             archive.content_digest(&mut zip)
         })?;
-        let zip = ZipWriter::new(BufWriter::with_capacity(BUFFER_BYTES, tempfile::tempfile()?));
-        Ok(self.output.insert(Output { zip, content_digest }))
+        let replacement = Replacement::begin(self.folder)?;
+        let file = BufWriter::with_capacity(BUFFER_BYTES, replacement.file.try_clone()?);
+        Ok(self.output.insert(Output { replacement, zip: ZipWriter::new(file), content_digest }))
     }
 
     /// Under the name and the date of the original's file at `index`.
@@ -168,13 +180,6 @@ impl<'a> NewZip<'a> {
 
 fn failed(error: ZipError) -> Error {
     archive::zip_error("the ZIP cannot be rewritten", error).into()
-}
-
-/// A conditional write takes its content whole. So it gets the file's pages, which need not stay in memory.
-#[allow(unsafe_code)]
-fn mapped(scratch: &File) -> Result<Bytes> {
-    // SAFETY: the file has no name, so nothing else can change it.
-    Ok(Bytes::from_owner(unsafe { memmap2::Mmap::map(scratch) }?))
 }
 
 struct Digesting<W> {

@@ -12,13 +12,13 @@ use ticklake_journal::JournalHead;
 use ticklake_state::BronzeState;
 
 use object_store::path::Path;
-use object_store::{PutMode, PutPayload, UpdateVersion};
 use ticklake_context::{Context, Error, Result, pool};
 use ticklake_core::model::tick::{TickRecord, Verdict};
 use ticklake_core::ticks::archive::Archive;
 use ticklake_definition::Definition;
 
 use super::parquet::{cuts, keys_of_rows};
+use super::replacement::{Replaced, Replacement};
 use crate::entry::recover_head;
 use crate::erased_keys::{ErasedKeys, KeyFilter};
 use crate::unpack::{self, UnpackedTick};
@@ -200,29 +200,24 @@ impl ErasedKeys {
             let job = list.clone();
             let definition = definition.clone();
             let shown = cx.lake().full_key(key);
-            let (mut scrubbed, fate) = cx
-                .pool
-                .spawn(move || job.rewrite(&definition, whole, &shown, mode, is_accepted))
-                .await?;
-            let content = match fate {
-                Fate::Replaced(content) => PutPayload::from(content),
+            let folder = Replacement::folder(cx);
+            let rewrite = move || {
+                job.rewrite(&definition, whole, &shown, mode, is_accepted, folder.as_deref())
+            };
+            let (mut scrubbed, fate) = cx.pool.spawn(rewrite).await?;
+            let replacement = match fate {
+                Fate::Replaced(replacement) => replacement,
                 Fate::Deleted => return Ok(cx.lake().delete(key).await.map(|()| scrubbed)?),
                 Fate::Stays => {
                     scrubbed.rows += rows;
                     return Ok(scrubbed);
                 }
             };
-            let read = UpdateVersion { e_tag: object.e_tag, version: object.version };
-            match cx.store().put_opts(key, content.clone(), PutMode::Update(read).into()).await {
-                Ok(_) => return Ok(scrubbed),
-                Err(
-                    object_store::Error::Precondition { .. } | object_store::Error::NotFound { .. },
-                ) => continue,
-                Err(object_store::Error::NotImplemented { .. }) => {}
-                Err(error) => return Err(error.into()),
+            match replacement.store(cx, key, object).await? {
+                Replaced::Safely => return Ok(scrubbed),
+                Replaced::Not => continue,
+                Replaced::Blindly => {}
             }
-            // A directory has no conditional replacement, so this write may undo a later erasure's.
-            cx.store().put_opts(key, content, PutMode::Overwrite.into()).await?;
             let head = recover_head(cx).await?;
             if head.state().erasures == list.digest {
                 scrubbed.rows += rows;

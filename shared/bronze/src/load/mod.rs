@@ -160,7 +160,8 @@ impl LoadJob {
         let needs_no_conversion = file.fields()[source].data_type() == kind
             && file.spellings[source].changes_nothing()
             && column.intended == *kind;
-        let is_sound = Chunk::is_portable(chunk) && chunk.num_values() == group.num_rows();
+        let is_sound =
+            Chunk::is_portable(chunk, column.is_random) && chunk.num_values() == group.num_rows();
         (needs_no_conversion && is_sound).then_some(chunk)
     }
 

@@ -42,6 +42,7 @@ impl<'a> NewFile<'a> {
     pub fn new(job: &'a LoadJob, first_row: u64) -> Self {
         let writer = |column: &ColumnPlan| match (column.source, job.copyable_chunk(column)) {
             (None, _) => ColumnWriter::Null,
+            (_, Some(chunk)) if column.is_random => ColumnWriter::Copy(chunk, Summary::unbounded()),
             (_, Some(chunk)) => ColumnWriter::Copy(chunk, Summary::default()),
             (_, None) => ColumnWriter::Encode(Encoder::new(&column.field)),
         };

@@ -116,7 +116,7 @@ impl Lake {
     }
 
     /// Where a key lies on this machine, if the lake is a directory.
-    pub(crate) fn local_path(&self, key: &Path) -> Option<std::path::PathBuf> {
+    pub fn local_path(&self, key: &Path) -> Option<std::path::PathBuf> {
         let (namespace, path) = self.address(key);
         Some(path.into())
             .filter(|_| namespace == "file" && std::path::Path::new(&self.origin.1).is_dir())

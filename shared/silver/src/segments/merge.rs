@@ -91,7 +91,10 @@ impl<'a> Merge<'a> {
                 self.sides.stored[best.row].map(|(origin, row)| Winner::stored(origin, row));
             match current {
                 Some(current) if self.stays(current, best, bare_delete)? => {}
-                Some(current) => edits.replaced.push((current, best)),
+                Some(current) => {
+                    edits.has_old_hashes |= !self.hashes_cover_all_columns(best, current)?;
+                    edits.replaced.push((current, best));
+                }
                 None => edits.inserted.push(best),
             }
             if let Some(Winner { origin: Origin::Table, row, .. }) = current {
@@ -211,6 +214,10 @@ impl<'a> Merge<'a> {
                 return Ok(false);
             }
         }
+        self.hashes_cover_all_columns(incoming, current)
+    }
+
+    fn hashes_cover_all_columns(&self, incoming: Winner, current: Winner) -> Result<bool> {
         Ok(self.hash_covers_all_columns(current)? && self.hash_covers_all_columns(incoming)?)
     }
 

@@ -11,7 +11,7 @@
 //! | 1 | `route`, `ranges`, `resolve` | Finds each incoming row's group. A bronze file of new keys is copied in |
 //! | 2 | `sort`, `jobs` | Sorts the other rows by group and key, and cuts them where segments begin |
 //! | 3 | `strays` | Sets new keys aside that would have a large segment rewritten |
-//! | 4 | `merge`, `rewrite` | Merges each job with its segment. History has rules of its own for this |
+//! | 4 | `merge`, `rewrite`, `patch` | Merges each job with its segment. History has rules of its own for this |
 //! | 5 | `key_index`, `join`, `commit` | Makes the new indexes, and the Delta commit |
 
 mod buckets;
@@ -22,6 +22,8 @@ mod jobs;
 mod join;
 mod key_index;
 mod merge;
+mod patch;
+mod picks;
 mod ranges;
 mod resolve;
 mod rewrite;

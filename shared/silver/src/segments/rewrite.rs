@@ -4,12 +4,12 @@ use std::collections::HashSet;
 use std::fmt::Debug;
 use std::ops::Range;
 
-use arrow::array::{ArrayRef, MutableArrayData, UInt32Array, make_array};
-use arrow::compute::{interleave, take};
+use arrow::array::ArrayRef;
 use ticklake_context::Result;
-use ticklake_state::encoder;
 use ticklake_tables::{Chunk, DataFile, EncodedFile};
 
+use super::patch::patch;
+use super::picks::{INCOMING, Picks, STORED};
 use crate::segments::{ChangeLog, MergeJob, Origin, Segment, SegmentedTable, Sides, Sign};
 
 /// The row that stands for a key.
@@ -36,6 +36,8 @@ pub(super) struct Edits {
     pub inserted: Vec<Winner>,
     /// The stored rows that a full tick lacks.
     pub dropped: Vec<usize>,
+    /// Whether a replaced row, or its replacement, was hashed under other columns than today's.
+    pub has_old_hashes: bool,
 }
 
 impl Edits {
@@ -80,13 +82,9 @@ pub(super) fn rewrite(
             let mut kept = segment.clone();
             kept.tombstones.take_if(|_| segment.superseded);
             if !edits.is_empty() {
-                // Every update changes these, so they are decoded whole in any case.
-                let compiled = &table.compiled;
-                for column in [compiled.row_hash_column(), compiled.tick_id_column()] {
-                    sides.table.column(column)?;
-                }
-                let old_values = old_values.insert(values(Origin::Table, &removed)?);
-                kept.file = Some(patch(table, sides, edits, old_values)?);
+                let patched = patch(table, sides, edits)?;
+                kept.file = Some(patched.file);
+                old_values = Some(patched.old_values);
             }
             vec![kept]
         }
@@ -122,37 +120,6 @@ fn winners(job: &MergeJob, sides: &Sides, edits: &Edits) -> Vec<Winner> {
     // The stable sort finds the parts that are in order, and only merges them.
     winners.sort_by_key(key);
     winners
-}
-
-/// The segment's file with some rows updated, whose `old_values` are in the file's order. A column
-/// in which none of them changed is copied.
-fn patch(
-    table: &SegmentedTable,
-    sides: &Sides,
-    edits: &Edits,
-    old_values: &[ArrayRef],
-) -> Result<DataFile> {
-    let mut updates = Vec::from_iter(edits.replaced.iter().map(|(old, new)| (old.row, *new)));
-    updates.sort_unstable_by_key(|(row, _)| *row);
-    let new_rows = UInt32Array::from_iter_values(updates.iter().map(|(_, new)| new.row as u32));
-    let mut picks = Vec::from_iter((0..sides.table.row_count()).map(|row| (0, row)));
-    updates.iter().for_each(|(row, new)| picks[*row] = pick(new));
-
-    let mut chunks = Vec::new();
-    for (column, field) in table.compiled.schema.fields().iter().enumerate() {
-        let new_values = take(&sides.incoming.column(column)?, &new_rows, None)?;
-        let copied = match &sides.table.file {
-            Some(file) if old_values[column].to_data() == new_values.to_data() => {
-                file.copy(field.name(), field)?
-            }
-            _ => None,
-        };
-        chunks.push(match copied {
-            Some(chunk) => chunk,
-            None => encode(table, column, &sources(sides, Origin::Table, column)?, &picks)?,
-        });
-    }
-    table.staging.put(&table.folder, EncodedFile::assemble(chunks)?)
 }
 
 struct SegmentWriter<'a> {
@@ -221,10 +188,10 @@ impl SegmentWriter<'_> {
         let is_for_tombstones = target == Origin::Tombstones;
         let picks_of = |piece: &Range<usize>| {
             let winners = self.winners[piece.clone()].iter();
-            Vec::from_iter(winners.filter(|winner| winner.deleted == is_for_tombstones).map(pick))
+            Picks::new(winners.filter(|winner| winner.deleted == is_for_tombstones).map(pick))
         };
         let picks: Vec<_> = pieces.iter().map(picks_of).collect();
-        if picks.iter().all(Vec::is_empty) {
+        if picks.iter().all(Picks::is_empty) {
             return Ok(vec![None; pieces.len()]);
         }
         let (columns, folder) = if is_for_tombstones {
@@ -235,10 +202,12 @@ impl SegmentWriter<'_> {
 
         let mut files: Vec<Vec<Chunk>> = pieces.iter().map(|_| Vec::new()).collect();
         for column in columns {
-            let sources = sources(self.sides, target, column)?;
+            let field = &self.table.compiled.schema.fields()[column];
+            let stored = self.sides.get(target).column_once(column)?;
+            let sources = [stored, self.sides.incoming.column(column)?];
             for (chunks, picks) in files.iter_mut().zip(&picks) {
                 if !picks.is_empty() {
-                    chunks.push(encode(self.table, column, &sources, picks)?);
+                    chunks.push(picks.encode(field, &sources)?);
                 }
             }
         }
@@ -252,39 +221,7 @@ impl SegmentWriter<'_> {
     }
 }
 
-/// A column of one of the segment's files, and the same of the incoming rows.
-fn sources(sides: &Sides, stored: Origin, column: usize) -> Result<[ArrayRef; 2]> {
-    Ok([sides.get(stored).column_once(column)?, sides.incoming.column(column)?])
-}
-
-/// Which of the [`sources`] has a winner, and in which row.
-fn pick(winner: &Winner) -> (usize, usize) {
-    (usize::from(winner.origin == Origin::Incoming), winner.row)
-}
-
-fn encode(
-    table: &SegmentedTable,
-    column: usize,
-    sources: &[ArrayRef; 2],
-    picks: &[(usize, usize)],
-) -> Result<Chunk> {
-    let mut encoder = encoder(&table.compiled.schema.fields()[column]);
-    encoder.write(&gather(sources, picks)?)?;
-    Ok(encoder.finish()?)
-}
-
-/// The picked values. Where they mostly follow one another, they are copied a run at a time.
-fn gather(sources: &[ArrayRef; 2], picks: &[(usize, usize)]) -> Result<ArrayRef> {
-    const WORTHWHILE_RUN: usize = 16;
-    let runs = picks.chunk_by(|a, b| a.0 == b.0 && a.1 + 1 == b.1);
-    if runs.clone().count() * WORTHWHILE_RUN > picks.len() {
-        return Ok(interleave(&[&sources[0], &sources[1]], picks)?);
-    }
-    let data = sources.each_ref().map(|source| source.to_data());
-    let mut gathered = MutableArrayData::new(data.iter().collect(), false, picks.len());
-    for run in runs {
-        let (source, first) = run[0];
-        gathered.try_extend(source, first, first + run.len())?;
-    }
-    Ok(make_array(gathered.freeze()))
+fn pick(winner: &Winner) -> (usize, Range<usize>) {
+    let source = if winner.origin == Origin::Incoming { INCOMING } else { STORED };
+    (source, winner.row..winner.row + 1)
 }

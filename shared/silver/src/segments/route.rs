@@ -160,7 +160,7 @@ impl Router {
         let wants_range = is_large || (self.uses_index && !self.ranges.takes_later_keys());
         let is_reserved = ascends && wants_range && self.ranges.reserve(&range);
         if is_reserved && is_plain {
-            self.ranges.fill(&range, self.copy(rows, valid)?);
+            self.ranges.fill(&range, self.copy(file, rows, valid)?);
             return Ok(None);
         }
         if self.uses_index && !is_reserved {
@@ -170,7 +170,7 @@ impl Router {
                 let (source, span) = rows.source();
                 let can_be_copied = is_large && is_plain && span.len() == source.rows();
                 let copies = can_be_copied && self.copies_at_once;
-                let copy = copies.then(|| self.copy(rows, valid)).transpose()?;
+                let copy = copies.then(|| self.copy(file, rows, valid)).transpose()?;
                 let valid = mask(valid, rows.count);
                 return Ok(Some(Slice { span, valid, range, can_be_copied, copy }));
             }
@@ -185,8 +185,8 @@ impl Router {
         Ok(None)
     }
 
-    fn copy(&self, rows: &CheckedRows, valid: &UInt32Array) -> Result<DataFile> {
-        self.table.staging.put(&self.table.folder, rows.to_silver_file(valid)?)
+    fn copy(&self, file: u32, rows: &CheckedRows, valid: &UInt32Array) -> Result<DataFile> {
+        self.delivery.reader.stage_as_silver(&self.delivery.files[file as usize], rows, valid)
     }
 
     fn add_probes(
@@ -259,7 +259,7 @@ impl Router {
             let rows = CheckedRows::read(&table.compiled, &source, slice.span.clone())?;
             let valid = UInt32Array::from_iter_values(slice.valid.set_indices_u32());
             if slice.can_be_copied && routed.is_empty() {
-                return Ok(as_segment(slice, self.copy(&rows, &valid)?));
+                return Ok(as_segment(slice, self.copy(waiting.number, &rows, &valid)?));
             }
             let destination = |row: &u32| match routes[slice.span.start + *row as usize] {
                 Some(route) => (groups.named(route.group), route.is_resent),

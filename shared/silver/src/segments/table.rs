@@ -1,6 +1,7 @@
 //! Where a segmented table's files are, and what its rows look like.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrow::array::{ArrayRef, BooleanArray, RecordBatch, UInt32Array};
 use arrow::compute::concat_batches;
@@ -42,6 +43,8 @@ pub(crate) struct SegmentedTable {
     pub state_folder: Path,
     pub incoming_schema: SchemaRef,
     pub scratch: Scratch,
+    /// For each of silver's columns, whether this update has changed it in any file so far.
+    pub updated_columns: Vec<AtomicBool>,
 }
 
 impl SegmentedTable {
@@ -66,6 +69,7 @@ impl SegmentedTable {
             staging: staging.clone(),
             incoming_schema: Arc::new(Schema::new(incoming)),
             scratch: Scratch::new(staging.cx.settings.memory_bytes),
+            updated_columns: (0..compiled.column_count()).map(|_| false.into()).collect(),
         })
     }
 
