@@ -29,7 +29,11 @@ const ORG_PAGE: Template = Template {
     script: concat!(
         include_str!("report/common.js"),
         include_str!("report/page.js"),
-        include_str!("report/graph.js")
+        include_str!("report/graph/model.js"),
+        include_str!("report/graph/cards.js"),
+        include_str!("report/graph/wires.js"),
+        include_str!("report/graph/hops.js"),
+        include_str!("report/graph/choice.js")
     ),
 };
 

@@ -170,3 +170,16 @@ async fn a_replaced_text_leaves_the_dictionary_and_the_statistics() {
     let stored = StoredFile::fetch(world.lake().store(), &world.folder("silver.t"), file).await;
     assert!(!stored.unwrap().has_unused_entries().unwrap());
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_column_that_is_declared_later_has_its_newest_values_without_another_tick() {
+    let mut table = table(2000, 3);
+    let world = loaded(&ALL.replace("{name: note, type: string}", ""), "", &table).await;
+    (table[5].n, table[5].note) = (Some(-1), Some("with n".into()));
+    table[6].note = Some("alone".into());
+    world.load(tick(1, &table[5..7])).await;
+    deploy(&world, ALL, "").await;
+    world.run(&ticklake_core::Stage::ALL).await;
+    let notes = world.query("select note from silver.t where id in (5, 6)").await.unwrap();
+    assert_eq!(notes, ["alone", "with n"]);
+}

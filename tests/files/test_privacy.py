@@ -171,6 +171,24 @@ def test_an_erasure_that_matches_nothing_keeps_old_versions(hotel):
     assert table.to_pyarrow_table()["n"].to_pylist() == [15]
 
 
+def test_an_erasure_that_matches_nothing_removes_what_a_killed_worker_half_wrote(hotel):
+    [folder] = hotel.folder.glob("*/*/incoming")
+    (folder / "half.zip#0").write_text("Zacarias")
+    hotel.cli("erase", "--table", "guests", "--key", "id=404", "--yes")
+    assert list(folder.glob("half*")) == []
+
+
+def test_rows_that_were_hashed_again_without_a_column_hide_no_update_of_it(lake):
+    schema = [ID, {"name": "name", "personal": True}, {"name": "a"}, {"name": "c"}]
+    lake.deploy(contract("t", schema=schema))
+    lake.load({"t.parquet": {"id": [1], "name": ["Ana"], "a": ["old"], "c": ["old"]}})
+    lake.cli("deploy", lake.define(contract("t", schema=schema[:-1])), "--yes")
+    lake.cli("erase", "--table", "t", "--key", "id=1", "--anonymise", "--yes")
+    lake.deploy(contract("t", schema=schema))
+    lake.load({"t.parquet": {"id": [1], "name": ["Ana"], "a": ["new"], "c": [None]}})
+    assert lake.query("select a, c from silver.t") == [{"a": "new", "c": None}]
+
+
 def test_anonymising_is_refused_where_it_would_do_nothing_or_quarantine_the_row(lake):
     lake.deploy(contract("guests", schema=[ID, {"name": "name"}]))
     lake.load({"guests.parquet": {"id": [7], "name": [NAME]}})
@@ -314,6 +332,16 @@ def test_a_rescued_value_is_hashed_too(lake):
     lake.load({"t.parquet": {"id": [3], "card": [CARD]}})
     counts = lake.query("select count(card) as n, count(distinct card) as kinds from silver.t")
     assert (counts, traces(lake, CARD)) == ([{"n": 3, "kinds": 2}], [])
+
+
+@pytest.mark.parametrize("kind", ["string", "long"])
+@pytest.mark.parametrize("stored", [pa.binary(), pa.large_binary(), pa.binary(2)], ids=str)
+def test_text_that_is_stored_as_bytes_has_the_hash_of_that_text(lake, kind, stored):
+    lake.deploy(cards(type=kind, protect="hash"))
+    lake.load({"t.parquet": {"id": [1], "card": pa.array([b"42"], stored)}})
+    lake.load({"t.parquet": {"id": [2], "card": ["42"]}})
+    counts = lake.query("select count(card) as n, count(distinct card) as kinds from silver.t")
+    assert counts == [{"n": 2, "kinds": 1}]
 
 
 def test_ending_a_hash_waits_and_an_erasure_then_finds_both_spellings(lake):

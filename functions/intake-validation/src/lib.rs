@@ -98,10 +98,10 @@ impl Function {
             }
             return judged(Status::Ignored, Some(reason.to_owned()));
         };
-        if self.is_rewrite(&scope, &tick, &key).await? {
-            return judged(Status::Replay, None);
-        }
         let admit = async {
+            if self.is_rewrite(&scope, &tick, &key).await? {
+                return Ok(None);
+            }
             let headers = Headers::default();
             let found =
                 trigger::examine(&self.services, &key, &headers, self.max_zip_bytes).await?;
@@ -109,22 +109,23 @@ impl Function {
             if let Examined::Admitted(admitted) = &found {
                 admission::announce(&self.services, &scope, &admitted.record).await?;
             }
-            Ok(found)
+            Ok(Some(found))
         };
         let org = scope.org.as_str();
         let pipeline = scope.pipeline.as_str();
         let tick = tick.as_str();
         match admit.await {
-            Ok(Examined::Admitted(admitted)) => {
+            Ok(None) => judged(Status::Replay, None),
+            Ok(Some(Examined::Admitted(admitted))) => {
                 info!(org, pipeline, tick, replay = admitted.replay, "tick admitted");
                 judged(if admitted.replay { Status::Replay } else { Status::Queued }, None)
             }
-            Ok(Examined::Rejected(reason)) => {
+            Ok(Some(Examined::Rejected(reason))) => {
                 warn!(org, pipeline, tick, %reason, "tick rejected");
                 self.metrics.ticks_rejected(&scope, 1);
                 judged(Status::Rejected, Some(reason.to_string()))
             }
-            Ok(Examined::AlreadyRejected(reason)) => {
+            Ok(Some(Examined::AlreadyRejected(reason))) => {
                 warn!(org, pipeline, tick, %reason, "tick was rejected before");
                 judged(Status::Rejected, Some(reason.to_string()))
             }

@@ -1,6 +1,6 @@
 //! Gathers ticks, each whole or not at all, into one commit for each table.
 
-use crate::{holds, live_rows, rewrite, snapshot};
+use crate::{holds, live_rows, rewrite, schema, snapshot};
 use futures::StreamExt;
 use std::ops::Bound;
 use std::sync::Arc;
@@ -54,6 +54,10 @@ pub(crate) async fn stage(
     };
     for (previous, contract) in rename::due(head.state(), definition) {
         rename::stage(staging, head, &mut batch.new, previous, contract).await?;
+    }
+    // Also without a tick, since silver follows a new contract at once.
+    for (name, table) in &mut batch.new.state.tables {
+        schema::note_hash_basis(table, definition.contracts.get(name).map(AsRef::as_ref));
     }
     if erased_keys::search_is_due(head.state(), version) {
         erased_keys::search_again(staging, head, &mut batch.new, version).await?;

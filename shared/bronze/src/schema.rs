@@ -61,7 +61,12 @@ pub(crate) fn evolve(
     }
     let fields = columns::with_added(&fields, &columns::BRONZE);
     table.schema = DeltaSchema(Arc::new(Schema::new(fields)));
+    note_hash_basis(&mut table, contract);
+    Ok(table)
+}
 
+/// Once other columns are hashed, the hashes of all ticks so far count as old.
+pub(crate) fn note_hash_basis(table: &mut BronzeTableState, contract: Option<&Contract>) {
     let mut basis = hash_basis(contract);
     if !table.inferred.is_empty() {
         basis = fingerprint(&(basis, &table.inferred));
@@ -70,7 +75,6 @@ pub(crate) fn evolve(
         table.hash_basis = basis;
         table.old_hashes_through = table.newest_tick.clone();
     }
-    Ok(table)
 }
 
 /// A file that lacks declared columns, and brings others that the table has never had.

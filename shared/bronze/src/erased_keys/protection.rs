@@ -63,7 +63,7 @@ impl HashedColumn {
     pub fn hash_all(&self, values: &ArrayRef) -> ArrayRef {
         let texts = match values.as_string_opt::<i32>() {
             Some(texts) => texts.clone(),
-            None => (0..values.len()).map(|row| text_at(values, row)).collect(),
+            None => (0..values.len()).map(|row| plain_text(values, row)).collect(),
         };
         let is_whole_number = self.is_whole_number();
         let mut hashes = vec![[0; ValueHasher::LENGTH]; texts.len()];
@@ -75,6 +75,19 @@ impl HashedColumn {
         let offsets = OffsetBuffer::from_repeated_length(ValueHasher::LENGTH, texts.len());
         Arc::new(StringArray::new(offsets, hashes.into_flattened().into(), texts.nulls().cloned()))
     }
+}
+
+/// Some writers store text as bytes. It must get the hash that `erase` makes of the same text.
+fn plain_text(values: &ArrayRef, row: usize) -> Option<String> {
+    let bytes = match values.data_type() {
+        _ if values.is_null(row) => return None,
+        DataType::Binary => values.as_binary::<i32>().value(row),
+        DataType::LargeBinary => values.as_binary::<i64>().value(row),
+        DataType::BinaryView => values.as_binary_view().value(row),
+        DataType::FixedSizeBinary(_) => values.as_fixed_size_binary().value(row),
+        _ => return text_at(values, row),
+    };
+    String::from_utf8(bytes.into()).ok().or_else(|| text_at(values, row))
 }
 
 /// Whether a column is as [`HashedColumn::hash_all`] would leave it.

@@ -33,16 +33,22 @@ pub fn remove_empty_folder(lake: &Lake, folder: &Path) {
 /// Removes a scope's half-written files that nothing has written to for `age`.
 pub fn remove_partial_files(lake: &Lake, scope: &Scope, age: Duration) -> Result<()> {
     let Some(folder) = lake.local_path(&Path::from(scope.to_string())) else { return Ok(()) };
+    let mut partial = Vec::new();
     for entry in WalkDir::new(folder) {
-        let removed = entry.map_err(io::Error::from).and_then(|entry| {
-            let name = entry.file_name().to_string_lossy();
-            if entry.file_type().is_dir() || !is_partial(&name) {
-                return Ok(());
+        let noted = entry.map_err(io::Error::from).map(|entry| {
+            if !entry.file_type().is_dir() && is_partial(&entry.file_name().to_string_lossy()) {
+                partial.push(entry);
             }
-            remove_if_idle(&entry, age.max(QUIET))
         });
         // A live worker renames and deletes files under the walk.
-        unless_gone(removed)?;
+        unless_gone(noted)?;
+    }
+    if age < QUIET && !partial.is_empty() {
+        // Only time tells a live writer's file from that of one which was killed a moment ago.
+        std::thread::sleep(QUIET);
+    }
+    for entry in partial {
+        unless_gone(remove_if_idle(&entry, age.max(QUIET)))?;
     }
     Ok(())
 }

@@ -54,11 +54,6 @@ pub(super) async fn purge(
     }
     purged.files += delete_old_versions(cx, bronze, floor, &is_affected).await?;
     records::redact_events(cx).await?;
-    ticklake_core::store::directory::remove_partial_files(
-        cx.lake(),
-        &cx.scope,
-        std::time::Duration::ZERO,
-    )?;
     Ok(purged)
 }
 

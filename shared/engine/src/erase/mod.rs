@@ -12,6 +12,7 @@ use chrono::TimeDelta;
 use std::collections::BTreeSet;
 use std::fmt::Debug;
 use std::sync::Arc;
+use std::time::Duration;
 use ticklake_bronze::erased_keys::{self, EraseRequest, Found, FoundRows, ScrubMode};
 
 use chrono::{DateTime, Utc};
@@ -222,6 +223,8 @@ pub(crate) async fn complete(cx: &Context, mode: ScrubMode) -> Result<Option<Era
         erased.old_files = purged.files;
         erased.blocked.extend(purged.blocked);
     }
+    // Whatever bronze had: a killed worker may have half written a tick that it never loaded.
+    ticklake_core::store::directory::remove_partial_files(cx.lake(), &cx.scope, Duration::ZERO)?;
     // In order, so that the newest, which stands for all, is the last.
     for batch in completed.into_iter().filter(|_| erased.blocked.is_empty()) {
         let completion = Completion { at: cx.now(), swept_at: Some(started_at) };
