@@ -29,6 +29,7 @@ from invoke import Story
 from local_lambda import BUCKET, EVENTS, ORG, Stack
 
 ARCHITECTURES = {"x86_64": "x86_64", "aarch64": "arm64"}
+LAMBDA_MAX_BYTES = 250 << 20
 PIPELINE = "damaged"
 DAMAGED, WHOLE = "20260508T120000__damaged", "20260508T130000__whole"
 # How a reason tells a panic that was caught from an error that the reader returned.
@@ -47,7 +48,10 @@ def build(directory: Path) -> Path:
     names = [*deploy.PROGRAMS, "hotel-ticks"]
     deploy.build_zips(target, names)
     for name in names:
-        deploy.write_program(directory / "bin" / name, target.program(name))
+        program = target.program(name)
+        if name in deploy.FUNCTIONS and len(program) > LAMBDA_MAX_BYTES:
+            raise tools.ToolError(f"{name} has {len(program) >> 20} MiB, and Lambda takes 250")
+        deploy.write_program(directory / "bin" / name, program)
     return directory / "bin"
 
 

@@ -2,22 +2,29 @@
 //!
 //! It goes by processor time, since on a busy server a small turn takes long too.
 
+use std::collections::BTreeSet;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
+use ticklake_core::Scope;
+use tokio::sync::Mutex;
+
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 /// Well over what a small tick takes, or in a backlog each new turn would overtake the older ones.
-const LOWERED_AFTER: Duration = Duration::from_millis(250);
-const IDLE_AFTER: Duration = Duration::from_millis(500);
+const LOWERED_AFTER: Duration = Duration::from_millis(150);
+const IDLE_AFTER: Duration = Duration::from_millis(300);
 
 /// The server has one, and each running turn a clone.
 #[derive(Clone, Default)]
-pub(super) struct Company(Arc<()>);
+pub(super) struct Company {
+    /// The orgs whose last turn was a long one.
+    heavy: Arc<Mutex<BTreeSet<Scope>>>,
+}
 
 impl Company {
     fn has_other_turns(&self) -> bool {
-        Arc::strong_count(&self.0) > 2
+        Arc::strong_count(&self.heavy) > 2
     }
 }
 
@@ -30,19 +37,38 @@ enum Priority {
 }
 
 /// A turn that is alone keeps its priority, or any other program on the machine would starve it.
-pub(super) async fn give_way(process: Option<u32>, company: Company) -> Infallible {
+///
+/// After a long turn, the org's next one gives way from its start. Or an org that fails and is
+/// tried again would hold up the others every time.
+pub(super) async fn give_way(process: Option<u32>, scope: &Scope, company: Company) -> Infallible {
     let Some(process) = process else { return std::future::pending().await };
-    for (after, priority) in [(LOWERED_AFTER, Priority::Low), (IDLE_AFTER, Priority::Idle)] {
-        while !company.has_other_turns() || processor_time(process) < Some(after) {
+    let was_heavy = company.heavy.lock().await.remove(scope);
+    let note_if_heavy = async {
+        while processor_time(process) < Some(IDLE_AFTER) {
             tokio::time::sleep(LOOK_EVERY).await;
         }
-        // Twice, for a thread that was started meanwhile. Later ones inherit it.
-        for _ in 0..2 {
-            set(process, priority);
-            tokio::time::sleep(LOOK_EVERY).await;
+        company.heavy.lock().await.insert(scope.clone());
+    };
+    let lower = async {
+        if was_heavy {
+            return lower_after(Duration::ZERO, process, Priority::Idle, &company).await;
         }
-    }
+        lower_after(LOWERED_AFTER, process, Priority::Low, &company).await;
+        lower_after(IDLE_AFTER, process, Priority::Idle, &company).await;
+    };
+    tokio::join!(note_if_heavy, lower);
     std::future::pending().await
+}
+
+async fn lower_after(time: Duration, process: u32, priority: Priority, company: &Company) {
+    while !company.has_other_turns() || processor_time(process) < Some(time) {
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
+    // Twice, for a thread that was started meanwhile. Later ones inherit it.
+    for _ in 0..2 {
+        set(process, priority);
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
 }
 
 /// `None` on a system without `/proc`.

@@ -67,7 +67,7 @@ impl Processor {
             .process_group(0)
             .spawn()?;
         let pipe = child.stdin.take();
-        let give_way = priority::give_way(child.id(), self.company.clone());
+        let give_way = priority::give_way(child.id(), scope, self.company.clone());
         tokio::select! {
             status = child.wait() => return status,
             () = self.stop.cancelled() => drop(pipe),
