@@ -123,16 +123,16 @@ fn pairs(change: &Change, key: usize, whole: [&Rows; 2]) -> Result<Vec<(usize, u
     let encoder = RowEncoder::new(removed.schema_ref())?;
     let keys = [encoder.encode(&removed)?, encoder.encode(&added)?];
     let [old, new] = [0, 1].map(|side| {
-        let mut order = Vec::from_iter(0..keys[side].num_rows());
-        order.sort_unstable_by_key(|at| (keys[side].row(*at), whole[side].row(*at)));
-        order
+        let mut order = Vec::from_iter(keys[side].iter().zip(whole[side]).enumerate());
+        // The stable sort makes use of rows that are in order already.
+        order.sort_by_key(|(_, key_and_whole)| *key_and_whole);
+        order.into_iter().map(|(at, (key, _))| (key, at))
     });
-    let mut new = new.into_iter().peekable();
+    let mut new = new.peekable();
     let mut pairs = Vec::new();
-    for old in old {
-        let wanted = keys[0].row(old);
-        while new.next_if(|at| keys[1].row(*at) < wanted).is_some() {}
-        pairs.extend(new.next_if(|at| keys[1].row(*at) == wanted).map(|new| (old, new)));
+    for (wanted, old) in old {
+        while new.next_if(|(key, _)| *key < wanted).is_some() {}
+        pairs.extend(new.next_if(|(key, _)| *key == wanted).map(|(_, new)| (old, new)));
     }
     Ok(pairs)
 }

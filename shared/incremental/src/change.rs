@@ -4,11 +4,13 @@ use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
 use arrow::compute::{concat_batches, filter_record_batch};
 use arrow::datatypes::SchemaRef;
 use arrow::row::{RowConverter, Rows, SortField};
+use foldhash::fast::RandomState;
 use std::collections::HashMap;
 use std::sync::Arc;
 use ticklake_context::Result;
 
-/// No row is on both sides. An update removes one and adds one.
+/// An update removes one row and adds one. In a part's change, no row is on both sides. On the way
+/// there one may be, since finding such rows costs more than most operators do.
 #[derive(Clone, Debug)]
 pub struct Change {
     pub removed: RecordBatch,
@@ -28,22 +30,21 @@ impl Change {
         }
         let encoder = RowEncoder::new(before.schema_ref())?;
         let (old, new) = (encoder.encode(&before)?, encoder.encode(&after)?);
-        let mut unmatched = HashMap::with_capacity_and_hasher(
-            old.num_rows(),
-            foldhash::fast::RandomState::default(),
-        );
-        for row in &old {
-            *unmatched.entry(row).or_insert(0_usize) += 1;
-        }
-        let mut take_one = |row| match unmatched.get_mut(&row) {
-            Some(count @ 1..) => {
-                *count -= 1;
-                true
-            }
-            _ => false,
+        // Equal old rows are counted at the position of the first of them.
+        let mut firsts = HashMap::with_capacity_and_hasher(old.num_rows(), RandomState::default());
+        let first_of = |(at, row)| *firsts.entry(row).or_insert(at);
+        let first_of_each: Vec<usize> = old.iter().enumerate().map(first_of).collect();
+        let mut unmatched = vec![0_usize; old.num_rows()];
+        first_of_each.iter().for_each(|first| unmatched[*first] += 1);
+
+        let mut take_one = |first: usize| {
+            let has_one = unmatched[first] > 0;
+            unmatched[first] -= usize::from(has_one);
+            has_one
         };
-        let is_added: Vec<_> = new.iter().map(|row| !take_one(row)).collect();
-        let is_removed: Vec<_> = old.iter().map(take_one).collect();
+        let is_new = |row| !firsts.get(&row).is_some_and(|first| take_one(*first));
+        let is_added: Vec<_> = new.iter().map(is_new).collect();
+        let is_removed: Vec<_> = first_of_each.into_iter().map(take_one).collect();
         Ok(Self {
             removed: filter_record_batch(&before, &is_removed.into())?,
             added: filter_record_batch(&after, &is_added.into())?,
@@ -54,7 +55,12 @@ impl Change {
     pub(crate) fn sum(schema: &SchemaRef, changes: &[Self]) -> Result<Self> {
         let removed = concat_batches(schema, changes.iter().map(|change| &change.removed))?;
         let added = concat_batches(schema, changes.iter().map(|change| &change.added))?;
-        Self::between(removed, added)
+        Ok(Self { removed, added })
+    }
+
+    /// Without the rows that are on both sides.
+    pub(crate) fn net(self) -> Result<Self> {
+        Self::between(self.removed, self.added)
     }
 
     pub fn is_empty(&self) -> bool {

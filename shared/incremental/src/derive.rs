@@ -19,6 +19,7 @@ use ticklake_tables::DataFile;
 
 use crate::cut::is_row_by_row;
 use crate::input::scanned;
+use crate::lookup::Found;
 use crate::rows::{batch, bytes_in, in_memory, relabelled, schema_of};
 use crate::{Change, Input, Inputs, Part, ValueSet, Way, bind, conform};
 
@@ -62,7 +63,7 @@ pub async fn derive(
     (own, schema): (&Input, &SchemaRef),
     limits: Limits,
 ) -> Derived<Change> {
-    let mut deriver = Deriver { session, inputs, own, left: limits };
+    let mut deriver = Deriver { session, inputs, own, left: limits, found: Vec::new() };
     deriver.check_subqueries(&part.plan)?;
     let (before, after) = match (&part.way, &part.plan) {
         (Way::Whole(reason), _) => return Err(Stop::Whole(reason)),
@@ -83,6 +84,7 @@ pub(crate) struct Deriver<'a> {
     inputs: &'a Inputs,
     pub own: &'a Input,
     pub left: Limits,
+    pub found: Vec<Found>,
 }
 
 impl<'a> Deriver<'a> {
@@ -133,8 +135,11 @@ impl<'a> Deriver<'a> {
                 if change.is_empty() {
                     return Ok(Change::none(&schema));
                 }
-                let Change { removed, added } = self.on_each_side(plan, depth, &change).await?;
-                Ok(Change::between(removed, added)?)
+                let change = self.on_each_side(plan, depth, &change).await?;
+                // An update of a column that only a filter reads mostly changes nothing above it.
+                let filters =
+                    downward(plan).take(depth).any(|node| matches!(node, LogicalPlan::Filter(_)));
+                Ok(if filters { change.net()? } else { change })
             }
         }
     }
@@ -177,7 +182,7 @@ impl<'a> Deriver<'a> {
             let added = filter_record_batch(&rows, &not(&is_removed)?)?;
             changes.push(Change { removed: filter_record_batch(&rows, &is_removed)?, added });
         }
-        Ok(Change::sum(schema, &changes)?)
+        Ok(Change::sum(schema, &changes)?.net()?)
     }
 
     async fn read(

@@ -1,10 +1,13 @@
 //! The parts that aggregate or rank. Their old rows are looked up among the stored ones.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
-use datafusion::logical_expr::{Aggregate, ExprSchemable, LogicalPlan};
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::logical_expr::{Aggregate, LogicalPlan};
 use ticklake_sql::Files;
 use ticklake_sql::plans::{all_columns, project, renamed};
 
@@ -23,7 +26,7 @@ impl Deriver<'_> {
         schema: &SchemaRef,
     ) -> Derived<(RecordBatch, RecordBatch)> {
         let input = downward(plan).nth(depth).unwrap_or(plan);
-        let touched = self.change(input).await?.both_sides()?;
+        let touched = self.change(input).await?.net()?.both_sides()?;
         let of_input: Vec<_> = keys.iter().map(|key| key.of_input.clone()).collect();
         let values = self.values_of(&of_input, &touched, input).await?;
         let values: Vec<_> = values.into_iter().map(Arc::new).collect();
@@ -50,12 +53,17 @@ impl Deriver<'_> {
             return Ok((none.removed, none.added));
         }
         let totals = self.on_each_side(plan, 1, &change).await?;
-        let mut keys = all_columns(plan);
-        keys.truncate(aggregate.group_expr.len());
-        keys.retain(|key| key.get_type(plan.schema()).is_ok_and(|kind| is_plain(&kind)));
-        let values = self.values_of(&keys, &totals.both_sides()?, plan).await?;
+        let touched = totals.both_sides()?;
+        let is_plain_key = |at: &usize| is_plain(touched.column(*at).data_type());
+        let positions: Vec<_> = (0..aggregate.group_expr.len()).filter(is_plain_key).collect();
+        let columns = all_columns(plan);
+        let keys: Vec<_> = positions.iter().map(|at| columns[*at].clone()).collect();
+        let values = self.values_of(&keys, &touched, plan).await?;
         let values: Vec<_> = values.into_iter().map(Arc::new).collect();
-        let before = self.own_rows(plan, schema, Wanted::all(keys, &values)).await?;
+        let mut before = self.own_rows(plan, schema, Wanted::all(keys, &values)).await?;
+        if positions.len() > 1 {
+            before = with_keys_of(&before, &touched, &positions)?;
+        }
         let after = self.collect(totals::merged(aggregate, &before, &totals)?).await?;
         Ok((before, after))
     }
@@ -71,4 +79,17 @@ impl Deriver<'_> {
         let rows = self.rows(&stored, wanted).await?;
         self.collect(rows).await
     }
+}
+
+/// A search tests each part of a key by itself, and so finds every combination of their values. These
+/// are the `rows` with the whole key of one of `others`, and by chance a few more.
+fn with_keys_of(rows: &RecordBatch, others: &RecordBatch, key: &[usize]) -> Derived<RecordBatch> {
+    let hashes = |rows: &RecordBatch| {
+        let mut hashes = vec![0; rows.num_rows()];
+        create_hashes(key.iter().map(|at| rows.column(*at)), &RandomState::default(), &mut hashes)?;
+        Derived::Ok(hashes)
+    };
+    let wanted: HashSet<_, RandomState> = hashes(others)?.into_iter().collect();
+    let is_wanted: Vec<_> = hashes(rows)?.iter().map(|hash| wanted.contains(hash)).collect();
+    Ok(filter_record_batch(rows, &is_wanted.into())?)
 }

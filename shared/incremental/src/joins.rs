@@ -33,7 +33,7 @@ impl Side {
         if self == Self::Left { Self::Right } else { Self::Left }
     }
 
-    fn of(self, join: &Join) -> &LogicalPlan {
+    fn of(self, join: &Join) -> &Arc<LogicalPlan> {
         if self == Self::Left { &join.left } else { &join.right }
     }
 
@@ -99,7 +99,12 @@ impl Deriver<'_> {
         if !right.is_empty() {
             changes.push(self.effect(join, Side::Right, &right, Some(&left)).await?);
         }
-        Ok(Change::sum(&schema_of(&join.schema), &changes)?)
+        let change = Change::sum(&schema_of(&join.schema), &changes)?;
+        // Otherwise it has rows that stay as they are, or that exist only between the two effects.
+        let is_direct =
+            |side: Side, other: &Change| side.rows_count_alone(join) && other.is_empty();
+        let is_net = is_direct(Side::Left, &right) || is_direct(Side::Right, &left);
+        Ok(if is_net { change } else { change.net()? })
     }
 
     /// What the change of one side does to the join, while the other side is as it was before `undone`.
@@ -127,15 +132,6 @@ impl Deriver<'_> {
         let joined = |rows| side.joined(join, in_memory(rows, own.schema())?, others.clone());
         let removed = self.collect(joined(&before)?).await?;
         Ok(Change { removed, added: self.collect(joined(&after)?).await? })
-    }
-
-    async fn collect_rows(
-        &mut self,
-        plan: &LogicalPlan,
-        wanted: Vec<Wanted>,
-    ) -> Derived<RecordBatch> {
-        let rows = self.rows(plan, wanted).await?;
-        self.collect(rows).await
     }
 
     /// The keys of some `rows` of a side: as a search of that side, and of the other.

@@ -29,6 +29,23 @@ pub(crate) struct Wanted {
     pub values: Arc<ValueSet>,
 }
 
+/// The rows that a search of a join's side gave. A later search often wants some of the same.
+pub(crate) struct Found {
+    plan: Arc<LogicalPlan>,
+    wanted: Vec<Wanted>,
+    rows: RecordBatch,
+}
+
+impl Found {
+    fn has_all(&self, plan: &LogicalPlan, wanted: &[Wanted]) -> bool {
+        let is_narrower = |new: &Wanted, old: &Wanted| {
+            new.expr == old.expr && new.values.is_subset_of(&old.values).unwrap_or(false)
+        };
+        std::ptr::eq(self.plan.as_ref(), plan)
+            && self.wanted.iter().all(|old| wanted.iter().any(|new| is_narrower(new, old)))
+    }
+}
+
 impl Wanted {
     pub fn all(exprs: impl IntoIterator<Item = Expr>, values: &[Arc<ValueSet>]) -> Vec<Self> {
         let pairs = exprs.into_iter().zip(values.iter().cloned());
@@ -80,6 +97,17 @@ pub(crate) fn origins(node: &LogicalPlan, input: usize) -> Vec<Option<Expr>> {
 }
 
 impl Deriver<'_> {
+    pub async fn collect_rows(
+        &mut self,
+        plan: &Arc<LogicalPlan>,
+        wanted: Vec<Wanted>,
+    ) -> Derived<RecordBatch> {
+        let search = self.rows(plan, wanted.clone()).await?;
+        let rows = self.collect(search).await?;
+        self.found.push(Found { plan: plan.clone(), wanted, rows: rows.clone() });
+        Ok(rows)
+    }
+
     /// A plan for the `wanted` rows of `plan` as they are now, and for no other.
     pub async fn rows(
         &mut self,
@@ -92,6 +120,10 @@ impl Deriver<'_> {
         }
         // The key with the most values is likely to rule out the most rows.
         wanted.sort_by_key(|one| Reverse(one.values.len()));
+        let known = self.found.iter().find(|found| found.has_all(plan, &wanted));
+        if let Some(known) = known {
+            return only_wanted(in_memory(&known.rows, plan.schema())?, wanted);
+        }
         let rows = match plan {
             LogicalPlan::TableScan(scan) => self.search(scan, &wanted)?,
             LogicalPlan::Join(join) => Box::pin(self.rows_of_join(join, &wanted)).await?,
@@ -114,10 +146,7 @@ impl Deriver<'_> {
             }
             _ => self.all_rows(plan)?,
         };
-        Ok(match conjunction(wanted.into_iter().map(|one| one.values.has(one.expr))) {
-            Some(condition) => filter(&rows, condition)?,
-            None => rows,
-        })
+        only_wanted(rows, wanted)
     }
 
     /// A scan of the files that may have wanted rows.
@@ -133,4 +162,11 @@ impl Deriver<'_> {
         let files = Files::new(scan.source.schema(), &input.folder, &files);
         Ok(scan_of(scan, if wanted.is_empty() { files } else { files.searched() }))
     }
+}
+
+fn only_wanted(rows: LogicalPlan, wanted: Vec<Wanted>) -> Derived<LogicalPlan> {
+    Ok(match conjunction(wanted.into_iter().map(|one| one.values.has(one.expr))) {
+        Some(condition) => filter(&rows, condition)?,
+        None => rows,
+    })
 }

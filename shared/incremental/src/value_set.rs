@@ -5,7 +5,9 @@ use std::collections::HashSet;
 use std::hash::{Hash, Hasher};
 use std::sync::Arc;
 
-use arrow::array::{Array, ArrayRef, AsArray, BooleanArray, UInt32Array, make_comparator};
+use arrow::array::{
+    Array, ArrayRef, AsArray, BooleanArray, BooleanBufferBuilder, UInt32Array, make_comparator,
+};
 use arrow::buffer::BooleanBuffer;
 use arrow::compute::{SortOptions, cast, partition, sort, take};
 use arrow::datatypes::{DataType, Int64Type};
@@ -43,9 +45,32 @@ pub struct ValueSet {
 
 #[derive(Debug)]
 enum Members {
-    /// Most keys are these, and a search tests millions of them.
+    /// Most keys are whole numbers, and a search tests millions of them. These lie close together,
+    /// and each has the bit at its distance from the least.
+    Bits {
+        least: i64,
+        bits: BooleanBuffer,
+    },
     Numbers(HashSet<i64, RandomState>),
     Bytes(RowConverter, HashSet<Box<[u8]>, RandomState>),
+}
+
+impl Members {
+    /// Beyond either, the bits would take longer to clear than they save.
+    const BITS_FOR_A_NUMBER: u64 = 8192;
+    const MAX_BITS: u64 = 1 << 26;
+
+    fn of_numbers(sorted: &[i64]) -> Self {
+        let (least, greatest) = (sorted.first().unwrap_or(&0), sorted.last().unwrap_or(&0));
+        let span = greatest.abs_diff(*least);
+        if span >= Self::MAX_BITS.min(Self::BITS_FOR_A_NUMBER * sorted.len() as u64) {
+            return Self::Numbers(sorted.iter().copied().collect());
+        }
+        let mut bits = BooleanBufferBuilder::new(0);
+        bits.append_n(span as usize + 1, false);
+        sorted.iter().for_each(|number| bits.set_bit(number.abs_diff(*least) as usize, true));
+        Self::Bits { least: *least, bits: bits.finish() }
+    }
 }
 
 impl ValueSet {
@@ -58,7 +83,7 @@ impl ValueSet {
         let sorted = take(&all, &firsts, None)?;
         let members = if is_whole_number(sorted.data_type()) {
             let numbers = cast(&sorted, &DataType::Int64)?;
-            Members::Numbers(numbers.as_primitive::<Int64Type>().values().iter().copied().collect())
+            Members::of_numbers(numbers.as_primitive::<Int64Type>().values())
         } else {
             let converter = RowConverter::new(vec![SortField::new(sorted.data_type().clone())])?;
             let rows = converter.convert_columns(std::slice::from_ref(&sorted))?;
@@ -88,13 +113,18 @@ impl ValueSet {
         Ok(self.contains(&other.sorted)?.true_count())
     }
 
+    pub(crate) fn is_subset_of(&self, other: &Self) -> Result<bool> {
+        Ok((other.has_null || !self.has_null) && other.shared_with(self)? == self.sorted.len())
+    }
+
     pub fn contains(&self, column: &ArrayRef) -> Result<BooleanArray> {
         let found = match &self.members {
-            Members::Numbers(members) => {
-                let numbers = cast(column, &DataType::Int64)?;
-                let numbers = numbers.as_primitive::<Int64Type>().values();
-                BooleanBuffer::collect_bool(numbers.len(), |at| members.contains(&numbers[at]))
-            }
+            Members::Bits { least, bits } => test_numbers(column, |number| {
+                // One below the least wraps around, to far past the last bit.
+                let distance = number.wrapping_sub(*least) as u64;
+                distance < bits.len() as u64 && bits.value(distance as usize)
+            })?,
+            Members::Numbers(members) => test_numbers(column, |number| members.contains(&number))?,
             Members::Bytes(converter, members) => {
                 let rows = converter.convert_columns(&[cast(column, self.sorted.data_type())?])?;
                 rows.iter().map(|row| members.contains(row.data())).collect()
@@ -131,6 +161,12 @@ impl ValueSet {
             Within { values: self.clone(), signature: Signature::any(1, Volatility::Immutable) };
         ScalarUDF::new_from_impl(within).call(vec![value])
     }
+}
+
+fn test_numbers(column: &ArrayRef, test: impl Fn(i64) -> bool) -> Result<BooleanBuffer> {
+    let numbers = cast(column, &DataType::Int64)?;
+    let numbers: &[i64] = numbers.as_primitive::<Int64Type>().values();
+    Ok(BooleanBuffer::collect_bool(numbers.len(), |at| test(numbers[at])))
 }
 
 #[derive(Debug)]

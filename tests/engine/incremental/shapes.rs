@@ -31,6 +31,11 @@ const SHAPES: &[(RefreshWay, &str)] = &[
     (Incremental, "select id, (select max(n) from $b where b.k = a.k) as most from $a"),
     (Incremental, "select k from $a except all select k from $b"),
     (Incremental, "select distinct k, s from $a"),
+    (Incremental, "select k, s, n % 2 as odd, count(*) as all_rows from $a group by 1, 2, 3"),
+    // Keys that are too far apart for a search to keep them as bits, and negative ones.
+    (Incremental, "select a.id, b.n from $a join $b on a.k * 99999999999 = b.k * 99999999999"),
+    (Incremental, "select a.id, b.n from $a join $b on a.k - 3 = 3 - b.k"),
+    (Incremental, "select a.id, max(b.n) as most from $a left join $b on b.k = a.id group by 1"),
     (Incremental, "select count(*) as all_rows, sum(n) as total, avg(n) as mean from $a"),
     (Incremental, "select s, count(distinct k) as kinds from $a group by s"),
     (
