@@ -1,8 +1,12 @@
 //! The file into which a kept ZIP is written again, and how that takes the ZIP's place.
 
 use std::fs::{File, Permissions};
+use std::io;
 use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::thread::JoinHandle;
+use std::time::Duration;
 
 use bytes::Bytes;
 use object_store::path::Path;
@@ -14,7 +18,34 @@ use ticklake_core::model::layout;
 pub(super) struct Replacement {
     pub file: File,
     /// In a directory lake it is written inside the lake, so that it only has to be renamed.
-    name: Option<TempPath>,
+    in_lake: Option<(TempPath, Syncer)>,
+}
+
+/// Has the disk write a file while it still grows, so that the last sync has little to wait for.
+struct Syncer {
+    stop: mpsc::Sender<()>,
+    thread: JoinHandle<io::Result<()>>,
+}
+
+impl Syncer {
+    const EVERY: Duration = Duration::from_millis(100);
+
+    fn start(file: File) -> io::Result<Self> {
+        let (stop, stopped) = mpsc::channel();
+        let thread = std::thread::Builder::new().spawn(move || {
+            while stopped.recv_timeout(Self::EVERY) == Err(RecvTimeoutError::Timeout) {
+                file.sync_data()?;
+            }
+            Ok(())
+        })?;
+        Ok(Self { stop, thread })
+    }
+
+    /// The system tells of a failed write once, so a later sync would not.
+    fn finish(self) -> io::Result<()> {
+        drop(self.stop);
+        self.thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    }
 }
 
 pub(super) enum Replaced {
@@ -33,7 +64,7 @@ impl Replacement {
 
     pub fn begin(folder: Option<&std::path::Path>) -> Result<Self> {
         let Some(folder) = folder else {
-            return Ok(Self { file: tempfile::tempfile()?, name: None });
+            return Ok(Self { file: tempfile::tempfile()?, in_lake: None });
         };
         std::fs::create_dir_all(folder)?;
         // The store takes such a name for a half-written file's, which `maintain` and `erase` remove.
@@ -42,14 +73,16 @@ impl Replacement {
             .permissions(Permissions::from_mode(0o666))
             .tempfile_in(folder)?
             .into_parts();
-        Ok(Self { file, name: Some(name) })
+        let syncer = Syncer::start(file.try_clone()?)?;
+        Ok(Self { file, in_lake: Some((name, syncer)) })
     }
 
     /// `read` is the ZIP at `key`, as it was when it was read.
     pub async fn store(self, cx: &Context, key: &Path, read: ObjectMeta) -> Result<Replaced> {
         let upload = layout::upload(&cx.scope, uuid::Uuid::new_v4());
-        if let Some((name, path)) = self.name.zip(cx.lake().local_path(&upload)) {
-            name.persist(path).map_err(std::io::Error::from)?;
+        if let Some(((name, syncer), path)) = self.in_lake.zip(cx.lake().local_path(&upload)) {
+            cx.pool.spawn(|| Ok(syncer.finish()?)).await?;
+            name.persist(path).map_err(io::Error::from)?;
             cx.store().rename(&upload, key).await?;
             return Ok(Replaced::Blindly);
         }

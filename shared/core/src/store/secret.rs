@@ -10,6 +10,7 @@ use object_store::PutMode;
 use ring::aead::{Aad, CHACHA20_POLY1305, LessSafeKey, NONCE_LEN, Nonce, UnboundKey};
 use serde::{Deserialize, Serialize};
 use sha2::Sha256;
+use siphasher::sip128::SipHasher24;
 
 use crate::model::layout;
 use crate::{Error, Lake, OrgId, Put, Result};
@@ -88,7 +89,9 @@ impl LakeSecret {
     }
 
     pub fn value_hasher(&self, org: &OrgId) -> ValueHasher {
-        ValueHasher(keyed(&self.derive(&format!("values of {org}"))))
+        let mut key = [0; 16];
+        key.copy_from_slice(&self.derive(&format!("values of {org}"))[..16]);
+        ValueHasher(SipHasher24::new_with_key(&key))
     }
 
     pub fn seal(&self, text: &str) -> String {
@@ -136,8 +139,11 @@ fn keyed(key: &[u8]) -> Hmac<Sha256> {
 }
 
 /// Gives what stands for a value under `protect: hash`, in one org.
+///
+/// SipHash-2-4 is a message authentication code that is made for short texts. With HMAC-SHA-256, hashing
+/// one column of names takes as long as loading the whole table.
 #[derive(Clone)]
-pub struct ValueHasher(Hmac<Sha256>);
+pub struct ValueHasher(SipHasher24);
 
 impl ValueHasher {
     /// Of every hash, in bytes of ASCII.
@@ -151,10 +157,10 @@ impl ValueHasher {
             return hash;
         }
         let number = is_whole_number.then(|| whole_number(text)).flatten();
-        let mac = self.0.clone().chain_update(number.as_deref().unwrap_or(text)).finalize();
+        let mac = self.0.hash(number.as_deref().unwrap_or(text).as_bytes());
         let (prefix, digits) = hash.split_at_mut(HASH_PREFIX.len());
         prefix.copy_from_slice(HASH_PREFIX.as_bytes());
-        hex::encode_to_slice(&mac.into_bytes()[..HASH_BYTES], digits).expect("they fit");
+        hex::encode_to_slice(mac.as_bytes(), digits).expect("they fit");
         hash
     }
 
