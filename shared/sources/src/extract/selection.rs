@@ -126,9 +126,12 @@ impl Selection {
 
     /// Each bucket that has rows, and the sum of their digests.
     pub fn select_sums(&self, bits: u32) -> String {
-        // Without `offset 0`, the planner expects a bucket for each row, and may choose to sort.
+        // Without `offset 0`, the planner expects a bucket for each row, and may choose to sort. It
+        // also takes handing a row over for dearer than hashing it, and so would use no workers.
         format!(
-            "select bucket, sum(digest) from (select {} as bucket, {} as digest from {} offset 0) rows group by 1",
+            "set local parallel_tuple_cost = 0;
+            select bucket, sum(digest) from (select {} as bucket, {} as digest from {} offset 0) rows group by 1;
+            set local parallel_tuple_cost to default",
             self.bucket(bits),
             self.digest(),
             self.from

@@ -13,7 +13,7 @@ use object_store::ObjectStore;
 use object_store::path::Path;
 use parquet::arrow::arrow_reader::ArrowReaderMetadata;
 use parquet::arrow::{ArrowWriter, ParquetRecordBatchStreamBuilder, ProjectionMask};
-use parquet::basic::Compression;
+use parquet::basic::Encoding;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::RowGroupMetaData;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
@@ -54,12 +54,18 @@ impl RunWriter {
         let own = COLUMNS.into_iter().map(|(name, kind)| Field::new(name, kind, false));
         let key = key_names.iter().map(|name| Field::new(name, DataType::Utf8, true));
         let schema = Arc::new(Schema::new(Vec::from_iter(own.chain(key))));
-        let properties = WriterProperties::builder()
-            .set_compression(Compression::SNAPPY)
+        // A few scattered keys have every group read. Hashes do not compress, and the rest is
+        // nearly as small in these encodings, which decode several times as fast as Snappy.
+        let mut properties = WriterProperties::builder()
+            .set_column_encoding(COLUMNS[RANK].0.into(), Encoding::DELTA_BINARY_PACKED)
             .set_dictionary_enabled(false)
             .set_statistics_enabled(EnabledStatistics::None)
             .set_column_statistics_enabled(COLUMNS[HASH].0.into(), EnabledStatistics::Chunk)
             .set_max_row_group_row_count(Some(GROUP_KEYS));
+        for name in key_names {
+            properties = properties
+                .set_column_encoding(name.as_str().into(), Encoding::DELTA_LENGTH_BYTE_ARRAY);
+        }
         let path = scratch.file(&format!("{}.digests", uuid::Uuid::new_v4()));
         let writer =
             ArrowWriter::try_new(File::create(&path)?, schema.clone(), Some(properties.build()))?;
