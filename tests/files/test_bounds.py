@@ -242,6 +242,9 @@ def test_serve_outlives_an_orgs_crashes_and_serves_others_beside_endless_work(la
         send = ("send", tick, "--url", url, "--org", "good")
         lake.cli(*send, prefix=["env", "TICKLAKE_API_SECRET=secret"])
         eventually(lambda: status("good")["status"] == "done")
+        [endless] = turns(server, "bad1")
+        eventually(lambda: os.sched_getscheduler(endless) == os.SCHED_IDLE)
+        assert os.sched_getscheduler(server.pid) == os.SCHED_OTHER
         killed = set()
         for _ in range(3):
             [pid] = eventually(lambda: set(turns(server, "bad0")) - killed)

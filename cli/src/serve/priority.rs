@@ -12,8 +12,7 @@ use tokio::sync::Mutex;
 
 const LOOK_EVERY: Duration = Duration::from_millis(25);
 /// Well over what a small tick takes, or in a backlog each new turn would overtake the older ones.
-const LOWERED_AFTER: Duration = Duration::from_millis(150);
-const IDLE_AFTER: Duration = Duration::from_millis(300);
+const LONG_TURN: Duration = Duration::from_millis(200);
 
 /// The server has one, and each running turn a clone.
 #[derive(Clone, Default)]
@@ -28,14 +27,6 @@ impl Company {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Priority {
-    Low,
-    /// Its threads give up a core as soon as another wants it. Under a high niceness they would finish
-    /// their time slices first, which a small turn would wait for at each of its many hand-overs.
-    Idle,
-}
-
 /// A turn that is alone keeps its priority, or any other program on the machine would starve it.
 ///
 /// After a long turn, the org's next one gives way from its start. Or an org that fails and is
@@ -43,32 +34,22 @@ enum Priority {
 pub(super) async fn give_way(process: Option<u32>, scope: &Scope, company: Company) -> Infallible {
     let Some(process) = process else { return std::future::pending().await };
     let was_heavy = company.heavy.lock().await.remove(scope);
-    let note_if_heavy = async {
-        while processor_time(process) < Some(IDLE_AFTER) {
+    let (mut is_heavy, mut has_given_way) = (false, false);
+    while !(is_heavy && has_given_way) {
+        if !is_heavy && processor_time(process) >= Some(LONG_TURN) {
+            is_heavy = true;
+            company.heavy.lock().await.insert(scope.clone());
+        }
+        if !has_given_way && (is_heavy || was_heavy) && company.has_other_turns() {
+            has_given_way = true;
+            set_idle(process);
+            // Again, for a thread that was started meanwhile. Later ones inherit it.
             tokio::time::sleep(LOOK_EVERY).await;
+            set_idle(process);
         }
-        company.heavy.lock().await.insert(scope.clone());
-    };
-    let lower = async {
-        if was_heavy {
-            return lower_after(Duration::ZERO, process, Priority::Idle, &company).await;
-        }
-        lower_after(LOWERED_AFTER, process, Priority::Low, &company).await;
-        lower_after(IDLE_AFTER, process, Priority::Idle, &company).await;
-    };
-    tokio::join!(note_if_heavy, lower);
+        tokio::time::sleep(LOOK_EVERY).await;
+    }
     std::future::pending().await
-}
-
-async fn lower_after(time: Duration, process: u32, priority: Priority, company: &Company) {
-    while !company.has_other_turns() || processor_time(process) < Some(time) {
-        tokio::time::sleep(LOOK_EVERY).await;
-    }
-    // Twice, for a thread that was started meanwhile. Later ones inherit it.
-    for _ in 0..2 {
-        set(process, priority);
-        tokio::time::sleep(LOOK_EVERY).await;
-    }
 }
 
 /// `None` on a system without `/proc`.
@@ -80,25 +61,19 @@ fn processor_time(process: u32) -> Option<Duration> {
     Some(TICK * user_and_system.map(|ticks| ticks.parse::<u32>().ok()).sum::<Option<u32>>()?)
 }
 
+/// Its threads then give up a core as soon as another wants it. Under a high niceness they would finish
+/// their time slices first, which a small turn would wait for at each of its many hand-overs.
 #[cfg(target_os = "linux")]
 #[allow(unsafe_code)]
-fn set(process: u32, priority: Priority) {
-    const NICENESS: i32 = 15;
+fn set_idle(process: u32) {
     let threads = std::fs::read_dir(format!("/proc/{process}/task")).into_iter().flatten();
     let threads = threads.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok());
     for thread in threads {
-        // SAFETY: the parameters are integers, valid as zeros, and the calls only read them.
+        // SAFETY: the parameter is a struct of integers, valid as zeros, and the call only reads it.
         // A system that refuses only makes the other turns slower.
-        unsafe {
-            match priority {
-                Priority::Low => libc::setpriority(libc::PRIO_PROCESS, thread, NICENESS),
-                Priority::Idle => {
-                    libc::sched_setscheduler(thread as i32, libc::SCHED_IDLE, &std::mem::zeroed())
-                }
-            }
-        };
+        unsafe { libc::sched_setscheduler(thread, libc::SCHED_IDLE, &std::mem::zeroed()) };
     }
 }
 
 #[cfg(not(target_os = "linux"))]
-fn set(_: u32, _: Priority) {}
+fn set_idle(_: u32) {}
