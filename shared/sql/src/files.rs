@@ -36,7 +36,7 @@ pub struct Files {
     files: Vec<PartitionedFile>,
     pub(crate) rows: u64,
     bytes: u64,
-    is_searched: bool,
+    pub(crate) is_searched: bool,
 }
 
 impl Files {

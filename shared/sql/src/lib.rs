@@ -34,6 +34,8 @@ mod provider;
 mod relation;
 mod session;
 mod size;
+mod tuning;
+mod windows;
 
 pub use corrections::{MEANING, OUTER_VALUES};
 pub use datafusion::error::{DataFusionError as Error, Result};

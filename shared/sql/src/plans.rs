@@ -1,12 +1,15 @@
 //! Small steps that rewritten plans are built from.
 
 use datafusion::common::tree_node::{Transformed, TreeNode};
+use std::collections::HashMap;
 use std::sync::Arc;
 
-use datafusion::common::{Column, DFSchemaRef};
-use datafusion::logical_expr::{Expr, Filter, LogicalPlan, Projection};
+use datafusion::common::{Column, DFSchema, DFSchemaRef};
+use datafusion::logical_expr::{Expr, ExprSchemable, Filter, LogicalPlan, Projection};
 
 use crate::Result;
+
+const MANY_COLUMNS: usize = 64;
 
 /// A column of ours, under whatever alias the plan has put it.
 pub fn named(plan: &LogicalPlan, name: &str) -> Result<Expr> {
@@ -27,7 +30,30 @@ pub fn renamed(values: Vec<Expr>, schema: &DFSchemaRef) -> Vec<Expr> {
 }
 
 pub fn project(plan: &LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlan> {
-    Projection::try_new(columns, Arc::new(plan.clone())).map(LogicalPlan::Projection)
+    let input = Arc::new(plan.clone());
+    if columns.len() < MANY_COLUMNS || !plan.schema().functional_dependencies().is_empty() {
+        return Projection::try_new(columns, input).map(LogicalPlan::Projection);
+    }
+    let schema = Arc::new(schema_of_many(plan.schema(), &columns)?);
+    Projection::try_new_with_schema(columns, input, schema).map(LogicalPlan::Projection)
+}
+
+/// DataFusion would search all of `input` for each column that is passed on.
+fn schema_of_many(input: &DFSchema, columns: &[Expr]) -> Result<DFSchema> {
+    let known: HashMap<_, _> = input.columns().into_iter().zip(input.fields()).collect();
+    let field = |expr: &Expr| {
+        let value = match expr {
+            Expr::Alias(alias) if alias.metadata.is_none() => &alias.expr,
+            other => other,
+        };
+        let Some(field) = value.try_as_col().and_then(|column| known.get(column)) else {
+            return expr.to_field(input);
+        };
+        let (table, name) = expr.qualified_name();
+        Ok((table, Arc::new(field.as_ref().clone().with_name(name))))
+    };
+    let fields = columns.iter().map(field).collect::<Result<_>>()?;
+    DFSchema::new_with_metadata(fields, input.metadata().clone())
 }
 
 pub fn filter(plan: &LogicalPlan, condition: Expr) -> Result<LogicalPlan> {

@@ -1,10 +1,10 @@
 //! A plan whose columns have folded names, with the spelling that each is to be shown under.
 
 use crate::pack::row_hash;
-use crate::plans::all_columns;
+use crate::plans::{all_columns, project};
 use datafusion::common::Column;
 use datafusion::functions_aggregate::sum::sum;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -113,7 +113,7 @@ impl Relation {
     }
 
     pub fn select(&self, columns: Vec<(String, Expr)>) -> Result<Self> {
-        let mut seen = std::collections::HashSet::new();
+        let mut seen = HashSet::new();
         if let Some((name, _)) = columns.iter().find(|(name, _)| !seen.insert(folded(name))) {
             return plan_err!("two columns are called {name}: rename one with AS");
         }
@@ -123,9 +123,17 @@ impl Relation {
             && wanted.eq(self.plan.schema().columns())
             && columns.iter().map(|(_, expr)| expr).eq(&all_columns(&self.plan));
         let exprs = columns.iter().map(|(name, expr)| expr.clone().alias(folded(name)));
-        let plan =
-            if is_as_it_is { self.plan.clone() } else { self.builder().project(exprs)?.build()? };
+        let plan = if is_as_it_is { self.plan.clone() } else { self.project(exprs.collect())? };
         Ok(Self::new(plan, columns.into_iter().map(|(name, _)| name).collect()))
+    }
+
+    /// DataFusion's builder walks the whole plan for each column that it is to find the table of.
+    fn project(&self, exprs: Vec<Expr>) -> Result<LogicalPlan> {
+        let own: HashSet<_> = self.plan.schema().columns().into_iter().collect();
+        if exprs.iter().flat_map(Expr::column_refs).all(|column| own.contains(column)) {
+            return project(&self.plan, exprs);
+        }
+        self.builder().project(exprs)?.build()
     }
 
     /// Adds a column, or replaces the one of that name where it stands.

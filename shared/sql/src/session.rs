@@ -5,12 +5,15 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use arrow::datatypes::Fields;
+use datafusion::common::config::SpillCompression;
 use datafusion::common::plan_err;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::context::SQLOptions;
 use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
-use datafusion::execution::{SendableRecordBatchStream, SessionState, SessionStateBuilder};
+use datafusion::execution::{
+    SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
+};
 use datafusion::logical_expr::LogicalPlan;
 use datafusion::physical_optimizer::optimizer::PhysicalOptimizer;
 use datafusion::physical_plan::coop::CooperativeExec;
@@ -29,7 +32,9 @@ use crate::files::STORE_URL;
 use crate::memory::Shares;
 use crate::planner::Planner;
 use crate::relation::REPEAT;
-use crate::{Error, Query, Relation, Result, distinct_counts, functions, join_order, size};
+use crate::{
+    Error, Query, Relation, Result, distinct_counts, functions, join_order, size, tuning, windows,
+};
 
 /// How far a core may get ahead of whoever takes its rows.
 const BATCHES_AHEAD: usize = 4;
@@ -75,6 +80,8 @@ impl Session {
         let options = config.options_mut();
         // How instants are labelled. Only ticklake's own functions know of the session's zone.
         options.execution.time_zone = Some("UTC".into());
+        // The kernel writes out gigabytes of spills at once, and every other org's sync waits for that.
+        options.execution.spill_compression = SpillCompression::Lz4Frame;
         options.sql_parser.map_string_types_to_utf8view = false;
         options.sql_parser.collect_spans = true;
         // That rule fails on a struct's field that is read through a renaming projection.
@@ -218,14 +225,15 @@ impl Session {
 
     /// Runs a plan from [`Self::optimize`], or one that is made of such a plan's parts.
     pub async fn run_optimized(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
-        let batches = execute_stream(self.executable(plan).await?, self.state.task_ctx());
-        let batches = batches.map_err(located)?;
+        let (plan, context) = self.executable(plan).await?;
+        let batches = execute_stream(plan, context).map_err(located)?;
         Ok(Box::pin(RecordBatchStreamAdapter::new(batches.schema(), batches.map_err(located))))
     }
 
     /// The same, with each core's rows by themselves.
     pub async fn run_by_core(&self, plan: LogicalPlan) -> Result<Vec<SendableRecordBatchStream>> {
-        let all = execute_stream_partitioned(self.executable(plan).await?, self.state.task_ctx());
+        let (plan, context) = self.executable(plan).await?;
+        let all = execute_stream_partitioned(plan, context);
         let on_own_task = |mut batches: SendableRecordBatchStream| {
             let mut receiver = RecordBatchReceiverStream::builder(batches.schema(), BATCHES_AHEAD);
             let sender = receiver.tx();
@@ -242,12 +250,18 @@ impl Session {
         Ok(all.map_err(located)?.into_iter().map(on_own_task).collect())
     }
 
-    async fn executable(&self, plan: LogicalPlan) -> Result<Arc<dyn ExecutionPlan>> {
+    async fn executable(
+        &self,
+        plan: LogicalPlan,
+    ) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>)> {
         let planned = async {
             let plan = distinct_counts::group_twice(join_order::choose(plan)?)?;
             let plan = self.after_optimizer(plan)?;
-            let plan = self.state.query_planner().create_physical_plan(&plan, &self.state).await?;
-            Ok(plan.transform_up(yield_after_join)?.data)
+            let mut state = self.state.clone();
+            tuning::fit(state.config_mut().options_mut(), &plan, self.memory_bytes)?;
+            let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
+            let plan = plan.transform_up(windows::by_batch)?.data;
+            Ok((plan.transform_up(yield_after_join)?.data, state.task_ctx()))
         };
         planned.await.map_err(located)
     }

@@ -148,7 +148,7 @@ impl Edge {
 }
 
 /// The join that `plan` is, but for projections that only drop columns.
-fn inner_join(plan: &LogicalPlan) -> Option<&Join> {
+pub(super) fn inner_join(plan: &LogicalPlan) -> Option<&Join> {
     match plan {
         LogicalPlan::Projection(projection)
             if projection.expr.iter().all(|expr| matches!(expr, Expr::Column(_))) =>

@@ -9,6 +9,7 @@
 
 mod estimate;
 mod graph;
+mod semi;
 
 use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
 use datafusion::logical_expr::{Join, JoinType, LogicalPlan};
@@ -18,6 +19,7 @@ use crate::Result;
 use crate::plans::{all_columns, project};
 
 pub(crate) fn choose(plan: LogicalPlan) -> Result<LogicalPlan> {
+    let plan = plan.transform_down_with_subqueries(semi::before_inner_join)?.data;
     let ordered = plan.transform_down_with_subqueries(|node| {
         let Some(mut graph) = JoinGraph::of(&node) else { return Ok(Transformed::no(node)) };
         for table in &mut graph.tables {
