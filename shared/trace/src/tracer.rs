@@ -228,10 +228,16 @@ impl<'a> Tracer<'a> {
     fn alias(&mut self, alias: &SubqueryAlias) -> Traced {
         let input = self.trace(&alias.input)?;
         let names = alias.schema.fields().iter().map(|field| field.name());
-        let mut exprs: Vec<_> =
-            input.values().into_iter().zip(names).map(|(value, name)| value.alias(name)).collect();
-        exprs.extend(tag_columns(&input.plan, &input.carried)?);
-        let inner = Arc::new(project(&input.plan, exprs)?);
+        let tags = input.carried.iter().map(|tag| tag_name(*tag));
+        let present = input.plan.schema().fields().iter().map(|field| field.name().clone());
+        let mut inner = input.plan.clone();
+        if !names.clone().cloned().chain(tags).eq(present) {
+            let values = input.values().into_iter().zip(names);
+            let mut exprs: Vec<_> = values.map(|(value, name)| value.alias(name)).collect();
+            exprs.extend(tag_columns(&input.plan, &input.carried)?);
+            inner = project(&input.plan, exprs)?;
+        }
+        let inner = Arc::new(inner);
         let plan = LogicalPlan::SubqueryAlias(SubqueryAlias::try_new(inner, alias.alias.clone())?);
         Ok(Tagged { plan, schema: alias.schema.clone(), ..input })
     }

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-use ticklake_definition::names::folded;
 
 use datafusion::logical_expr::{cast, lit};
 use datafusion::scalar::ScalarValue;
@@ -262,14 +261,16 @@ fn undeclared(what: impl std::fmt::Display, inputs: &InputVersions) -> Error {
 
 /// In the types that it was written with.
 fn as_stored(relation: &Relation, schema: &DeltaSchema) -> Result<Relation> {
-    let mut columns = relation.columns_by_name();
+    let (fields, values) = (relation.fields(), relation.columns());
+    let positions = columns::Positions::of(&fields);
     let column = |field: &arrow::datatypes::FieldRef| {
-        let name = field.name();
+        let (name, kind) = (field.name(), field.data_type());
         let lost = || Error::Data(format!("its SQL no longer gives the column {name}"));
-        Ok((
-            name.clone(),
-            cast(columns.remove(&folded(name)).ok_or_else(lost)?, field.data_type().clone()),
-        ))
+        let at = positions.get(name).ok_or_else(lost)?;
+        let value = values[at].1.clone();
+        // Without a cast, there may be no projection to plan.
+        let value = if fields[at].data_type() == kind { value } else { cast(value, kind.clone()) };
+        Ok((name.clone(), value))
     };
     Ok(relation.select(schema.0.fields().iter().map(column).collect::<Result<_>>()?)?)
 }
