@@ -10,7 +10,8 @@ use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};
 use arrow::compute::{cast, concat};
 use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use object_store::path::Path;
-use ticklake_context::{Context, Error, Result};
+use rayon::prelude::*;
+use ticklake_context::{Context, Error, Result, pool};
 use ticklake_incremental::{Changed, Input, Ranges, RowEncoder, conform, is_plain};
 use ticklake_journal::Staging;
 use ticklake_state::columns::ORIGEM;
@@ -69,13 +70,13 @@ impl Place {
         let batches = batches.iter().map(|rows| conform(rows, &self.schema));
         let batches = batches.collect::<Result<Vec<_>>>()?;
         batches.iter().try_for_each(|rows| self.check_origens(rows))?;
-        let mut chunks = Vec::new();
-        for (at, field) in self.schema.fields().iter().enumerate() {
+        let chunk = |(at, field): (usize, &FieldRef)| -> Result<Chunk> {
             let mut encoder = encoder(field);
             batches.iter().try_for_each(|rows| encoder.write(rows.column(at)))?;
-            chunks.push(encoder.finish()?);
-        }
-        self.put_chunks(staging, chunks)
+            Ok(encoder.finish()?)
+        };
+        let chunks = self.schema.fields().par_iter().enumerate().map(chunk);
+        self.put_chunks(staging, chunks.collect::<Result<_>>()?)
     }
 
     pub fn put_chunks(&self, staging: &Staging, chunks: Vec<Chunk>) -> Result<RangedFile> {
@@ -158,7 +159,7 @@ impl Place {
         file: &StoredFile,
         rows: Option<&[Range<usize>]>,
     ) -> Result<RecordBatch> {
-        let columns = self.schema.fields().iter().map(|field| read(file, field, rows));
+        let columns = self.schema.fields().par_iter().map(|field| read(file, field, rows));
         Ok(RecordBatch::try_new(self.schema.clone(), columns.collect::<Result<_>>()?)?)
     }
 
@@ -186,5 +187,7 @@ pub(crate) fn read(
     rows: Option<&[Range<usize>]>,
 ) -> Result<ArrayRef> {
     let missing = || Error::Data(format!("a stored file lacks the column {}", field.name()));
-    Ok(cast(&file.column(field.name(), rows)?.ok_or_else(missing)?, field.data_type())?)
+    // It may run on another thread than the job that asked for it.
+    let column = pool::guarded(|| Ok(file.column(field.name(), rows)?))?;
+    Ok(cast(&column.ok_or_else(missing)?, field.data_type())?)
 }

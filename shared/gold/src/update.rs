@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use arrow::array::{ArrayRef, RecordBatch, UInt64Array};
 use arrow::compute::{concat_batches, interleave, take};
+use arrow::datatypes::FieldRef;
+use rayon::prelude::*;
 use ticklake_context::{Error, FileSizes, Result};
 use ticklake_incremental::{Change, Input};
 use ticklake_journal::Staging;
 use ticklake_state::{StoredRows, encoder};
-use ticklake_tables::DataFile;
+use ticklake_tables::{Chunk, DataFile};
 
 use crate::edits::{Edits, Found};
 use crate::place::{Place, RangedFile, read};
@@ -129,24 +131,24 @@ impl Update {
             Ok(interleave(&[&read(&file, &fields[at], None)?, self.added.column(at)], &sources)?)
         };
         if is_joined {
-            let columns = (0..fields.len()).map(column).collect::<Result<_>>()?;
+            let columns = (0..fields.len()).into_par_iter().map(column).collect::<Result<_>>()?;
             return Ok(Outcome::Joined(RecordBatch::try_new(place.schema.clone(), columns)?));
         }
         if sources.is_empty() {
             return Ok(Outcome::Emptied);
         }
-        let mut chunks = Vec::new();
-        for (at, field) in fields.iter().enumerate() {
+        let chunk = |(at, field): (usize, &FieldRef)| -> Result<Chunk> {
             if self.leaves_as_it_is(at, &found)?
                 && let Some(chunk) = file.copy(field.name(), field)?
             {
-                chunks.push(chunk);
-                continue;
+                return Ok(chunk);
             }
             let mut encoder = encoder(field);
             encoder.write(&column(at)?)?;
-            chunks.push(encoder.finish()?);
-        }
+            Ok(encoder.finish()?)
+        };
+        // A small change often has one file, which would leave the other cores idle.
+        let chunks = fields.par_iter().enumerate().map(chunk).collect::<Result<_>>()?;
         place.put_chunks(staging, chunks).map(Outcome::Rewritten)
     }
 
