@@ -6,10 +6,11 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::Transformed;
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{DFSchema, plan_err};
 use datafusion::functions_aggregate::first_last::first_value;
 use datafusion::logical_expr::{Aggregate, Distinct, Expr, ExprSchemable, LogicalPlan};
+use ticklake_pg::typed::call::{Call, Shown};
 use ticklake_pg::typed::keys::has_equal_spellings;
 use ticklake_pg::typed::{Operand, Typing};
 
@@ -33,6 +34,7 @@ pub(super) fn by_length(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPla
                 for member in sets.distinct_expr() {
                     refuse_spellings(member, input.schema(), "a grouping set")?;
                 }
+                refuse_idle_casts(&sets.distinct_expr(), input.schema())?;
             }
             let data_type = key.get_type(input.schema())?;
             if has_equal_spellings(&data_type) {
@@ -53,6 +55,30 @@ pub(super) fn by_length(plan: LogicalPlan, typing: &Typing) -> Result<LogicalPla
         project(&by_keys, renamed(columns, node.schema())).map(Transformed::yes)
     });
     Ok(grouped?.data)
+}
+
+/// PostgreSQL takes `n` and `n::integer` for one key if `n` is an integer, so that a set with either has
+/// a value in both. Whoever writes both means two keys.
+fn refuse_idle_casts(keys: &[&Expr], schema: &DFSchema) -> Result<()> {
+    let without_idle_cast = |part: Expr| match Call::of_expr(&part) {
+        Some((Call { shown: Shown::Cast(_), .. }, [value]))
+            if value.get_type(schema)? == part.get_type(schema)? =>
+        {
+            Ok(Transformed::yes(value.clone()))
+        }
+        _ => Ok(Transformed::no(part)),
+    };
+    let mut seen = Vec::new();
+    for key in keys {
+        let key = (*key).clone().transform_up(without_idle_cast)?.data;
+        if seen.contains(&key) {
+            return plan_err!(
+                "two keys of the grouping sets differ only by a cast that changes nothing; remove the cast, or compute one of them in a subquery"
+            );
+        }
+        seen.push(key);
+    }
+    Ok(())
 }
 
 /// For a `clause` in which a key cannot stand in for the value.
