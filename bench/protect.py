@@ -35,7 +35,7 @@ def load(ticklake: Path, data: Path, case: tuple[str, str] | None) -> Measured:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("ticklake", type=Path)
-    parser.add_argument("--runs", type=int, default=5)
+    parser.add_argument("--runs", type=int, default=11)
     options = parser.parse_args()
     data = workload(1)
     rounds = [[load(options.ticklake, data, case) for case in CASES] for _ in range(options.runs)]
