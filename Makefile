@@ -152,8 +152,9 @@ bench: ## Measure a release build beside DuckDB and Polars; needs 30 GB of disk 
 	python=$$($(TOOL) python $(BENCH_PACKAGES)) && set -e && export PYTHONPATH=scripts && \
 		"$$python" bench/compare.py "$(RELEASE)/ticklake" --chart docs/performance.svg && \
 		for script in compare size; do "$$python" bench/$$script.py "$(RELEASE)/ticklake" --keys uuid; done && \
-		for script in resends size width history intake fleet many_orgs extract neighbours protect; do "$$python" bench/$$script.py "$(RELEASE)/ticklake"; done && \
-		"$$python" bench/functions.py "$(RELEASE)"
+		for script in resends size history intake fleet many_orgs extract neighbours protect; do "$$python" bench/$$script.py "$(RELEASE)/ticklake"; done && \
+		"$$python" bench/functions.py "$(RELEASE)" && \
+		"$$python" bench/width.py "$(RELEASE)/ticklake"
 
 soak: ## Run the fault simulation for 10,000 schedules (SCHEDULES=N, or SEED=N for one)
 	SCHEDULES=$(or $(SCHEDULES),10000) cargo test --release --workspace --test engine every_schedule
