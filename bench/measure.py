@@ -18,6 +18,7 @@ class Measured:
     seconds: float
     peak_mib: float
     output: str
+    processor_seconds: float
 
 
 def measure(
@@ -34,7 +35,8 @@ def measure(
     _, child.returncode, usage = os.wait4(child.pid, 0)
     if child.returncode:
         sys.exit(f"failed: {' '.join(map(str, command))}")
-    return Measured(time.perf_counter() - started, usage.ru_maxrss / 1024, output)
+    seconds = time.perf_counter() - started
+    return Measured(seconds, usage.ru_maxrss / 1024, output, usage.ru_utime + usage.ru_stime)
 
 
 KEY_KINDS = ["ascending", "uuid"]

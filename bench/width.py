@@ -8,7 +8,6 @@ It exits 1 if a command's time grows faster than the columns do.
 import argparse
 import io
 import json
-import resource
 import statistics
 import sys
 import tempfile
@@ -21,13 +20,6 @@ import pyarrow.parquet as pq
 from measure import measure
 
 COMMANDS = ["deploy", "run, the first tick", "run, the second", "why, in silver", "why, in gold"]
-
-
-def processor_seconds(*command: str | Path) -> float:
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    measure(*command)
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def write_inputs(folder: Path, width: int) -> None:
@@ -61,7 +53,8 @@ def one_run(ticklake: Path, width: int) -> list[float]:
             ["why", "silver.t", "--where", "id = 1"],
             ["why", "gold.g", "--where", "id = 1"],
         ]
-        return [processor_seconds(ticklake, *each, "--lake", folder / "lake") for each in commands]
+        runs = [measure(ticklake, *each, "--lake", folder / "lake") for each in commands]
+        return [run.processor_seconds for run in runs]
 
 
 def main() -> None:
