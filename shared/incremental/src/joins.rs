@@ -100,7 +100,8 @@ impl Deriver<'_> {
             changes.push(self.effect(join, Side::Right, &right, Some(&left)).await?);
         }
         let change = Change::sum(&schema_of(&join.schema), &changes)?;
-        // Otherwise it has rows that stay as they are, or that exist only between the two effects.
+        // Where one side changed and its rows count alone, the change has only those rows' matches.
+        // Any other also has rows that stay as they are, or that exist only between the two effects.
         let is_direct =
             |side: Side, other: &Change| side.rows_count_alone(join) && other.is_empty();
         let is_net = is_direct(Side::Left, &right) || is_direct(Side::Right, &left);

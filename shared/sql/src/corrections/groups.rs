@@ -1,4 +1,5 @@
-//! Groups intervals by their length, so that 1 day and 24 hours are one value.
+//! Makes groups as PostgreSQL does, or refuses their keys. Intervals are grouped by their length, so
+//! that 1 day and 24 hours are one value.
 //!
 //! ```text
 //! before  Aggregate by wait        after  Aggregate by key(wait), first_value(wait) AS wait

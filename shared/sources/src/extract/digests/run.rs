@@ -54,8 +54,8 @@ impl RunWriter {
         let own = COLUMNS.into_iter().map(|(name, kind)| Field::new(name, kind, false));
         let key = key_names.iter().map(|name| Field::new(name, DataType::Utf8, true));
         let schema = Arc::new(Schema::new(Vec::from_iter(own.chain(key))));
-        // A few scattered keys have every group read. Hashes do not compress, and the rest is
-        // nearly as small in these encodings, which decode several times as fast as Snappy.
+        // A few scattered keys have every group read. So nothing is compressed: hashes would not
+        // shrink, and the rest has encodings that are quick to decode.
         let mut properties = WriterProperties::builder()
             .set_column_encoding(COLUMNS[RANK].0.into(), Encoding::DELTA_BINARY_PACKED)
             .set_dictionary_enabled(false)
