@@ -12,6 +12,7 @@ TEST_PACKAGES := boto3 deltalake pyarrow pytest sqlglot
 FILE_PACKAGES := chdb deltalake duckdb fastparquet inflate64 pandas polars pyarrow pytest tzdata
 SOURCE_PACKAGES := boto3 deltalake psycopg psycopg-binary pyarrow pytest tzdata
 SQL_PACKAGES := psycopg psycopg-binary pyarrow pytest tzdata
+CLUSTER_PACKAGES := deltalake duckdb psycopg psycopg-binary pyarrow pytest sqlglot tzdata
 BENCH_PACKAGES := boto3 deltalake duckdb polars psycopg psycopg-binary pyarrow tpchgen-cli
 
 # Cargo always gets --workspace: another set of packages has other features, and rebuilds them all.
@@ -32,9 +33,14 @@ demo: ## Take hotel ticks from ZIP to gold in a local lake; needs only cargo
 	cargo build --workspace --bin ticklake --bin hotel-ticks
 	@scripts/demo.sh "$(BIN)" build/demo
 
+.PHONY: demo-cluster
+demo-cluster: ## Build that example on a scheduler and two executors, and compare it with a local run
+	cargo build --workspace --bin ticklake --bin ticklake-cluster --bin hotel-ticks
+	@scripts/demo_cluster.sh "$(BIN)" build/demo-cluster
+
 # The end-to-end tests spend much of their time waiting and the others keep the cores busy, so they
 # run side by side. They start in this order, the longest first.
-SUITES := test-e2e test-rust test-sql test-files test-sources
+SUITES := test-e2e test-rust test-sql test-files test-sources test-cluster
 TIMED_SUITES := $(addprefix timed-,$(SUITES))
 SUITES_AT_ONCE ?= 3
 SUMMARY := build/test-summary.txt
@@ -67,7 +73,7 @@ build-tests:
 	$(CARGO) build --workspace --bins --examples --tests
 
 install-test-tools:
-	@$(TOOL) python $(sort $(TEST_PACKAGES) $(FILE_PACKAGES) $(SOURCE_PACKAGES) $(SQL_PACKAGES)) >/dev/null
+	@$(TOOL) python $(sort $(TEST_PACKAGES) $(FILE_PACKAGES) $(SOURCE_PACKAGES) $(SQL_PACKAGES) $(CLUSTER_PACKAGES)) >/dev/null
 	@$(PYTHON) scripts/install_test_tools.py
 
 test-rust: ## Run the Rust tests
@@ -99,6 +105,10 @@ soak-gold: ## Follow 20,000 random queries through random ticks, as gold (QUERIE
 .PHONY: test-sources
 test-sources: build-programs ## Run the tests of extract and land, on a real PostgreSQL and MinIO
 	python=$$($(TOOL) python $(SOURCE_PACKAGES)) && "$$python" -m pytest tests/sources $(PYTEST_ARGS)
+
+.PHONY: test-cluster
+test-cluster: build-programs ## Run the tests of a scheduler and executors on loopback
+	python=$$($(TOOL) python $(CLUSTER_PACKAGES)) && "$$python" -m pytest tests/cluster $(PYTEST_ARGS)
 
 test-e2e: build-programs ## Run the tests on an AWS emulator and MinIO (pytest options: PYTEST_ARGS=...)
 	python=$$($(TOOL) python $(TEST_PACKAGES)) && "$$python" -m pytest $(PYTEST_ARGS)
@@ -137,7 +147,8 @@ deploy: ## Build, push and apply to your AWS account (DEFINITION=DIR PIPELINE=NA
 .PHONY: dist check-install
 PROFILE ?= release
 PROFILE_BIN = $(CARGO_TARGET_DIR)/$(if $(filter dev,$(PROFILE)),debug,$(PROFILE))
-BUILD_DIST = cargo build --locked --profile $(PROFILE) --workspace --bin ticklake --bin hotel-ticks
+BUILD_DIST = cargo build --locked --profile $(PROFILE) --workspace \
+	--bin ticklake --bin ticklake-cluster --bin hotel-ticks
 
 dist: ## Build a release archive in build/dist/ (PROFILE=dev for an unoptimised one)
 	$(BUILD_DIST)
@@ -153,7 +164,7 @@ bench: ## Measure a release build beside DuckDB and Polars; needs 30 GB of disk 
 		"$$python" bench/compare.py "$(RELEASE)/ticklake" --chart docs/performance.svg && \
 		for script in compare size; do "$$python" bench/$$script.py "$(RELEASE)/ticklake" --keys uuid; done && \
 		for script in resends size history intake fleet many_orgs extract neighbours protect; do "$$python" bench/$$script.py "$(RELEASE)/ticklake"; done && \
-		"$$python" bench/functions.py "$(RELEASE)" && \
+		for script in functions cluster; do "$$python" bench/$$script.py "$(RELEASE)"; done && \
 		"$$python" bench/width.py "$(RELEASE)/ticklake"
 
 soak: ## Run the fault simulation for 10,000 schedules (SCHEDULES=N, or SEED=N for one)

@@ -12,7 +12,7 @@ staging=$(mktemp -d)
 trap 'rm -rf "$staging"' EXIT
 top=$staging/$name
 mkdir -p "$top/examples/hotel" "$out"
-cp "$bin/ticklake" "$bin/hotel-ticks" "$root/LICENSE" "$root/README.md" "$root/CONTRIBUTING.md" "$top"
+cp "$bin"/{ticklake,ticklake-cluster,hotel-ticks} "$root/LICENSE" "$root/README.md" "$root/CONTRIBUTING.md" "$top"
 cp -R "$root/docs" "$top"
 cp -R "$root/examples/hotel/README.md" "$root/examples/hotel/definition" "$top/examples/hotel"
 "$bin/hotel-ticks" --out "$top/examples/hotel/ticks" >/dev/null

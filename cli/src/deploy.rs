@@ -138,7 +138,7 @@ impl Deploy {
     ) -> Result<()> {
         let pipeline = &options.pipeline;
         let waited = self.wait || !(self.no_wait || lake.is_remote());
-        let chain = options::chain(lake.clone(), options::settings()?)?;
+        let chain = options::chain(lake.clone(), options.settings()?)?;
         let engine = &chain.engine;
         let applied =
             ticklake_definition::apply(&lake, pipeline, change, SystemClock.now()).await?;

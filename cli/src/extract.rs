@@ -145,7 +145,7 @@ impl Extract {
         let remedy = "run `ticklake deploy DIR` first";
         let (definition, _) = sources::deployed(&lake, &scope, remedy).await?;
         offboarding::refuse(&lake, &scope.org).await?;
-        let settings = Settings { observer: progress.clone(), ..options::settings()? };
+        let settings = Settings { observer: progress.clone(), ..options.settings()? };
         let chain = options::chain(lake.clone(), settings)?;
         let admit = async {
             let scratch = Scratch::new()?;

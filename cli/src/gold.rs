@@ -50,8 +50,9 @@ impl Gold {
             sources::deployed(&lake, &scope, "check --lake and --pipeline").await?;
             output::note(format_args!("note: {unknown}"));
         }
+        options.cluster.require_ready().await?;
         let engine =
-            options::chain(lake, Settings { observer: progress.clone(), ..options::settings()? })?
+            options::chain(lake, Settings { observer: progress.clone(), ..options.settings()? })?
                 .engine;
         // Gold's SQL was checked against the contracts that were deployed with it.
         if engine.adopt_definition(&scope).await? {

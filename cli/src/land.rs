@@ -52,7 +52,7 @@ impl Land {
             return Err(Failure::refused("no contract has a landing.path: add one, and deploy"));
         }
         let chain =
-            options::chain(lake, Settings { observer: progress.clone(), ..options::settings()? })?;
+            options::chain(lake, Settings { observer: progress.clone(), ..options.settings()? })?;
         let admit = async {
             let scratch = Scratch::new()?;
             let current = (&definition, version);

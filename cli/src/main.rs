@@ -1,6 +1,7 @@
 //! The `ticklake` command. Results go to standard output; progress and errors to standard error.
 
 mod afterwards;
+mod cluster;
 mod coverage;
 mod definition;
 mod deploy;

@@ -22,8 +22,8 @@ pub struct OrgPipeline {
 }
 
 impl OrgPipeline {
-    pub fn new(lake: &Lake, scope: Scope) -> Result<Self> {
-        Ok(Self { scope, chain: options::chain(lake.clone(), options::settings()?)? })
+    pub fn new(options: &Options, lake: &Lake, scope: Scope) -> Result<Self> {
+        Ok(Self { scope, chain: options::chain(lake.clone(), options.settings()?)? })
     }
 
     pub fn lake(&self) -> &Lake {
@@ -85,7 +85,7 @@ pub async fn each<T: OrgReport>(
     let visits = futures::stream::iter(scopes).map(|scope| async move {
         let visit = async {
             require(lake, &scope).await?;
-            work(&OrgPipeline::new(lake, scope.clone())?).await
+            work(&OrgPipeline::new(options, lake, scope.clone())?).await
         };
         (Box::pin(visit).await, scope)
     });

@@ -11,6 +11,7 @@ use ticklake_core::ports::{Mailbox, Queue, Services, SystemClock};
 use ticklake_core::{Lake, OrgId, PipelineName, Scope};
 use ticklake_engine::{Chain, Engine};
 
+use crate::cluster::ClusterOptions;
 use crate::failure::Result;
 use crate::output;
 
@@ -29,6 +30,8 @@ pub struct Options {
     /// Print the result as JSON
     #[arg(long, global = true, env = "TICKLAKE_JSON", value_parser = clap::builder::FalseyValueParser::new())]
     pub json: bool,
+    #[command(flatten)]
+    pub cluster: ClusterOptions,
     /// The command line as it was parsed.
     #[arg(skip)]
     pub matches: ArgMatches,
@@ -46,6 +49,11 @@ impl Options {
 
     pub fn location(&self) -> &str {
         self.lake.as_deref().unwrap_or("./lake")
+    }
+
+    /// The environment's [`settings`], for a command that may have large work to do.
+    pub fn settings(&self) -> Result<Settings> {
+        Ok(Settings { cluster: self.cluster.cluster(), ..settings()? })
     }
 
     /// Creates the directory if need be.

@@ -49,6 +49,7 @@ impl Rebuild {
     pub async fn run(self, options: &Options) -> Result<()> {
         let lake = options.read_lake()?;
         let scopes = self.fleet.scopes(options, &lake).await?;
+        options.cluster.require_ready().await?;
         operator::each(options, &lake, scopes, async |org| self.rebuild(org).await).await
     }
 

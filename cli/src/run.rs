@@ -48,7 +48,7 @@ impl Run {
         let progress = Arc::new(Progress::new());
         let chain = options::chain(
             options.open_lake()?,
-            Settings { observer: progress.clone(), ..options::settings()? },
+            Settings { observer: progress.clone(), ..options.settings()? },
         )?;
         let pass = chain.pass(&scope);
         let mut ticks = BTreeSet::new();

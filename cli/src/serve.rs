@@ -85,7 +85,8 @@ impl Serve {
             if processes { backlog.clone() } else { Arc::new(SqsQueue::new(&env)?) };
         let services = Services { lake: lake.clone(), queue, clock: Arc::new(SystemClock) };
         let intake = settings::intake(&env, services, location, self.credentials.as_deref())?;
-        let processor = Arc::new(Processor::new(lake.clone(), location, stop.clone()));
+        let processor =
+            Arc::new(Processor::new(lake.clone(), location, options.cluster.flags(), stop.clone()));
         let settings = options::settings()?;
         let posts = processes && settings.collector.is_some();
         let engine = options::engine(lake.clone(), settings.clone());
@@ -122,7 +123,8 @@ impl Serve {
             }
         };
         let process = backlog.work(&lake, Schedule::default(), take_turn);
-        let extract = Box::pin(schedule::extract_for_ever(&lake, location));
+        let extract =
+            Box::pin(schedule::extract_for_ever(&lake, location, options.cluster.flags()));
         let notify = Box::pin(notifier::notify_for_ever(&lake, &engine, &turned));
         tokio::select! {
             served = serve => Ok(served?),

@@ -16,6 +16,7 @@ use ticklake_core::{Scope, Stage};
 use ticklake_engine::{Engine, Outcome};
 use tracing::Instrument;
 
+use crate::cluster::OwnCluster;
 use crate::failure::{Failure, Result};
 use crate::options::{self, Options};
 
@@ -48,8 +49,13 @@ impl Worker {
         // At the highest level, so that errors carry it whatever LOG_LEVEL is.
         let span = tracing::error_span!("worker", org = %scope.org, pipeline = %scope.pipeline, %stage, worker = name);
         let result = async {
-            let (services, settings) = connect(&env, options, name).map_err(Failure::refused)?;
-            work(services, settings, &scope, stage).await
+            let Connected { services, settings, own_cluster } =
+                connect(&env, options, name).map_err(Failure::refused)?;
+            let worked = work(services, settings, &scope, stage).await;
+            if let Some(cluster) = own_cluster {
+                cluster.stop().await;
+            }
+            worked
         };
         let result = result.instrument(span.clone()).await;
         let org = scope.org.as_str();
@@ -68,19 +74,29 @@ impl Worker {
     }
 }
 
-fn connect(
-    env: &Env,
-    options: &Options,
-    worker: String,
-) -> Result<(Services, Settings), ConfigError> {
-    let location = options.lake.is_none().then(|| env.lake_location().ok()).flatten();
+struct Connected {
+    services: Services,
+    settings: Settings,
+    own_cluster: Option<Arc<OwnCluster>>,
+}
+
+fn connect(env: &Env, options: &Options, worker: String) -> Result<Connected, ConfigError> {
+    let from_env = options.lake.is_none().then(|| env.lake_location().ok()).flatten();
+    let location = from_env.as_deref().unwrap_or(options.location());
     let services = Services {
-        lake: ticklake_aws::open_lake(location.as_deref().unwrap_or(options.location()))?,
+        lake: ticklake_aws::open_lake(location)?,
         queue: Arc::new(SqsQueue::new(env)?),
         clock: Arc::new(SystemClock),
     };
-    let settings = options::settings_from(env)?;
-    Ok((services, Settings { worker, external_silver: env.external_silver()?, ..settings }))
+    let own_cluster =
+        env.executors()?.map(|count| Arc::new(options.cluster.on_fargate(location, count)));
+    let settings = Settings {
+        worker,
+        external_silver: env.external_silver()?,
+        cluster: options.cluster.cluster().or_else(|| Some(own_cluster.clone()?)),
+        ..options::settings_from(env)?
+    };
+    Ok(Connected { services, settings, own_cluster })
 }
 
 async fn work(

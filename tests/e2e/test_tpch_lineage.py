@@ -13,8 +13,6 @@ from sqlglot.optimizer.scope import traverse_scope
 import tools
 import tpch
 
-TYPES = {"BIGINT": "long", "INTEGER": "integer", "VARCHAR": "string"}
-
 # sqlglot has one kind of edge, so it lists a column that only a CASE's condition reads. Here that
 # column picks a value and is not one: its edge is indirect, with the role `conditional`.
 CONDITIONS = {
@@ -48,23 +46,9 @@ def ticklake(suite, tmp_path_factory):
         command = [tools.target_dir() / "debug" / "ticklake", "--lake", folder / "lake", *args]
         return subprocess.run([*command, "--json"], check=True, stdout=subprocess.PIPE).stdout
 
-    def write(path, content):
+    for path, content in tpch.definition(suite).items():
         (folder / "definition" / path).parent.mkdir(parents=True, exist_ok=True)
         (folder / "definition" / path).write_text(json.dumps(content))
-
-    for table, columns in suite.tables.items():
-        schema = [{"name": n, "type": TYPES.get(kind, kind.lower())} for n, kind in columns.items()]
-        write(f"contracts/{table}.yml", {"table_name": table, "schema": schema})
-    for number, text in suite.queries.items():
-        query = sqlglot.parse_one(text)
-        for table in query.find_all(exp.Table):
-            if table.name in suite.tables:
-                table.set("db", exp.to_identifier("silver"))
-        for select in query.selects:
-            if not select.output_name:
-                select.replace(select.as_("unnamed"))
-        sources = [{"origem": f"q{number}", "sql": query.sql(comments=False)}]
-        write(f"gold/q{number}.yml", {"table_name": f"q{number}", "sources": sources})
     run("deploy", folder / "definition")
     run("gold")
     return run

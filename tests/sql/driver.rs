@@ -7,6 +7,9 @@
 //! A line `{"definition", "ticks", "org", "pipeline"}` has a folder and some ZIPs. They are taken to
 //! gold in a lake in memory, which the lake `""` then stands for. However small, the gold tables are
 //! refreshed from their changes. The reply has each table's `refreshes`, tick by tick, and `failures`.
+//!
+//! With `"cluster": URL` and an empty folder as `lake`, the ticks are taken there, and silver and gold
+//! are then made again on that cluster. With `"uncut": true` too, each query runs there as one plan.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -14,11 +17,12 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
+use async_trait::async_trait;
 use futures::TryStreamExt;
 use object_store::local::LocalFileSystem;
 use object_store::memory::InMemory;
 use serde_json::{Value, json};
-use ticklake_context::{FileSizes, Settings};
+use ticklake_context::{Cluster, FileSizes, Settings};
 use ticklake_core::model::message::Message;
 use ticklake_core::ports::{Mailbox, Services, SystemClock};
 use ticklake_core::ticks::admission::{self, Headers, Upload};
@@ -46,7 +50,7 @@ fn main() -> Result<(), Box<dyn Error>> {
         let is_new_lake = request.get("ticks").is_some();
         let engine = match open.take() {
             Some((known, engine)) if known == folder && !is_new_lake => engine,
-            _ => engine_on(folder)?,
+            _ => engine_on(folder, &request)?,
         };
         open = Some((folder.to_owned(), engine.clone()));
         let scope = Scope::new(field("org")?, field("pipeline")?)?;
@@ -65,11 +69,14 @@ fn main() -> Result<(), Box<dyn Error>> {
     Ok(())
 }
 
-fn engine_on(folder: &str) -> Result<Engine, Box<dyn Error>> {
+fn engine_on(folder: &str, request: &Value) -> Result<Engine, Box<dyn Error>> {
     let lake = match folder {
         "" => Lake::new(Arc::new(InMemory::new())),
-        _ => Lake::new(Arc::new(LocalFileSystem::new_with_prefix(folder)?)),
+        _ => Lake::new(Arc::new(LocalFileSystem::new_with_prefix(folder)?))
+            .located("file".into(), format!("{folder}/")),
     };
+    let incremental_bytes = if request["uncut"] == true { u64::MAX } else { 0 };
+    let cluster = request["cluster"].as_str().map(|url| Arc::new(Scheduler(url.into())) as _);
     let services = Services {
         lake,
         queue: Arc::new(Mailbox::<Message>::default()),
@@ -78,10 +85,31 @@ fn engine_on(folder: &str) -> Result<Engine, Box<dyn Error>> {
     let settings = Settings {
         threads: 2,
         without_correction: std::env::args().nth(1),
-        sizes: FileSizes { file_rows: 8, incremental_bytes: 0, ..FileSizes::default() },
+        sizes: FileSizes { file_rows: 8, incremental_bytes, ..FileSizes::default() },
+        cluster,
         ..Settings::default()
     };
     Ok(Engine::new(services, settings))
+}
+
+/// By its URL. It takes all work, however small.
+#[derive(Debug)]
+struct Scheduler(String);
+
+#[async_trait]
+impl Cluster for Scheduler {
+    fn min_bytes(&self) -> u64 {
+        0
+    }
+
+    async fn run(&self, job: Vec<u8>) -> ticklake_context::Result<Vec<u8>> {
+        let ask = async {
+            let client = reqwest::Client::builder().no_proxy().build()?;
+            let request = client.post(format!("{}{}", self.0, ticklake_jobs::JOBS_ROUTE));
+            request.header("content-type", "application/json").body(job).send().await?.bytes().await
+        };
+        Ok(ask.await.map_err(ticklake_context::Error::of_cluster)?.into())
+    }
 }
 
 async fn follow(
@@ -98,15 +126,23 @@ async fn follow(
         cx.now(),
     )
     .await?;
+    let local = Settings { cluster: None, ..Settings::clone(&cx.settings) };
+    let local = Engine::new(cx.services.clone(), local);
     let mut refreshes: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for tick in ticks {
         let zip = Upload::File(tick).inspect(cx.lake()).await?;
         admission::admit(&cx.services, &scope, &Headers::default(), zip).await?;
         for stage in Stage::ALL {
-            let _ = engine.run(&scope, stage).await?;
+            let _ = local.run(&scope, stage).await?;
         }
         for (name, table) in ticklake_inspect::overview(&cx).await?.tables {
             refreshes.entry(name).or_default().extend(table.refreshes);
+        }
+    }
+    if cx.settings.cluster.is_some() {
+        engine.request_rebuild(&scope).await?;
+        for stage in Stage::ALL {
+            let _ = engine.run(&scope, stage).await?;
         }
     }
     let [.., gold] = ticklake_inspect::overview(&cx).await?.progress;

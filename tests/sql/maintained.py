@@ -27,7 +27,7 @@ from comparison import Outcome, Verdict, allowing_for_order, judge
 from generator import DataSet, Query, random_data_set, random_query
 from generator.history import GONE, History, random_history
 from oracle import Oracle, new_database, new_server
-from sql_driver import Driver
+from sql_driver import Driver, OnCluster
 
 # They share a data set, its ticks and a lake.
 QUERIES_PER_BATCH = 25
@@ -57,7 +57,9 @@ class Result:
     way: str
 
 
-def run_batch(port: int, seed: int, batch: int, only: int | None = None) -> list[Result]:
+def run_batch(
+    port: int, seed: int, batch: int, only: int | None = None, cluster: OnCluster | None = None
+) -> list[Result]:
     """Leaves out the queries that PostgreSQL cannot answer."""
     data = random_data_set(f"{seed}/{batch}")
     numbers = range(batch * QUERIES_PER_BATCH, (batch + 1) * QUERIES_PER_BATCH)
@@ -65,7 +67,7 @@ def run_batch(port: int, seed: int, batch: int, only: int | None = None) -> list
         oracle.load(data)
         cases = [_case(oracle, seed, number, data) for number in numbers if only in (None, number)]
         history = random_history(f"{seed}/{batch}", data)
-        return list(_follow(driver, data.zone, history, [case for case in cases if case]))
+        return list(_follow(driver, data.zone, history, [case for case in cases if case], cluster))
 
 
 def _case(oracle: Oracle, seed: int, number: int, data: DataSet) -> Case | None:
@@ -91,7 +93,9 @@ def _storable(name: str, column: Column) -> str:
     return f"extract(epoch from {name}) as {name}"
 
 
-def _follow(driver: Driver, zone: str, history: History, cases: list[Case]) -> Iterator[Result]:
+def _follow(
+    driver: Driver, zone: str, history: History, cases: list[Case], cluster: OnCluster | None
+) -> Iterator[Result]:
     with tempfile.TemporaryDirectory(prefix="ticklake-gold-") as scratch:
         folder = Path(scratch)
         _write_definition(folder / "definition", zone, history, cases)
@@ -100,12 +104,12 @@ def _follow(driver: Driver, zone: str, history: History, cases: list[Case]) -> I
             for tick in history.arrivals
             if any(file.tick == tick for file in history.files)
         ]
-        reply = driver.follow(folder / "definition", ticks)
+        reply = driver.follow(folder / "definition", ticks, cluster)
     for case in cases:
         if not isinstance(reply, Error):
             yield _result(driver, case, reply)
         elif len(cases) > 1:
-            yield from _follow(driver, zone, history, [case])
+            yield from _follow(driver, zone, history, [case], cluster)
         else:
             yield Result(case, judge(case.expected, reply), reply, WAYS[-1])
 

@@ -6,6 +6,7 @@ import re
 import select
 import subprocess
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
@@ -29,6 +30,14 @@ _LIST = re.compile(r"(?:Large)?List\((?:non-null |nullable )?(.*)")
 _DICTIONARY = re.compile(r"^Dictionary\(\w+, ")
 
 
+@dataclass(frozen=True)
+class OnCluster:
+    url: str
+    # The folder of the lakes that it works on.
+    root: Path
+    uncut: bool
+
+
 class Driver:
     """One process, which is started when it is needed, and again after it dies or hangs."""
 
@@ -39,6 +48,8 @@ class Driver:
             self.command.append(without_correction)
         self.timeout_seconds = timeout_seconds
         self.process: subprocess.Popen[bytes] | None = None
+        # The folder of the lake that `follow` has made; empty for one in memory.
+        self.followed = ""
 
     def __enter__(self) -> Self:
         self.log = tempfile.TemporaryFile()
@@ -50,12 +61,18 @@ class Driver:
 
     def answer(self, lake: Path | None, sql: str) -> Answer:
         """Without a lake, of the one that `follow` has made."""
-        reply = self._ask({"lake": str(lake or ""), "sql": sql})
+        reply = self._ask({"lake": str(lake or self.followed), "sql": sql})
         return reply if isinstance(reply, Error) else read_reply(reply)
 
-    def follow(self, definition: Path, ticks: list[Path]) -> dict[str, Any] | Error:
+    def follow(
+        self, definition: Path, ticks: list[Path], cluster: OnCluster | None = None
+    ) -> dict[str, Any] | Error:
         """Takes the ticks to gold in a new lake. See driver.rs for the reply."""
-        reply = self._ask({"definition": str(definition), "ticks": list(map(str, ticks))})
+        request: dict[str, Any] = {"definition": str(definition), "ticks": list(map(str, ticks))}
+        self.followed = tempfile.mkdtemp(dir=cluster.root) if cluster else ""
+        if cluster:
+            request |= {"lake": self.followed, "cluster": cluster.url, "uncut": cluster.uncut}
+        reply = self._ask(request)
         if isinstance(reply, Error) or "refreshes" in reply:
             return reply
         return Error(Stage.CRASHED, str(reply))

@@ -26,7 +26,7 @@ pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Resu
     let lake = options.read_lake()?;
     let scope = options.scope();
     operator::require(&lake, &scope).await?;
-    let org = OrgPipeline::new(&lake, scope)?;
+    let org = OrgPipeline::new(options, &lake, scope)?;
     let (mut found, search) = if yes {
         org.chain.engine.erase(&org.scope, request).await?
     } else {
@@ -54,7 +54,7 @@ pub async fn erase(options: &Options, request: &EraseRequest, yes: bool) -> Resu
 pub async fn lift(options: &Options, request: &EraseRequest, yes: bool) -> Result<()> {
     let lake = options.read_lake()?;
     operator::require(&lake, &options.scope()).await?;
-    let org = OrgPipeline::new(&lake, options.scope())?;
+    let org = OrgPipeline::new(options, &lake, options.scope())?;
     let tables = org.chain.engine.lift(&org.scope, request, yes).await?;
     if options.json {
         output::json(&serde_json::json!({"lifted": yes, "tables": tables}))?;
@@ -153,7 +153,7 @@ fn names(heading: &str, names: &[String]) -> Result<()> {
 }
 
 pub async fn list(options: &Options) -> Result<()> {
-    let org = OrgPipeline::new(&options.read_lake()?, options.scope())?;
+    let org = OrgPipeline::new(options, &options.read_lake()?, options.scope())?;
     if let Some(audit) = offboarding::read(org.lake(), &options.org).await? {
         let reason = audit.reason.map(|reason| format!(": {reason}")).unwrap_or_default();
         output::note(format_args!(

@@ -54,7 +54,7 @@ impl Extract {
     pub(super) async fn extract_all(&self, options: &Options) -> Result<()> {
         let lake = &options.read_lake()?;
         let orgs = self.chosen_orgs(lake, options).await?;
-        let flags = self.flags_for_each();
+        let flags = [self.flags_for_each(), options.cluster.flags()].concat();
         let runs = futures::stream::iter(&orgs)
             .map(async |org| (org, extract_in_child(lake, options.location(), org, &flags).await));
         let mut runs = runs.buffer_unordered(self.jobs.into());

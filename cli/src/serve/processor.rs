@@ -21,6 +21,8 @@ const CRASHES_OF_A_STALL: u32 = 3;
 pub(super) struct Processor {
     lake: Lake,
     location: String,
+    /// For each turn.
+    flags: Vec<String>,
     stop: CancellationToken,
     /// Every turn holds this for reading.
     running: RwLock<()>,
@@ -30,10 +32,11 @@ pub(super) struct Processor {
 }
 
 impl Processor {
-    pub fn new(lake: Lake, location: &str, stop: CancellationToken) -> Self {
+    pub fn new(lake: Lake, location: &str, flags: Vec<String>, stop: CancellationToken) -> Self {
         Self {
             lake,
             location: location.to_owned(),
+            flags,
             stop,
             running: RwLock::default(),
             company: Company::default(),
@@ -62,6 +65,7 @@ impl Processor {
 
     async fn run(&self, scope: &Scope) -> io::Result<ExitStatus> {
         let mut child = own_program::command("serve-turn", &self.location, scope)?
+            .args(&self.flags)
             .stdin(Stdio::piped())
             // So that a terminal's Ctrl-C reaches only the server, which then stops it.
             .process_group(0)

@@ -23,7 +23,8 @@ struct Schedule {
     known: BTreeMap<Scope, Extracts>,
 }
 
-pub async fn extract_for_ever(lake: &Lake, location: &str) -> Infallible {
+pub async fn extract_for_ever(lake: &Lake, location: &str, mut flags: Vec<String>) -> Infallible {
+    flags.push("--due".into());
     let mut schedule = Schedule::default();
     let mut waiting = std::collections::VecDeque::new();
     // Those that wait or run.
@@ -35,7 +36,7 @@ pub async fn extract_for_ever(lake: &Lake, location: &str) -> Infallible {
         while running.len() < ORGS_AT_ONCE
             && let Some(org) = waiting.pop_front()
         {
-            running.push(extract(lake, location, org));
+            running.push(extract(lake, location, org, &flags));
         }
         tokio::select! {
             Some(scope) = running.next() => drop(busy.remove(&scope)),
@@ -47,8 +48,8 @@ pub async fn extract_for_ever(lake: &Lake, location: &str) -> Infallible {
     }
 }
 
-async fn extract(lake: &Lake, location: &str, org: Registered) -> Scope {
-    let ended = extract_in_child(lake, location, &org, &["--due".into()]).await;
+async fn extract(lake: &Lake, location: &str, org: Registered, flags: &[String]) -> Scope {
+    let ended = extract_in_child(lake, location, &org, flags).await;
     let Scope { org: name, pipeline } = &org.scope;
     ended.notes.iter().for_each(|note| tracing::info!(org = %name, %pipeline, "{note}"));
     match ended.failure {

@@ -29,7 +29,7 @@ impl Turn {
 
 async fn work(options: &Options) -> Result<()> {
     let scope = options.scope();
-    let chain = options::chain(options.open_lake()?, options::settings()?)?;
+    let chain = options::chain(options.open_lake()?, options.settings()?)?;
     let drained = tokio::select! {
         biased;
         Ok(()) = signals::stop_requested() => None,

@@ -1,10 +1,11 @@
-//! Starts one-shot workers on Fargate. Success means that ECS has a task for the token.
+//! Starts one-shot workers, and their executors, on Fargate. Success means that ECS has the task.
 
 use std::collections::BTreeMap;
 
 use async_trait::async_trait;
 use aws_sdk_ecs::Client;
-use aws_sdk_ecs::operation::run_task::RunTaskError;
+use aws_sdk_ecs::operation::run_task::builders::RunTaskFluentBuilder;
+use aws_sdk_ecs::operation::run_task::{RunTaskError, RunTaskOutput};
 use aws_sdk_ecs::types::{
     AssignPublicIp, AwsVpcConfiguration, CapacityProviderStrategyItem, ContainerOverride,
     KeyValuePair, LaunchType, NetworkConfiguration, TaskOverride,
@@ -23,11 +24,15 @@ const PIPELINE: &str = "TICKLAKE_PIPELINE";
 const STAGE: &str = "TICKLAKE_STAGE";
 const BRONZE_DB_KEY: &str = "BRONZE_DB_KEY";
 const SPOT: &str = "FARGATE_SPOT";
+const EXECUTOR_DEFINITION: &str = "ECS_EXECUTOR_TASK_DEFINITION";
+/// ECS starts no more in one call.
+const TASKS_AT_ONCE: usize = 10;
 
 #[derive(Debug)]
 pub struct EcsLauncher {
     cluster: String,
     targets: BTreeMap<Stage, Target>,
+    executor: Option<Target>,
     subnets: Vec<String>,
     security_groups: Vec<String>,
     public_ip: bool,
@@ -63,6 +68,10 @@ impl EcsLauncher {
         Ok(Self {
             cluster,
             targets,
+            executor: env.text(EXECUTOR_DEFINITION).map(|definition| Target {
+                task_definition: definition.to_owned(),
+                container: container_name(env).to_owned(),
+            }),
             subnets,
             security_groups: env.list("ECS_SECURITY_GROUPS"),
             public_ip: env.flag("ECS_ASSIGN_PUBLIC_IP")?,
@@ -90,6 +99,53 @@ impl EcsLauncher {
         })
     }
 
+    /// Starts executors for the scheduler at `url`. Fewer than `count` will do, if ECS has no room.
+    pub async fn launch_executors(&self, count: usize, url: &str) -> Result<()> {
+        let target = self.executor.as_ref();
+        let target = target.ok_or_else(|| failed(format!("{EXECUTOR_DEFINITION} is not set")))?;
+        let scheduler = KeyValuePair::builder().name("TICKLAKE_CLUSTER").value(url).build();
+        let container = ContainerOverride::builder().name(&target.container).environment(scheduler);
+        let overrides = TaskOverride::builder().container_overrides(container.build()).build();
+        // Not by the name of workers, whose every end wakes the watchdog.
+        let request = self.request(&target.task_definition).await?.started_by("ticklake-cluster");
+        let mut started = 0;
+        let mut refusal = None;
+        while started < count && refusal.is_none() {
+            let wanted = TASKS_AT_ONCE.min(count - started);
+            match request.clone().count(wanted as i32).overrides(overrides.clone()).send().await {
+                Ok(answer) => {
+                    started += answer.tasks().len();
+                    let is_short = answer.tasks().len() < wanted;
+                    refusal = is_short.then(|| failure_in(&answer).unwrap_or_default());
+                }
+                Err(error) => refusal = Some(describe(&error)),
+            }
+        }
+        match refusal {
+            Some(reason) if started == 0 => {
+                return Err(failed(format!("no executor was started ({reason})")));
+            }
+            Some(reason) => tracing::warn!(started, count, reason, "only some executors launched"),
+            None => tracing::info!(started, "executors launched"),
+        }
+        Ok(())
+    }
+
+    async fn request(&self, task_definition: &str) -> Result<RunTaskFluentBuilder> {
+        let connect = async || sdk::sdk_config().await.map(Client::new);
+        let client = self.client.get_or_try_init(connect).await.map_err(failed)?;
+        let request = client
+            .run_task()
+            .cluster(&self.cluster)
+            .task_definition(task_definition)
+            .network_configuration(self.network()?);
+        if !self.spot {
+            return Ok(request.launch_type(LaunchType::Fargate));
+        }
+        let spot = CapacityProviderStrategyItem::builder().capacity_provider(SPOT).weight(1);
+        Ok(request.capacity_provider_strategy(spot.build().map_err(failed)?))
+    }
+
     fn network(&self) -> Result<NetworkConfiguration> {
         let public_ip =
             if self.public_ip { AssignPublicIp::Enabled } else { AssignPublicIp::Disabled };
@@ -113,7 +169,7 @@ impl Target {
         let own = env.text("ECS_SILVER_CONTAINER_NAME").filter(|_| stage == Stage::Silver);
         Ok(Self {
             task_definition: env.required(name, "a task definition's family or ARN")?.to_owned(),
-            container: own.or(env.text("ECS_CONTAINER_NAME")).unwrap_or("worker").to_owned(),
+            container: own.unwrap_or(container_name(env)).to_owned(),
         })
     }
 
@@ -142,28 +198,15 @@ impl Launcher for EcsLauncher {
         let target = self.targets.get(&task.stage);
         let target =
             target.ok_or_else(|| failed(format!("no task definition for {}", task.stage)))?;
-        let connect = async || sdk::sdk_config().await.map(Client::new);
-        let client = self.client.get_or_try_init(connect).await.map_err(failed)?;
-        let request = client
-            .run_task()
-            .cluster(&self.cluster)
-            .task_definition(&target.task_definition)
+        let request = self.request(&target.task_definition).await?;
+        let request = request
             .count(1)
             .client_token(&task.token)
             .started_by("ticklake")
-            .network_configuration(self.network()?)
             .overrides(target.overrides(task));
-        let request = if self.spot {
-            let spot = CapacityProviderStrategyItem::builder().capacity_provider(SPOT).weight(1);
-            request.capacity_provider_strategy(spot.build().map_err(failed)?)
-        } else {
-            request.launch_type(LaunchType::Fargate)
-        };
         let arn = match request.send().await {
             Ok(answer) => {
-                if let Some(failure) = answer.failures().first() {
-                    let reason = [failure.reason(), failure.detail()].into_iter().flatten();
-                    let reason = reason.collect::<Vec<_>>().join(": ");
+                if let Some(reason) = failure_in(&answer) {
                     return Err(refused(format!("RunTask started nothing ({reason})")));
                 }
                 let arn = answer.tasks().iter().find_map(|task| task.task_arn());
@@ -183,6 +226,15 @@ impl Launcher for EcsLauncher {
         );
         Ok(())
     }
+}
+
+fn container_name(env: &Env) -> &str {
+    env.text("ECS_CONTAINER_NAME").unwrap_or("worker")
+}
+
+fn failure_in(answer: &RunTaskOutput) -> Option<String> {
+    let failure = answer.failures().first()?;
+    Some([failure.reason(), failure.detail()].into_iter().flatten().collect::<Vec<_>>().join(": "))
 }
 
 fn failed(reason: impl ToString) -> ticklake_core::Error {

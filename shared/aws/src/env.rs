@@ -6,10 +6,10 @@ use std::fmt;
 
 use ticklake_core::ticks::admission::DEFAULT_MAX_ZIP_BYTES;
 
-/// A setting that the operator must correct. A retry never helps.
 /// The variable that gives an ECS task its worker's name.
 pub(crate) const WORKER: &str = "TICKLAKE_WORKER";
 
+/// A setting that the operator must correct. A retry never helps.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ConfigError {
     #[error("{name} is not set: set it to {expected}")]
@@ -117,6 +117,11 @@ impl Env {
     pub fn step_bytes(&self) -> Result<Option<u64>, ConfigError> {
         let bytes = self.parsed("TICKLAKE_STEP_BYTES", "a whole number of bytes, 1 or more")?;
         Ok(bytes.map(std::num::NonZeroU64::get))
+    }
+
+    /// How many executors a worker starts for its large work. `None` for none.
+    pub fn executors(&self) -> Result<Option<usize>, ConfigError> {
+        Ok(self.parsed("TICKLAKE_EXECUTORS", "a whole number")?.filter(|count| *count > 0))
     }
 
     /// The name that a worker was launched under.

@@ -66,6 +66,11 @@ impl Error {
         if outage { Self::outage(text) } else { Self::Data(text) }
     }
 
+    /// A cluster's own failure, which is no fault of the data.
+    pub fn of_cluster(reason: impl Display) -> Self {
+        ticklake_core::Error::Service { service: "the cluster", reason: reason.to_string() }.into()
+    }
+
     fn outage(reason: String) -> Self {
         ticklake_core::Error::Service { service: "storage", reason }.into()
     }

@@ -17,6 +17,7 @@
 //! let rows: usize = counts.await?.iter().sum();
 //! ```
 
+mod cluster;
 mod context;
 mod duckdb;
 mod error;
@@ -26,6 +27,7 @@ mod report;
 mod requests;
 mod settings;
 
+pub use cluster::Cluster;
 pub use context::Context;
 pub use duckdb::DuckDb;
 pub use error::{Error, Result, unless_damaged};

@@ -4,10 +4,12 @@ use std::fmt::Debug;
 use std::sync::Arc;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
 use ticklake_core::control::outbox;
 use ticklake_core::ports::Collector;
 use ticklake_core::ports::metastore::Metastore;
 
+use crate::cluster::Cluster;
 use crate::duckdb::DuckDb;
 
 /// Told how a stage advances, so that a terminal can show it.
@@ -45,6 +47,8 @@ pub struct Settings {
     pub metastore: Option<Arc<dyn Metastore>>,
     /// Writes the export of a pipeline that asks for one. `None` is for a lake in scratch space.
     pub duckdb: Option<DuckDb>,
+    /// With one, large rebuilds of silver and large whole runs of gold are handed to it.
+    pub cluster: Option<Arc<dyn Cluster>>,
     /// One of SQL's corrections to leave out, for the test that shows the fault which it mends.
     pub without_correction: Option<String>,
 }
@@ -65,13 +69,14 @@ impl Default for Settings {
             job_namespace: outbox::JOB_NAMESPACE.into(),
             metastore: None,
             duckdb: Some(DuckDb::new(None)),
+            cluster: None,
             without_correction: None,
         }
     }
 }
 
 /// How rows are laid out in files. They change no result, and tests shrink them to reach every path.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct FileSizes {
     /// The rows of a full data file.
     pub file_rows: usize,

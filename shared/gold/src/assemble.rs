@@ -1,10 +1,10 @@
 //! Makes a gold table's files from its sources' rows: unites them, then maps, enriches and casts.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::Int64Type;
-use datafusion::logical_expr::{Expr, lit};
+use datafusion::logical_expr::lit;
 use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use ticklake_catalog::gold_plan::{self, THIS};
@@ -12,6 +12,7 @@ use ticklake_catalog::{Catalog, require_plan};
 use ticklake_context::{Error, Result, concurrently};
 use ticklake_definition::{GoldTable, Lookup, Sql};
 use ticklake_incremental::{Changed, Input};
+use ticklake_jobs::PackedSchema;
 use ticklake_sql::Relation;
 use ticklake_state::{GoldTableState, SourceOutput, StepRefresh, Unmatched};
 use ticklake_tables::DeltaSchema;
@@ -19,6 +20,7 @@ use ticklake_values::text_at;
 
 use crate::lineage;
 use crate::place::Place;
+use crate::recipe::{SourceColumns, Subject};
 use crate::start::Start;
 use crate::step::{Refreshed, Setting, Step};
 
@@ -54,6 +56,11 @@ impl<'a> Assembly<'a> {
         for step in &steps {
             let output = &state.sources[*step];
             start.inputs.insert(input_name(step), self.input(step, output).await?);
+            start.columns.sources.push(SourceColumns {
+                step: step.to_string(),
+                schema: PackedSchema(output.schema.0.clone()),
+                untyped: output.untyped.clone(),
+            });
             outputs.push(self.read_output(step, output)?);
         }
         let rows = state.sources.values().map(SourceOutput::rows).sum();
@@ -84,12 +91,14 @@ impl<'a> Assembly<'a> {
                 } else {
                     let mapped = gold_plan::with_mappings(&table.lookups, relation)?;
                     let finished = gold_plan::as_declared(table, &mapped, zone)?;
-                    step.write(name, &finished, &place, old(name)).await?
+                    step.write(name, Subject::Mapped(name.clone()), &finished, &place, old(name))
+                        .await?
                 };
                 results.insert(name.as_str(), refreshed);
             }
         } else {
-            let refreshed = step.write(MIXED, &finished, &place, old(MIXED)).await?;
+            let refreshed =
+                step.write(MIXED, Subject::Enriched, &finished, &place, old(MIXED)).await?;
             check_same_count(refreshed.stored.rows(), rows)?;
             results.insert(MIXED, refreshed);
         }
@@ -112,15 +121,12 @@ impl<'a> Assembly<'a> {
         place.input(cx, &output.stored, self.changed_in(step)).await
     }
 
-    /// A bare `null` was stored as text, and is read as a bare `null` again.
     fn read_output(&self, step: &str, output: &SourceOutput) -> Result<Relation> {
         let folder = output.folder(self.catalog.cx, &self.setting.id);
         let schema = output.schema.0.clone();
         let relation =
             Relation::of_files(&input_name(step), schema, &folder, &output.stored.files)?;
-        let untyped =
-            |rows: Relation, name: &String| rows.with_column(name, lit(ScalarValue::Null));
-        Ok(output.untyped.iter().try_fold(relation, untyped)?)
+        with_untyped(relation, &output.untyped)
     }
 
     /// Whether a source's files, which are in the table's folder, can be the table's as they are.
@@ -154,8 +160,7 @@ impl<'a> Assembly<'a> {
         let enrichments = &self.table.enrichments;
         for (at, enrichment) in enrichments.iter().enumerate() {
             self.current_step.clone_from(&enrichment.step);
-            let is_last = at + 1 == enrichments.len();
-            let enriched = self.apply_enrichment(step, &enrichment.sql, &this, rows, is_last).await;
+            let enriched = self.apply_enrichment(step, at, &this, rows).await;
             this = enriched.map_err(|error| error.in_sql(&enrichment.sql))?;
         }
         Ok(this)
@@ -164,24 +169,24 @@ impl<'a> Assembly<'a> {
     async fn apply_enrichment(
         &self,
         step: &mut Step<'_>,
-        sql: &Sql,
+        enrichment: usize,
         this: &Relation,
         rows: u64,
-        is_last: bool,
     ) -> Result<Relation> {
-        let result = require_plan(self.catalog.plan(&gold_plan::parse(sql)?, Some(this)).await?)?;
-        let result = result.select(result.columns())?;
+        let result = enriched(self.catalog, &self.table.enrichments[enrichment].sql, this).await?;
         let Some(proofs) = result.proofs_of_kept_rows(THIS, this)? else { return Ok(result) };
         // The last one is counted as it is written.
-        if !is_last {
-            check_same_count(count(step, &result).await?, rows)?;
+        if enrichment + 1 < self.table.enrichments.len() {
+            check_same_count(count(step, enrichment, &result).await?, rows)?;
         }
         let mut is_proven = proofs.is_empty();
-        for [before, after] in &proofs {
-            is_proven |= digest(step, before).await? == digest(step, after).await?;
+        for (proof, [before, after]) in proofs.iter().enumerate() {
+            let subject = |side| Subject::Digest { enrichment, proof, side };
+            is_proven |=
+                digest(step, subject(0), before).await? == digest(step, subject(1), after).await?;
         }
         // With another count, the message about the count says more.
-        if !is_proven && count(step, &result).await? == rows {
+        if !is_proven && count(step, enrichment, &result).await? == rows {
             return Err(Error::Data("the enrichment drops some rows and repeats others; it must keep every row, once: use a LEFT JOIN to a table with one row for each key".into()));
         }
         Ok(result)
@@ -198,7 +203,7 @@ impl<'a> Assembly<'a> {
             self.current_step.clone_from(&lookup.mapping.file);
             // A mapping may match on a column that an earlier one adds.
             let rows = gold_plan::with_mappings(&lookups[..at], united)?;
-            let unmatched = unmatched_by(step, lookup, &rows).await?;
+            let unmatched = unmatched_by(step, Subject::Unmatched(at), lookup, &rows).await?;
             if unmatched.rows > 0 {
                 all.push(unmatched);
             }
@@ -208,8 +213,32 @@ impl<'a> Assembly<'a> {
 }
 
 /// The name by which the assembly's plans scan a source's rows. No table's has a space.
-fn input_name(step: &str) -> String {
+pub(crate) fn input_name(step: &str) -> String {
     format!("source {step}")
+}
+
+/// A source's bare `null` was stored as text, and is read as a bare `null` again.
+pub(crate) fn with_untyped(rows: Relation, untyped: &BTreeSet<String>) -> Result<Relation> {
+    let with_null = |rows: Relation, name: &String| rows.with_column(name, lit(ScalarValue::Null));
+    Ok(untyped.iter().try_fold(rows, with_null)?)
+}
+
+pub(crate) async fn enriched(
+    catalog: &Catalog<'_>,
+    sql: &Sql,
+    this: &Relation,
+) -> Result<Relation> {
+    let result = require_plan(catalog.plan(&gold_plan::parse(sql)?, Some(this)).await?)?;
+    Ok(result.select(result.columns())?)
+}
+
+/// Each value of `rows` that the mapping lacks, followed by its number of rows.
+pub(crate) fn unmatched_counts(lookup: &Lookup, rows: &Relation) -> Result<Relation> {
+    let keys = gold_plan::lookup_keys(lookup, rows)?;
+    let null_unless_matched = ticklake_sql::lookup("mapping_match", lookup, keys.clone(), |row| {
+        row.map(|_| String::new())
+    });
+    Ok(rows.filter(null_unless_matched.is_null())?.count_by(keys)?)
 }
 
 /// Where a result does not know what became of its rows, its old and its new files tell.
@@ -228,23 +257,29 @@ fn table_change(before: &GoldTableState, results: BTreeMap<&str, Refreshed>) -> 
     all
 }
 
-async fn count(step: &mut Step<'_>, relation: &Relation) -> Result<u64> {
+async fn count(step: &mut Step<'_>, enrichment: usize, result: &Relation) -> Result<u64> {
     let mut total = 0;
-    count_by(step, relation, Vec::new(), |_, rows| total += rows).await?;
+    let counts = result.count_by(Vec::new())?;
+    read_counts(step, Subject::Count(enrichment), &counts, |_, rows| total += rows).await?;
     Ok(total)
 }
 
-async fn digest(step: &mut Step<'_>, relation: &Relation) -> Result<Option<String>> {
-    let batches: Vec<RecordBatch> = step.read(relation).await?.try_collect().await?;
+async fn digest(
+    step: &mut Step<'_>,
+    subject: Subject,
+    relation: &Relation,
+) -> Result<Option<String>> {
+    let batches: Vec<RecordBatch> = step.read(subject, relation).await?.try_collect().await?;
     let only = batches.iter().find(|batch| batch.num_rows() > 0);
     Ok(only.and_then(|batch| text_at(batch.column(0), 0)))
 }
 
-async fn unmatched_by(step: &mut Step<'_>, lookup: &Lookup, rows: &Relation) -> Result<Unmatched> {
-    let keys = gold_plan::lookup_keys(lookup, rows)?;
-    let null_unless_matched = ticklake_sql::lookup("mapping_match", lookup, keys.clone(), |row| {
-        row.map(|_| String::new())
-    });
+async fn unmatched_by(
+    step: &mut Step<'_>,
+    subject: Subject,
+    lookup: &Lookup,
+    rows: &Relation,
+) -> Result<Unmatched> {
     let mut unmatched = Unmatched {
         mapping: lookup.mapping.file.clone(),
         columns: lookup.on.iter().map(|(name, _)| name.clone()).collect(),
@@ -260,19 +295,19 @@ async fn unmatched_by(step: &mut Step<'_>, lookup: &Lookup, rows: &Relation) -> 
         unmatched.values.sort_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
         unmatched.values.truncate(UNMATCHED_SHOWN);
     };
-    count_by(step, &rows.filter(null_unless_matched.is_null())?, keys, note).await?;
+    read_counts(step, subject, &unmatched_counts(lookup, rows)?, note).await?;
     Ok(unmatched)
 }
 
-/// Calls `each` with every value of `keys`, as text, and its number of rows.
-async fn count_by(
+/// Calls `each` with every row of a [`Relation::count_by`]: the keys, as text, and the count.
+async fn read_counts(
     step: &mut Step<'_>,
-    relation: &Relation,
-    keys: Vec<Expr>,
+    subject: Subject,
+    counts: &Relation,
     mut each: impl FnMut(Vec<Option<String>>, u64),
 ) -> Result<()> {
-    let key_count = keys.len();
-    let mut groups = step.read(&relation.count_by(keys)?).await?;
+    let key_count = counts.fields().len() - 1;
+    let mut groups = step.read(subject, counts).await?;
     while let Some(batch) = groups.try_next().await? {
         let keys = &batch.columns()[..key_count];
         let counts = batch.column(key_count).as_primitive::<Int64Type>();

@@ -7,6 +7,7 @@ use ticklake_catalog::Catalog;
 use ticklake_context::{Context, Result, concurrently, fingerprint};
 use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_incremental::{Changed, Input, Inputs, Ranges, SignedFiles};
+use ticklake_jobs::PackedSchema;
 use ticklake_journal::{Entry, JournalHead, read_entry};
 use ticklake_sql::MEANING;
 use ticklake_state::{
@@ -16,6 +17,7 @@ use ticklake_tables::{DataFile, Snapshot, StoredFile};
 use tokio::sync::OnceCell;
 
 use crate::place::Place;
+use crate::recipe::Columns;
 
 /// What has happened since gold's newest entry.
 pub(crate) struct News<'a> {
@@ -148,6 +150,13 @@ impl<'a> Tables<'a> {
 
     pub fn bytes(&self) -> u64 {
         self.stored.values().flat_map(|table| &table.files).map(|file| file.bytes).sum()
+    }
+
+    pub fn columns(&self) -> Columns {
+        let tables = self.stored.iter().map(|(id, table)| {
+            (self.catalog.definition.current(id).to_string(), PackedSchema(table.schema.0.clone()))
+        });
+        Columns { tables: tables.collect(), sources: Vec::new() }
     }
 
     pub fn gold_fingerprints(&self) -> BTreeMap<TableId, String> {

@@ -22,6 +22,7 @@
 //! | 8 | `entry` | Claims one entry with the commits of all the tables |
 
 mod assemble;
+mod cluster;
 mod damage;
 mod edits;
 mod entry;
@@ -29,6 +30,7 @@ mod events;
 mod inputs;
 mod lineage;
 mod place;
+mod recipe;
 mod refresh;
 mod report;
 mod request;
@@ -43,6 +45,7 @@ mod verify;
 mod view;
 mod write;
 
+pub use cluster::work_of;
 pub use entry::recover_head;
 pub use request::{GoldRequest, GoldResult, Movement, StepResult};
 pub use run::{run, run_draft, run_steps};

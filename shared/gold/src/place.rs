@@ -34,7 +34,7 @@ pub(crate) struct Place {
 /// A file, and for each ranged column its least and greatest value.
 pub(crate) struct RangedFile {
     pub file: DataFile,
-    ranges: Vec<ArrayRef>,
+    pub ranges: Vec<ArrayRef>,
 }
 
 impl Place {
@@ -142,14 +142,14 @@ impl Place {
     }
 
     /// The same for the same rows, in any order and any files.
-    pub async fn digest(&self, staging: &Staging, stored: &StoredRows) -> Result<u128> {
+    pub async fn digest(&self, staging: &Staging, files: Vec<DataFile>) -> Result<u128> {
         let (job, place) = (staging.clone(), self.clone());
         let of_file = move |file| {
             let file = job.fetch(&place.folder, &file)?;
             let rows = RowEncoder::new(&place.schema)?.encode(&place.read_rows(&file, None)?)?;
             Ok(rows.iter().map(|row| xxh3_128(row.data())).fold(0, u128::wrapping_add))
         };
-        let digests = staging.cx.pool.map(stored.files.clone(), of_file).await?;
+        let digests = staging.cx.pool.map(files, of_file).await?;
         Ok(digests.into_iter().fold(0, u128::wrapping_add))
     }
 

@@ -11,6 +11,7 @@ use ticklake_tables::DeltaSchema;
 use crate::damage;
 use crate::inputs::{News, Tables, common_basis, versions_read};
 use crate::place::Place;
+use crate::recipe::Subject;
 use crate::start::Due;
 use crate::step::{Setting, Step};
 
@@ -69,7 +70,8 @@ impl RuleRun<'_> {
         let place = Place::beside_table(cx, &self.setting.id, schema.0.clone());
         let old =
             before.filter(|before| before.schema == schema).map(|before| before.stored.clone());
-        let mut stored = step.write(&self.rule.name, &relation, &place, old).await?.stored;
+        let subject = Subject::Rule(self.rule.name.clone());
+        let mut stored = step.write(&self.rule.name, subject, &relation, &place, old).await?.stored;
         stored.files.iter_mut().for_each(|file| file.stats = None);
         let (memory, _) = step.finish(None);
         let inputs = versions_read(self.catalog, &self.now, self.names());

@@ -5,6 +5,7 @@ use ticklake_incremental::Inputs;
 use ticklake_state::{InputVersions, StepMemory};
 
 use crate::inputs::{News, Tables};
+use crate::recipe::Columns;
 use crate::report::SMALL;
 
 const FAILED: &str = "refreshing it in parts raised an error";
@@ -24,6 +25,7 @@ pub(crate) struct Due<'s> {
 /// How a step may be refreshed.
 pub(crate) struct Start<'a> {
     pub inputs: Inputs,
+    pub columns: Columns,
     /// What it kept when it last ran, or why that is of no use.
     pub before: Result<&'a StepMemory, &'static str>,
     /// Why its plans are not cut, and so leave no hidden part.
@@ -56,6 +58,6 @@ impl<'s> Due<'s> {
         let inputs = self.tables.inputs(last_run, follows_changes.then_some(news)).await?;
         let gold_read = self.tables.gold_fingerprints();
         let memory = StepMemory { basis: self.basis, gold_read, ..StepMemory::default() };
-        Ok(Start { inputs, before, uncut, memory })
+        Ok(Start { inputs, columns: self.tables.columns(), before, uncut, memory })
     }
 }

@@ -16,7 +16,9 @@ use ticklake_journal::Staging;
 use ticklake_sql::{Relation, Session};
 use ticklake_state::{StepMemory, StepRefresh, StoredRows};
 
+use crate::cluster::Handover;
 use crate::place::Place;
+use crate::recipe::{Recipe, Subject};
 use crate::report::{Report, SMALL};
 use crate::start::Start;
 use crate::{update, write};
@@ -32,6 +34,8 @@ const UNCUT: &str = "uncut";
 pub(crate) struct Setting<'a> {
     pub staging: &'a Staging,
     pub id: TableId,
+    /// The definition's version.
+    pub definition: u64,
     pub zone: &'a SessionZone,
     pub now: DateTime<Utc>,
 }
@@ -44,6 +48,7 @@ pub(crate) struct Step<'a> {
     uncut: Option<&'static str>,
     memory: StepMemory,
     cutter: Cutter,
+    recipe: Recipe,
     report: Report,
 }
 
@@ -56,10 +61,19 @@ pub(crate) struct Refreshed {
 
 impl<'a> Step<'a> {
     pub fn new(setting: &'a Setting<'a>, start: Start<'a>) -> Result<Self> {
-        let Start { inputs, before, uncut, memory } = start;
+        let Start { inputs, columns, before, uncut, memory } = start;
         let session = setting.staging.cx.session()?.at(setting.now);
         let (cutter, report) = (Cutter::default(), Report::start());
-        Ok(Self { setting, session, inputs, before, uncut, memory, cutter, report })
+        let recipe = Recipe {
+            definition: setting.definition,
+            table: setting.id.name.clone(),
+            now: setting.now,
+            columns,
+            is_cut: uncut.is_none(),
+            subjects: Vec::new(),
+            hidden: None,
+        };
+        Ok(Self { setting, session, inputs, before, uncut, memory, cutter, recipe, report })
     }
 
     fn cx(&self) -> &'a Context {
@@ -75,12 +89,13 @@ impl<'a> Step<'a> {
     pub async fn write(
         &mut self,
         name: &str,
+        subject: Subject,
         relation: &Relation,
         place: &Place,
         old: Option<StoredRows>,
     ) -> Result<Refreshed> {
         self.cx().settings.observer.expect(&self.setting.id.to_string(), 0);
-        let (part, shape) = self.last_part(relation).await?;
+        let (part, shape) = self.last_part(subject, relation).await?;
         let shape_before = self.before.map(|before| before.shapes.get(name));
         let is_continued = shape.is_some() && shape_before == Ok(shape.as_ref());
         self.memory.shapes.extend(shape.map(|shape| (name.to_owned(), shape)));
@@ -98,15 +113,24 @@ impl<'a> Step<'a> {
     }
 
     /// The rows of a `relation` that is an aggregate, and so is cheap to read once its parts are stored.
-    pub async fn read(&mut self, relation: &Relation) -> Result<SendableRecordBatchStream> {
-        let (part, _) = self.last_part(relation).await?;
+    pub async fn read(
+        &mut self,
+        subject: Subject,
+        relation: &Relation,
+    ) -> Result<SendableRecordBatchStream> {
+        let (part, _) = self.last_part(subject, relation).await?;
         self.check_size(&part)?;
         Ok(self.session.run_optimized(bind(&part.plan, &self.inputs)?).await?)
     }
 
     /// Refreshes the hidden parts of `relation`. Returns the part that gives its rows, and that part's
     /// shape unless the same tables may give it other rows.
-    async fn last_part(&mut self, relation: &Relation) -> Result<(Part, Option<String>)> {
+    async fn last_part(
+        &mut self,
+        subject: Subject,
+        relation: &Relation,
+    ) -> Result<(Part, Option<String>)> {
+        self.recipe.subjects.push(subject);
         let plan = self.session.optimize(relation)?;
         if let Some(cause) = Unrepeatable::of(relation) {
             let due_at = cause.due_after(self.setting.now, self.setting.zone);
@@ -122,11 +146,13 @@ impl<'a> Step<'a> {
         for (name, part) in new_parts {
             let place = Place::beside_table(self.cx(), &self.setting.id, part.hidden_schema());
             let old = self.before.ok().and_then(|before| before.parts.get(&name)).cloned();
+            self.recipe.hidden = Some(name.clone());
             let Refreshed { mut stored, changed } = self.refresh(&part, &place, old, true).await?;
             stored.files.iter_mut().for_each(|file| file.stats = None);
             self.inputs.insert(name.clone(), place.input(self.cx(), &stored, changed).await?);
             self.memory.parts.insert(name, stored);
         }
+        self.recipe.hidden = None;
         let shape = last.shape();
         Ok((last, Some(shape)))
     }
@@ -224,8 +250,7 @@ impl<'a> Step<'a> {
     ) -> Result<Refreshed> {
         self.check_size(part)?;
         let child = self.setting.staging.child();
-        let written =
-            write::write(&child, &self.session, place, bind(&part.plan, &self.inputs)?).await;
+        let written = self.write_whole(&child, part, place).await;
         if let (Ok(new), Some(old)) = (&written, &old)
             && self.have_same_rows(place, old, new).await
         {
@@ -239,9 +264,32 @@ impl<'a> Step<'a> {
         })
     }
 
+    async fn write_whole(
+        &self,
+        staging: &Staging,
+        part: &Part,
+        place: &Place,
+    ) -> Result<StoredRows> {
+        let cluster = Handover { staging, id: &self.setting.id, place };
+        match Box::pin(cluster.write(&self.session, &self.recipe, part, &self.inputs)).await? {
+            Some(stored) => Ok(stored),
+            None => {
+                write::write(staging, &self.session, place, bind(&part.plan, &self.inputs)?).await
+            }
+        }
+    }
+
+    async fn digest(&self, place: &Place, stored: &StoredRows) -> Result<u128> {
+        let Setting { staging, id, .. } = self.setting;
+        match (Handover { staging, id, place }).digest(&stored.files).await? {
+            Some(digest) => Ok(digest),
+            None => place.digest(staging, stored.files.clone()).await,
+        }
+    }
+
     /// Old files that cannot be read are as good as different: they are replaced.
     async fn have_same_rows(&self, place: &Place, old: &StoredRows, new: &StoredRows) -> bool {
-        let digest = |stored| place.digest(self.setting.staging, stored);
+        let digest = |stored| self.digest(place, stored);
         old.rows() == new.rows()
             && tokio::try_join!(digest(old), digest(new)).is_ok_and(|(old, new)| old == new)
     }

@@ -14,6 +14,7 @@ use ticklake_tables::{Commit, DeltaSchema};
 use crate::assemble::Assembly;
 use crate::inputs::{News, Tables, common_basis, versions_read};
 use crate::place::Place;
+use crate::recipe::Subject;
 use crate::request::ChosenSteps;
 use crate::start::{Due, Start};
 use crate::step::{Setting, Step};
@@ -216,7 +217,8 @@ impl<'a> TableBuilder<'a> {
         let before = before.map(|before| (&before.inputs, &before.memory));
         let start = self.start(Due { tables, other_bytes: 0, basis, before, is_asked_for }).await?;
         let mut step = Step::new(self.setting, start)?;
-        let written = step.write(&source.step, &relation, &place, old);
+        let subject = Subject::Source(source.step.clone());
+        let written = step.write(&source.step, subject, &relation, &place, old);
         let refreshed = self.catalog.cx.bounded(written).await?;
         let (memory, refresh) = step.finish(Some(&source.step));
         self.refreshes.extend(refresh);

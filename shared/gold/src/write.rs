@@ -8,14 +8,15 @@ use datafusion::logical_expr::LogicalPlan;
 use futures::{StreamExt, TryStreamExt, stream};
 use object_store::path::Path;
 use ticklake_catalog::gold_plan;
-use ticklake_context::{Error, FileSizes, Result};
+use ticklake_context::{Context, Error, FileSizes, Result};
 use ticklake_incremental::bytes_in;
+use ticklake_jobs::Rows;
 use ticklake_journal::Staging;
 use ticklake_sql::{Relation, Session};
 use ticklake_state::StoredRows;
 use ticklake_tables::{DataFile, DeltaSchema};
 
-use crate::place::Place;
+use crate::place::{Place, RangedFile};
 
 /// Stages rows that are of no table's present version, such as a pin's, in `folder`.
 pub async fn store_rows(
@@ -46,8 +47,6 @@ pub(crate) async fn write(
     }
 }
 
-/// Each core fills files of its own, so that rows which were read together are stored together, and a
-/// later change to them touches few files.
 async fn write_with(
     staging: &Staging,
     session: &Session,
@@ -55,6 +54,17 @@ async fn write_with(
     plan: LogicalPlan,
 ) -> Result<StoredRows> {
     let cores = session.run_by_core(plan).await?;
+    let cores = cores.into_iter().map(|rows| rows.map_err(Error::from).boxed()).collect();
+    place.list(staging, write_files(staging, place, cores).await?).await
+}
+
+/// Each core fills files of its own, so that rows which were read together are stored together, and a
+/// later change to them touches few files.
+pub(crate) async fn write_files(
+    staging: &Staging,
+    place: &Place,
+    cores: Vec<Rows>,
+) -> Result<Vec<RangedFile>> {
     let max_rows = staging.cx.settings.sizes.file_rows;
     let buffers: Vec<_> = cores.iter().map(|_| FileBuffer::new(max_rows)).collect();
     let buffers = Arc::new(Mutex::new(buffers));
@@ -63,7 +73,7 @@ async fn write_with(
     let numbered = cores.into_iter().enumerate();
     let batches =
         stream::select_all(numbered.map(|(at, core)| core.map_ok(move |rows| (at, rows))));
-    let full_files = batches.map_err(Error::from).try_filter_map(move |(at, rows)| {
+    let full_files = batches.try_filter_map(move |(at, rows)| {
         let mut buffers = filling.lock().unwrap_or_else(PoisonError::into_inner);
         std::future::ready(Ok(buffers[at].push(rows)))
     });
@@ -76,17 +86,22 @@ async fn write_with(
     let written = AtomicU64::new(0);
     let store = move |batches: Vec<RecordBatch>| {
         let stored = to.put(&job, &batches)?;
-        let limit = job.cx.settings.step_bytes;
-        if written.fetch_add(stored.file.bytes, Ordering::Relaxed) + stored.file.bytes > limit {
-            return Err(Error::Data(format!(
-                "it wrote past the limit of {limit} bytes: look for a join that multiplies rows, or raise TICKLAKE_STEP_BYTES"
-            )));
-        }
+        let bytes = stored.file.bytes;
+        check_bytes(&job.cx, written.fetch_add(bytes, Ordering::Relaxed) + bytes)?;
         job.cx.settings.observer.advance(stored.file.rows);
         Ok(stored)
     };
-    let files = staging.cx.pool.stream(full_files.chain(last_files.flatten()), store);
-    place.list(staging, files.try_collect().await?).await
+    staging.cx.pool.stream(full_files.chain(last_files.flatten()), store).try_collect().await
+}
+
+pub(crate) fn check_bytes(cx: &Context, written: u64) -> Result<()> {
+    let limit = cx.settings.step_bytes;
+    if written > limit {
+        return Err(Error::Data(format!(
+            "it wrote past the limit of {limit} bytes: look for a join that multiplies rows, or raise TICKLAKE_STEP_BYTES"
+        )));
+    }
+    Ok(())
 }
 
 /// What the cores have left, in as few files as it fits.

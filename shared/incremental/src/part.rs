@@ -49,6 +49,10 @@ impl Part {
 
     /// Each as often as it is read.
     pub fn inputs<'i>(&self, all: &'i Inputs) -> Vec<&'i Input> {
-        scanned(&self.plan).iter().filter_map(|name| all.get(name)).collect()
+        self.named_inputs(all).map(|(_, input)| input).collect()
+    }
+
+    pub fn named_inputs<'i>(&self, all: &'i Inputs) -> impl Iterator<Item = (String, &'i Input)> {
+        scanned(&self.plan).into_iter().filter_map(|name| all.get(&name).map(|input| (name, input)))
     }
 }

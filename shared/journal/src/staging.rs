@@ -22,7 +22,7 @@ pub struct Staging {
 }
 
 impl Staging {
-    pub(crate) fn new(cx: &Context, entry: u64) -> Self {
+    pub fn new(cx: &Context, entry: u64) -> Self {
         Self {
             cx: cx.clone(),
             id: uuid::Uuid::new_v4(),
@@ -30,6 +30,16 @@ impl Staging {
             entry,
             written: Arc::default(),
         }
+    }
+
+    /// The number that the entry will have.
+    pub fn entry(&self) -> u64 {
+        self.entry
+    }
+
+    /// Takes over files that another machine has staged for this entry.
+    pub fn adopt<'f>(&self, folder: &Path, files: impl IntoIterator<Item = &'f DataFile>) {
+        self.written.add(files.into_iter().map(|file| file.key(folder)));
     }
 
     /// For one tick or one table, whose failure must leave the others' files alone. It ends in

@@ -11,6 +11,7 @@ use ticklake_values::{Reading, convert, date_spelling, is_ambiguous_watermark, t
 
 use arrow::array::{AsArray, UInt32Array};
 use object_store::path::Path;
+use serde::{Deserialize, Serialize};
 use ticklake_context::{Error, FileSizes, Result, pool};
 use ticklake_core::model::layout::Layer;
 use ticklake_core::{TableName, TickId};
@@ -32,7 +33,7 @@ pub(crate) enum Quarantining {
 }
 
 /// What a reader has found wrong so far.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Findings {
     /// The staged files.
     pub quarantine: Vec<DataFile>,
@@ -54,7 +55,7 @@ pub(crate) struct BronzeReader {
     pub compiled: Arc<CompiledContract>,
     pub table: TableName,
     /// Rows of earlier ticks are passed over.
-    from: Option<TickId>,
+    pub from: Option<TickId>,
     quarantining: Quarantining,
     findings: Mutex<Findings>,
 }
@@ -155,6 +156,26 @@ impl BronzeReader {
 
     pub fn take_findings(&self) -> Findings {
         std::mem::take(&mut self.findings())
+    }
+
+    /// Takes over what a reader of other files has found, on another machine.
+    pub fn add_findings(&self, other: Findings) {
+        self.staging.adopt(&self.folder(Layer::Quarantine), &other.quarantine);
+        let own = &mut *self.findings();
+        own.quarantine.extend(other.quarantine);
+        for (counts, more) in
+            [(&mut own.failures, other.failures), (&mut own.warnings, other.warnings)]
+        {
+            more.into_iter().for_each(|(rule, rows)| *counts.entry(rule).or_default() += rows);
+        }
+        for (tick, more) in other.ticks {
+            let counts =
+                own.ticks.entry(tick.clone()).or_insert(TickRows { tick, rows: 0, quarantined: 0 });
+            counts.rows += more.rows;
+            counts.quarantined += more.quarantined;
+        }
+        own.newest_watermark = own.newest_watermark.max(other.newest_watermark);
+        own.date_spellings.extend(other.date_spellings);
     }
 
     fn findings(&self) -> MutexGuard<'_, Findings> {

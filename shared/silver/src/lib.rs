@@ -18,6 +18,7 @@
 //! | 5 | `stale`, `history` | Updates the list of stale keys, and the history table if there is one |
 //! | 6 | `entry` | Claims one entry with all of those commits, and wakes gold |
 
+mod cluster;
 mod entry;
 mod events;
 mod history;
@@ -34,6 +35,7 @@ mod update;
 mod upkeep;
 mod upstream;
 
+pub use cluster::work_of;
 pub use entry::recover_head;
 pub use row_counter::SilverRowCounter;
 pub use run::run;

@@ -21,7 +21,7 @@ use crate::inputs::{BronzeReader, Findings, Quarantining};
 use crate::segments::{self, Delivery, Holds, Scope, SegmentedTable};
 use crate::update::{Changes, TableUpdate, WriteMode, rows_after};
 use crate::upstream::Upstream;
-use crate::{history, lineage, stale};
+use crate::{cluster, history, lineage, stale};
 
 /// The changes are empty where there is nothing to do.
 pub(crate) async fn update(
@@ -232,7 +232,12 @@ async fn merge_by_key(
         records_changes: update.mode != WriteMode::Rebuild,
     };
     let rules = Box::new(segments::Winners(update.bronze.clone()));
-    let taken_in = Box::pin(segments::take_in(table, delivery, rules, commit)).await?;
+    let table = Arc::new(table);
+    let taken_in = match Box::pin(cluster::take_in(update, &table, &delivery, None, commit)).await?
+    {
+        Some(taken_in) => taken_in,
+        None => Box::pin(segments::take_in(table, delivery, rules, commit)).await?,
+    };
     state.indexes = taken_in.indexes;
     if !is_increment {
         state.duplicate_keys = taken_in.duplicate_keys;
@@ -252,7 +257,10 @@ async fn append_to_table(
         let stored = update.head.files(update.cx(), &Layer::Silver.table(update.name())).await?;
         update.cx().check_files(&folder, &stored).await?;
     }
-    commit.add = append(reader, files).await?;
+    commit.add = match Box::pin(cluster::append(update, reader, &files)).await? {
+        Some(written) => written,
+        None => append(reader, files).await?,
+    };
     let changes = ChangeSet {
         removed_files: commit.remove.clone(),
         added_files: commit.add.iter().map(DataFile::without_stats).collect(),
@@ -264,7 +272,10 @@ async fn append_to_table(
 }
 
 /// Without a key, every valid row stays, but for those that meet `deleted_when`.
-async fn append(reader: &Arc<BronzeReader>, files: Vec<DataFile>) -> Result<Vec<DataFile>> {
+pub(crate) async fn append(
+    reader: &Arc<BronzeReader>,
+    files: Vec<DataFile>,
+) -> Result<Vec<DataFile>> {
     let job = reader.clone();
     let write = move |file| {
         let mut written = Vec::new();

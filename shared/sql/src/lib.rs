@@ -21,6 +21,7 @@
 mod corrections;
 mod declared;
 mod distinct_counts;
+mod distributed;
 mod expression;
 mod files;
 mod functions;
@@ -44,7 +45,7 @@ pub use expression::{Evaluated, Expression};
 pub use files::Files;
 pub use functions::lookup;
 pub use relation::Relation;
-pub use session::Session;
+pub use session::{Session, located, with_own_operators};
 pub use ticklake_pg::fault::{Fault, unknown_column};
 pub use ticklake_pg::syntax::parse::{Query, parse_expression};
 pub use ticklake_pg::typed::types::stored as stored_type;

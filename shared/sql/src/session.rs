@@ -254,14 +254,24 @@ impl Session {
         &self,
         plan: LogicalPlan,
     ) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>)> {
+        self.physical(&self.prepare(plan)?).await
+    }
+
+    /// The last rewrites of an optimised plan, which depend on the sizes of its tables.
+    pub fn prepare(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
+        let ordered = join_order::choose(plan).and_then(distinct_counts::group_twice);
+        ordered.and_then(|plan| self.after_optimizer(plan)).map_err(located)
+    }
+
+    pub(crate) async fn physical(
+        &self,
+        prepared: &LogicalPlan,
+    ) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>)> {
         let planned = async {
-            let plan = distinct_counts::group_twice(join_order::choose(plan)?)?;
-            let plan = self.after_optimizer(plan)?;
             let mut state = self.state.clone();
-            tuning::fit(state.config_mut().options_mut(), &plan, self.memory_bytes)?;
-            let plan = state.query_planner().create_physical_plan(&plan, &state).await?;
-            let plan = plan.transform_up(windows::by_batch)?.data;
-            Ok((plan.transform_up(yield_after_join)?.data, state.task_ctx()))
+            tuning::fit(state.config_mut().options_mut(), prepared, self.memory_bytes)?;
+            let plan = state.query_planner().create_physical_plan(prepared, &state).await?;
+            Ok((with_own_operators(plan)?, state.task_ctx()))
         };
         planned.await.map_err(located)
     }
@@ -279,6 +289,11 @@ impl Session {
     }
 }
 
+/// For a physical plan that is about to run in this process.
+pub fn with_own_operators(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
+    Ok(plan.transform_up(windows::by_batch)?.data.transform_up(yield_after_join)?.data)
+}
+
 /// A join can make rows for hours from one batch of input. It must give way now and then, or no time
 /// limit or signal would be heard.
 fn yield_after_join(node: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn ExecutionPlan>>> {
@@ -288,6 +303,7 @@ fn yield_after_join(node: Arc<dyn ExecutionPlan>) -> Result<Transformed<Arc<dyn 
     Ok(Transformed::no(node))
 }
 
-fn located(error: Error) -> Error {
+/// The error of a running plan, in words that show no row's values.
+pub fn located(error: Error) -> Error {
     Site::default().locate(error)
 }

@@ -15,19 +15,27 @@ const ENTRY_BYTES: usize = 4;
 /// The arrays of all joins take at most one part in so many of the memory.
 const MEMORY_PARTS: usize = 4;
 
-pub(crate) fn fit(options: &mut ConfigOptions, plan: &LogicalPlan, memory: usize) -> Result<()> {
-    let (mut widest, mut joins, mut longest_scan) = (1, 0, 0);
+pub(crate) fn fit_batches(options: &mut ConfigOptions, plan: &LogicalPlan) -> Result<()> {
+    let mut widest = 1;
     plan.apply_with_subqueries(|node| {
         widest = widest.max(node.schema().fields().len());
-        joins += usize::from(matches!(node, LogicalPlan::Join(_)));
-        longest_scan = longest_scan.max(rows_read_whole(node));
         Ok(TreeNodeRecursion::Continue)
     })?;
-
     let batch_rows = (VALUES_IN_A_BATCH / widest).max(FEWEST_BATCH_ROWS);
     if batch_rows < options.execution.batch_size.get() {
         options.set("datafusion.execution.batch_size", &batch_rows.to_string())?;
     }
+    Ok(())
+}
+
+pub(crate) fn fit(options: &mut ConfigOptions, plan: &LogicalPlan, memory: usize) -> Result<()> {
+    fit_batches(options, plan)?;
+    let (mut joins, mut longest_scan) = (0, 0);
+    plan.apply_with_subqueries(|node| {
+        joins += usize::from(matches!(node, LogicalPlan::Join(_)));
+        longest_scan = longest_scan.max(rows_read_whole(node));
+        Ok(TreeNodeRecursion::Continue)
+    })?;
     // An array as long as the keys' range pays, however few keys it has, if as many rows probe it.
     let affordable = memory / MEMORY_PARTS / ENTRY_BYTES / joins.max(1);
     let longest_array = &mut options.execution.perfect_hash_join_small_build_threshold;

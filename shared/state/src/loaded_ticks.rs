@@ -17,7 +17,7 @@ use crate::{BronzeState, BronzeTableState};
 const MAX_PAGE: u64 = 32;
 
 /// A full tick that carries the table.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize, serde::Deserialize)]
 pub struct FullTick {
     pub tick: TickId,
     /// See [`Loaded::split`] and [`Loaded::snapshot`].

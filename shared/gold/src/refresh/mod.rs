@@ -258,6 +258,7 @@ impl<'a> Refresh<'a> {
         Setting {
             staging,
             id: Layer::Gold.table(&table.table),
+            definition: self.progress.definition,
             zone: &self.catalog.definition.session_zone,
             now: self.staging.started_at,
         }

@@ -21,11 +21,11 @@ use ticklake_state::lineage::Operation;
 use ticklake_state::{ChangeSet, Indexes, RuleCounts, SilverTableState, columns};
 use ticklake_tables::{Commit, DeltaSchema};
 
-use self::timeline::Replay;
+pub(crate) use self::timeline::Replay;
 use crate::inputs::{BronzeReader, Quarantining};
-use crate::lineage;
 use crate::segments::{self, Delivery, Holds, Scope, SegmentedTable};
 use crate::update::{Changes, TableUpdate, WriteMode, rows_after};
+use crate::{cluster, lineage};
 
 /// Adds the history table's share to `changes`, if the contract keeps one.
 pub(crate) async fn update(update: &TableUpdate<'_>, changes: &mut Changes) -> Result<()> {
@@ -114,7 +114,12 @@ async fn take_in_ticks(
         records_changes: continued.is_some(),
     };
     let table = SegmentedTable::new(staging, compiled, name, Holds::Versions)?;
-    let taken_in = Box::pin(segments::take_in(table, delivery, Box::new(replay), commit)).await?;
+    let table = Arc::new(table);
+    let on_cluster = cluster::take_in(update, &table, &delivery, Some(&replay), commit);
+    let taken_in = match Box::pin(on_cluster).await? {
+        Some(taken_in) => taken_in,
+        None => Box::pin(segments::take_in(table, delivery, Box::new(replay), commit)).await?,
+    };
     Ok((taken_in.indexes, taken_in.changes))
 }
 

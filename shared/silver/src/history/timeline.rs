@@ -44,7 +44,8 @@ impl<'a> Event<'a> {
 }
 
 /// The ticks to take in: all from `from` onward.
-pub(super) struct Replay {
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
+pub(crate) struct Replay {
     /// `None` for all that there are.
     pub from: Option<TickId>,
     /// In order, from the second of `from` onward.
@@ -59,7 +60,7 @@ impl Replay {
 
     /// `rows` are the key's valid rows, by tick, watermark, file and row. A tick's last bare delete
     /// stands between the rows that were uploaded before it and those after.
-    pub fn apply<'a>(&'a self, events: &mut Vec<Event<'a>>, rows: &[Event<'a>]) {
+    pub(super) fn apply<'a>(&'a self, events: &mut Vec<Event<'a>>, rows: &[Event<'a>]) {
         let from = self.from.as_ref().map_or("", TickId::as_str);
         events.retain(|event| event.tick < from);
         let fulls_before =

@@ -122,6 +122,11 @@ impl KeyEncoder {
         Ok(self.converter.convert_columns(&columns.collect::<Result<Vec<_>>>()?)?)
     }
 
+    /// The key whose bytes another machine with the same contract has sent.
+    pub fn parse(&self, bytes: &[u8]) -> OwnedRow {
+        self.converter.parser().parse(bytes).owned()
+    }
+
     pub fn no_keys(&self) -> Rows {
         self.converter.empty_rows(0, 0)
     }

@@ -15,6 +15,7 @@
 //! | 5 | `key_index`, `join`, `commit` | Makes the new indexes, and the Delta commit |
 
 mod buckets;
+pub(crate) mod by_range;
 mod changes;
 mod commit;
 pub(crate) mod index;
@@ -44,4 +45,4 @@ pub(crate) use self::merge::Winners;
 pub(crate) use self::sides::{Origin, Side, Sides};
 pub(crate) use self::sort::Sorter;
 pub(crate) use self::table::{DELETED, Holds, SegmentedTable};
-pub(crate) use self::take_in::{Delivery, MergeRules, Merged, Scope, take_in};
+pub(crate) use self::take_in::{Delivery, MergeRules, Merged, Scope, TakenIn, take_in};

@@ -100,6 +100,11 @@ impl SegmentedTable {
         columns
     }
 
+    /// The name of the key's first column.
+    pub fn first_key(&self) -> Option<String> {
+        self.compiled.keys.first().map(|at| self.compiled.schema.field(*at).name().clone())
+    }
+
     pub fn sizes(&self) -> FileSizes {
         self.staging.cx.settings.sizes
     }

@@ -35,7 +35,7 @@ pub(crate) struct Delivery {
 
 impl Delivery {
     /// Valid or not.
-    pub(super) fn rows(&self) -> usize {
+    pub fn rows(&self) -> usize {
         self.files.iter().map(|file| file.rows as usize).sum()
     }
 }
@@ -86,7 +86,7 @@ type Outcome = (Option<usize>, Merged);
 
 /// Adds what the delivery changes to `commit`.
 pub(crate) async fn take_in(
-    table: SegmentedTable,
+    table: Arc<SegmentedTable>,
     mut delivery: Delivery,
     rules: Box<dyn MergeRules>,
     commit: &mut Commit,
@@ -96,7 +96,6 @@ pub(crate) async fn take_in(
         let first_row = file.statistic("minValues", ticklake_state::columns::SOURCE_ROW);
         (tick_range(file), first_row.and_then(|row| row.as_i64()))
     });
-    let table = Arc::new(table);
     let delivery = Arc::new(delivery);
     let cx = &table.staging.cx;
     let mut before = table.read_index(delivery.indexes.segments.as_ref()).await?;
@@ -138,8 +137,7 @@ pub(crate) async fn take_in(
     // All are waited for, so that a failure leaves no file behind that nobody knows of.
     let (segment_index, key_runs, changes) =
         tokio::join!(write_segments, write_keys, write_changes);
-    let first_key =
-        table.compiled.keys.first().map(|at| table.compiled.schema.field(*at).name().clone());
+    let first_key = table.first_key();
     let indexes = Indexes { segments: segment_index?, first_key, key_runs: key_runs?, last_group };
     Ok(TakenIn { indexes, changes: changes?, duplicate_keys })
 }

@@ -1,0 +1,88 @@
+//! The physical plan of a gold query, for many machines.
+
+use std::sync::Arc;
+
+use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::error::Result;
+use datafusion::execution::SessionStateBuilder;
+use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::ExecutionPlanProperties;
+use datafusion::physical_plan::repartition::RepartitionExec;
+use datafusion::physical_plan::sorts::sort::SortExec;
+use ticklake_sql::Session;
+
+use super::{Node, Plan, joins};
+
+/// What a sort keeps free to merge its spills. The scheduler does not know the executors' memory.
+const MERGE_BYTES: usize = 2 << 20;
+/// Aggregates that give the same in any order of rows, unless they add floats.
+const EXACT: [&str; 7] = ["count", "min", "max", "sum", "avg", "bool_and", "bool_or"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Joins {
+    Hashed,
+    /// Slower, but they spill. This is the second try.
+    Sorted,
+}
+
+pub async fn plan(
+    session: &Session,
+    prepared: &LogicalPlan,
+    tasks: usize,
+    joins: Joins,
+) -> Result<Plan> {
+    let state = session.state_for(prepared)?;
+    let mut rules = state.physical_optimizers().to_vec();
+    let selection = rules.iter().position(|rule| rule.name() == "join_selection");
+    rules.insert(selection.map_or(0, |at| at + 1), Arc::new(joins::Choose));
+    let mut state =
+        SessionStateBuilder::new_from_existing(state).with_physical_optimizer_rules(rules).build();
+
+    let options = state.config_mut().options_mut();
+    options.execution.target_partitions = tasks;
+    options.execution.sort_spill_reservation_bytes = MERGE_BYTES;
+    options.optimizer.prefer_hash_join = joins == Joins::Hashed;
+    options.optimizer.repartition_joins = true;
+    options.optimizer.repartition_file_scans = false;
+    // Such a filter reaches its scan through memory.
+    options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
+
+    let prepared = session.with_subquery_values(prepared.clone()).await?;
+    let root = state.query_planner().create_physical_plan(&prepared, &state).await?;
+    let root = root.transform_up(sort_after_shuffle)?.data;
+    Ok(Plan { root: root.transform_up(joins::keep_as_chosen)?.data, state })
+}
+
+/// DataFusion counts on some repartitions to keep an order. A shuffle keeps none.
+fn sort_after_shuffle(node: Node) -> Result<Transformed<Node>> {
+    match node.output_ordering().filter(|_| node.is::<RepartitionExec>()).cloned() {
+        Some(order) => {
+            let sort = SortExec::new(order, node).with_preserve_partitioning(true);
+            Ok(Transformed::yes(Arc::new(sort)))
+        }
+        None => Ok(Transformed::no(node)),
+    }
+}
+
+/// Whether a task that runs again gives the rows that it gave before. If not, some readers of a
+/// shuffle might have the first run's and some the second's, and a row be lost or doubled.
+pub fn is_repeatable(plan: &LogicalPlan) -> Result<bool> {
+    let is_exact = |call: &Expr| match call.clone().unalias_nested().data {
+        Expr::AggregateFunction(call) => EXACT.contains(&call.func.name()),
+        _ => false,
+    };
+    let may_differ = |node: &LogicalPlan| {
+        let depends_on_order = match node {
+            LogicalPlan::Limit(_) | LogicalPlan::Window(_) => true,
+            LogicalPlan::Sort(sort) => sort.fetch.is_some(),
+            LogicalPlan::Aggregate(groups) => {
+                let results = groups.schema.fields().iter().rev().take(groups.aggr_expr.len());
+                let has_floats = results.into_iter().any(|it| it.data_type().is_floating());
+                has_floats || !groups.aggr_expr.iter().all(is_exact)
+            }
+            _ => false,
+        };
+        Ok(depends_on_order || node.expressions().iter().any(Expr::is_volatile))
+    };
+    Ok(!plan.exists(may_differ)?)
+}
