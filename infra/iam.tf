@@ -130,6 +130,12 @@ locals {
       read = ["_definitions/*", local.journals]
       own  = ["_pending/*", local.stalls]
     }
+    # An executor stages files of rows. Only its coordinator commits them.
+    execute = {
+      read = ["_definitions/*", "${local.scope}/bronze/*.parquet"]
+      own  = [for folder in ["silver", "quarantine", "gold"] : "${local.scope}/${folder}/*.parquet"]
+    }
+    launch-executors = { launch = keys(local.executor_tasks) }
     # A launch is claimed before RunTask, and the stage's worker deletes the claim. One that finds no room is queued.
     launch-bronze = { launch = ["bronze"], own = [local.launches, "_pending/${local.scope}/bronze/queued"] }
     launch-silver = { launch = ["silver"], own = [local.launches, "_pending/${local.scope}/silver/queued"] }
@@ -146,8 +152,9 @@ locals {
     watchdog          = ["watch", "post-events", "launch-bronze", "launch-silver", "launch-gold"]
     express           = ["admit", "bronze", "keep-secret", "silver", "record-lineage", "post-events", "launch-bronze", "launch-silver"]
     bronze            = ["bronze", "keep-secret", "export", "record-lineage", "post-events"]
-    silver            = ["silver", "record-lineage", "post-events"]
-    gold              = ["gold", "record-lineage", "post-events"]
+    silver            = ["silver", "record-lineage", "post-events", "launch-executors"]
+    gold              = ["gold", "record-lineage", "post-events", "launch-executors"]
+    executor          = ["execute"]
     lineage-check     = ["check-lineage"]
     maintain          = ["maintain", "keep-secret"]
     extract           = ["extract", "admit", "announce", "bronze", "keep-secret", "export", "silver", "gold", "record-lineage", "post-events", "notify"]
@@ -193,12 +200,16 @@ locals {
   # What RunTask names for each stage: any revision of the task definition, and its roles.
   launch_arns = merge(
     { for stage in local.worker_stages : stage => {
-      task_definition = "${aws_ecs_task_definition.main[stage].arn_without_revision}:*"
-      roles           = [aws_iam_role.main[stage].arn, aws_iam_role.execution.arn]
+      task_definitions = ["${aws_ecs_task_definition.main[stage].arn_without_revision}:*"]
+      roles            = [aws_iam_role.main[stage].arn, aws_iam_role.execution.arn]
+    } },
+    { for task in keys(local.executor_tasks) : task => {
+      task_definitions = [for revision in ["", ":*"] : "${aws_ecs_task_definition.main[task].arn_without_revision}${revision}"]
+      roles            = [aws_iam_role.main[task].arn, aws_iam_role.execution.arn]
     } },
     { for task in var.silver_task[*] : "silver" => {
-      task_definition = "${replace(task.task_definition_arn, "/:[0-9]+$/", "")}:*"
-      roles           = task.role_arns
+      task_definitions = ["${replace(task.task_definition_arn, "/:[0-9]+$/", "")}:*"]
+      roles            = task.role_arns
     } },
   )
 
@@ -290,7 +301,7 @@ locals {
       {
         Sid       = "Launch"
         Action    = ["ecs:RunTask"]
-        Resource  = [for stage in needs.launch : local.launch_arns[stage].task_definition]
+        Resource  = flatten([for stage in needs.launch : local.launch_arns[stage].task_definitions])
         Condition = { ArnEquals = { "ecs:cluster" = aws_ecs_cluster.main.arn } }
       },
       {

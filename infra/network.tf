@@ -1,5 +1,5 @@
 # Where tasks run. The VPC made here costs nothing at rest: a task has a public address while it runs,
-# in place of a NAT gateway, and its security group lets nothing in.
+# in place of a NAT gateway, and its security group lets nothing in from outside.
 
 locals {
   network_count = var.vpc == null ? 1 : 0

@@ -10,7 +10,7 @@ locals {
   worker_stages = var.silver_task == null ? ["bronze", "silver", "gold"] : ["bronze", "gold"]
 
   scheduled_tasks = concat(["lineage-check", "maintain"], var.extract == null ? [] : ["extract"])
-  task_names      = concat(local.worker_stages, local.scheduled_tasks, var.streaming_intake == null ? [] : ["streaming-intake"])
+  task_names      = concat(local.worker_stages, local.scheduled_tasks, keys(local.executor_tasks), var.streaming_intake == null ? [] : ["streaming-intake"])
 
   default_task_size = { vcpu = 1, memory_mib = 4096, disk_gib = 20 }
 
@@ -28,10 +28,14 @@ locals {
 
   tasks = merge(
     { for stage, size in local.worker_sizes : stage => merge(size, {
-      command     = ["worker", stage]
-      ports       = []
-      environment = { TICKLAKE_MEMORY_BYTES = tostring(size.memory_mib * local.engine_bytes_per_mib) }
+      command = ["worker", stage]
+      ports   = []
+      environment = merge(
+        { TICKLAKE_MEMORY_BYTES = tostring(size.memory_mib * local.engine_bytes_per_mib) },
+        contains(local.coordinators, stage) ? local.coordinator_environment : {},
+      )
     }) },
+    local.executor_tasks,
     { maintain = merge(local.maintain_task, {
       environment = { TICKLAKE_MEMORY_BYTES = tostring(local.maintain_task.memory_mib * local.engine_bytes_per_mib) }
     }) },
@@ -64,15 +68,17 @@ locals {
   launch_environment = merge(
     { for stage, arn in local.task_definition_arns : "ECS_${upper(stage)}_TASK_DEFINITION" => arn },
     var.silver_task == null ? {} : { ECS_SILVER_CONTAINER_NAME = var.silver_task.container_name },
-    {
-      ECS_CLUSTER           = aws_ecs_cluster.main.arn
-      ECS_CONTAINER_NAME    = local.container_name
-      ECS_CAPACITY_PROVIDER = var.use_spot ? "FARGATE_SPOT" : "FARGATE"
-      ECS_SUBNETS           = join(",", local.vpc.subnet_ids)
-      ECS_SECURITY_GROUPS   = join(",", concat([aws_security_group.workers.id], local.vpc.security_group_ids))
-      ECS_ASSIGN_PUBLIC_IP  = tostring(local.vpc.assign_public_ip)
-    },
+    local.placement_environment,
   )
+
+  placement_environment = {
+    ECS_CLUSTER           = aws_ecs_cluster.main.arn
+    ECS_CONTAINER_NAME    = local.container_name
+    ECS_CAPACITY_PROVIDER = var.use_spot ? "FARGATE_SPOT" : "FARGATE"
+    ECS_SUBNETS           = join(",", local.vpc.subnet_ids)
+    ECS_SECURITY_GROUPS   = join(",", concat([aws_security_group.workers.id], local.vpc.security_group_ids))
+    ECS_ASSIGN_PUBLIC_IP  = tostring(local.vpc.assign_public_ip)
+  }
 }
 
 resource "aws_ecr_repository" "worker" {
@@ -136,7 +142,7 @@ resource "aws_ecs_task_definition" "main" {
     }
   }
 
-  container_definitions = jsonencode([{
+  container_definitions = jsonencode([merge(each.key == "executor" ? { entryPoint = ["/usr/local/bin/ticklake-cluster"] } : {}, {
     name         = local.container_name
     image        = "${aws_ecr_repository.worker.repository_url}:${local.build.image_tag}"
     command      = each.value.command
@@ -157,7 +163,7 @@ resource "aws_ecs_task_definition" "main" {
         awslogs-stream-prefix = each.key
       }
     }
-  }])
+  })])
 
   # The functions launch the old revision until they have been given the new one.
   lifecycle {

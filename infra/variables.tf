@@ -250,7 +250,7 @@ variable "queue_max_concurrency" {
 }
 
 variable "task_sizes" {
-  description = "The size of the bronze, silver, gold, maintain or extract task, where it is not 1 vCPU, 4096 MiB and 20 GiB of disk."
+  description = "The size of the bronze, silver, gold, maintain or extract task, where it is not 1 vCPU, 4096 MiB and 20 GiB of disk; and of an executor, where it is not 4 vCPUs, 16384 MiB and 200 GiB."
   type = map(object({
     vcpu       = optional(number, 1)
     memory_mib = optional(number, 4096)
@@ -260,8 +260,8 @@ variable "task_sizes" {
   nullable = false
 
   validation {
-    condition     = length(setsubtract(keys(var.task_sizes), ["bronze", "silver", "gold", "maintain", "extract"])) == 0
-    error_message = "The keys of task_sizes are bronze, silver, gold, maintain and extract."
+    condition     = length(setsubtract(keys(var.task_sizes), ["bronze", "silver", "gold", "maintain", "extract", "executor"])) == 0
+    error_message = "The keys of task_sizes are bronze, silver, gold, maintain, extract and executor."
   }
 
   validation {
@@ -280,6 +280,31 @@ variable "task_sizes" {
   validation {
     condition     = alltrue([for size in values(var.task_sizes) : contains(range(20, 201), size.disk_gib)])
     error_message = "disk_gib must be a whole number from 20 to 200."
+  }
+}
+
+variable "cluster" {
+  description = "Lets a silver or gold worker start so many executors on Fargate, for a rebuild or a whole run that reads min_bytes or more; {} takes the defaults. They stop with their worker, and after deadline_minutes at the latest."
+  type = object({
+    executors        = optional(number, 4)
+    min_bytes        = optional(number, 21474836480)
+    deadline_minutes = optional(number, 360)
+  })
+  default = null
+
+  validation {
+    condition     = try(contains(range(1, 101), var.cluster.executors), true)
+    error_message = "cluster.executors must be a whole number from 1 to 100."
+  }
+
+  validation {
+    condition     = try(var.cluster.min_bytes >= 0 && var.cluster.min_bytes % 1 == 0, true)
+    error_message = "cluster.min_bytes must be a whole number of bytes."
+  }
+
+  validation {
+    condition     = try(var.cluster.deadline_minutes >= 10 && var.cluster.deadline_minutes <= 10080 && var.cluster.deadline_minutes % 1 == 0, true)
+    error_message = "cluster.deadline_minutes must be a whole number from 10 to 10080."
   }
 }
 

@@ -33,6 +33,7 @@ FUNCTIONS = [
 ]
 # The last is the worker.
 PROGRAMS = [*FUNCTIONS, "ticklake"]
+CLUSTER = "ticklake-cluster"
 DOCKERFILE = tools.ROOT / "Dockerfile"
 CARGO_LAMBDA_FLAG = {"x86_64": "--x86-64", "arm64": "--arm64"}
 DOCKER_PLATFORM = {"x86_64": "linux/amd64", "arm64": "linux/arm64"}
@@ -44,19 +45,20 @@ class Target:
 
     architecture: str
     build_dir: Path
+    has_cluster: bool = False
 
     @staticmethod
     def of(terraform: Terraform) -> "Target":
-        question = "jsonencode([var.architecture, var.build_dir])\n"
+        question = "jsonencode([var.architecture, var.build_dir, var.cluster != null])\n"
         answer = terraform.run("console", input=question, stdout=subprocess.PIPE).stdout
         # A remote backend may print a line about its lock first.
         quoted = next((line for line in answer.splitlines() if line.startswith('"')), None)
         if quoted is None:
             raise tools.ToolError("Terraform cannot read its variables: see the messages above")
-        architecture, build_dir = json.loads(json.loads(quoted))
+        architecture, build_dir, has_cluster = json.loads(json.loads(quoted))
         if architecture not in DOCKER_PLATFORM:
             raise tools.ToolError(f"architecture is {architecture!r}: use x86_64 or arm64")
-        return Target(architecture, (terraform.directory / build_dir).resolve())
+        return Target(architecture, (terraform.directory / build_dir).resolve(), has_cluster)
 
     def program(self, name: str) -> bytes:
         with zipfile.ZipFile(self.build_dir / name / "bootstrap.zip") as archive:
@@ -111,6 +113,8 @@ def build_zips(target: Target, names: list[str]) -> None:
     cargo_lambda = tools.find("cargo-lambda")
     run(
         *(cargo_lambda, "lambda", "build", "--release", "--locked", "--workspace"),
+        # Its libraries turn on features of DataFusion's that would be compiled for every program.
+        *([] if CLUSTER in names else [f"--exclude={CLUSTER}"]),
         *(f"--bin={name}" for name in names),
         *(CARGO_LAMBDA_FLAG[target.architecture], "--output-format=zip"),
         f"--lambda-dir={target.build_dir}",
@@ -129,9 +133,12 @@ def build(target: Target) -> str:
     """Builds the zips and the image's folder, and returns a tag that follows from its content."""
     duckdb = tools.duckdb_for_linux(target.architecture).read_bytes()
     (target.build_dir / "build.json").unlink(missing_ok=True)
-    build_zips(target, PROGRAMS)
+    cluster = [CLUSTER] if target.has_cluster else []
+    build_zips(target, [*PROGRAMS, *cluster])
+    shutil.rmtree(target.build_dir / "image", ignore_errors=True)
+    programs = {name: target.program(name) for name in ["ticklake", *cluster]}
     digest = hashlib.sha256(DOCKERFILE.read_bytes())
-    for name, program in {"ticklake": target.program("ticklake"), "duckdb": duckdb}.items():
+    for name, program in (programs | {"duckdb": duckdb}).items():
         write_program(target.build_dir / "image" / name, program)
         digest.update(program)
     return f"{target.architecture}-{digest.hexdigest()[:20]}"

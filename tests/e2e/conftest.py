@@ -44,7 +44,7 @@ def binaries(tmp_path_factory):
     """Stripped copies of what `make build` made, which a build beside the tests leaves alone."""
     folder = tmp_path_factory.mktemp("target") / "debug"
     folder.mkdir()
-    for name in [*FUNCTIONS, "ticklake", "hotel-ticks"]:
+    for name in [*FUNCTIONS, "ticklake", "ticklake-cluster", "hotel-ticks"]:
         built = tools.target_dir() / "debug" / name
         assert built.exists(), f"{built} is missing: run `make build`"
         subprocess.run(["strip", "-o", folder / name, built], check=True)

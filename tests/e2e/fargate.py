@@ -1,10 +1,15 @@
 """What the emulator leaves out: starts each RunTask as a process, and reports its end."""
 
+import json
 import signal
 import subprocess
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from http.server import BaseHTTPRequestHandler, HTTPServer
+from pathlib import PurePosixPath
+
+from local_aws import LOOPBACK
 
 
 @dataclass
@@ -20,10 +25,21 @@ class Task:
         return self.overrides["TICKLAKE_STAGE"]
 
 
+class ContainerMetadata(BaseHTTPRequestHandler):
+    """Tells a container its address, as ECS's agent does."""
+
+    def do_GET(self):
+        self.send_response(200)
+        self.end_headers()
+        self.wfile.write(json.dumps({"Networks": [{"IPv4Addresses": [LOOPBACK]}]}).encode())
+
+
 class Fargate:
     def __init__(self, stack):
         self.stack, self.ecs = stack, stack.client("ecs")
         self.tasks = []
+        self.metadata = HTTPServer((LOOPBACK, 0), ContainerMetadata)
+        threading.Thread(target=self.metadata.serve_forever, daemon=True).start()
         # Orgs whose tasks fail to start, and orgs whose task-stopped events are lost.
         self.failing_to_start, self.losing_events = set(), set()
         self.stopping = threading.Event()
@@ -31,7 +47,10 @@ class Fargate:
         self.jobs = [self.threads.submit(self.poll)]
 
     def tasks_of(self, org):
-        return [task for task in self.tasks if task.overrides["TICKLAKE_ORG"] == org]
+        return [task for task in self.tasks if task.overrides.get("TICKLAKE_ORG") == org]
+
+    def executors(self):
+        return [task for task in self.tasks if "TICKLAKE_CLUSTER" in task.overrides]
 
     def idle(self):
         """Whether every task has ended and been reported. Raises what went wrong on the way."""
@@ -46,6 +65,8 @@ class Fargate:
             if task.process:
                 task.process.kill()
         self.threads.shutdown(cancel_futures=True)
+        self.metadata.shutdown()
+        self.metadata.server_close()
 
     def running(self):
         cluster = self.stack.outputs["cluster_arn"]
@@ -60,8 +81,9 @@ class Fargate:
                 (container,) = found["overrides"]["containerOverrides"]
                 overrides = as_dict(container["environment"])
                 # ECS starts no second task for a client token; the emulator does.
-                if overrides["TICKLAKE_WORKER"] not in tokens:
-                    tokens.add(overrides["TICKLAKE_WORKER"])
+                token = overrides.get("TICKLAKE_WORKER", found["taskArn"])
+                if token not in tokens:
+                    tokens.add(token)
                     definition = self.stack.task_definition(found["taskDefinitionArn"])
                     self.tasks.append(Task(found, definition, overrides))
                     self.jobs.append(self.threads.submit(self.run, self.tasks[-1]))
@@ -72,22 +94,30 @@ class Fargate:
         (container,) = definition["containerDefinitions"]
         variables = as_dict(container["environment"]) | overrides
         variables["AWS_ACCESS_KEY_ID"] = definition["family"]
+        variables["ECS_CONTAINER_METADATA_URI_V4"] = (
+            f"http://{LOOPBACK}:{self.metadata.server_port}"
+        )
         environment = self.stack.relay.endpoint.environment(**variables)
-        return [self.stack.binaries / "ticklake", *container["command"]], environment
+        (program,) = container.get("entryPoint") or ["ticklake"]
+        return [
+            self.stack.binaries / PurePosixPath(program).name,
+            *container["command"],
+        ], environment
 
     def run(self, task):
         try:
             (container,) = task.definition["containerDefinitions"]
             (overridden,) = task.description["overrides"]["containerOverrides"]
             assert overridden["name"] == container["name"], "ECS refuses an unknown container"
-            org = task.overrides["TICKLAKE_ORG"]
+            org = task.overrides.get("TICKLAKE_ORG")
             if org in self.failing_to_start:
                 code = None
             elif container["image"].startswith(self.stack.outputs["repository_url"]):
                 code = self.execute(task)
             else:
                 code = 0
-            if org not in self.losing_events and not self.stopping.is_set():
+            # The rule that hears of stopped tasks passes over executors.
+            if org and org not in self.losing_events and not self.stopping.is_set():
                 self.report(task, code)
         finally:
             task.ended.set()

@@ -25,6 +25,7 @@ def test_a_first_deploy_builds_release_zips_and_pushes_the_image_that_tasks_run(
     ]
     _, _, zips, image, _, (*_, pushed) = calls
     assert {"--release", "--x86-64", *(f"--bin={name}" for name in FUNCTIONS)} <= set(zips)
+    assert "--exclude=ticklake-cluster" in zips
     assert {"--platform=linux/amd64", f"--file={DOCKERFILE}", f"--tag={pushed}"} <= set(image)
     for task in ("bronze", "silver", "gold", "streaming-intake"):
         (container,) = cloud.stack.task_definition(f"{NAME}-{task}")["containerDefinitions"]

@@ -65,6 +65,32 @@ class TestExpressLane:
         cloud.tables(agent.org).assert_holds(ticks[:1], local_run(ticks[0]))
 
 
+class TestCluster:
+    @pytest.fixture
+    def variables(self):
+        return {
+            "cluster": {"executors": 2, "min_bytes": 0},
+            "task_sizes": {"executor": {"vcpu": 1}},
+            # So that gold has a worker too.
+            "gold_max_bytes": 1,
+        }
+
+    def test_workers_start_executors_which_stop_with_them(self, cloud, agent, ticks, local_run):
+        agent.drop(ticks[0])
+        agent.wait_for(ticks[0])
+        cloud.settle()
+        cloud.tables(agent.org).assert_holds(ticks[:1], local_run(ticks[0]))
+
+        assert {f"{NAME}-silver", f"{NAME}-gold"} <= set(cloud.stack.launchers())
+        executors = cloud.fargate.executors()
+        assert len(executors) == 4
+        assert all(task.process.returncode is not None for task in executors)
+        needs = cloud.stack.needs(cloud.stack.requests)[f"{NAME}-executor"]
+        written = [need.resource for need in needs if need.action == "s3:PutObject"]
+        for layer in ("silver", "gold"):
+            assert any(f"/{agent.org}/hotel/{layer}/" in key for key in written)
+
+
 class TestOwnSilverTask:
     @pytest.fixture(scope="class")
     @classmethod

@@ -111,7 +111,7 @@ def test_by_default_nothing_is_billed_by_the_hour(default_plan):
     ]
     expected = {f"ticklake-{name}" for name in FUNCTIONS if name != "sharing-api"}
     assert {found["function_name"] for found in functions} == expected
-    for option in ("extract", "notify", "sharing"):
+    for option in ("extract", "notify", "sharing", "executor", "_rule.cluster"):
         assert not [address for address in resources if option in address]
 
 
@@ -230,6 +230,24 @@ def extract_egress(resources):
     }
 
 
+def test_executors_commit_nothing_and_hear_only_the_deployments_tasks(terraform):
+    plan = plan_of(terraform, bucket_name="ours", cluster={})
+    resources, policy = resources_of(plan), policies_of(plan)["executor"]
+    assert not types(resources) & BILLED_BY_THE_HOUR
+    (ingress,) = (rule for address, rule in resources.items() if "ingress_rule" in address)
+    assert (ingress["cidr_ipv4"], ingress["cidr_ipv6"], ingress["prefix_list_id"]) == (None,) * 3
+
+    def may(action, key):
+        return allows(policy, Need(f"s3:{action}Object", f"arn:aws:s3:::ours/lake/a/p/{key}"))
+
+    assert may("Put", "gold/sales/part.parquet")
+    assert may("Get", "bronze/orders/part.parquet")
+    assert not may("Put", "bronze/orders/part.parquet")
+    assert not may("Put", "gold/sales/_delta_log/00000000000000000001.json")
+    assert not may("Put", "control/journal/gold/1.json")
+    assert not may("Get", "incoming/tick.zip")
+
+
 def test_sharing_is_a_public_function(fleet_plan):
     resources = resources_of(fleet_plan)
     function = resources['aws_lambda_function.main["sharing-api"]']
@@ -261,6 +279,7 @@ def test_every_option_plans_together(terraform):
         },
         notify={"every_minutes": 60},
         sharing=True,
+        cluster={},
         vpc={"id": "vpc-01", "subnet_ids": ["subnet-01"], "security_group_ids": ["sg-01"]},
         hub={
             "url": "https://hub.example.com:8443",
