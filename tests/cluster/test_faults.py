@@ -3,6 +3,7 @@
 import http.client
 import shutil
 import subprocess
+import threading
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from types import SimpleNamespace
 
@@ -12,7 +13,7 @@ import pytest
 import local_aws
 from local_cluster import Cluster
 from local_lake import BINARY, Lake, contract
-from twins import CLUSTER, eventually, on
+from twins import CLUSTER, DEADLINE_SECONDS, eventually, on
 
 ROWS = 400_000
 # Each row meets one other, through a shuffle of both sides.
@@ -55,16 +56,25 @@ def start(lake, cluster, *command):
     )
 
 
-def kill_in_mid_run(cluster, victim, executor):
-    """While `executor` has pieces of a shuffle that the running job needs."""
-    eventually(lambda: cluster.shuffle_files(executor), "a shuffle")
+def kill_in_mid_run(cluster, coordinator, victim, executor, stage=1):
+    """Once `executor` has begun to write a piece of that stage of the job."""
+
+    def has_begun():
+        folders = (
+            file.relative_to(cluster.folder(executor)) for file in cluster.shuffle_files(executor)
+        )
+        # Its scratch folder, the job, the stage.
+        return any(folder.parts[2] == str(stage) for folder in folders)
+
+    eventually(lambda: has_begun() or coordinator.poll() is not None, "a shuffle")
+    assert coordinator.poll() is None, coordinator.communicate()
     victim.kill()
     victim.wait()
     assert len(cluster.events("job started")) > len(cluster.events("job done"))
 
 
 def assert_ends(process, code):
-    _, said = process.communicate(timeout=600)
+    _, said = process.communicate(timeout=DEADLINE_SECONDS)
     assert process.returncode == code, said
     return said
 
@@ -76,13 +86,18 @@ def assert_has_all_pairs(lake):
     lake.cli("lineage", "--check")
 
 
-def test_a_killed_executor_costs_gold_no_row(lake, cluster):
+@pytest.mark.parametrize("stage", [1, 3], ids=["while scanning", "while joining"])
+def test_a_killed_executor_costs_gold_no_row(lake, cluster, stage):
     victim, survivor = cluster.add_executor(), cluster.add_executor()
     coordinator = start(lake, cluster, "run")
-    kill_in_mid_run(cluster, victim, victim)
+    kill_in_mid_run(cluster, coordinator, victim, victim, stage)
     assert_ends(coordinator, 0)
     assert_has_all_pairs(lake)
     eventually(lambda: not cluster.shuffle_files(survivor), "the shuffle files to go")
+
+    lake.cli("maintain", "--yes", "--keep-days", "0")
+    stored = set(map(str, lake.path("gold/g").glob("*.parquet")))
+    assert stored == {uri.removeprefix("file://") for uri in lake.delta("gold/g").file_uris()}
 
 
 def test_a_killed_executor_costs_silver_no_row(lake, cluster):
@@ -90,7 +105,7 @@ def test_a_killed_executor_costs_silver_no_row(lake, cluster):
     version = lake.delta("silver/t").version()
     victim, _ = cluster.add_executor(), cluster.add_executor()
     coordinator = start(lake, cluster, "rebuild")
-    kill_in_mid_run(cluster, victim, victim)
+    kill_in_mid_run(cluster, coordinator, victim, victim)
     assert_ends(coordinator, 0)
     assert lake.delta("silver/t").version() > version
     assert lake.read("silver/t").equals(before)
@@ -103,28 +118,31 @@ def test_rows_that_are_shuffled_by_chance_are_neither_lost_nor_doubled(lake, clu
     lake.cli("deploy", lake.define(gold(sql)), "--no-wait")
     victim, _ = cluster.add_executor(), cluster.add_executor()
     coordinator = start(lake, cluster, "run")
-    kill_in_mid_run(cluster, victim, victim)
+    kill_in_mid_run(cluster, coordinator, victim, victim, stage=2)
     assert_ends(coordinator, 0)
+    assert cluster.events("an executor was lost, so the job runs again")
     assert lake.read("gold/g")["id"].equals(pa.chunked_array([range(ROWS)]))
 
 
 def test_a_killed_coordinator_leaves_no_table_and_no_shuffle_file(lake, cluster):
     executor = cluster.add_executor()
-    kill_in_mid_run(cluster, start(lake, cluster, "run"), executor)
+    coordinator = start(lake, cluster, "run")
+    kill_in_mid_run(cluster, coordinator, coordinator, executor)
     eventually(lambda: "a job is cancelled" in cluster.log(cluster.scheduler), "the cancelling")
     eventually(lambda: not cluster.shuffle_files(executor), "the shuffle files to go")
     assert not lake.path("gold/g/_delta_log").exists()
 
-    lake.cli("run", *on(cluster))
+    # The executor's one core, which the cancelled task had, is free again.
+    assert_ends(start(lake, cluster, "run"), 0)
     assert_has_all_pairs(lake)
 
 
 def test_a_killed_scheduler_stops_its_executors_and_loses_nothing(lake, cluster):
     executor = cluster.add_executor()
     coordinator = start(lake, cluster, "run")
-    kill_in_mid_run(cluster, cluster.scheduler, executor)
+    kill_in_mid_run(cluster, coordinator, cluster.scheduler, executor)
     assert "cannot be reached" in assert_ends(coordinator, 75)
-    executor.wait(timeout=300)
+    executor.wait(timeout=DEADLINE_SECONDS)
     assert not cluster.shuffle_files(executor)
 
     lake.cli("run")
@@ -134,7 +152,7 @@ def test_a_killed_scheduler_stops_its_executors_and_loses_nothing(lake, cluster)
 def test_losing_every_executor_is_an_outage(lake, cluster):
     executor = cluster.add_executor()
     coordinator = start(lake, cluster, "run")
-    kill_in_mid_run(cluster, executor, executor)
+    kill_in_mid_run(cluster, coordinator, executor, executor)
     assert "the cluster failed, and a retry may help" in assert_ends(coordinator, 75)
 
     cluster.add_executor()
@@ -143,7 +161,11 @@ def test_losing_every_executor_is_an_outage(lake, cluster):
 
 
 def test_a_join_that_outgrows_an_executors_memory_spills(lake, cluster):
-    cluster.add_executor(f"--memory-bytes={6 << 20}")
+    sql = """with wide as (select *, repeat(cast(id as text), 50) as text from silver.t)
+        select a.id, b.id as other, a.text < b.text as is_less
+        from wide as a join wide as b on a.partner = b.id"""
+    lake.cli("deploy", lake.define(gold(sql)), "--no-wait")
+    cluster.add_executor(f"--memory-bytes={48 << 20}")
     lake.cli("run", *on(cluster))
     assert cluster.events("a task ran out of memory, so joins will spill")
     assert_has_all_pairs(lake)
@@ -166,7 +188,7 @@ def test_a_scheduler_without_executors(lake, cluster):
 
 def test_an_executor_stops_at_its_deadline(lake, cluster):
     executor = cluster.add_executor("--deadline=10")
-    assert executor.wait(timeout=300) == 75
+    assert executor.wait(timeout=DEADLINE_SECONDS) == 75
     assert "deadline of 10 seconds has passed" in cluster.log(executor)
 
 
@@ -193,7 +215,8 @@ def test_a_job_reads_no_other_orgs_files(lake, cluster):
     shutil.copytree(lake.folder / "local", lake.folder / "other")
     cluster.add_executor()
     with HTTPServer(("127.0.0.1", 0), Changer) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
         changer = SimpleNamespace(url=f"http://127.0.0.1:{server.server_port}")
-        coordinator = start(lake, changer, "run")
-        server.handle_request()
-    assert "may not read other/default/silver/t" in assert_ends(coordinator, 75)
+        done = lake.cli("run", *on(changer), code=75)
+        server.shutdown()
+    assert "may not read other/default/silver/t" in done.stderr

@@ -72,6 +72,16 @@ def test_a_table_of_several_ranges_of_keys_with_its_history(twins):
     assert counts["quarantine/t"] > 1000
 
 
+def test_rows_are_shuffled_by_our_functions_and_not_by_those_of_the_same_name(twins):
+    """PostgreSQL rounds a double's half to the even number, and DataFusion away from zero."""
+    sql = """select a.id, b.id as other, count(*) over (partition by round(a.half)) as peers
+        from silver.t as a left join silver.t as b on round(a.half) = round(b.half)"""
+    twins.deploy(contract("t", types={"id": "long", "half": "double"}) | gold("g", sql))
+    columns = {"id": range(200), "half": [number / 2 for number in range(200)]}
+    twins.cli("run", twins.here.pack({"t.parquet": columns}))
+    assert twins.assert_same()["gold/g"] > 200
+
+
 def test_a_table_without_a_key(twins):
     rules = [{"name": "small", "check": "id < 90", "on_fail": "quarantine"}]
     twins.deploy(contract("t", key=(), quality=rules))

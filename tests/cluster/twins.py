@@ -8,7 +8,7 @@ import pyarrow as pa
 from local_lake import BINARY, Lake, assert_same
 
 CLUSTER = Path(BINARY).with_name("ticklake-cluster")
-DEADLINE_SECONDS = 300
+DEADLINE_SECONDS = 120
 
 
 def on(cluster):
@@ -55,7 +55,9 @@ class Twins:
     def tables(self):
         logs = self.here.path("").glob("*/*/_delta_log")
         tables = [f"{log.parent.parent.name}/{log.parent.name}" for log in logs]
-        return sorted(table for table in tables if not table.startswith("bronze/"))
+        return sorted(
+            table for table in tables if table.startswith(("silver", "quarantine", "gold"))
+        )
 
     def assert_same(self):
         """Returns each table's number of rows."""

@@ -9,14 +9,17 @@ use datafusion::common::{internal_datafusion_err, not_impl_err};
 use datafusion::error::{DataFusionError, Result};
 use datafusion::execution::TaskContext;
 use datafusion::logical_expr::{AggregateUDF, ScalarUDF};
+use datafusion_proto::bytes::{
+    physical_plan_from_bytes_with_extension_codec, physical_plan_to_bytes_with_extension_codec,
+};
 use datafusion_proto::physical_plan::{PhysicalExtensionCodec, PhysicalProtoConverterExtension};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use uuid::Uuid;
 
-use super::joins::Side;
+use super::hints::Hint;
 use super::task::{Phase, Task};
-use super::{Functions, Node, OwnExec};
+use super::{Functions, Node, OwnExec, shuffle_keys};
 use crate::jobs::Jobs;
 
 /// Starts one of our operators. No message of protobuf's starts with a zero.
@@ -32,8 +35,16 @@ pub struct Codec {
 
 #[derive(Serialize, Deserialize)]
 enum Sent {
-    Task { job: Uuid, phase: Phase },
-    Side(Side),
+    Task {
+        job: Uuid,
+        phase: Phase,
+    },
+    Hint(Hint),
+    /// Both in protobuf. See [`shuffle_keys`].
+    Shuffle {
+        writer: Vec<u8>,
+        keys: Vec<u8>,
+    },
 }
 
 /// A function's position in each job that calls it. A codec is not told which job it is writing, and
@@ -43,6 +54,14 @@ type Positions = Vec<(Uuid, usize)>;
 impl Codec {
     pub fn new(jobs: Arc<Jobs>) -> Arc<Self> {
         Arc::new(Self { jobs, ballista: Default::default(), built_in: Default::default() })
+    }
+
+    pub(super) fn to_bytes(&self, plan: Node) -> Result<Vec<u8>> {
+        Ok(physical_plan_to_bytes_with_extension_codec(plan, self)?.into())
+    }
+
+    pub(super) fn plan_in(&self, bytes: &[u8], context: &TaskContext) -> Result<Node> {
+        physical_plan_from_bytes_with_extension_codec(bytes, context, self)
     }
 
     fn write_function(
@@ -82,10 +101,14 @@ impl PhysicalExtensionCodec for Codec {
     ) -> Result<()> {
         let sent = if let Some(task) = node.downcast_ref::<OwnExec<Task>>() {
             Sent::Task { job: task.operator.job.id, phase: task.operator.phase }
-        } else if let Some(side) = node.downcast_ref::<OwnExec<Side>>() {
-            Sent::Side(side.operator)
+        } else if let Some(hint) = node.downcast_ref::<OwnExec<Hint>>() {
+            Sent::Hint(hint.operator)
+        } else if let Some(keys) = shuffle_keys::keys_of(&node)? {
+            let mut writer = Vec::new();
+            self.ballista.try_encode(shuffle_keys::without_keys(node)?, &mut writer, converter)?;
+            Sent::Shuffle { writer, keys: self.to_bytes(keys)? }
         } else {
-            return self.ballista.try_encode(node, bytes, converter);
+            return self.ballista.try_encode(shuffle_keys::without_keys(node)?, bytes, converter);
         };
         bytes.push(OWN);
         write(&sent, bytes)
@@ -107,7 +130,11 @@ impl PhysicalExtensionCodec for Codec {
                 let job = job.ok_or_else(|| internal_datafusion_err!("the job is not open"))?;
                 Ok(OwnExec::over(Task { job, phase }, input.clone()))
             }
-            Sent::Side(side) => Ok(OwnExec::over(side, input.clone())),
+            Sent::Hint(hint) => Ok(OwnExec::over(hint, input.clone())),
+            Sent::Shuffle { writer, keys } => {
+                let writer = self.ballista.try_decode(&writer, inputs, context, converter)?;
+                shuffle_keys::with_keys(&writer, &self.plan_in(&keys, context)?)
+            }
         }
     }
 

@@ -13,10 +13,8 @@ use std::sync::Arc;
 
 use datafusion::common::JoinType;
 use datafusion::common::config::ConfigOptions;
-use datafusion::common::stats::Precision;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::error::Result;
-use datafusion::physical_expr::Distribution;
 use datafusion::physical_optimizer::PhysicalOptimizerRule;
 use datafusion::physical_plan::coalesce_partitions::CoalescePartitionsExec;
 use datafusion::physical_plan::joins::{
@@ -24,41 +22,13 @@ use datafusion::physical_plan::joins::{
 };
 use datafusion::physical_plan::statistics::StatisticsContext;
 use datafusion::physical_plan::{StatisticsArgs, replace_children_if_necessary};
-use serde::{Deserialize, Serialize};
 
-use super::{Node, Operator, OwnExec};
+use super::hints::Hint;
+use super::{Node, OwnExec};
 
 /// Every task builds a table of a small side's rows.
 const SMALL_ROWS: usize = 100_000;
 const SMALL_BYTES: usize = 4 << 20;
-
-/// Stands between a join and one of its sides, and passes the rows on.
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub enum Side {
-    OfUnknownSize,
-    /// Small enough, to Ballista, for every task to read.
-    Broadcast,
-    /// Read whole by the join's one task.
-    Whole,
-}
-
-impl Operator for Side {
-    const NAME: &'static str = "SideExec";
-
-    fn distribution(&self) -> Distribution {
-        match self {
-            Self::Whole => Distribution::SinglePartition,
-            Self::OfUnknownSize | Self::Broadcast => Distribution::UnspecifiedDistribution,
-        }
-    }
-
-    fn bytes(&self) -> Precision<usize> {
-        match self {
-            Self::Broadcast => Precision::Inexact(1),
-            Self::OfUnknownSize | Self::Whole => Precision::Absent,
-        }
-    }
-}
 
 /// Follows DataFusion's own choice of joins, and precedes its placing of shuffles and sorts.
 #[derive(Debug)]
@@ -102,7 +72,7 @@ fn can_split_right(join_type: &JoinType) -> bool {
 
 fn in_one_task(join: Node) -> Result<Node> {
     let [left, right] = sides(&join);
-    replace_children_if_necessary(join, vec![left, OwnExec::over(Side::Whole, right)])
+    replace_children_if_necessary(join, vec![left, OwnExec::over(Hint::Whole, right)])
 }
 
 /// Judged by the tables that it reads, since a wrong guess at a filter's effect would cost the job.
@@ -129,13 +99,13 @@ pub fn keep_as_chosen(node: Node) -> Result<Transformed<Node>> {
     let [left, right] = sides(&node);
     let left = match mode {
         Some(PartitionMode::CollectLeft) => {
-            gathered(OwnExec::over(Side::Broadcast, ungathered(left)))
+            gathered(OwnExec::over(Hint::Broadcast, ungathered(left)))
         }
-        Some(_) => OwnExec::over(Side::OfUnknownSize, left),
+        Some(_) => OwnExec::over(Hint::OfUnknownSize, left),
         // Gathering ends a stage. Otherwise each task would compute the side, and might get other rows.
         None => gathered(ungathered(left)),
     };
-    let right = OwnExec::over(Side::OfUnknownSize, right);
+    let right = OwnExec::over(Hint::OfUnknownSize, right);
     replace_children_if_necessary(node, vec![left, right]).map(Transformed::yes)
 }
 

@@ -11,9 +11,12 @@
 
 mod codec;
 mod functions;
+mod hints;
 mod joins;
 mod operator;
 mod query;
+mod shuffle_keys;
+mod sorts;
 mod stages;
 mod task;
 mod ticket;
@@ -27,21 +30,23 @@ use datafusion::physical_expr::expressions::Column;
 use datafusion::physical_plan::repartition::RepartitionExec;
 use datafusion::physical_plan::{ExecutionPlan, Partitioning};
 use datafusion::prelude::SessionConfig;
-use ticklake_context::{Error, Result};
+use ticklake_context::Result;
 use ticklake_jobs::{Job, Source, files_as_rows};
+use ticklake_tables::DataFile;
 
 pub use self::codec::Codec;
 pub use self::functions::Functions;
 pub use self::operator::{Operator, OwnExec};
 pub use self::query::{Joins, is_repeatable};
-pub use self::stages::obstacle;
+pub use self::stages::{UNFIT, obstacle};
 use self::task::{Phase, Task};
 pub use self::ticket::Ticket;
 use crate::MESSAGE_BYTES;
 use crate::jobs::OpenJob;
 
-/// Of Parquet. Decoded, that much of a join's side fits in the memory of one task.
-const TASK_BYTES: u64 = 16 << 20;
+/// Of Parquet. Decoded, the smaller side of a join of that much fits in the memory of one task.
+/// Smaller tasks cost more, since a shuffle has a piece for each pair of them.
+const TASK_BYTES: u64 = 64 << 20;
 /// So that a core which ends early finds another task.
 const TASKS_PER_CORE: usize = 2;
 /// The scheduler keeps a note for each pair of a writing and a reading task.
@@ -55,10 +60,11 @@ pub struct Plan {
     pub state: SessionState,
 }
 
-/// How many tasks a stage has.
-pub fn tasks(job: &Job, cores: usize) -> usize {
-    let by_size = (job.bytes() / TASK_BYTES) as usize;
-    by_size.max(TASKS_PER_CORE * cores).clamp(TASKS_PER_CORE, MAX_TASKS)
+/// How many tasks a stage has: as many for each core.
+pub fn tasks(open: &OpenJob, job: &Job, cores: usize) -> Result<usize> {
+    let bytes = open.query().map_or(Ok(job.bytes()), |plan| query::bytes_read(plan, &job.files))?;
+    let per_core = (bytes / TASK_BYTES).div_ceil(cores as u64) as usize;
+    Ok((per_core.max(TASKS_PER_CORE) * cores).min(MAX_TASKS))
 }
 
 pub async fn of(open: &Arc<OpenJob>, job: &Job, tasks: usize, joins: Joins) -> Result<Plan> {
@@ -99,6 +105,8 @@ fn set_for_ballista(config: &mut SessionConfig) -> Result<()> {
         // A task's memory is that of one core.
         ("ballista.scheduler.max_partitions_per_task", 1),
         ("ballista.shuffle.reader.max_bytes_in_flight", 16 << 20),
+        // The sender takes 8 MiB for each, however small it is.
+        ("ballista.shuffle.reader.max_blocks_in_flight_per_address", 2),
         ("ballista.client.grpc_max_message_size", MESSAGE_BYTES),
         // A piece that cannot be fetched is made again, which seldom takes as long as waiting would.
         ("ballista.client.io_retry_wait_time_ms", 300),
@@ -108,11 +116,15 @@ fn set_for_ballista(config: &mut SessionConfig) -> Result<()> {
     Ok(())
 }
 
-/// Neighbours stay together, since their rows mostly go to the same sinks.
+/// They are dealt in turn. Neighbours often go to one sink, which holds each piece of a shuffle in
+/// memory whole.
 fn files_by_task(job: &Job, tasks: usize) -> Result<Node> {
-    let files: Vec<_> = job.files.values().flatten().cloned().collect();
-    let shares = files.chunks(files.len().div_ceil(tasks).max(1));
-    let shares = shares.map(|files| Ok::<_, Error>(vec![files_as_rows(files)?]));
+    let files: Vec<_> = job.files.values().flatten().collect();
+    let share = |first| {
+        let dealt = files.iter().skip(first).step_by(tasks).map(|file| DataFile::clone(file));
+        Ok(vec![files_as_rows(&dealt.collect::<Vec<_>>())?])
+    };
+    let shares = (0..tasks.min(files.len())).map(share);
     let schema = files_as_rows(&[])?.schema();
     Ok(MemorySourceConfig::try_new_exec(&shares.collect::<Result<Vec<_>>>()?, schema, None)?)
 }

@@ -21,8 +21,8 @@ use super::Node;
 pub trait Operator: Clone + Send + Sync + 'static {
     const NAME: &'static str;
 
-    /// `None` where the input's rows pass as they are.
-    fn schema(&self) -> Option<SchemaRef> {
+    /// `None` where the input's rows pass as they are, with all that is known of them.
+    fn schema(&self, _input: SchemaRef) -> Option<SchemaRef> {
         None
     }
 
@@ -49,7 +49,7 @@ pub struct OwnExec<T> {
 
 impl<T: Operator> OwnExec<T> {
     pub fn over(operator: T, input: Node) -> Node {
-        let properties = match operator.schema() {
+        let properties = match operator.schema(input.schema()) {
             None => input.properties().clone(),
             Some(schema) => Arc::new(PlanProperties::new(
                 EquivalenceProperties::new(schema),
@@ -92,7 +92,7 @@ impl<T: Operator> ExecutionPlan for OwnExec<T> {
     }
 
     fn maintains_input_order(&self) -> Vec<bool> {
-        vec![self.operator.schema().is_none()]
+        vec![self.operator.schema(self.input.schema()).is_none()]
     }
 
     fn benefits_from_input_partitioning(&self) -> Vec<bool> {

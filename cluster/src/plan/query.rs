@@ -2,16 +2,14 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
+use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{Expr, LogicalPlan};
-use datafusion::physical_plan::ExecutionPlanProperties;
-use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion::physical_plan::sorts::sort::SortExec;
+use ticklake_jobs::FileLists;
 use ticklake_sql::Session;
 
-use super::{Node, Plan, joins};
+use super::{Plan, joins, sorts};
 
 /// What a sort keeps free to merge its spills. The scheduler does not know the executors' memory.
 const MERGE_BYTES: usize = 2 << 20;
@@ -49,19 +47,24 @@ pub async fn plan(
 
     let prepared = session.with_subquery_values(prepared.clone()).await?;
     let root = state.query_planner().create_physical_plan(&prepared, &state).await?;
-    let root = root.transform_up(sort_after_shuffle)?.data;
-    Ok(Plan { root: root.transform_up(joins::keep_as_chosen)?.data, state })
+    let root = root.transform_up(joins::keep_as_chosen)?.data;
+    Ok(Plan { root: sorts::add(root)?, state })
 }
 
-/// DataFusion counts on some repartitions to keep an order. A shuffle keeps none.
-fn sort_after_shuffle(node: Node) -> Result<Transformed<Node>> {
-    match node.output_ordering().filter(|_| node.is::<RepartitionExec>()).cloned() {
-        Some(order) => {
-            let sort = SortExec::new(order, node).with_preserve_partitioning(true);
-            Ok(Transformed::yes(Arc::new(sort)))
+/// Of Parquet, taking all of a table's columns to be of one size.
+pub fn bytes_read(plan: &LogicalPlan, files: &FileLists) -> Result<u64> {
+    let mut bytes = 0;
+    plan.apply(|node| {
+        if let LogicalPlan::TableScan(scan) = node {
+            let files = files.get(scan.table_name.table()).into_iter().flatten();
+            let size: u64 = files.map(|file| file.bytes).sum();
+            let (read, all) =
+                (scan.projected_schema.fields().len(), scan.source.schema().fields().len());
+            bytes += size * read as u64 / all.max(1) as u64;
         }
-        None => Ok(Transformed::no(node)),
-    }
+        Ok(TreeNodeRecursion::Continue)
+    })?;
+    Ok(bytes)
 }
 
 /// Whether a task that runs again gives the rows that it gave before. If not, some readers of a

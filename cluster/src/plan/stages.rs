@@ -8,12 +8,10 @@ use datafusion::error::{DataFusionError, Result};
 use datafusion::physical_plan::Partitioning;
 use datafusion::physical_plan::recursive_query::RecursiveQueryExec;
 use datafusion::physical_plan::repartition::RepartitionExec;
-use datafusion_proto::bytes::{
-    physical_plan_from_bytes_with_extension_codec as from_bytes,
-    physical_plan_to_bytes_with_extension_codec as to_bytes,
-};
 
 use super::{Codec, Node, Plan};
+
+pub const UNFIT: &str = "a cluster cannot run its plan";
 
 /// Why the plan cannot be spread over machines, as the end of a sentence.
 pub fn obstacle(plan: &Plan, codec: &Codec) -> Result<Option<String>> {
@@ -22,7 +20,7 @@ pub fn obstacle(plan: &Plan, codec: &Codec) -> Result<Option<String>> {
     }
     let Err(error) = send_stages(plan, codec) else { return Ok(None) };
     tracing::info!(reason = %error.message(), "a plan cannot be spread");
-    Ok(Some("a cluster cannot run its plan".into()))
+    Ok(Some(UNFIT.into()))
 }
 
 fn send_stages(plan: &Plan, codec: &Codec) -> Result<()> {
@@ -35,7 +33,7 @@ fn send_stages(plan: &Plan, codec: &Codec) -> Result<()> {
         if stage.exists(|node| Ok(is_by_key(node)))? {
             return not_impl_err!("a stage repartitions its own rows");
         }
-        from_bytes(&to_bytes(stage, codec)?, &plan.state.task_ctx(), codec)?;
+        codec.plan_in(&codec.to_bytes(stage)?, &plan.state.task_ctx())?;
     }
     Ok(())
 }

@@ -59,7 +59,7 @@ impl Task {
 impl Operator for Task {
     const NAME: &'static str = "TaskExec";
 
-    fn schema(&self) -> Option<SchemaRef> {
+    fn schema(&self, _input: SchemaRef) -> Option<SchemaRef> {
         Some(self.output_schema())
     }
 

@@ -1,5 +1,6 @@
 //! The scheduler. Coordinators reach it over HTTP, and executors over gRPC, on one port.
 
+mod cores;
 mod fargate;
 mod routes;
 mod run;
@@ -20,6 +21,7 @@ use datafusion_proto::protobuf::{LogicalPlanNode, PhysicalPlanNode};
 use ticklake_context::{Error, Result, Settings};
 use tokio::net::TcpListener;
 
+use self::cores::FreeCores;
 use crate::jobs::Jobs;
 use crate::plan::Codec;
 use crate::{Common, MESSAGE_BYTES};
@@ -95,11 +97,10 @@ impl Scheduler {
     async fn start(common: &Common, address: SocketAddr) -> Result<Self> {
         let jobs = Jobs::new(&common.lake, Settings::default().memory_bytes)?;
         let codec = Codec::new(jobs.clone());
-        let config = SchedulerConfig {
+        let mut config = SchedulerConfig {
             external_host: crate::host_of(address.ip()),
             bind_port: address.port(),
             scheduling_policy: TaskSchedulingPolicy::PushStaged,
-            task_distribution: TaskDistributionPolicy::RoundRobin,
             executor_timeout_seconds: common.patience,
             no_executors_grace_period_seconds: common.patience,
             expire_dead_executor_interval_seconds: 1,
@@ -111,6 +112,8 @@ impl Scheduler {
             ..SchedulerConfig::default()
         };
         let cluster = BallistaCluster::new_from_config(&config).await.map_err(Error::of_cluster)?;
+        let free_cores = Arc::new(FreeCores(cluster.cluster_state()));
+        config.task_distribution = TaskDistributionPolicy::Custom(free_cores);
         let ballista = create_scheduler(cluster.clone(), Arc::new(config)).await;
         let ballista = ballista.map_err(Error::of_cluster)?;
         Ok(Self { ballista, cluster, jobs, codec, patience: common.patience() })

@@ -31,6 +31,8 @@ const SECOND_SWEEP: Duration = Duration::from_secs(5);
 enum Ending {
     Done(Vec<Value>),
     Failed(Failure),
+    /// One machine may well run what the cluster could not.
+    Unfit,
     /// With an executor, and only a new run of the whole job can replace it.
     Lost,
 }
@@ -56,7 +58,8 @@ impl Scheduler {
         let is_repeatable = open.query().map_or(Ok(true), plan::is_repeatable)?;
         let mut joins = Joins::Hashed;
         for _ in 0..RUNS {
-            let plan = plan::of(&open, job, plan::tasks(job, self.cores().await?), joins).await?;
+            let tasks = plan::tasks(&open, job, self.cores().await?)?;
+            let plan = plan::of(&open, job, tasks, joins).await?;
             if let Some(reason) = plan::obstacle(&plan, &self.codec)? {
                 return Ok(Answer::Declined(reason));
             }
@@ -70,6 +73,7 @@ impl Scheduler {
                     joins = Joins::Sorted;
                 }
                 Ending::Failed(failure) => return Ok(Answer::Failed(failure)),
+                Ending::Unfit => return Ok(Answer::Declined(plan::UNFIT.into())),
                 Ending::Lost => {
                     tracing::warn!(job = %id, "an executor was lost, so the job runs again")
                 }
@@ -113,7 +117,7 @@ impl Run {
         };
         self.has_ended = true;
         Ok(match outcome {
-            Err(failure) => Ending::Failed(failure),
+            Err(failure) => failure.map_or(Ending::Unfit, Ending::Failed),
             Ok(_) if !is_repeatable && self.has_repeated_a_stage().await? => Ending::Lost,
             Ok(locations) => {
                 let fetches = stream::iter(locations).map(fetch_results).buffered(FETCHES_AT_ONCE);

@@ -67,7 +67,7 @@ impl Job {
 pub enum Answer {
     /// What each sink returned.
     Done(Vec<Value>),
-    /// Why this work cannot be spread over machines. Nothing was written.
+    /// Why this work cannot be spread over machines.
     Declined(String),
     Failed(Failure),
 }

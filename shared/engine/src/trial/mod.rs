@@ -132,6 +132,7 @@ pub(crate) fn scratch_engine(cx: &Context, scratch: Lake) -> Engine {
         collector: None,
         metastore: None,
         duckdb: None,
+        cluster: None,
         external_silver: false,
         ..cx.settings.as_ref().clone()
     };
