@@ -24,8 +24,9 @@ locals {
   coordinator_environment = merge([for cluster in var.cluster[*] : merge(local.placement_environment, {
     TICKLAKE_EXECUTORS     = tostring(cluster.executors)
     TICKLAKE_CLUSTER_BYTES = tostring(cluster.min_bytes)
-    # The limits of one machine's step would stop the work that a cluster is for.
-    TICKLAKE_STEP_SECONDS = tostring(cluster.deadline_minutes * 60)
+    # The limits of one machine's step would stop the work that a cluster is for. A step that
+    # runs away is to meet its own limit, which is recorded, before the executors meet theirs.
+    TICKLAKE_STEP_SECONDS = tostring(cluster.deadline_minutes * 60 / 2)
     TICKLAKE_STEP_BYTES   = tostring(cluster.executors * 100 * pow(2, 30))
     # Its newest revision. One task definition cannot name another's that is made with it.
     ECS_EXECUTOR_TASK_DEFINITION = "arn:${local.partition}:ecs:${local.region}:${local.account}:task-definition/${var.name}-executor"

@@ -132,7 +132,7 @@ locals {
     }
     # An executor stages files of rows. Only its coordinator commits them.
     execute = {
-      read = ["_definitions/*", "${local.scope}/bronze/*.parquet"]
+      read = ["_definitions/*", "${local.scope}/bronze/*.parquet", local.reference]
       own  = [for folder in ["silver", "quarantine", "gold"] : "${local.scope}/${folder}/*.parquet"]
     }
     launch-executors = { launch = keys(local.executor_tasks) }

@@ -50,14 +50,7 @@ impl ClusterOptions {
     /// For a command that is about to ask for whole runs, and should rather change nothing.
     pub async fn require_ready(&self) -> Result<()> {
         let Some(url) = self.url.clone() else { return Ok(()) };
-        let scheduler = Scheduler { url, min_bytes: self.min_bytes };
-        let answer = scheduler.ask(SCHEDULER_ROUTE, |client, url| client.get(url)).await?;
-        let described = serde_json::from_slice(&answer);
-        let Description { executors, .. } = described.map_err(|_| scheduler.is_none())?;
-        if executors == 0 {
-            return Err(Error::of_cluster(NO_EXECUTOR));
-        }
-        Ok(())
+        Scheduler { url, min_bytes: self.min_bytes }.require_ready().await
     }
 
     /// Nothing is started until there is work for it.
@@ -78,6 +71,16 @@ struct Scheduler {
 }
 
 impl Scheduler {
+    async fn require_ready(&self) -> Result<()> {
+        let answer = self.ask(SCHEDULER_ROUTE, |client, url| client.get(url)).await?;
+        let described = serde_json::from_slice(&answer);
+        let Description { executors, .. } = described.map_err(|_| self.is_none())?;
+        if executors == 0 {
+            return Err(Error::of_cluster(NO_EXECUTOR));
+        }
+        Ok(())
+    }
+
     async fn ask(
         &self,
         route: &str,
@@ -177,8 +180,9 @@ impl Cluster for OwnCluster {
     async fn run(&self, job: Vec<u8>) -> Result<Vec<u8>> {
         let mut started = self.started.lock().await;
         let scheduler = match &*started {
-            Some((_, scheduler)) => scheduler.clone(),
-            None => started.insert(self.start().await?).1.clone(),
+            Some((_, scheduler)) if scheduler.require_ready().await.is_ok() => scheduler.clone(),
+            // Executors may have met their deadline, or been taken back by Spot.
+            _ => started.insert(self.start().await?).1.clone(),
         };
         drop(started);
         scheduler.run(job).await

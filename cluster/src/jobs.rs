@@ -16,6 +16,9 @@ use uuid::Uuid;
 
 use crate::plan::Functions;
 
+/// DataFusion leaves a few orders to chance, such as that of the columns which only `ORDER BY` reads.
+const PLANNINGS: usize = 32;
+
 pub struct OpenJob {
     pub id: Uuid,
     pub cx: Context,
@@ -42,6 +45,19 @@ impl OpenJob {
         let cx = Context::new(services.clone(), settings.clone(), Arc::default(), scope.clone());
         Staging::new(&cx, self.entry)
     }
+}
+
+async fn work_of(cx: &Context, job: &Job) -> Result<Option<Work>> {
+    let work = match job.stage {
+        Stage::Silver => Some(Box::pin(ticklake_silver::work_of(cx, job)).await?),
+        Stage::Gold => Box::pin(ticklake_gold::work_of(cx, job)).await?,
+        Stage::Bronze => return Err(Error::of_cluster("it has no work for bronze")),
+    };
+    let Some(mut work) = work else { return Ok(None) };
+    if let Source::Query(plan) = work.source {
+        work.source = Source::Query(Box::new(cx.session()?.prepare(*plan)?));
+    }
+    Ok(Some(work))
 }
 
 fn query_of(work: &Work) -> Option<&LogicalPlan> {
@@ -84,22 +100,27 @@ impl Jobs {
         self.lock().values().filter_map(Weak::upgrade).collect()
     }
 
-    pub async fn open(&self, id: Uuid, job: &Job) -> Result<Arc<OpenJob>> {
+    /// `None` if the plan does not come out as the coordinator's, or with this `digest` if there is one.
+    pub async fn open(
+        &self,
+        id: Uuid,
+        job: &Job,
+        digest: Option<&str>,
+    ) -> Result<Option<Arc<OpenJob>>> {
         let cx = self.context(job)?;
-        let mut work = match job.stage {
-            Stage::Silver => Box::pin(ticklake_silver::work_of(&cx, job)).await?,
-            Stage::Gold => Box::pin(ticklake_gold::work_of(&cx, job)).await?,
-            Stage::Bronze => return Err(Error::of_cluster("it has no work for bronze")),
-        };
-        if let Source::Query(plan) = work.source {
-            work.source = Source::Query(Box::new(cx.session()?.prepare(*plan)?));
+        for _ in 0..PLANNINGS {
+            let Some(work) = work_of(&cx, job).await? else { continue };
+            let functions = query_of(&work).map(Functions::of).transpose()?.unwrap_or_default();
+            let opened =
+                Arc::new(OpenJob { id, cx: cx.clone(), work, functions, entry: job.entry });
+            if digest.is_none_or(|digest| digest == opened.digest()) {
+                let mut open = self.lock();
+                open.retain(|_, job| job.strong_count() > 0);
+                open.insert(id, Arc::downgrade(&opened));
+                return Ok(Some(opened));
+            }
         }
-        let functions = query_of(&work).map(Functions::of).transpose()?.unwrap_or_default();
-        let opened = Arc::new(OpenJob { id, cx, work, functions, entry: job.entry });
-        let mut open = self.lock();
-        open.retain(|_, job| job.strong_count() > 0);
-        open.insert(id, Arc::downgrade(&opened));
-        Ok(opened)
+        Ok(None)
     }
 
     fn context(&self, job: &Job) -> Result<Context> {

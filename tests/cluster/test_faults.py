@@ -12,7 +12,7 @@ import pytest
 
 import local_aws
 from local_cluster import Cluster
-from local_lake import BINARY, Lake, contract
+from local_lake import BINARY, Lake, contract, shell
 from twins import CLUSTER, DEADLINE_SECONDS, eventually, on
 
 ROWS = 400_000
@@ -168,6 +168,15 @@ def test_a_join_that_outgrows_an_executors_memory_spills(lake, cluster):
     cluster.add_executor(f"--memory-bytes={48 << 20}")
     lake.cli("run", *on(cluster))
     assert cluster.events("a task ran out of memory, so joins will spill")
+    assert_has_all_pairs(lake)
+
+
+def test_an_executors_full_disk_is_an_outage_and_no_fault_of_the_table(lake, cluster):
+    # No file may pass 64 blocks, and a write beyond that fails.
+    cluster.add_executor(f"--memory-bytes={6 << 20}", prefix=shell("trap '' XFSZ && ulimit -f 64"))
+    done = lake.cli("run", *on(cluster), code=75)
+    assert "File too large" in done.stderr
+    lake.cli("run")
     assert_has_all_pairs(lake)
 
 

@@ -5,6 +5,7 @@ import json
 import subprocess
 
 import pyarrow as pa
+import pytest
 
 import tools
 import tpch
@@ -80,6 +81,28 @@ def test_rows_are_shuffled_by_our_functions_and_not_by_those_of_the_same_name(tw
     columns = {"id": range(200), "half": [number / 2 for number in range(200)]}
     twins.cli("run", twins.here.pack({"t.parquet": columns}))
     assert twins.assert_same()["gold/g"] > 200
+
+
+@pytest.mark.parametrize(
+    "sql",
+    [
+        "select id, count(*) filter (where id < 3) over () as few from silver.t",
+        """select id, lag(id) over (order by id) as before, lag(id) over (order by id desc) as after,
+            nth_value(id, 2) over (order by id desc) as second from silver.t""",
+        "select 1 as one from (select id from silver.t where id > 2) as t order by one offset 2",
+        "select id from silver.t order by a + b, id limit 3",
+        "select id, count(*) as copies from silver.t cross join generate_series(1, 3) group by id",
+        "select id from silver.t where a not in (select nullif(b, 0) + 5 from silver.t where id > 0)",
+        "select x.id, y.id as other from silver.t as x full join silver.t as y on x.a = y.b + 6",
+    ],
+)
+def test_plans_of_which_a_part_is_easily_lost_on_the_way(twins, cluster, sql):
+    """Some of these run on the coordinator for that reason."""
+    twins.deploy(contract("t", types=dict.fromkeys(["id", "a", "b"], "long")) | gold("g", sql))
+    tick = twins.here.pack({"t.parquet": {"id": range(9), "a": range(9), "b": range(9)}})
+    twins.here.cli("run", tick)
+    twins.there.cli("run", tick, *on(cluster))
+    assert twins.assert_same()["gold/g"] > 1
 
 
 def test_a_table_without_a_key(twins):

@@ -242,6 +242,7 @@ def test_executors_commit_nothing_and_hear_only_the_deployments_tasks(terraform)
 
     assert may("Put", "gold/sales/part.parquet")
     assert may("Get", "bronze/orders/part.parquet")
+    assert may("Get", "control/reference/rates/part.parquet")
     assert not may("Put", "bronze/orders/part.parquet")
     assert not may("Put", "gold/sales/_delta_log/00000000000000000001.json")
     assert not may("Put", "control/journal/gold/1.json")

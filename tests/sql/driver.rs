@@ -8,8 +8,8 @@
 //! gold in a lake in memory, which the lake `""` then stands for. However small, the gold tables are
 //! refreshed from their changes. The reply has each table's `refreshes`, tick by tick, and `failures`.
 //!
-//! With `"cluster": URL` and an empty folder as `lake`, the ticks are taken there, and silver and gold
-//! are then made again on that cluster. With `"uncut": true` too, each query runs there as one plan.
+//! With `"cluster": URL` and an empty folder as `lake`, silver and gold are first made at the last tick
+//! but one, on that cluster. With `"uncut": true` too, each query runs there as one plan.
 
 use std::collections::BTreeMap;
 use std::error::Error;
@@ -126,23 +126,17 @@ async fn follow(
         cx.now(),
     )
     .await?;
-    let local = Settings { cluster: None, ..Settings::clone(&cx.settings) };
-    let local = Engine::new(cx.services.clone(), local);
+    let waiting = if cx.settings.cluster.is_some() { ticks.len().saturating_sub(2) } else { 0 };
     let mut refreshes: BTreeMap<_, Vec<_>> = BTreeMap::new();
-    for tick in ticks {
+    for (number, tick) in ticks.into_iter().enumerate() {
         let zip = Upload::File(tick).inspect(cx.lake()).await?;
         admission::admit(&cx.services, &scope, &Headers::default(), zip).await?;
-        for stage in Stage::ALL {
-            let _ = local.run(&scope, stage).await?;
+        let stages = if number < waiting { &[Stage::Bronze][..] } else { &Stage::ALL };
+        for &stage in stages {
+            let _ = engine.run(&scope, stage).await?;
         }
         for (name, table) in ticklake_inspect::overview(&cx).await?.tables {
             refreshes.entry(name).or_default().extend(table.refreshes);
-        }
-    }
-    if cx.settings.cluster.is_some() {
-        engine.request_rebuild(&scope).await?;
-        for stage in Stage::ALL {
-            let _ = engine.run(&scope, stage).await?;
         }
     }
     let [.., gold] = ticklake_inspect::overview(&cx).await?.progress;

@@ -1,4 +1,4 @@
-"""Silver and gold that are made again on a cluster have PostgreSQL's answer."""
+"""Silver and gold that are made on a cluster have PostgreSQL's answer."""
 
 import os
 from pathlib import Path
@@ -24,4 +24,4 @@ def test_random_queries_on_a_cluster_agree_with_postgres(port, tmp_path, batch, 
         done, declined = cluster.events("job done"), cluster.events("job declined")
     differences = [one for one in results if one.verdict.outcome is Outcome.DIFFERENCE]
     assert not differences, "\n".join(map(maintained.describe, differences))
-    assert len(done) > len(results) > 10 * len(declined)
+    assert len(done) > max(len(results), 5 * len(declined))

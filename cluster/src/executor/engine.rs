@@ -17,6 +17,7 @@ use datafusion::physical_plan::replace_children_if_necessary;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::prelude::SessionConfig;
 use futures::{StreamExt, TryStreamExt, stream};
+use ticklake_context::Error;
 use ticklake_core::ports::Mailbox;
 use tokio::runtime::Handle;
 use tokio_util::sync::CancellationToken;
@@ -108,11 +109,21 @@ impl QueryStageExecutor for GuardedTask {
             self.threads.spawn(async move { ballista.execute_query_stage(task, context).await });
         let written = run.await.unwrap_or_else(|_| exec_err!("a task panicked"));
         let first_error = self.guard.errors.take().into_iter().next();
-        first_error.map_or(written, Err).map_err(failures::for_ballista)
+        first_error.map_or(written.map_err(with_disks_error), Err).map_err(failures::for_ballista)
     }
 
     fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
         self.ballista.collect_plan_metrics()
+    }
+}
+
+/// Ballista's writer keeps only the text of a disk's error, which must not pass for a fault in the data.
+fn with_disks_error(error: DataFusionError) -> DataFusionError {
+    match error.find_root() {
+        DataFusionError::Execution(text) if text.contains("Os { code") => {
+            failures::wrapped(Error::of_cluster(format!("an executor's disk failed: {text}")))
+        }
+        _ => error,
     }
 }
 

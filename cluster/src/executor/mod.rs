@@ -105,14 +105,9 @@ fn runtime_of_task(jobs: &Jobs, config: &SessionConfig) -> Result<Arc<RuntimeEnv
         Some(job) => job,
         None => {
             let runtime = tokio::runtime::Handle::current();
-            let job = tokio::task::block_in_place(|| {
-                runtime.block_on(jobs.open(ticket.id, &ticket.job))
-            })?;
-            if job.digest() != ticket.digest {
-                return Err(Error::of_cluster(
-                    "an executor plans a job otherwise than its scheduler; run one build of ticklake-cluster on both",
-                ));
-            }
+            let open = jobs.open(ticket.id, &ticket.job, Some(&ticket.digest));
+            let job = tokio::task::block_in_place(|| runtime.block_on(open))?;
+            let job = job.ok_or_else(|| Error::of_cluster("an executor plans a job otherwise than its scheduler; run one build of ticklake-cluster on both"))?;
             tracing::info!(job = %job.id, org = %job.cx.scope.org, "job taken up");
             job
         }

@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{TreeNode, TreeNodeRecursion};
+use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::error::Result;
 use datafusion::execution::SessionStateBuilder;
 use datafusion::logical_expr::{Expr, LogicalPlan};
+use datafusion::physical_plan::limit::LocalLimitExec;
 use ticklake_jobs::FileLists;
 use ticklake_sql::Session;
 
-use super::{Plan, joins, sorts};
+use super::{Node, Plan, joins, sorts};
 
 /// What a sort keeps free to merge its spills. The scheduler does not know the executors' memory.
 const MERGE_BYTES: usize = 2 << 20;
+const ENDLESS_ROWS: usize = 1 << 60;
 /// Aggregates that give the same in any order of rows, unless they add floats.
 const EXACT: [&str; 7] = ["count", "min", "max", "sum", "avg", "bool_and", "bool_or"];
 
@@ -42,13 +44,28 @@ pub async fn plan(
     options.optimizer.prefer_hash_join = joins == Joins::Hashed;
     options.optimizer.repartition_joins = true;
     options.optimizer.repartition_file_scans = false;
+    // Protobuf keeps no order of a scan's.
+    options.optimizer.enable_sort_pushdown = false;
     // Such a filter reaches its scan through memory.
     options.set("datafusion.optimizer.enable_dynamic_filter_pushdown", "false")?;
 
     let prepared = session.with_subquery_values(prepared.clone()).await?;
     let root = state.query_planner().create_physical_plan(&prepared, &state).await?;
+    let root = root.transform_up(without_endless_limit)?.data;
     let root = root.transform_up(joins::keep_as_chosen)?.data;
     Ok(Plan { root: sorts::add(root)?, state })
+}
+
+/// A correction holds back the optimiser with a limit that no table reaches. Protobuf has 32 bits for one.
+fn without_endless_limit(node: Node) -> Result<Transformed<Node>> {
+    if node.fetch().is_none_or(|rows| rows < ENDLESS_ROWS) {
+        return Ok(Transformed::no(node));
+    }
+    let unlimited = match node.downcast_ref::<LocalLimitExec>() {
+        Some(limit) => Some(limit.input().clone()),
+        None => node.with_fetch(None),
+    };
+    Ok(unlimited.map_or(Transformed::no(node), Transformed::yes))
 }
 
 /// Of Parquet, taking all of a table's columns to be of one size.

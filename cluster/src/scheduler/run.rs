@@ -42,8 +42,14 @@ impl Scheduler {
         let (org, pipeline, stage) = (&job.scope.org, &job.scope.pipeline, job.stage);
         let (id, start) = (Uuid::new_v4(), Instant::now());
         tracing::info!(job = %id, %org, %pipeline, %stage, bytes = job.bytes(), "job started");
-        let answer =
-            self.run(id, job).await.unwrap_or_else(|error| Answer::Failed((&error).into()));
+        let answer = match self.run(id, job).await {
+            // A coordinator may have more memory than one task has.
+            Ok(Answer::Failed(Failure::Memory(_))) | Err(Error::Memory(_)) => {
+                Answer::Declined("it does not fit in the memory of a cluster's task".into())
+            }
+            Ok(answer) => answer,
+            Err(error) => Answer::Failed((&error).into()),
+        };
         let seconds = start.elapsed().as_secs_f64();
         match &answer {
             Answer::Done(_) => tracing::info!(job = %id, seconds, "job done"),
@@ -54,7 +60,9 @@ impl Scheduler {
     }
 
     async fn run(self: &Arc<Self>, id: Uuid, job: &Job) -> Result<Answer> {
-        let open = self.jobs.open(id, job).await?;
+        let Some(open) = self.jobs.open(id, job, None).await? else {
+            return Ok(Answer::Declined("the cluster plans it otherwise".into()));
+        };
         let is_repeatable = open.query().map_or(Ok(true), plan::is_repeatable)?;
         let mut joins = Joins::Hashed;
         for _ in 0..RUNS {

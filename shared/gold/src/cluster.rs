@@ -141,13 +141,14 @@ fn are_slivers(files: &[DataFile], sizes: FileSizes) -> bool {
         && bytes <= FileSizes::FILE_BYTES as u64
 }
 
-/// What a machine of the cluster is to do for a job of gold's. `cx` is of the job's scope.
-pub async fn work_of(cx: &Context, job: &Job) -> Result<Work> {
+/// What a machine of the cluster is to do for a job of gold's. `cx` is of the job's scope. `None`
+/// if its plan has come out otherwise than the coordinator's.
+pub async fn work_of(cx: &Context, job: &Job) -> Result<Option<Work>> {
     let Order { place, task } = Order::deserialize(&job.order).map_err(Error::of_cluster)?;
     let new_place = if place.is_published { Place::of_table } else { Place::beside_table };
     let place = Place { origens: place.origens, ..new_place(cx, &place.table, place.schema.0) };
     let Task::Write { recipe, shape, folders } = task else {
-        return Ok(Work { source: Source::Files, sink: Arc::new(Digester(place)) });
+        return Ok(Some(Work { source: Source::Files, sink: Arc::new(Digester(place)) }));
     };
     let mut inputs = Inputs::new();
     for (name, folder) in folders {
@@ -158,8 +159,9 @@ pub async fn work_of(cx: &Context, job: &Job) -> Result<Work> {
         let files = job.files.get(&name).cloned().unwrap_or_default();
         inputs.insert(name, Input { folder, files, ranges: Vec::new(), changed: None });
     }
-    let plan = bind(&recipe.follow(cx, &shape).await?, &inputs)?;
-    Ok(Work { source: Source::Query(Box::new(plan)), sink: Arc::new(Writer(place)) })
+    let Some(plan) = recipe.follow(cx, &shape).await? else { return Ok(None) };
+    let source = Source::Query(Box::new(bind(&plan, &inputs)?));
+    Ok(Some(Work { source, sink: Arc::new(Writer(place)) }))
 }
 
 struct Writer(Place);

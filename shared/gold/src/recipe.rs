@@ -70,8 +70,8 @@ pub(crate) struct Recipe {
 }
 
 impl Recipe {
-    /// The optimised plan, which reads no files yet.
-    pub async fn follow(&self, cx: &Context, shape: &str) -> Result<LogicalPlan> {
+    /// The optimised plan, which reads no files yet. `None` if it has come out in another shape.
+    pub async fn follow(&self, cx: &Context, shape: &str) -> Result<Option<LogicalPlan>> {
         let definition = cx.definition(self.definition).await?;
         let table = definition.gold.get(&self.table).cloned().ok_or_else(differs)?;
         let mut catalog = Catalog::for_gold(cx, definition, BTreeMap::new(), BTreeMap::new());
@@ -91,7 +91,7 @@ impl Recipe {
             Some(name) => cutter.hidden.into_iter().find(|it| it.0 == *name).map(|(_, part)| part),
             None => last,
         };
-        part.filter(|part| part.shape() == shape).map(|part| part.plan).ok_or_else(differs)
+        Ok(part.filter(|part| part.shape() == shape).map(|part| part.plan))
     }
 
     async fn relation(

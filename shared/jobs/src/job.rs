@@ -100,7 +100,7 @@ impl From<Failure> for Error {
         match failure {
             Failure::Data(reason) => Self::Data(reason),
             Failure::Damaged(reason) => Self::Damaged(reason),
-            Failure::Memory(reason) => Self::Memory(format!("{reason}, on an executor")),
+            Failure::Memory(reason) => Self::Memory(reason),
             Failure::Outage(reason) => Self::of_cluster(reason),
         }
     }
