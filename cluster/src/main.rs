@@ -32,6 +32,10 @@ const STACK_BYTES: usize = 8 << 20;
 /// Of one message between two machines. A task's lists every piece of the shuffle that it reads.
 const MESSAGE_BYTES: u32 = 256 << 20;
 
+/// They warn of what is usual: a stage without metrics, and a shuffle that spills.
+const HUSHED: [&str; 2] =
+    ["ballista_scheduler::state::execution_stage", "ballista_core::execution_plans::sort_shuffle"];
+
 const EXAMPLES: &str = "\
 Examples:
   ticklake-cluster scheduler --lake s3://bucket/lake --listen 10.0.0.5:50050
@@ -101,7 +105,7 @@ fn run(command: Command) -> Result<()> {
 
 fn main() -> ExitCode {
     let Cli { command } = Cli::parse();
-    ticklake_aws::telemetry::init();
+    ticklake_aws::telemetry::init_hushing(&HUSHED);
     let Err(error) = run(command) else { return ExitCode::SUCCESS };
     tracing::error!(%error, "stopped");
     ExitCode::from(if error.retry_helps() { 75 } else { 1 })

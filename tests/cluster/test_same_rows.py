@@ -93,6 +93,8 @@ def test_rows_are_shuffled_by_our_functions_and_not_by_those_of_the_same_name(tw
         "select id from silver.t order by a + b, id limit 3",
         "select id, count(*) as copies from silver.t cross join generate_series(1, 3) group by id",
         "select id from silver.t where a not in (select nullif(b, 0) + 5 from silver.t where id > 0)",
+        """select id, a from silver.t where a > 2 union all select b, row_number() over (order by a)
+            from silver.t union all select t.id, u.a from silver.t join silver.t as u using (b)""",
         "select x.id, y.id as other from silver.t as x full join silver.t as y on x.a = y.b + 6",
     ],
 )

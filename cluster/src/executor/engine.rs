@@ -112,8 +112,9 @@ impl QueryStageExecutor for GuardedTask {
         first_error.map_or(written.map_err(with_disks_error), Err).map_err(failures::for_ballista)
     }
 
+    /// None, since the scheduler never learns of the end of a task that has more than another of its stage.
     fn collect_plan_metrics(&self) -> Vec<MetricsSet> {
-        self.ballista.collect_plan_metrics()
+        Vec::new()
     }
 }
 

@@ -24,6 +24,11 @@ const OURS: [&str; 7] = [
 
 /// Starts logging at `LOG_LEVEL`, unless the process logs already.
 pub fn init() {
+    init_hushing(&[]);
+}
+
+/// The same, with only the errors of these modules of libraries.
+pub fn init_hushing(modules: &[&str]) {
     let env = Env::of_process();
     let stated = env.text("LOG_LEVEL").unwrap_or("info");
     let known = parse_level(stated);
@@ -32,6 +37,7 @@ pub fn init() {
         .with_default(level.min(LevelFilter::WARN))
         // Its span carries the request id.
         .with_target("lambda_runtime", level.min(LevelFilter::INFO))
+        .with_targets(modules.iter().map(|module| (*module, level.min(LevelFilter::ERROR))))
         .with_targets(OURS.map(|prefix| (prefix, level)));
     let lines = tracing_subscriber::fmt::layer()
         .json()
