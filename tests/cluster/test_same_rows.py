@@ -87,12 +87,14 @@ def test_rows_are_shuffled_by_our_functions_and_not_by_those_of_the_same_name(tw
     "sql",
     [
         "select id, count(*) filter (where id < 3) over () as few from silver.t",
-        """select id, lag(id) over (order by id) as before, lag(id) over (order by id desc) as after,
+        """select id, lag(id) over (order by id) as before,
+            lag(id) over (order by id desc) as after,
             nth_value(id, 2) over (order by id desc) as second from silver.t""",
         "select 1 as one from (select id from silver.t where id > 2) as t order by one offset 2",
         "select id from silver.t order by a + b, id limit 3",
         "select id, count(*) as copies from silver.t cross join generate_series(1, 3) group by id",
-        "select id from silver.t where a not in (select nullif(b, 0) + 5 from silver.t where id > 0)",
+        """select id from silver.t
+            where a not in (select nullif(b, 0) + 5 from silver.t where id > 0)""",
         """select id, a from silver.t where a > 2 union all select b, row_number() over (order by a)
             from silver.t union all select t.id, u.a from silver.t join silver.t as u using (b)""",
         "select x.id, y.id as other from silver.t as x full join silver.t as y on x.a = y.b + 6",
