@@ -36,6 +36,7 @@ mod relation;
 mod session;
 mod size;
 mod tuning;
+mod wide;
 mod windows;
 
 pub use corrections::{MEANING, OUTER_VALUES};

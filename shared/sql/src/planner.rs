@@ -24,7 +24,7 @@ use ticklake_pg::typed::Typing;
 
 use crate::corrections::{Source, Step};
 use crate::provider::Provider;
-use crate::{Error, Relation, Result, size};
+use crate::{Error, Relation, Result, size, wide};
 
 pub(crate) struct Planner<'a> {
     provider: Provider<'a>,
@@ -63,7 +63,14 @@ impl<'a> Planner<'a> {
     /// The plan of a query, with its expressions corrected but not yet its operators.
     pub fn query(&self, mut query: ast::Query) -> Result<LogicalPlan> {
         self.rewrite(&mut query)?;
-        SqlToRel::new(&self.provider).sql_statement_to_plan(ast::Statement::Query(Box::new(query)))
+        let plan = |query| {
+            let statement = ast::Statement::Query(Box::new(query));
+            SqlToRel::new(&self.provider).sql_statement_to_plan(statement)
+        };
+        match wide::plan_select(&query, plan) {
+            Some(planned) => Ok(planned),
+            None => plan(query),
+        }
     }
 
     pub fn expression(&self, mut expr: ast::Expr, schema: &DFSchema) -> Result<Expr> {

@@ -9,7 +9,8 @@ use datafusion::logical_expr::{Expr, ExprSchemable, Filter, LogicalPlan, Project
 
 use crate::Result;
 
-const MANY_COLUMNS: usize = 64;
+/// From so many on, it pays to keep DataFusion from searching them.
+pub(crate) const MANY_COLUMNS: usize = 64;
 
 /// A column of ours, under whatever alias the plan has put it.
 pub fn named(plan: &LogicalPlan, name: &str) -> Result<Expr> {

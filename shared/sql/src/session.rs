@@ -33,7 +33,8 @@ use crate::memory::Shares;
 use crate::planner::Planner;
 use crate::relation::REPEAT;
 use crate::{
-    Error, Query, Relation, Result, distinct_counts, functions, join_order, size, tuning, windows,
+    Error, Query, Relation, Result, distinct_counts, functions, join_order, size, tuning, wide,
+    windows,
 };
 
 /// How far a core may get ahead of whoever takes its rows.
@@ -220,7 +221,7 @@ impl Session {
         if self.now.is_some() {
             state.execution_props_mut().query_execution_start_time = self.now;
         }
-        state.optimize(&relation.plan).map_err(located)
+        state.optimize(&wide::merge_projections(relation.plan.clone())?).map_err(located)
     }
 
     /// Runs a plan from [`Self::optimize`], or one that is made of such a plan's parts.
