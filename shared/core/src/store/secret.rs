@@ -250,3 +250,17 @@ fn create_private_file(path: &std::path::Path, text: &str) -> io::Result<()> {
         _ => folder.ancestors().take(2).try_for_each(|it| std::fs::File::open(it)?.sync_all()),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A lake's new rows must join its old ones. The expected digits are OpenSSL's.
+    #[test]
+    fn a_values_hash_is_the_same_in_every_release() {
+        let hasher = LakeSecret::from_text("a secret").value_hasher(&"acme".parse().unwrap());
+        let of_text = hasher.hash_as_text("ana@example.com", false);
+        assert_eq!(of_text, "tlh_c6df3d0a77e177db11d359d1e9256c28");
+        assert_eq!(hasher.hash_as_text("007", true), "tlh_f884c9a2c3b402ea1bd66bd1b5a5b10e");
+    }
+}
