@@ -11,6 +11,7 @@ use arrow::array::{BooleanArray, RecordBatch};
 use arrow::compute::filter_record_batch;
 use arrow::row::Rows;
 use foldhash::fast::RandomState;
+use rayon::prelude::*;
 use ticklake_context::Result;
 use ticklake_incremental::{Change, RowEncoder, ValueSet};
 use ticklake_tables::StoredFile;
@@ -37,11 +38,11 @@ pub(crate) struct Found {
 }
 
 impl Edits {
+    /// Blocks, and so is for a job in the pool.
     pub fn new(place: &Place, change: &Change) -> Result<Self> {
-        let mut removed_values = Vec::new();
-        for (at, _) in place.ranged_columns() {
-            removed_values.push((at, ValueSet::of(change.removed.column(at))?));
-        }
+        let ranged: Vec<_> = place.ranged_columns().map(|(at, _)| at).collect();
+        let values_in = |at: usize| Ok((at, ValueSet::of(change.removed.column(at))?));
+        let removed_values = ranged.into_par_iter().map(values_in).collect::<Result<Vec<_>>>()?;
         let encoder = RowEncoder::new(&place.schema)?;
         let removed = encoder.encode(&change.removed)?;
         let mut successors = vec![None; removed.num_rows()];
@@ -106,11 +107,14 @@ impl Edits {
 
 /// The column with the most values that were both removed and added, as the key of updated rows is.
 fn likeliest_key(change: &Change, removed: &[(usize, ValueSet)]) -> Result<Option<usize>> {
+    let shared_in = |(at, values): &(usize, ValueSet)| {
+        Ok((*at, values.shared_with(&ValueSet::of(change.added.column(*at))?)?))
+    };
+    let with_values = removed.par_iter().filter(|(_, values)| !values.is_empty());
     let mut best = (0, None);
-    for (at, values) in removed.iter().filter(|(_, values)| !values.is_empty()) {
-        let shared = values.shared_with(&ValueSet::of(change.added.column(*at))?)?;
+    for (at, shared) in with_values.map(shared_in).collect::<Result<Vec<_>>>()? {
         if shared > best.0 {
-            best = (shared, Some(*at));
+            best = (shared, Some(at));
         }
     }
     Ok(best.1)

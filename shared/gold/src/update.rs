@@ -42,7 +42,8 @@ pub(crate) async fn apply(
 ) -> Result<StoredRows> {
     let cx = &staging.cx;
     place.check_origens(&change.added)?;
-    let edits = Edits::new(place, change)?;
+    let (of_place, of_change) = (place.clone(), change.clone());
+    let edits = cx.pool.spawn(move || Edits::new(&of_place, &of_change)).await?;
     let joined = files_to_join(&own.files, change, &edits, cx.settings.sizes);
     let mut to_read = joined.clone();
     if change.removed.num_rows() > 0 {
