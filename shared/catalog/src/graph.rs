@@ -115,7 +115,7 @@ pub fn in_dependency_order(definition: &Definition) -> Result<Vec<&GoldTable>> {
 /// The same in *groups*, each after those that it needs. A group is one table, unless rules tie
 /// several together: a rule of `orders` may read `customers`, which is made from `orders`. Neither
 /// can then be published without the other.
-pub fn in_groups(definition: &Definition) -> Result<Vec<Vec<&GoldTable>>> {
+fn in_groups(definition: &Definition) -> Result<Vec<Vec<&GoldTable>>> {
     let ordered = in_dependency_order(definition)?;
     let positions: BTreeMap<_, _> = ordered.iter().map(|table| &table.table).zip(0..).collect();
     let mut groups = cycles(definition, |table| tables_needed(definition, table, Layer::Gold));
@@ -123,6 +123,23 @@ pub fn in_groups(definition: &Definition) -> Result<Vec<Vec<&GoldTable>>> {
         group.sort_by_key(|table| positions[&table.table]);
     }
     Ok(groups)
+}
+
+/// The groups in *waves*: a group needs only groups of earlier waves.
+pub fn in_waves(definition: &Definition) -> Result<Vec<Vec<Vec<&GoldTable>>>> {
+    let mut waves = Vec::new();
+    let mut wave_of = BTreeMap::new();
+    for group in in_groups(definition)? {
+        let needed = group.iter().flat_map(|table| tables_needed(definition, table, Layer::Gold));
+        let last_needed = needed.filter_map(|name| wave_of.get(&name)).max();
+        let wave = last_needed.map_or(0, |wave| wave + 1);
+        wave_of.extend(group.iter().map(|table| (table.table.clone(), wave)));
+        if wave == waves.len() {
+            waves.push(Vec::new());
+        }
+        waves[wave].push(group);
+    }
+    Ok(waves)
 }
 
 /// `table`, and every gold table and view that leads to it by `inputs`.

@@ -23,6 +23,7 @@
 
 mod assemble;
 mod cluster;
+mod company;
 mod damage;
 mod edits;
 mod entry;

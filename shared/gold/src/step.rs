@@ -17,6 +17,7 @@ use ticklake_sql::{Relation, Session};
 use ticklake_state::{StepMemory, StepRefresh, StoredRows};
 
 use crate::cluster::Handover;
+use crate::company::Company;
 use crate::place::Place;
 use crate::recipe::{Recipe, Subject};
 use crate::report::{Report, SMALL};
@@ -38,6 +39,7 @@ pub(crate) struct Setting<'a> {
     pub definition: u64,
     pub zone: &'a SessionZone,
     pub now: DateTime<Utc>,
+    pub company: Company,
 }
 
 pub(crate) struct Step<'a> {
@@ -216,7 +218,7 @@ impl<'a> Step<'a> {
         let changed_bytes = inputs.iter().map(|input| input.changed_bytes()).sum::<Option<u64>>();
         let changed_bytes = changed_bytes.ok_or(Stop::Whole(MADE_AGAIN))?;
         let hard = Limits {
-            memory_bytes: settings.memory_bytes as u64 / 2,
+            memory_bytes: self.setting.company.change_bytes(self.cx()),
             rows_in_memory: u64::MAX,
             file_bytes: settings.max_input_bytes.unwrap_or(u64::MAX),
             own_rows: u64::MAX,
@@ -271,11 +273,15 @@ impl<'a> Step<'a> {
         place: &Place,
     ) -> Result<StoredRows> {
         let cluster = Handover { staging, id: &self.setting.id, place };
-        match Box::pin(cluster.write(&self.session, &self.recipe, part, &self.inputs)).await? {
-            Some(stored) => Ok(stored),
-            None => {
-                write::write(staging, &self.session, place, bind(&part.plan, &self.inputs)?).await
-            }
+        let on_cluster = cluster.write(&self.session, &self.recipe, part, &self.inputs);
+        if let Some(stored) = Box::pin(on_cluster).await? {
+            return Ok(stored);
+        }
+        let plan = bind(&part.plan, &self.inputs)?;
+        match self.setting.company {
+            Company::Alone => write::write(staging, &self.session, place, plan).await,
+            // The second try takes as much memory again as all tables share.
+            Company::BesideOthers => write::try_once(staging, &self.session, place, plan).await,
         }
     }
 
@@ -295,6 +301,6 @@ impl<'a> Step<'a> {
     }
 
     fn check_size(&self, part: &Part) -> Result<()> {
-        self.cx().check_size(part.inputs(&self.inputs).into_iter().map(Input::bytes).sum())
+        self.setting.company.check_size(self.cx(), &part.inputs(&self.inputs))
     }
 }

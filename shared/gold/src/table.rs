@@ -30,7 +30,7 @@ pub(crate) enum BuildOutcome {
 pub(crate) struct Built {
     pub state: GoldTableState,
     pub commit: Commit,
-    /// `None` where it has other columns than before.
+    /// `None` where it has other columns than before, or nothing is going to read its change.
     pub changed: Option<Changed>,
 }
 
@@ -89,7 +89,8 @@ impl<'a> TableBuilder<'a> {
     /// Runs the `chosen` steps, or else those whose inputs changed. `Err` is for what a retry or a
     /// larger worker may cure.
     pub async fn build(mut self, chosen: Option<&ChosenSteps>) -> Result<BuildOutcome> {
-        let mut outcome = self.try_build(chosen).await;
+        let company = self.setting.company;
+        let mut outcome = self.try_build(chosen).await.map_err(|error| company.judge(error));
         // A row that is gone by now may have raised the error, or a hidden file may be damaged. Only
         // what the plain SQL makes of the present rows counts.
         if self.has_cut && outcome.as_ref().is_err_and(|error| !matches!(error, Error::TooLarge)) {
@@ -97,7 +98,7 @@ impl<'a> TableBuilder<'a> {
             self.is_second_try = true;
             self.refreshes.clear();
             self.changed.clear();
-            outcome = self.try_build(chosen).await;
+            outcome = self.try_build(chosen).await.map_err(|error| company.judge(error));
         }
         let Err(error) = outcome else { return outcome };
         let error = damage::explain(self.catalog, names_in(self.table.all_sql()), error).await;

@@ -39,15 +39,15 @@ pub(crate) async fn write(
     plan: LogicalPlan,
 ) -> Result<StoredRows> {
     let child = staging.child();
-    let written = write_with(&child, session, place, plan.clone()).await;
+    let written = try_once(&child, session, place, plan.clone()).await;
     match staging.keep_or_discard(child, written).await {
         // The second try has joins that are slower, and can spill.
-        Err(Error::Memory(_)) => write_with(staging, &session.frugal()?, place, plan).await,
+        Err(Error::Memory(_)) => try_once(staging, &session.frugal()?, place, plan).await,
         written => written,
     }
 }
 
-async fn write_with(
+pub(crate) async fn try_once(
     staging: &Staging,
     session: &Session,
     place: &Place,

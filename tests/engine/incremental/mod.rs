@@ -4,6 +4,7 @@ mod clock;
 mod costs;
 mod mishaps;
 mod shapes;
+mod waves;
 
 use std::sync::Arc;
 

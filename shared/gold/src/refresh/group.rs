@@ -2,7 +2,7 @@
 //!
 //! The table is built into the entry first, so that its rules read the new rows as any gold table
 //! would, and follow their change. If one rejects them, the table is taken out of the entry again.
-//! Tables that rules tie together stand or fall as a group: see [`graph::in_groups`].
+//! Tables that rules tie together stand or fall as a group.
 
 use std::collections::BTreeSet;
 
@@ -159,7 +159,7 @@ impl Refresh<'_> {
     }
 
     /// A table that needs one which is behind the others would mix ticks, and so has to wait.
-    fn failing_input(&self, table: &GoldTable) -> Option<String> {
+    pub(super) fn failing_input(&self, table: &GoldTable) -> Option<String> {
         let needed = |layer| graph::tables_needed(&self.catalog.definition, table, layer);
         self.first_failure(needed).map(|failure| failure.reason.clone())
     }

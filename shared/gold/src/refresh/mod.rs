@@ -2,6 +2,7 @@
 
 mod group;
 mod requested;
+mod wave;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -17,6 +18,7 @@ use ticklake_state::{
     GoldState, GoldTableState, InputVersions, RuleOutputs, SilverState, ViewState, describe_tables,
 };
 
+use crate::company::Company;
 use crate::entry::claim;
 use crate::inputs::News;
 use crate::request::ChosenSteps;
@@ -35,11 +37,21 @@ pub(crate) struct Refresh<'a> {
     views: BTreeMap<TableName, ViewState>,
     rules: BTreeMap<TableName, RuleOutputs>,
     commits: Commits,
+    /// The tables of the present wave that are built, and are yet to be taken into the entry.
+    built_ahead: BTreeMap<TableName, Attempt>,
     /// The silver tables behind each gold table, whose ticks a failure of it holds up.
     silver_behind: BTreeMap<TableName, BTreeSet<TableName>>,
     /// See [`GoldState::partial`].
     partial: bool,
     enforces_rules: bool,
+}
+
+/// One try at building a table, which has changed nothing in the entry.
+struct Attempt {
+    /// Has its new files.
+    staging: Staging,
+    /// `None` where the table's own files or log are damaged.
+    outcome: Result<Option<BuildOutcome>>,
 }
 
 impl<'a> Refresh<'a> {
@@ -69,6 +81,7 @@ impl<'a> Refresh<'a> {
             views: head.state().views.clone(),
             rules: head.state().rules.clone(),
             commits: Commits::new(),
+            built_ahead: BTreeMap::new(),
             silver_behind: BTreeMap::new(),
             partial: false,
             enforces_rules: true,
@@ -98,13 +111,13 @@ impl<'a> Refresh<'a> {
     async fn refresh_where(&mut self, is_wanted: impl Fn(&GoldTable) -> bool) -> Result<()> {
         let definition = self.catalog.definition.clone();
         self.progress.failures.clear();
-        let mut groups = graph::in_groups(&definition)?;
-        groups.retain(|group| group.iter().any(|table| is_wanted(table)));
-        for group in &groups {
-            self.refresh_group(group).await?;
+        let mut waves = graph::in_waves(&definition)?;
+        for wave in &mut waves {
+            wave.retain(|group| group.iter().any(|table| is_wanted(table)));
+            self.refresh_wave(wave).await?;
         }
         // A warning holds nothing back, so it comes last, and may read any table.
-        for table in groups.concat() {
+        for table in waves.concat().concat() {
             self.evaluate_warnings(table).await?;
         }
         Ok(())
@@ -185,25 +198,23 @@ impl<'a> Refresh<'a> {
         if table.is_view {
             return self.plan_view(table).await;
         }
-        let child = staging.child();
-        let mut outcome = self.try_build(&child, table, chosen).await;
-        let suspect = match &outcome {
-            Ok(BuildOutcome::UpToDate) => None,
-            Ok(BuildOutcome::Built(built)) => Some(&built.state),
-            Ok(BuildOutcome::Failed(_)) | Err(_) => self.catalog.gold.get(&table.table),
+        let Attempt { staging: child, outcome } = match self.built_ahead.remove(&table.table) {
+            Some(attempt) => attempt,
+            None => self.attempt(table, chosen, Company::Alone).await,
         };
-        if let Some(state) = suspect
-            && unless_damaged(damage::check_own(&child.cx, self.head, &id, state).await)?.is_none()
-        {
-            child.discard().await;
-            outcome = self.build_afresh(&child, table).await;
-        }
+        let outcome = match outcome.transpose() {
+            Some(outcome) => outcome,
+            None => {
+                child.discard().await;
+                self.build_afresh(&child, table).await
+            }
+        };
         match child.discard_on_error(outcome).await? {
             BuildOutcome::UpToDate => {}
             BuildOutcome::Built(built) => {
                 let Built { state, commit, changed } = *built;
                 staging.keep_or_discard(child, Ok(())).await?;
-                if let Some(changed) = changed.filter(|_| self.is_read_by_gold(table)) {
+                if let Some(changed) = changed {
                     let since = self.catalog.input_fingerprint(id.to_string());
                     self.news.gold.insert(id.clone(), (since, changed));
                 }
@@ -218,6 +229,28 @@ impl<'a> Refresh<'a> {
             }
         }
         Ok(None)
+    }
+
+    async fn attempt(
+        &self,
+        table: &GoldTable,
+        chosen: Option<&ChosenSteps>,
+        company: Company,
+    ) -> Attempt {
+        let staging = self.staging.child();
+        let outcome = self.try_build(&staging, table, chosen, company).await;
+        let suspect = match &outcome {
+            Ok(BuildOutcome::UpToDate) => None,
+            Ok(BuildOutcome::Built(built)) => Some(&built.state),
+            Ok(BuildOutcome::Failed(_)) | Err(_) => self.catalog.gold.get(&table.table),
+        };
+        let id = Layer::Gold.table(&table.table);
+        let checked = match suspect {
+            Some(state) => damage::check_own(&staging.cx, self.head, &id, state).await,
+            None => Ok(()),
+        };
+        let outcome = unless_damaged(checked).and_then(|whole| whole.map(|()| outcome).transpose());
+        Attempt { staging, outcome }
     }
 
     async fn plan_view(&mut self, table: &GoldTable) -> Result<Option<FailedStep>> {
@@ -247,11 +280,16 @@ impl<'a> Refresh<'a> {
         staging: &Staging,
         table: &GoldTable,
         chosen: Option<&ChosenSteps>,
+        company: Company,
     ) -> Result<BuildOutcome> {
-        let setting = self.setting(staging, table);
+        let setting = Setting { company, ..self.setting(staging, table) };
         let builder =
             TableBuilder::new(&setting, &self.catalog, &self.news, table, self.nothing_read());
-        Box::pin(builder.build(chosen)).await
+        let mut outcome = Box::pin(builder.build(chosen)).await?;
+        if let BuildOutcome::Built(built) = &mut outcome {
+            built.changed.take_if(|_| !self.is_read_by_gold(table));
+        }
+        Ok(outcome)
     }
 
     fn setting<'s>(&'s self, staging: &'s Staging, table: &GoldTable) -> Setting<'s> {
@@ -261,6 +299,7 @@ impl<'a> Refresh<'a> {
             definition: self.progress.definition,
             zone: &self.catalog.definition.session_zone,
             now: self.staging.started_at,
+            company: Company::Alone,
         }
     }
 
@@ -277,7 +316,7 @@ impl<'a> Refresh<'a> {
     /// For a table whose own files or log are damaged: nothing of them is used.
     async fn build_afresh(&mut self, staging: &Staging, table: &GoldTable) -> Result<BuildOutcome> {
         let damaged = self.catalog.gold.remove_entry(&table.table);
-        let outcome = self.try_build(staging, table, None).await;
+        let outcome = self.try_build(staging, table, None, Company::Alone).await;
         self.catalog.gold.extend(damaged);
         let mut outcome = outcome?;
         if let BuildOutcome::Built(built) = &mut outcome {
