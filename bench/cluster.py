@@ -6,7 +6,6 @@ not, so beside two executors they take their time from those.
 
 import argparse
 import json
-import re
 import shutil
 import statistics
 import sys
@@ -18,7 +17,7 @@ from pathlib import Path
 from deltalake import DeltaTable
 
 from local_cluster import Cluster
-from measure import Measured, measure, workload
+from measure import Measured, copy_lake, measure, memory_mib, workload
 
 # What the larger join's executors are given. They use more, as buffers are not counted.
 MEMORY_BYTES = 192 << 20
@@ -46,8 +45,7 @@ class Bench:
 
     def on_copy(self, until: str, *options: str, prefix: list[str] | None = None) -> Measured:
         shutil.rmtree(self.copy, ignore_errors=True)
-        # ticklake changes no file in place, so links make a lake of its own.
-        shutil.copytree(self.lake, self.copy, copy_function=lambda a, b: Path(b).hardlink_to(a))
+        copy_lake(self.lake, self.copy)
         command = ["run", "--until", until, "--lake", str(self.copy), *options]
         return measure(*(prefix or []), self.binaries / "ticklake", *command)
 
@@ -109,7 +107,8 @@ def large_join(bench: Bench, scale: float) -> None:
     bench.ticklake("run", data / "load.zip", "--until", "silver")
     with bench.cluster(2, f"--memory-bytes={MEMORY_BYTES}") as cluster:
         seconds = bench.on_copy("gold", "--cluster", cluster.url).seconds
-        peak = max(peak_megabytes(executor.pid) for executor in cluster.processes[1:])
+        peak_mib = max(memory_mib(executor.pid) for executor in cluster.processes[1:])
+    peak = peak_mib * 2**20 / 1e6
     rows, read = bench.rows(bench.copy, "gold/revenue"), megabytes_sent(data)
     print(f"\nA join of {read:,.0f} MB of Parquet gave {rows:,} rows in {seconds:.0f} s.")
     print(f"An executor took at most {peak:,.0f} MB: the input is {read / peak:.1f} times that.")
@@ -122,11 +121,6 @@ def large_join(bench: Bench, scale: float) -> None:
 def megabytes_sent(data: Path) -> float:
     """Silver is twice as large, by audit columns that no query here reads."""
     return (data / "load.zip").stat().st_size / 1e6
-
-
-def peak_megabytes(pid: int) -> float:
-    (kibibytes,) = re.findall(r"VmHWM:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())
-    return int(kibibytes) * 1024 / 1e6
 
 
 def main() -> None:

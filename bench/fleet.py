@@ -28,7 +28,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from deltalake import DeltaTable
 
-from measure import measure
+from measure import measure, memory_mib
 
 SECRET = "benchmark"
 AGENTS = 16
@@ -193,7 +193,7 @@ def main() -> None:
                 started = time.perf_counter()
                 bench.load(server)
                 seconds = time.perf_counter() - started
-                memory = Path(f"/proc/{server.pid}/status").read_text().split("VmHWM:")[1]
+                peak_mib = memory_mib(server.pid)
             finally:
                 server.terminate()
         bench.check()
@@ -201,7 +201,7 @@ def main() -> None:
         status = statistics.median(measure(*command).seconds for _ in range(5))
     print(f"{options.orgs} orgs with {options.ticks} ticks each: all done, with the right counts")
     print(f"from the first request to the last gold: {seconds:.1f} s")
-    print(f"the server's peak: {int(memory.split()[0]) / 1024:.0f} MiB")
+    print(f"the server's peak: {peak_mib:.0f} MiB")
     print(f"the most open files seen: {bench.open_files}")
     print(f"status --all-orgs, median of 5: {status:.2f} s")
 

@@ -31,6 +31,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 from typing import IO, ClassVar
 
+from measure import memory_mib
+
 HOST = "127.0.0.1"
 KEY = "benchmark"
 MIB = 1 << 20
@@ -69,8 +71,7 @@ class Server:
         return Request(self.port, "POST", path, headers, expected)
 
     def mib(self, field: str) -> int:
-        status = Path(f"/proc/{self.pid}/status").read_text()
-        return round(int(status.split(f"{field}:")[1].split()[0]) / 1024)
+        return round(memory_mib(self.pid, field))
 
 
 class Queue(BaseHTTPRequestHandler):

@@ -2,6 +2,7 @@
 
 import os
 import resource
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -37,6 +38,17 @@ def measure(
         sys.exit(f"failed: {' '.join(map(str, command))}")
     seconds = time.perf_counter() - started
     return Measured(seconds, usage.ru_maxrss / 1024, output, usage.ru_utime + usage.ru_stime)
+
+
+def memory_mib(pid: int, field: str = "VmHWM") -> float:
+    """Of a process that still runs: its peak, or another `field` of Linux's status file."""
+    status = Path(f"/proc/{pid}/status").read_text()
+    return int(status.split(f"{field}:")[1].split()[0]) / 1024
+
+
+def copy_lake(lake: Path, copy: Path) -> None:
+    """ticklake changes no file in place, so links make a lake of its own."""
+    shutil.copytree(lake, copy, copy_function=os.link)
 
 
 KEY_KINDS = ["ascending", "uuid"]

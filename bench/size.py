@@ -6,7 +6,7 @@ import statistics
 import tempfile
 from pathlib import Path
 
-from measure import KEY_KINDS, measure, workload
+from measure import KEY_KINDS, copy_lake, measure, workload
 
 CAP_BYTES = 2 << 30
 
@@ -34,10 +34,7 @@ def main() -> None:
                 cells.append(f"{step.seconds:.1f} s, {step.peak_mib:,.0f} MiB")
             times = []
             for _ in range(options.runs):
-                # ticklake changes no file in place, so links make a lake of its own.
-                shutil.copytree(
-                    lake, copy, copy_function=lambda old, new: Path(new).hardlink_to(old)
-                )
+                copy_lake(lake, copy)
                 command = ["run", data / "recent.zip", "--until", "silver", "--lake", copy]
                 times.append(measure(options.ticklake, *command).seconds)
                 shutil.rmtree(copy)
