@@ -112,13 +112,16 @@ pub fn in_dependency_order(definition: &Definition) -> Result<Vec<&GoldTable>> {
     Ok(ordered)
 }
 
-/// The same in *groups*, each after those that it needs. A group is one table, unless rules tie
+/// The gold tables and views that each one needs.
+type Needs = BTreeMap<TableName, BTreeSet<TableName>>;
+
+/// The tables in *groups*, each after those that it needs. A group is one table, unless rules tie
 /// several together: a rule of `orders` may read `customers`, which is made from `orders`. Neither
 /// can then be published without the other.
-fn in_groups(definition: &Definition) -> Result<Vec<Vec<&GoldTable>>> {
+fn in_groups<'d>(definition: &'d Definition, needs: &Needs) -> Result<Vec<Vec<&'d GoldTable>>> {
     let ordered = in_dependency_order(definition)?;
     let positions: BTreeMap<_, _> = ordered.iter().map(|table| &table.table).zip(0..).collect();
-    let mut groups = cycles(definition, |table| tables_needed(definition, table, Layer::Gold));
+    let mut groups = cycles(definition, |table| needs[&table.table].clone());
     for group in &mut groups {
         group.sort_by_key(|table| positions[&table.table]);
     }
@@ -127,11 +130,14 @@ fn in_groups(definition: &Definition) -> Result<Vec<Vec<&GoldTable>>> {
 
 /// The groups in *waves*: a group needs only groups of earlier waves.
 pub fn in_waves(definition: &Definition) -> Result<Vec<Vec<Vec<&GoldTable>>>> {
+    let needed_by = |table| tables_needed(definition, table, Layer::Gold);
+    let tables = definition.gold.values();
+    let needs: Needs = tables.map(|table| (table.table.clone(), needed_by(table))).collect();
     let mut waves = Vec::new();
     let mut wave_of = BTreeMap::new();
-    for group in in_groups(definition)? {
-        let needed = group.iter().flat_map(|table| tables_needed(definition, table, Layer::Gold));
-        let last_needed = needed.filter_map(|name| wave_of.get(&name)).max();
+    for group in in_groups(definition, &needs)? {
+        let needed = group.iter().flat_map(|table| &needs[&table.table]);
+        let last_needed = needed.filter_map(|name| wave_of.get(name)).max();
         let wave = last_needed.map_or(0, |wave| wave + 1);
         wave_of.extend(group.iter().map(|table| (table.table.clone(), wave)));
         if wave == waves.len() {

@@ -51,7 +51,7 @@ struct Attempt {
     /// Has its new files.
     staging: Staging,
     /// `None` where the table's own files or log are damaged.
-    outcome: Result<Option<BuildOutcome>>,
+    outcome: Option<Result<BuildOutcome>>,
 }
 
 impl<'a> Refresh<'a> {
@@ -202,7 +202,7 @@ impl<'a> Refresh<'a> {
             Some(attempt) => attempt,
             None => self.attempt(table, chosen, Company::Alone).await,
         };
-        let outcome = match outcome.transpose() {
+        let outcome = match outcome {
             Some(outcome) => outcome,
             None => {
                 child.discard().await;
@@ -249,7 +249,11 @@ impl<'a> Refresh<'a> {
             Some(state) => damage::check_own(&staging.cx, self.head, &id, state).await,
             None => Ok(()),
         };
-        let outcome = unless_damaged(checked).and_then(|whole| whole.map(|()| outcome).transpose());
+        let outcome = match unless_damaged(checked) {
+            Ok(Some(())) => Some(outcome),
+            Ok(None) => None,
+            Err(error) => Some(Err(error)),
+        };
         Attempt { staging, outcome }
     }
 

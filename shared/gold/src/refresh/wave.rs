@@ -59,12 +59,12 @@ impl Refresh<'_> {
         }
         let attempt = self.attempt(table, None, Company::BesideOthers).await;
         match attempt.outcome {
-            Err(Error::TooLarge) => {
+            Some(Err(Error::TooLarge)) => {
                 attempt.staging.discard().await;
                 return None;
             }
-            Err(_) => store_failed.store(true, Ordering::Relaxed),
-            Ok(_) => {}
+            Some(Err(_)) => store_failed.store(true, Ordering::Relaxed),
+            Some(Ok(_)) | None => {}
         }
         Some((table, attempt))
     }
