@@ -22,7 +22,8 @@ use crate::{Error, Lake, Result, Scope, Stage};
 const NOTE: &str = "abridges";
 /// Less is not worth a reader's second request.
 const MIN_SAVED_BYTES: usize = 4096;
-/// A base serves until the records after it have taken this many times its size.
+/// A base serves until the records after it have taken this many times a whole entry's size, and not
+/// at all if its own commits have.
 const WHOLES_PER_BASE: usize = 4;
 
 /// An entry that is stored whole.
@@ -64,7 +65,10 @@ impl Abridger {
             let size = differences.to_string().len();
             let whole_size = entry.to_string().len();
             let spent = before.spent + size;
-            if size + MIN_SAVED_BYTES <= whole_size && spent <= WHOLES_PER_BASE * whole_size {
+            // A first load's commits list all of its files, which each reader of the base would parse.
+            let base_commits = before.base.entry["commits"].to_string().len();
+            let is_worn_out = spent.max(base_commits) > WHOLES_PER_BASE * whole_size;
+            if size + MIN_SAVED_BYTES <= whole_size && !is_worn_out {
                 let note = Note { entry: before.base.number, lacks, spent };
                 return (with_note(differences, &note), Self { base: before.base.clone(), spent });
             }

@@ -1,5 +1,6 @@
 //! The core crate's behaviour, through its public API.
 
+mod abridged;
 mod admission;
 mod archive;
 mod faulty_store;
