@@ -21,7 +21,7 @@ use datafusion::logical_expr::{
 };
 
 use super::row::{OnFailure, Row, Value, map_rows};
-use super::{Typing, types};
+use super::{Typing, small_decimals, types};
 use crate::fault::Site;
 use crate::values::Computed;
 
@@ -155,6 +155,9 @@ pub fn row_kernel(
 
 pub fn cast_kernel(to: DataType) -> Kernel {
     Arc::new(move |columns, on_failure| {
+        if let Some(same_digits) = small_decimals::relabelled(&columns[0], &to) {
+            return Ok(same_digits);
+        }
         let options = CastOptions { safe: on_failure == OnFailure::GiveNull, ..Default::default() };
         // Arrow's own message has the row's value.
         cast_with_options(&columns[0], &to, &options).map_err(|_| {

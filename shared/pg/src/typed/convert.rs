@@ -105,9 +105,11 @@ fn kernel(from: &DataType, to: &DataType, zone: &SessionZone) -> Result<Kernel> 
         (Integer | Numeric, Integer | Numeric | Float) => {
             let rounded = by_row(|row| Ok(Value::Numeric(row.numeric(0))));
             let to = to.clone();
-            Arc::new(move |columns, on_failure| match small_decimals::narrowed(&columns[0], &to) {
-                Some(narrowed) => Ok(narrowed),
-                None => rounded(columns, on_failure),
+            Arc::new(move |columns, on_failure| {
+                match small_decimals::relabelled(&columns[0], &to) {
+                    Some(narrowed) => Ok(narrowed),
+                    None => rounded(columns, on_failure),
+                }
             })
         }
         (Float, Integer | Float) => by_row(|row| Ok(Value::Float(row.float(0)))),

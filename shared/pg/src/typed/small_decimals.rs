@@ -44,13 +44,13 @@ fn each_pair(
     }
 }
 
-/// The column in a type with as many places and fewer digits. `None` where that takes more than a
-/// new label, or a value does not fit.
-pub(super) fn narrowed(column: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
+/// The column in another type with as many places. `None` where that takes more than a new label, or a
+/// value does not fit.
+pub(super) fn relabelled(column: &ArrayRef, to: &DataType) -> Option<ArrayRef> {
     let decimals = column.as_primitive_opt::<Decimal128Type>()?;
     let DataType::Decimal128(digits, places) = *to else { return None };
     let limit = 10_u128.pow(digits.into());
-    let all_fit = decimals.values().iter().all(|value| value.unsigned_abs() < limit);
-    (places == decimals.scale() && all_fit)
+    let all_fit = || decimals.values().iter().all(|value| value.unsigned_abs() < limit);
+    (places == decimals.scale() && (digits >= decimals.precision() || all_fit()))
         .then(|| Arc::new(decimals.clone().with_data_type(to.clone())) as _)
 }

@@ -96,15 +96,22 @@ impl Numeric {
     /// How many digits it has, without leading zeros.
     pub fn precision(self) -> i32 {
         let size = self.digits.wrapping_abs();
-        POWERS_OF_TEN.partition_point(|power| *power <= size) as i32
+        match size.to_i128() {
+            Some(short) => short.checked_ilog10().map_or(0, |power| power as i32 + 1),
+            None => POWERS_OF_TEN.partition_point(|power| *power <= size) as i32,
+        }
     }
 
     /// Without the zeros that end its fraction.
     pub fn trimmed(mut self) -> Self {
         for step in [16, 16, 8, 4, 2, 1] {
-            let power = POWERS_OF_TEN[step as usize];
-            if self.scale >= step && self.digits.wrapping_rem(power) == i256::ZERO {
-                self = Self { digits: self.digits.wrapping_div(power), scale: self.scale - step };
+            // A multiple of 10^step is one of 2^step too, which takes no division to see.
+            let may_end_in_zeros = self.digits.to_parts().0.trailing_zeros() as i32 >= step;
+            if self.scale >= step
+                && may_end_in_zeros
+                && let (digits, i256::ZERO) = divide(self.digits, POWERS_OF_TEN[step as usize])
+            {
+                self = Self { digits, scale: self.scale - step };
             }
         }
         self
@@ -116,7 +123,7 @@ impl Numeric {
     }
 
     pub fn truncate(self, places: i32) -> Computed<Self> {
-        self.to_places(places, |digits, unit| Ok(digits.wrapping_div(unit)))
+        self.to_places(places, |digits, unit| Ok(divide(digits, unit).0))
     }
 
     pub fn floor(self) -> Computed<Self> {
@@ -126,7 +133,7 @@ impl Numeric {
         })
     }
 
-    fn to_places(self, places: i32, divide: fn(i256, i256) -> Computed<i256>) -> Computed<Self> {
+    fn to_places(self, places: i32, in_units: fn(i256, i256) -> Computed<i256>) -> Computed<Self> {
         if places == self.scale {
             return Ok(self);
         }
@@ -135,7 +142,7 @@ impl Numeric {
             return Ok(Self { digits: digits.ok_or(TOO_LONG)?, scale: places });
         }
         let Ok(unit) = power_of_ten(self.scale.saturating_sub(places)) else { return Ok(0.into()) };
-        Self { digits: divide(self.digits, unit)?, scale: places }.round(places.max(0))
+        Self { digits: in_units(self.digits, unit)?, scale: places }.round(places.max(0))
     }
 
     pub fn plus(self, other: Self) -> Computed<Self> {
@@ -223,12 +230,21 @@ fn scaled(value: i256, factor: i256, divisor: i256) -> Computed<i256> {
     let Some(product) = value.checked_mul(factor) else {
         return from_big(&rounded_quotient(to_big(value) * to_big(factor), to_big(divisor)));
     };
-    let quotient = product.wrapping_div(divisor);
-    let rest = product.wrapping_sub(quotient.wrapping_mul(divisor)).wrapping_abs();
+    let (quotient, rest) = divide(product, divisor);
+    let rest = rest.wrapping_abs();
     if rest < divisor.wrapping_abs().wrapping_sub(rest) {
         return Ok(quotient);
     }
     Ok(quotient.wrapping_add(product.signum().wrapping_mul(divisor.signum())))
+}
+
+/// The whole quotient, toward zero, and the remainder. Most numbers fit in 128 bits, where that is
+/// several times as fast.
+fn divide(value: i256, divisor: i256) -> (i256, i256) {
+    let short = value.to_i128().zip(divisor.to_i128());
+    let short = short.and_then(|(value, divisor)| value.checked_div(divisor));
+    let quotient = short.map_or_else(|| value.wrapping_div(divisor), i256::from_i128);
+    (quotient, value.wrapping_sub(quotient.wrapping_mul(divisor)))
 }
 
 fn rounded_quotient(above: BigInt, below: BigInt) -> BigInt {
