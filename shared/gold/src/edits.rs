@@ -13,10 +13,11 @@ use arrow::row::Rows;
 use foldhash::fast::RandomState;
 use rayon::prelude::*;
 use ticklake_context::Result;
-use ticklake_incremental::{Change, RowEncoder, ValueSet};
+use ticklake_incremental::{Change, ValueSet};
 use ticklake_tables::StoredFile;
 
 use crate::place::{Place, read};
+use crate::row_encoder::RowEncoder;
 
 /// For each copy of a removed row that has not been found yet, the added row that takes its place.
 type Unfound = HashMap<Box<[u8]>, Vec<Option<usize>>, RandomState>;

@@ -35,6 +35,7 @@ mod recipe;
 mod refresh;
 mod report;
 mod request;
+mod row_encoder;
 mod rule;
 mod run;
 mod start;

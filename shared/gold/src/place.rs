@@ -12,11 +12,13 @@ use arrow::datatypes::{DataType, FieldRef, SchemaRef};
 use object_store::path::Path;
 use rayon::prelude::*;
 use ticklake_context::{Context, Error, Result, pool};
-use ticklake_incremental::{Changed, Input, Ranges, RowEncoder, conform, is_plain};
+use ticklake_incremental::{Changed, Input, Ranges, conform, is_plain};
 use ticklake_journal::Staging;
 use ticklake_state::columns::ORIGEM;
 use ticklake_state::{SourceOutput, StoredRows, encoder};
 use ticklake_tables::{Chunk, DataFile, EncodedFile, StoredFile};
+
+use crate::row_encoder::RowEncoder;
 
 /// Keys nearly always come first, and each further column would cost every refresh a sort.
 const RANGED_COLUMNS: usize = 8;

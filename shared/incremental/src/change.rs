@@ -1,12 +1,12 @@
 //! The rows that something lost and gained.
 
-use arrow::array::{ArrayRef, BooleanArray, RecordBatch};
-use arrow::compute::{concat_batches, filter_record_batch};
-use arrow::datatypes::SchemaRef;
-use arrow::row::{RowConverter, Rows, SortField};
-use foldhash::fast::RandomState;
-use std::collections::HashMap;
 use std::sync::Arc;
+
+use arrow::array::{DynComparator, RecordBatch, make_comparator};
+use arrow::compute::{SortOptions, concat_batches, filter_record_batch, is_null};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::hash_utils::{RandomState, create_hashes};
+use hashbrown::HashTable;
 use ticklake_context::Result;
 
 /// An update removes one row and adds one. In a part's change, no row is on both sides. On the way
@@ -28,13 +28,17 @@ impl Change {
         if before.num_rows() == 0 || after.num_rows() == 0 {
             return Ok(Self { removed: before, added: after });
         }
-        let encoder = RowEncoder::new(before.schema_ref())?;
-        let (old, new) = (encoder.encode(&before)?, encoder.encode(&after)?);
+        let [old, new] = hashes([&before, &after])?;
+        let (among_old, with_new) =
+            (Equality::of(&before, &before)?, Equality::of(&before, &after)?);
         // Equal old rows are counted at the position of the first of them.
-        let mut firsts = HashMap::with_capacity_and_hasher(old.num_rows(), RandomState::default());
-        let first_of = |(at, row)| *firsts.entry(row).or_insert(at);
+        let mut firsts = HashTable::with_capacity(old.len());
+        let first_of = |(at, hash): (usize, &u64)| {
+            let is_same = |first: &usize| old[*first] == *hash && among_old.holds(*first, at);
+            *firsts.entry(*hash, is_same, |first| old[*first]).or_insert(at).get()
+        };
         let first_of_each: Vec<usize> = old.iter().enumerate().map(first_of).collect();
-        let mut unmatched = vec![0_usize; old.num_rows()];
+        let mut unmatched = vec![0_usize; old.len()];
         first_of_each.iter().for_each(|first| unmatched[*first] += 1);
 
         let mut take_one = |first: usize| {
@@ -42,8 +46,11 @@ impl Change {
             unmatched[first] -= usize::from(has_one);
             has_one
         };
-        let is_new = |row| !firsts.get(&row).is_some_and(|first| take_one(*first));
-        let is_added: Vec<_> = new.iter().map(is_new).collect();
+        let is_new = |(at, hash): (usize, &u64)| {
+            let is_same = |first: &usize| old[*first] == *hash && with_new.holds(*first, at);
+            !firsts.find(*hash, is_same).is_some_and(|first| take_one(*first))
+        };
+        let is_added: Vec<_> = new.iter().enumerate().map(is_new).collect();
         let is_removed: Vec<_> = first_of_each.into_iter().map(take_one).collect();
         Ok(Self {
             removed: filter_record_batch(&before, &is_removed.into())?,
@@ -82,25 +89,35 @@ impl Change {
     }
 }
 
-/// Turns whole rows into bytes that are equal, and sort, as the rows do.
-pub struct RowEncoder(RowConverter);
-
-impl RowEncoder {
-    pub fn new(schema: &SchemaRef) -> Result<Self> {
-        let columns = Self::columns(&RecordBatch::new_empty(schema.clone()));
-        let fields = columns.iter().map(|column| SortField::new(column.data_type().clone()));
-        Ok(Self(RowConverter::new(fields.collect())?))
-    }
-
-    pub fn encode(&self, rows: &RecordBatch) -> Result<Rows> {
-        Ok(self.0.convert_columns(&Self::columns(rows))?)
-    }
-
-    /// Without a column, Arrow would not know how many rows there are.
-    fn columns(rows: &RecordBatch) -> Vec<ArrayRef> {
-        match rows.columns() {
-            [] => vec![Arc::new(BooleanArray::new_null(rows.num_rows()))],
-            columns => columns.to_vec(),
+/// Of each row of two batches that have the same columns.
+fn hashes(sides: [&RecordBatch; 2]) -> Result<[Vec<u64>; 2]> {
+    let has_nulls = |at: &usize| sides.iter().any(|rows| rows.column(*at).null_count() > 0);
+    let with_nulls: Vec<_> = (0..sides[0].num_columns()).filter(has_nulls).collect();
+    let of = |rows: &RecordBatch| -> Result<Vec<u64>> {
+        let mut columns = rows.columns().to_vec();
+        // DataFusion passes over a null, so rows that differ only in where they have one would collide.
+        for at in &with_nulls {
+            columns.push(Arc::new(is_null(rows.column(*at))?));
         }
+        let mut hashes = vec![0; rows.num_rows()];
+        create_hashes(&columns, &RandomState::default(), &mut hashes)?;
+        Ok(hashes)
+    };
+    Ok([of(sides[0])?, of(sides[1])?])
+}
+
+/// Whether a row of one batch is a row of another, to the bit, and with null equal to null.
+struct Equality(Vec<DynComparator>);
+
+impl Equality {
+    fn of(left: &RecordBatch, right: &RecordBatch) -> Result<Self> {
+        let pairs = left.columns().iter().zip(right.columns());
+        let columns =
+            pairs.map(|(left, right)| make_comparator(left, right, SortOptions::default()));
+        Ok(Self(columns.collect::<Result<_, _>>()?))
+    }
+
+    fn holds(&self, left: usize, right: usize) -> bool {
+        self.0.iter().all(|compare| compare(left, right).is_eq())
     }
 }

@@ -4,13 +4,13 @@ use std::sync::Arc;
 
 use arrow::array::{Int8Array, RecordBatch, new_null_array};
 use arrow::compute::kernels::cmp::lt;
-use arrow::compute::{concat_batches, filter_record_batch, not};
+use arrow::compute::{filter_record_batch, not};
 use arrow::datatypes::{DataType, Field, Schema, SchemaRef};
 use datafusion::common::TableReference;
 use datafusion::common::tree_node::{Transformed, TreeNode, TreeNodeRecursion};
 use datafusion::datasource::provider_as_source;
 use datafusion::logical_expr::{Expr, LogicalPlan, LogicalPlanBuilder, TableScan};
-use futures::TryStreamExt;
+use futures::future::{try_join, try_join3};
 use object_store::path::Path;
 use ticklake_context::Error;
 use ticklake_sql::plans::{project, with_inputs};
@@ -20,13 +20,13 @@ use ticklake_tables::DataFile;
 use crate::cut::is_row_by_row;
 use crate::input::scanned;
 use crate::lookup::Found;
-use crate::rows::{batch, bytes_in, in_memory, relabelled, schema_of};
-use crate::{Change, Input, Inputs, Part, ValueSet, Way, bind, conform};
+use crate::queries::Queries;
+use crate::rows::{batch, in_memory, relabelled, schema_of};
+use crate::{Change, Input, Inputs, Limits, Part, SignedFiles, ValueSet, Way, bind, conform};
 
 /// The name under which a part's own stored rows are searched.
 pub(crate) const OWN_ROWS: &str = "own rows";
 pub const MADE_AGAIN: &str = "a table that it reads was made again";
-pub(crate) const REACHES_TOO_FAR: &str = "the change reaches too many rows";
 
 /// Why there is no change.
 #[derive(Debug)]
@@ -44,17 +44,6 @@ impl<E: Into<Error>> From<E> for Stop {
 
 pub(crate) type Derived<T> = Result<T, Stop>;
 
-/// What working out a change may take in all, before a whole run is the better way.
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    pub memory_bytes: u64,
-    pub rows_in_memory: u64,
-    /// Of the files that are searched.
-    pub file_bytes: u64,
-    /// Of the part's own rows, which are computed again for their keys.
-    pub own_rows: u64,
-}
-
 /// The change in `part`, whose rows are stored as `own`, with the columns of `schema`.
 pub async fn derive(
     session: &Session,
@@ -63,7 +52,8 @@ pub async fn derive(
     (own, schema): (&Input, &SchemaRef),
     limits: Limits,
 ) -> Derived<Change> {
-    let mut deriver = Deriver { session, inputs, own, left: limits, found: Vec::new() };
+    let queries = Queries::new(session.clone(), limits);
+    let mut deriver = Deriver { queries, inputs, own, found: Vec::new() };
     deriver.check_subqueries(&part.plan)?;
     let (before, after) = match (&part.way, &part.plan) {
         (Way::Whole(reason), _) => return Err(Stop::Whole(reason)),
@@ -80,10 +70,9 @@ pub async fn derive(
 }
 
 pub(crate) struct Deriver<'a> {
-    session: &'a Session,
+    pub queries: Arc<Queries>,
     inputs: &'a Inputs,
     pub own: &'a Input,
-    pub left: Limits,
     pub found: Vec<Found>,
 }
 
@@ -146,47 +135,55 @@ impl<'a> Deriver<'a> {
 
     /// What the top `depth` operators of `plan` make of the removed rows, and of the added ones.
     pub async fn on_each_side(
-        &mut self,
+        &self,
         plan: &LogicalPlan,
         depth: usize,
         change: &Change,
     ) -> Derived<Change> {
         let columns = downward(plan).nth(depth).unwrap_or(plan).schema();
         let on = |rows| Derived::Ok(with_input_at(plan, depth, in_memory(rows, columns)?)?);
-        let removed = self.collect(on(&change.removed)?).await?;
-        Ok(Change { removed, added: self.collect(on(&change.added)?).await? })
+        self.collect_change(on(&change.removed)?, on(&change.added)?).await
     }
 
     /// Only the scan's columns count, so a change to any other drops out here.
-    async fn change_of_table(&mut self, scan: &TableScan, schema: &SchemaRef) -> Derived<Change> {
+    async fn change_of_table(&self, scan: &TableScan, schema: &SchemaRef) -> Derived<Change> {
         let unknown = || Stop::Whole(MADE_AGAIN);
         let input = self.input(scan.table_name.table()).ok_or_else(unknown)?;
         let changed = input.changed.as_ref().ok_or_else(unknown)?;
-        let mut changes = vec![Change {
-            removed: self.read(schema, &input.folder, &changed.removed_files).await?,
-            added: self.read(schema, &input.folder, &changed.added_files).await?,
-        }];
+        let (removed, added, signed) = try_join3(
+            self.read(schema, &input.folder, &changed.removed_files),
+            self.read(schema, &input.folder, &changed.added_files),
+            self.read_signed(schema, changed.signed.as_ref()),
+        )
+        .await?;
+        let mut changes = vec![Change { removed, added }, signed];
         for Change { removed, added } in &changed.rows {
             changes.push(Change {
                 removed: by_name(removed, schema)?,
                 added: by_name(added, schema)?,
             });
         }
-        if let Some(signed) = &changed.signed {
-            let sign = Arc::new(Field::new(signed.sign, DataType::Int8, true));
-            let with_sign = Arc::new(Schema::new([&schema.fields()[..], &[sign]].concat()));
-            let rows = self.read(&with_sign, &signed.folder, &signed.files).await?;
-            let signs = rows.column(schema.fields().len());
-            let is_removed = lt(signs, &Int8Array::new_scalar(0))?;
-            let rows = by_name(&rows, schema)?;
-            let added = filter_record_batch(&rows, &not(&is_removed)?)?;
-            changes.push(Change { removed: filter_record_batch(&rows, &is_removed)?, added });
-        }
         Ok(Change::sum(schema, &changes)?.net()?)
     }
 
+    async fn read_signed(
+        &self,
+        schema: &SchemaRef,
+        signed: Option<&SignedFiles>,
+    ) -> Derived<Change> {
+        let Some(signed) = signed else { return Ok(Change::none(schema)) };
+        let sign = Arc::new(Field::new(signed.sign, DataType::Int8, true));
+        let with_sign = Arc::new(Schema::new([&schema.fields()[..], &[sign]].concat()));
+        let rows = self.read(&with_sign, &signed.folder, &signed.files).await?;
+        let signs = rows.column(schema.fields().len());
+        let is_removed = lt(signs, &Int8Array::new_scalar(0))?;
+        let rows = by_name(&rows, schema)?;
+        let added = filter_record_batch(&rows, &not(&is_removed)?)?;
+        Ok(Change { removed: filter_record_batch(&rows, &is_removed)?, added })
+    }
+
     async fn read(
-        &mut self,
+        &self,
         schema: &SchemaRef,
         folder: &Path,
         files: &[DataFile],
@@ -199,7 +196,7 @@ impl<'a> Deriver<'a> {
 
     /// The values that each of `exprs` has in `rows`, which are rows of `plan`.
     pub async fn values_of(
-        &mut self,
+        &self,
         exprs: &[Expr],
         rows: &RecordBatch,
         plan: &LogicalPlan,
@@ -217,37 +214,30 @@ impl<'a> Deriver<'a> {
     }
 
     /// Runs a plan whose scans have their files, but for those in subqueries.
-    pub async fn collect(&mut self, plan: LogicalPlan) -> Derived<RecordBatch> {
-        let schema = schema_of(plan.schema());
+    pub async fn collect(&self, plan: LogicalPlan) -> Derived<RecordBatch> {
         let plan = plan.transform_up(|node| {
             node.map_subqueries(|subquery| bind(&subquery, self.inputs).map(Transformed::yes))
         })?;
-        let mut stream = self.session.run_optimized(plan.data).await?;
-        let mut batches = Vec::new();
-        while let Some(rows) = stream.try_next().await? {
-            spend(&mut self.left.rows_in_memory, rows.num_rows() as u64)?;
-            spend(&mut self.left.memory_bytes, bytes_in(&rows) as u64)?;
-            batches.push(relabelled(&rows, &schema)?);
-        }
-        Ok(concat_batches(&schema, &batches)?)
+        self.queries.run(plan.data).await
+    }
+
+    /// Runs the plan of the removed rows beside that of the added ones.
+    pub async fn collect_change(
+        &self,
+        removed: LogicalPlan,
+        added: LogicalPlan,
+    ) -> Derived<Change> {
+        let (removed, added) = try_join(self.collect(removed), self.collect(added)).await?;
+        Ok(Change { removed, added })
     }
 
     /// All rows of `plan`.
-    pub fn all_rows(&mut self, plan: &LogicalPlan) -> Derived<LogicalPlan> {
+    pub fn all_rows(&self, plan: &LogicalPlan) -> Derived<LogicalPlan> {
         for name in scanned(plan) {
-            self.spend_on_files(self.input(&name).map_or(0, Input::bytes))?;
+            self.queries.spend_on_files(self.input(&name).map_or(0, Input::bytes))?;
         }
         Ok(bind(plan, self.inputs)?)
     }
-
-    pub fn spend_on_files(&mut self, bytes: u64) -> Derived<()> {
-        spend(&mut self.left.file_bytes, bytes)
-    }
-}
-
-fn spend(left: &mut u64, amount: u64) -> Derived<()> {
-    *left = left.checked_sub(amount).ok_or(Stop::Whole(REACHES_TOO_FAR))?;
-    Ok(())
 }
 
 pub(crate) fn scan(name: &str, files: Files) -> Derived<LogicalPlan> {

@@ -11,10 +11,10 @@ use datafusion::logical_expr::{Aggregate, LogicalPlan};
 use ticklake_sql::Files;
 use ticklake_sql::plans::{all_columns, project, renamed};
 
-use crate::derive::{Derived, Deriver, OWN_ROWS, REACHES_TOO_FAR, downward, scan, with_input_at};
+use crate::derive::{Derived, Deriver, OWN_ROWS, downward, scan, with_input_at};
 use crate::lookup::Wanted;
 use crate::part::Key;
-use crate::{Change, Stop, is_plain, totals};
+use crate::{Change, is_plain, totals};
 
 impl Deriver<'_> {
     /// The stored rows with the keys of the changed ones, and what they are now.
@@ -33,9 +33,7 @@ impl Deriver<'_> {
 
         let of_output = keys.iter().map(|key| key.of_output.clone());
         let before = self.own_rows(plan, schema, Wanted::all(of_output, &values)).await?;
-        if before.num_rows() as u64 > self.left.own_rows {
-            return Err(Stop::Whole(REACHES_TOO_FAR));
-        }
+        self.queries.spend_on_own_rows(before.num_rows())?;
         let rows = self.rows(input, Wanted::all(of_input, &values)).await?;
         Ok((before, self.collect(with_input_at(plan, depth, rows)?).await?))
     }

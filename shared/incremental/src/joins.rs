@@ -131,13 +131,12 @@ impl Deriver<'_> {
         };
         let others = in_memory(&others, other.schema())?;
         let joined = |rows| side.joined(join, in_memory(rows, own.schema())?, others.clone());
-        let removed = self.collect(joined(&before)?).await?;
-        Ok(Change { removed, added: self.collect(joined(&after)?).await? })
+        self.collect_change(joined(&before)?, joined(&after)?).await
     }
 
     /// The keys of some `rows` of a side: as a search of that side, and of the other.
     async fn keys_in(
-        &mut self,
+        &self,
         join: &Join,
         side: Side,
         rows: &RecordBatch,

@@ -150,7 +150,7 @@ impl Deriver<'_> {
     }
 
     /// A scan of the files that may have wanted rows.
-    fn search(&mut self, scan: &TableScan, wanted: &[Wanted]) -> Derived<LogicalPlan> {
+    fn search(&self, scan: &TableScan, wanted: &[Wanted]) -> Derived<LogicalPlan> {
         let Some(input) = self.input(scan.table_name.table()) else {
             return Ok(LogicalPlan::TableScan(scan.clone()));
         };
@@ -158,7 +158,7 @@ impl Deriver<'_> {
             .iter()
             .filter_map(|one| Some((one.column(&scan.projected_schema)?, one.values.as_ref())));
         let files = input.files_with(by_column)?;
-        self.spend_on_files(bytes_of(&files))?;
+        self.queries.spend_on_files(bytes_of(&files))?;
         let files = Files::new(scan.source.schema(), &input.folder, &files);
         Ok(scan_of(scan, if wanted.is_empty() { files } else { files.searched() }))
     }

@@ -13,8 +13,8 @@ use arrow::array::RecordBatch;
 use arrow::compute::concat_batches;
 use arrow::compute::kernels::numeric::neg;
 use arrow::datatypes::DataType;
-use datafusion::common::DFSchema;
-use datafusion::functions_aggregate::count::{count, count_udaf};
+use datafusion::common::{DFSchema, internal_datafusion_err};
+use datafusion::functions_aggregate::count::count_udaf;
 use datafusion::functions_aggregate::sum::sum;
 use datafusion::logical_expr::expr::AggregateFunction;
 use datafusion::logical_expr::{
@@ -51,7 +51,17 @@ pub(crate) fn can_be_added_to(aggregate: &Aggregate) -> Result<bool> {
     Ok(true)
 }
 
-/// The aggregate as it is stored: its own columns, a count for each sum, and the count of rows.
+/// For a sum, the count of the values that it adds.
+fn count_beside(call: &AggregateFunction) -> Option<AggregateFunction> {
+    (call.func.name() == SUM).then(|| AggregateFunction { func: count_udaf(), ..call.clone() })
+}
+
+fn count_of_rows() -> AggregateFunction {
+    AggregateFunction::new_udf(count_udaf(), vec![lit(1_i64)], false, None, Vec::new(), None)
+}
+
+/// The aggregate as it is stored: its own columns, and then each sum's count and the count of rows,
+/// where it does not have them already.
 pub(crate) fn with_counts(aggregate: &Aggregate) -> Result<LogicalPlan> {
     // Each value is computed once, ahead of the sum and the count that take it.
     let mut values: Vec<Expr> = Vec::new();
@@ -74,11 +84,13 @@ pub(crate) fn with_counts(aggregate: &Aggregate) -> Result<LogicalPlan> {
         call.params.order_by.clear();
         calls.push(call);
     }
-    let counts = calls.iter().filter(|call| call.func.name() == SUM);
-    let counts: Vec<_> =
-        counts.map(|call| AggregateFunction { func: count_udaf(), ..call.clone() }).collect();
-    let totals = calls.into_iter().chain(counts).map(Expr::AggregateFunction);
-    let totals = totals.chain([count(lit(1_i64))]);
+    let counts: Vec<_> = calls.iter().filter_map(count_beside).chain([count_of_rows()]).collect();
+    for count in counts {
+        if !calls.contains(&count) {
+            calls.push(count);
+        }
+    }
+    let totals = calls.into_iter().map(Expr::AggregateFunction);
 
     let input = project(&aggregate.input, numbered("value", values))?;
     let with_counts =
@@ -112,16 +124,21 @@ pub(crate) fn merged(
     let sums = keys.split_off(key_count).into_iter().map(sum).collect();
     let mut added_up = LogicalPlan::Aggregate(Aggregate::try_new(Arc::new(all), keys, sums)?);
     let mut values = all_columns(&added_up);
-    let rows_at = values.len() - 1;
+    let calls: Vec<_> = aggregate.aggr_expr.iter().filter_map(call_of).collect();
+    let added_up_totals = values[key_count..].to_vec();
+    let is_not_zero = |count: AggregateFunction| -> Result<Expr> {
+        let at = calls.iter().position(|call| **call == count);
+        let at = at.ok_or_else(|| internal_datafusion_err!("stored totals lack a count"))?;
+        Ok(added_up_totals[at].clone().not_eq(lit(0_i64)))
+    };
     if key_count > 0 {
-        added_up = filter(&added_up, values[rows_at].clone().not_eq(lit(0_i64)))?;
+        added_up = filter(&added_up, is_not_zero(count_of_rows())?)?;
     }
-    let is_sum = |expr: &Expr| call_of(expr).is_some_and(|call| call.func.name() == SUM);
-    let sums = (key_count..).zip(&aggregate.aggr_expr).filter(|(_, expr)| is_sum(expr));
-    let sums: Vec<_> = sums.map(|(at, _)| at).collect();
-    for (at, count_at) in sums.iter().zip(rows_at - sums.len()..) {
-        let total = cast(values[*at].clone(), schema.field(*at).data_type().clone());
-        values[*at] = when(values[count_at].clone().not_eq(lit(0_i64)), total).end()?;
+    for (at, call) in (key_count..).zip(&calls) {
+        if let Some(count) = count_beside(call) {
+            let total = cast(values[at].clone(), schema.field(at).data_type().clone());
+            values[at] = when(is_not_zero(count)?, total).end()?;
+        }
     }
     Ok(project(&added_up, numbered("column", values))?)
 }

@@ -1,5 +1,6 @@
 //! A fixed list of Parquet files as a table: a Delta snapshot, or files that are only staged.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use arrow::array::RecordBatch;
@@ -8,7 +9,7 @@ use async_trait::async_trait;
 use datafusion::catalog::{Session, TableProvider};
 use datafusion::common::cast::as_boolean_array;
 use datafusion::common::stats::Precision;
-use datafusion::common::{ScalarValue, Statistics};
+use datafusion::common::{ScalarValue, Statistics, project_schema};
 use datafusion::datasource::listing::PartitionedFile;
 use datafusion::datasource::physical_plan::{FileGroup, FileScanConfigBuilder, ParquetSource};
 use datafusion::datasource::source::DataSourceExec;
@@ -23,12 +24,13 @@ use object_store::path::Path;
 use ticklake_tables::DataFile;
 
 use crate::Result;
+use crate::chunk_cache::{ChunkCache, Readers};
 
 pub(crate) const STORE_URL: &str = "lake://lake";
 /// Enough to get a footer in one request.
 const FOOTER_HINT_BYTES: usize = 64 << 10;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Files {
     schema: SchemaRef,
     /// A column after those, which has one value for each file.
@@ -99,6 +101,20 @@ impl Files {
             .build()
     }
 
+    /// The same files, with these text columns read as views of the pages that hold them.
+    pub(crate) fn with_views(&self, columns: &HashSet<&str>) -> Self {
+        let retyped = |field: &FieldRef| match columns.contains(field.name().as_str()) {
+            true => Arc::new(field.as_ref().clone().with_data_type(DataType::Utf8View)),
+            false => field.clone(),
+        };
+        let fields: Vec<_> = self.schema.fields().iter().map(retyped).collect();
+        Self { schema: Arc::new(Schema::new(fields)), ..self.clone() }
+    }
+
+    pub(crate) fn is_labelled(&self) -> bool {
+        self.label.is_some()
+    }
+
     /// For a filter that keeps few rows: its columns are decoded first, and the others only for those.
     pub fn searched(self) -> Self {
         Self { is_searched: true, ..self }
@@ -140,26 +156,32 @@ impl TableProvider for Files {
         limit: Option<usize>,
     ) -> Result<Arc<dyn ExecutionPlan>> {
         let files = self.files_that_pass(session, filters)?;
+        let columns = project_schema(&self.schema(), projection)?;
         if files.is_empty() {
-            return Ok(Arc::new(EmptyExec::new(datafusion::common::project_schema(
-                &self.schema(),
-                projection,
-            )?)));
+            return Ok(Arc::new(EmptyExec::new(columns)));
         }
         let statistics = Statistics::new_unknown(&self.schema())
             .with_num_rows(Precision::Inexact(self.rows as usize))
             .with_total_byte_size(Precision::Inexact(self.bytes as usize));
-        let source = ParquetSource::new(self.table_schema())
+        // The lake's files have neither a page index nor Bloom filters.
+        let mut source = ParquetSource::new(self.table_schema())
             .with_metadata_size_hint(FOOTER_HINT_BYTES)
+            .with_enable_page_index(false)
+            .with_bloom_filter_on_read(false)
             .with_pushdown_filters(self.is_searched);
-        let config =
-            FileScanConfigBuilder::new(ObjectStoreUrl::parse(STORE_URL)?, Arc::new(source))
-                .with_file_groups(
-                    FileGroup::new(files).split_files(session.config().target_partitions()),
-                )
-                .with_statistics(statistics)
-                .with_projection_indices(projection.cloned())?
-                .with_limit(limit);
+        let url = ObjectStoreUrl::parse(STORE_URL)?;
+        if let Some(cache) = ChunkCache::of(session.runtime_env()) {
+            let names = columns.fields().iter().map(|field| field.name().clone()).collect();
+            let readers = Readers::new(session.runtime_env().object_store(&url)?, cache, names);
+            source = source.with_parquet_file_reader_factory(Arc::new(readers));
+        }
+        let config = FileScanConfigBuilder::new(url, Arc::new(source))
+            .with_file_groups(
+                FileGroup::new(files).split_files(session.config().target_partitions()),
+            )
+            .with_statistics(statistics)
+            .with_projection_indices(projection.cloned())?
+            .with_limit(limit);
         Ok(DataSourceExec::from_data_source(config.build()))
     }
 }

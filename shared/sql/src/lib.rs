@@ -18,6 +18,7 @@
 //! around. `corrections/mod.rs` lists them all. PostgreSQL's own types and arithmetic are in
 //! `ticklake_pg`.
 
+mod chunk_cache;
 mod corrections;
 mod declared;
 mod distinct_counts;
@@ -29,12 +30,14 @@ mod join_order;
 mod kept_rows;
 mod memory;
 pub mod pack;
+mod partial_totals;
 mod planner;
 pub mod plans;
 mod provider;
 mod relation;
 mod session;
 mod size;
+mod text_views;
 mod tuning;
 mod wide;
 mod windows;

@@ -9,7 +9,6 @@ use datafusion::common::config::SpillCompression;
 use datafusion::common::plan_err;
 use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::execution::context::SQLOptions;
-use datafusion::execution::memory_pool::FairSpillPool;
 use datafusion::execution::runtime_env::RuntimeEnvBuilder;
 use datafusion::execution::{
     SendableRecordBatchStream, SessionState, SessionStateBuilder, TaskContext,
@@ -27,14 +26,15 @@ use ticklake_definition::SessionZone;
 use ticklake_pg::fault::{Origin, Site};
 use ticklake_pg::typed::call::as_written;
 
+use crate::chunk_cache::ChunkCache;
 use crate::corrections::{CORRECTIONS, Step};
 use crate::files::STORE_URL;
 use crate::memory::Shares;
 use crate::planner::Planner;
 use crate::relation::REPEAT;
 use crate::{
-    Error, Query, Relation, Result, distinct_counts, functions, join_order, size, tuning, wide,
-    windows,
+    Error, Query, Relation, Result, distinct_counts, functions, join_order, partial_totals, size,
+    text_views, tuning, wide, windows,
 };
 
 /// How far a core may get ahead of whoever takes its rows.
@@ -68,7 +68,7 @@ impl Session {
         let spills = Arc::new(Scratch::new()?);
         let runtime = RuntimeEnvBuilder::new()
             .with_temp_file_path(spills.path())
-            .with_memory_pool(Arc::new(FairSpillPool::new(memory_bytes)))
+            .with_memory_pool(Arc::new(ChunkCache::new(memory_bytes)))
             .build_arc()?;
         runtime.register_object_store(
             &url::Url::parse(STORE_URL).map_err(|error| Error::External(error.into()))?,
@@ -115,6 +115,9 @@ impl Session {
 
     /// The same session with joins that can spill. They are slower, so this is the second try.
     pub fn frugal(&self) -> Result<Self> {
+        if let Some(cache) = ChunkCache::of(self.state.runtime_env()) {
+            cache.clear();
+        }
         let runtime = RuntimeEnvBuilder::from_runtime_env(self.state.runtime_env())
             .with_memory_pool(Arc::new(Shares::new(self.memory_bytes)))
             .build_arc()?;
@@ -261,7 +264,8 @@ impl Session {
     /// The last rewrites of an optimised plan, which depend on the sizes of its tables.
     pub fn prepare(&self, plan: LogicalPlan) -> Result<LogicalPlan> {
         let ordered = join_order::choose(plan).and_then(distinct_counts::group_twice);
-        ordered.and_then(|plan| self.after_optimizer(plan)).map_err(located)
+        let corrected = ordered.and_then(|plan| self.after_optimizer(plan));
+        corrected.and_then(text_views::in_filters).map_err(located)
     }
 
     pub(crate) async fn physical(
@@ -292,7 +296,8 @@ impl Session {
 
 /// For a physical plan that is about to run in this process.
 pub fn with_own_operators(plan: Arc<dyn ExecutionPlan>) -> Result<Arc<dyn ExecutionPlan>> {
-    Ok(plan.transform_up(windows::by_batch)?.data.transform_up(yield_after_join)?.data)
+    let rewrites = [windows::by_batch, partial_totals::by_slots, yield_after_join];
+    rewrites.into_iter().try_fold(plan, |plan, rewrite| Ok(plan.transform_up(rewrite)?.data))
 }
 
 /// A join can make rows for hours from one batch of input. It must give way now and then, or no time

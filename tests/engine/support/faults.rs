@@ -49,6 +49,8 @@ pub struct Process {
     pub calls: AtomicUsize,
     /// The objects that it has read whole.
     pub fetched: Mailbox<Path>,
+    /// Those of which it has read a range, once for each request.
+    pub sampled: Mailbox<Path>,
     pub dead: AtomicBool,
     pub stalled: watch::Sender<bool>,
 }
@@ -170,6 +172,7 @@ impl ObjectStore for Faulty<Arc<dyn ObjectStore>> {
             SeqCst,
         );
         self.process.fetched.add((!options.head && options.range.is_none()).then(|| key.clone()));
+        self.process.sampled.add(options.range.is_some().then(|| key.clone()));
         self.process.call(self.inner.get_opts(key, options)).await
     }
 

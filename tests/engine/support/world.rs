@@ -9,7 +9,7 @@ use ticklake_tables::DataFile;
 use futures::TryStreamExt;
 use object_store::ObjectStore;
 use object_store::memory::InMemory;
-use ticklake_context::{FileSizes, Settings};
+use ticklake_context::{Context, FileSizes, Settings};
 use ticklake_core::control::status::{StatusReader, TickStatus};
 use ticklake_core::model::layout::{self, TableId};
 use ticklake_core::model::message::Message;
@@ -215,7 +215,12 @@ impl World {
     }
 
     pub async fn query(&self, sql: &str) -> ticklake_context::Result<Rows> {
-        Self::read(ticklake_inspect::query(&self.engine().context(&self.scope), sql).await?).await
+        Self::query_in(&self.engine().context(&self.scope), sql).await
+    }
+
+    /// Queries in one context share a session.
+    pub async fn query_in(cx: &Context, sql: &str) -> ticklake_context::Result<Rows> {
+        Self::read(ticklake_inspect::query(cx, sql).await?).await
     }
 
     pub async fn query_at(&self, sql: &str, moment: &str) -> ticklake_context::Result<Rows> {

@@ -1,0 +1,48 @@
+//! Totals by a whole-number key are right when keys share a slot, and when memory is short.
+
+use std::collections::BTreeMap;
+
+use crate::support::{Tick, World, longs, rows};
+
+const ROWS: i64 = 60_000;
+const SQL: &str = "select k, count(*), sum(id), min(id), count(*) filter (where id % 2 = 0)
+    from silver.t group by k";
+
+async fn assert_totals_by(key_of: fn(i64) -> Option<i64>, memory_bytes: usize) {
+    let mut world =
+        World::defined(&[("contracts/t.yml", "table_name: t\nprimary_key: [id]")]).await;
+    // With more than one file, each core adds up its own rows first.
+    for (number, ids) in [(1, 0..ROWS / 2), (2, ROWS / 2..ROWS)] {
+        let columns = [("id", longs(ids.clone())), ("k", longs(ids.map(key_of)))];
+        world.load(Tick::delta(number).with("t", columns)).await;
+    }
+    assert!(world.files("silver.t").await.len() > 1);
+
+    let mut groups = BTreeMap::<_, Vec<i64>>::new();
+    (0..ROWS).for_each(|id| groups.entry(key_of(id)).or_default().push(id));
+    let expected = rows(groups.iter().map(|(key, ids)| {
+        let key = key.map_or("-".to_owned(), |key| key.to_string());
+        let even = ids.iter().filter(|id| *id % 2 == 0).count();
+        format!("{key}|{}|{}|{}|{even}", ids.len(), ids.iter().sum::<i64>(), ids[0])
+    }));
+    world.settings.memory_bytes = memory_bytes;
+    assert_eq!(world.query(SQL).await.unwrap(), expected);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn keys_that_are_spread_over_all_numbers() {
+    assert_totals_by(|id| Some((id % 9000).pow(4).wrapping_mul(i64::MAX / 7)), 64 << 20).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn null_beside_zero_and_the_ends_of_the_range() {
+    const KEYS: [Option<i64>; 5] = [None, Some(0), Some(-1), Some(i64::MIN), Some(i64::MAX)];
+    // The other keys make the slots grow, after which each group is placed again.
+    let key_of = |id: i64| if id % 2 == 0 { KEYS[id as usize % 5] } else { Some(id) };
+    assert_totals_by(key_of, 64 << 20).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn totals_that_are_passed_on_early_for_lack_of_memory() {
+    assert_totals_by(|id| Some(id % 20_000), 6 << 20).await;
+}
