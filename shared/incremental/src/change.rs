@@ -90,7 +90,7 @@ impl Change {
 }
 
 /// Of each row of two batches that have the same columns.
-fn hashes(sides: [&RecordBatch; 2]) -> Result<[Vec<u64>; 2]> {
+pub(crate) fn hashes(sides: [&RecordBatch; 2]) -> Result<[Vec<u64>; 2]> {
     let has_nulls = |at: &usize| sides.iter().any(|rows| rows.column(*at).null_count() > 0);
     let with_nulls: Vec<_> = (0..sides[0].num_columns()).filter(has_nulls).collect();
     let of = |rows: &RecordBatch| -> Result<Vec<u64>> {

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use arrow::array::RecordBatch;
 use arrow::compute::filter_record_batch;
 use arrow::datatypes::SchemaRef;
-use datafusion::common::hash_utils::{RandomState, create_hashes};
+use datafusion::common::hash_utils::RandomState;
 use datafusion::logical_expr::{Aggregate, LogicalPlan};
 use ticklake_sql::Files;
 use ticklake_sql::plans::{all_columns, project, renamed};
 
+use crate::change::hashes;
 use crate::derive::{Derived, Deriver, OWN_ROWS, downward, scan, with_input_at};
 use crate::lookup::Wanted;
 use crate::part::Key;
@@ -82,12 +83,8 @@ impl Deriver<'_> {
 /// A search tests each part of a key by itself, and so finds every combination of their values. These
 /// are the `rows` with the whole key of one of `others`, and by chance a few more.
 fn with_keys_of(rows: &RecordBatch, others: &RecordBatch, key: &[usize]) -> Derived<RecordBatch> {
-    let hashes = |rows: &RecordBatch| {
-        let mut hashes = vec![0; rows.num_rows()];
-        create_hashes(key.iter().map(|at| rows.column(*at)), &RandomState::default(), &mut hashes)?;
-        Derived::Ok(hashes)
-    };
-    let wanted: HashSet<_, RandomState> = hashes(others)?.into_iter().collect();
-    let is_wanted: Vec<_> = hashes(rows)?.iter().map(|hash| wanted.contains(hash)).collect();
+    let [own, others] = hashes([&rows.project(key)?, &others.project(key)?])?;
+    let wanted: HashSet<_, RandomState> = others.into_iter().collect();
+    let is_wanted: Vec<_> = own.iter().map(|hash| wanted.contains(hash)).collect();
     Ok(filter_record_batch(rows, &is_wanted.into())?)
 }

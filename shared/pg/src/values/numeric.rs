@@ -128,8 +128,8 @@ impl Numeric {
 
     pub fn floor(self) -> Computed<Self> {
         self.to_places(0, |digits, unit| {
-            let is_cut_upward = digits.wrapping_rem(unit).is_negative();
-            Ok(digits.wrapping_div(unit) - i256::from_i128(is_cut_upward.into()))
+            let (whole, rest) = divide(digits, unit);
+            Ok(whole - i256::from_i128(rest.is_negative().into()))
         })
     }
 
@@ -171,9 +171,12 @@ impl Numeric {
 
     /// The whole quotient, toward zero, and the remainder.
     pub fn divide_whole(self, divisor: Self) -> Computed<(Self, Self)> {
+        if divisor.is_zero() {
+            return Err(DIVISION_BY_ZERO.into());
+        }
         let (left, right, scale) = self.aligned(divisor)?;
-        let quotient = left.checked_div(right).ok_or(DIVISION_BY_ZERO)?;
-        Ok((Self { digits: quotient, scale: 0 }, Self { digits: left.wrapping_rem(right), scale }))
+        let (quotient, rest) = divide(left, right);
+        Ok((Self { digits: quotient, scale: 0 }, Self { digits: rest, scale }))
     }
 
     pub fn power(self, exponent: i64) -> Computed<Self> {
@@ -238,8 +241,8 @@ fn scaled(value: i256, factor: i256, divisor: i256) -> Computed<i256> {
     Ok(quotient.wrapping_add(product.signum().wrapping_mul(divisor.signum())))
 }
 
-/// The whole quotient, toward zero, and the remainder. Most numbers fit in 128 bits, where that is
-/// several times as fast.
+/// The whole quotient, toward zero, and the remainder. Most numbers fit in 128 bits, and need no long
+/// division.
 fn divide(value: i256, divisor: i256) -> (i256, i256) {
     let short = value.to_i128().zip(divisor.to_i128());
     let short = short.and_then(|(value, divisor)| value.checked_div(divisor));
