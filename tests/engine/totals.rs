@@ -1,8 +1,14 @@
 //! Totals by a whole-number key are right when keys share a slot, and when memory is short.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use crate::support::{Tick, World, longs, rows};
+use datafusion::datasource::MemTable;
+use datafusion::execution::runtime_env::RuntimeEnvBuilder;
+use datafusion::physical_plan::collect;
+use datafusion::prelude::{SessionConfig, SessionContext};
+
+use crate::support::{Tick, World, batch, longs, rows};
 
 const ROWS: i64 = 60_000;
 const SQL: &str = "select k, count(*), sum(id), min(id), count(*) filter (where id % 2 = 0)
@@ -43,6 +49,36 @@ async fn null_beside_zero_and_the_ends_of_the_range() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn totals_that_are_passed_on_early_for_lack_of_memory() {
+async fn keys_that_differ_in_their_high_bits_only_after_many_rows() {
+    let key_of = |id: i64| Some(if id % 30_000 < 20_000 { id % 100 } else { (id % 5000) << 20 });
+    assert_totals_by(key_of, 64 << 20).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn little_memory() {
     assert_totals_by(|id| Some(id % 20_000), 6 << 20).await;
+}
+
+/// How many totals two cores pass on, which each see the keys 0 to 4,999 three times.
+async fn partial_totals(memory_bytes: usize) -> usize {
+    let runtime = RuntimeEnvBuilder::new().with_memory_limit(memory_bytes, 1.0);
+    let config = SessionConfig::new().with_target_partitions(2);
+    let session = SessionContext::new_with_config_rt(config, runtime.build_arc().unwrap());
+    let keys = batch([("k", longs(0..5000))]);
+    let table = MemTable::try_new(keys.schema(), vec![vec![keys; 3]; 2]).unwrap();
+    session.register_table("t", Arc::new(table)).unwrap();
+    let query = session.sql("select k, count(*) from t group by k").await.unwrap();
+    let plan = query.create_physical_plan().await.unwrap();
+    let mut operator = ticklake_sql::with_own_operators(plan).unwrap();
+    while operator.name() != "PartialTotals" {
+        operator = Arc::clone(operator.children().first().expect("no operator is ours"));
+    }
+    let totals = collect(operator, session.task_ctx()).await.unwrap();
+    totals.iter().map(|totals| totals.num_rows()).sum()
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn totals_are_passed_on_early_only_for_lack_of_memory() {
+    assert_eq!(partial_totals(64 << 20).await, 10_000);
+    assert_eq!(partial_totals(1 << 10).await, 30_000);
 }

@@ -215,6 +215,18 @@ def test_a_failing_query_leaves_no_file_and_spoils_none(shops, tmp_path, extensi
     assert files_of(folder) == {path: b"last month's"}
 
 
+@pytest.mark.parametrize("options", [[], ["--all-orgs"]])
+def test_a_query_that_outgrows_memory_spills_and_leaves_no_file(shops, tmp_path, options):
+    spills = tmp_path / "spills"
+    spills.mkdir()
+    small = ["env", f"TICKLAKE_MEMORY_BYTES={16 << 20}", f"TMPDIR={spills}"]
+    texts = "select distinct repeat('x', 100) || n from generate_series(1, 300000) as g (n)"
+    sql = f"select count(*) as n from ({texts}) as texts"
+    done = shops.cli("query", sql, "--json", *options, prefix=small)
+    assert json.loads(done.stdout) == [{"n": 300_000}]
+    assert list(spills.iterdir()) == []
+
+
 # Preview
 
 

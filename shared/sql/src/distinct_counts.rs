@@ -19,7 +19,7 @@ use datafusion::functions_aggregate::sum::sum;
 use datafusion::logical_expr::{Aggregate, Expr, ExprSchemable, LogicalPlan, ident};
 
 use crate::Result;
-use crate::plans::{all_columns, project, renamed};
+use crate::plans::conformed;
 
 const COUNTED: &str = "counted text";
 
@@ -74,9 +74,6 @@ fn in_two(aggregate: &Aggregate) -> Result<Option<LogicalPlan>> {
     let keys = keys.chain([counted.alias(COUNTED)]).collect();
     let inner = LogicalPlan::Aggregate(Aggregate::try_new(aggregate.input.clone(), keys, parts)?);
     let outer = Aggregate::try_new(Arc::new(inner), names.iter().map(ident).collect(), totals)?;
-    let outer = LogicalPlan::Aggregate(outer);
     // A sum of sums has more digits than the operators above expect.
-    let typed = all_columns(&outer).into_iter().zip(aggregate.schema.fields());
-    let typed = typed.map(|(column, field)| column.cast_to(field.data_type(), outer.schema()));
-    project(&outer, renamed(typed.collect::<Result<_>>()?, &aggregate.schema)).map(Some)
+    conformed(&LogicalPlan::Aggregate(outer), &aggregate.schema).map(Some)
 }

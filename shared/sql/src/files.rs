@@ -26,7 +26,7 @@ use ticklake_tables::DataFile;
 use crate::Result;
 use crate::chunk_cache::{ChunkCache, Readers};
 
-pub(crate) const STORE_URL: &str = "lake://lake";
+const STORE_URL: &str = "lake://lake";
 /// Enough to get a footer in one request.
 const FOOTER_HINT_BYTES: usize = 64 << 10;
 

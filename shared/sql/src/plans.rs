@@ -1,11 +1,11 @@
 //! Small steps that rewritten plans are built from.
 
-use datafusion::common::tree_node::{Transformed, TreeNode};
 use std::collections::HashMap;
 use std::sync::Arc;
 
+use datafusion::common::tree_node::{Transformed, TreeNode};
 use datafusion::common::{Column, DFSchema, DFSchemaRef};
-use datafusion::logical_expr::{Expr, ExprSchemable, Filter, LogicalPlan, Projection};
+use datafusion::logical_expr::{Expr, ExprSchemable, Filter, LogicalPlan, Projection, cast};
 
 use crate::Result;
 
@@ -28,6 +28,17 @@ pub fn renamed(values: Vec<Expr>, schema: &DFSchemaRef) -> Vec<Expr> {
         other => other.unalias().alias_qualified(name.relation, name.name),
     };
     values.into_iter().zip(schema.columns()).map(rename).collect()
+}
+
+/// The columns of `plan` with the types and the names of `schema`.
+pub(crate) fn conformed(plan: &LogicalPlan, schema: &DFSchemaRef) -> Result<LogicalPlan> {
+    let mut values = all_columns(plan);
+    for (at, wanted) in schema.fields().iter().enumerate() {
+        if plan.schema().field(at).data_type() != wanted.data_type() {
+            values[at] = cast(values[at].clone(), wanted.data_type().clone());
+        }
+    }
+    project(plan, renamed(values, schema))
 }
 
 pub fn project(plan: &LogicalPlan, columns: Vec<Expr>) -> Result<LogicalPlan> {

@@ -21,20 +21,18 @@ use datafusion::physical_plan::{ExecutionPlan, execute_stream, execute_stream_pa
 use datafusion::prelude::SessionConfig;
 use futures::TryStreamExt;
 use object_store::ObjectStore;
-use ticklake_core::Scratch;
 use ticklake_definition::SessionZone;
 use ticklake_pg::fault::{Origin, Site};
 use ticklake_pg::typed::call::as_written;
 
 use crate::chunk_cache::ChunkCache;
 use crate::corrections::{CORRECTIONS, Step};
-use crate::files::STORE_URL;
 use crate::memory::Shares;
 use crate::planner::Planner;
 use crate::relation::REPEAT;
 use crate::{
     Error, Query, Relation, Result, distinct_counts, functions, join_order, partial_totals, size,
-    text_views, tuning, wide, windows,
+    storage, text_views, tuning, wide, windows,
 };
 
 /// How far a core may get ahead of whoever takes its rows.
@@ -48,8 +46,6 @@ pub struct Session {
     pub(crate) steps: Arc<[Step]>,
     /// What `now()` gives, where that is not the time at which each query starts.
     now: Option<DateTime<Utc>>,
-    /// In DataFusion's own folder, a killed process's rows would stay and fill the disk.
-    _spills: Arc<Scratch>,
 }
 
 impl Session {
@@ -65,15 +61,9 @@ impl Session {
         if let Some(name) = without.filter(|_| steps.len() == CORRECTIONS.len()) {
             return plan_err!("there is no correction {name}");
         }
-        let spills = Arc::new(Scratch::new()?);
-        let runtime = RuntimeEnvBuilder::new()
-            .with_temp_file_path(spills.path())
+        let runtime = storage::runtime_over(store)?
             .with_memory_pool(Arc::new(ChunkCache::new(memory_bytes)))
             .build_arc()?;
-        runtime.register_object_store(
-            &url::Url::parse(STORE_URL).map_err(|error| Error::External(error.into()))?,
-            store,
-        );
         let mut config = SessionConfig::new()
             .with_target_partitions(threads)
             .with_create_default_catalog_and_schema(false)
@@ -110,10 +100,11 @@ impl Session {
             .with_default_features()
             .with_physical_optimizer_rules(physical_rules);
         state.scalar_functions().get_or_insert_default().push(Arc::new(functions::normalize()));
-        Ok(Self { state: state.build(), memory_bytes, steps, now: None, _spills: spills })
+        Ok(Self { state: state.build(), memory_bytes, steps, now: None })
     }
 
     /// The same session with joins that can spill. They are slower, so this is the second try.
+    /// It has a pool of its own, for which this session's cache is emptied.
     pub fn frugal(&self) -> Result<Self> {
         if let Some(cache) = ChunkCache::of(self.state.runtime_env()) {
             cache.clear();
@@ -154,8 +145,7 @@ impl Session {
     }
 
     fn with_state(&self, state: SessionState) -> Self {
-        let (steps, _spills) = (self.steps.clone(), self._spills.clone());
-        Self { state, memory_bytes: self.memory_bytes, steps, now: self.now, _spills }
+        Self { state, memory_bytes: self.memory_bytes, steps: self.steps.clone(), now: self.now }
     }
 
     /// `tables` holds a relation for each of [`Query::tables`] that the query may read. The result
@@ -230,8 +220,7 @@ impl Session {
     /// Runs a plan from [`Self::optimize`], or one that is made of such a plan's parts.
     pub async fn run_optimized(&self, plan: LogicalPlan) -> Result<SendableRecordBatchStream> {
         let (plan, context) = self.executable(plan).await?;
-        let batches = execute_stream(plan, context).map_err(located)?;
-        Ok(Box::pin(RecordBatchStreamAdapter::new(batches.schema(), batches.map_err(located))))
+        Ok(self.handed_out(execute_stream(plan, context).map_err(located)?))
     }
 
     /// The same, with each core's rows by themselves.
@@ -242,7 +231,7 @@ impl Session {
             let mut receiver = RecordBatchReceiverStream::builder(batches.schema(), BATCHES_AHEAD);
             let sender = receiver.tx();
             receiver.spawn(async move {
-                while let Some(batch) = batches.try_next().await.map_err(located)? {
+                while let Some(batch) = batches.try_next().await? {
                     if sender.send(Ok(batch)).await.is_err() {
                         break;
                     }
@@ -251,14 +240,27 @@ impl Session {
             });
             receiver.build()
         };
-        Ok(all.map_err(located)?.into_iter().map(on_own_task).collect())
+        let all = all.map_err(located)?.into_iter().map(|batches| self.handed_out(batches));
+        Ok(all.map(on_own_task).collect())
+    }
+
+    /// The rows keep the runtime, and so the folder that they may have been spilled to.
+    fn handed_out(&self, batches: SendableRecordBatchStream) -> SendableRecordBatchStream {
+        let (schema, runtime) = (batches.schema(), self.state.runtime_env().clone());
+        let batches = batches.map_err(move |error| {
+            let _kept = &runtime;
+            located(error)
+        });
+        Box::pin(RecordBatchStreamAdapter::new(schema, batches))
     }
 
     async fn executable(
         &self,
         plan: LogicalPlan,
     ) -> Result<(Arc<dyn ExecutionPlan>, Arc<TaskContext>)> {
-        self.physical(&self.prepare(plan)?).await
+        // Not for a cluster, where a batch of views would take all of their texts over the network.
+        let prepared = text_views::in_group_keys(self.prepare(plan)?).map_err(located)?;
+        self.physical(&prepared).await
     }
 
     /// The last rewrites of an optimised plan, which depend on the sizes of its tables.

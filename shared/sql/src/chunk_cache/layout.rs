@@ -31,6 +31,16 @@ pub(super) enum Source {
     Decompressed(Bytes),
 }
 
+impl Source {
+    /// The chunk's position and its range in the file, unless it is in the cache.
+    pub fn stored(&self) -> Option<(usize, Range<u64>)> {
+        match self {
+            Self::Stored { chunk, range } => Some((*chunk, range.clone())),
+            Self::Decompressed(_) => None,
+        }
+    }
+}
+
 impl Layout {
     /// With the footer to show. Only a file of one row group may have `decompressed` chunks.
     pub fn of(

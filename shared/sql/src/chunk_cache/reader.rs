@@ -128,24 +128,17 @@ impl Reader {
     }
 
     async fn chunks(&mut self, ranges: &[Range<u64>]) -> Result<Vec<Bytes>> {
-        let mut chunks = Vec::new();
-        let (mut gaps, mut missing, mut stored_ranges) = (Vec::new(), Vec::new(), Vec::new());
-        for (at, range) in ranges.iter().enumerate() {
-            match self.layout.source(range)? {
-                Source::Decompressed(pages) => chunks.push(pages),
-                Source::Stored { chunk, range } => {
-                    chunks.push(Bytes::new());
-                    gaps.push(at);
-                    missing.push(chunk);
-                    stored_ranges.push(range);
-                }
-            }
-        }
-        for (at, stored) in gaps.into_iter().zip(self.fetch(stored_ranges).await?) {
-            chunks[at] = stored;
-        }
+        let sources = ranges.iter().map(|range| self.layout.source(range));
+        let sources = sources.collect::<Result<Vec<_>>>()?;
+        let (missing, stored_ranges): (Vec<_>, _) =
+            sources.iter().filter_map(Source::stored).unzip();
+        let mut fetched = self.fetch(stored_ranges).await?.into_iter();
         self.cache.note_read(self.path(), missing);
-        Ok(chunks)
+        let bytes_of = |source| match source {
+            Source::Decompressed(pages) => Some(pages),
+            Source::Stored { .. } => fetched.next(),
+        };
+        Ok(sources.into_iter().filter_map(bytes_of).collect())
     }
 
     async fn fetch(&mut self, ranges: Vec<Range<u64>>) -> Result<Vec<Bytes>> {

@@ -10,27 +10,26 @@
 
 mod slots;
 
-use std::fmt;
 use std::sync::Arc;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch};
 use arrow::compute::cast;
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, SchemaRef};
 use datafusion::common::cast::as_boolean_array;
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use datafusion::common::tree_node::Transformed;
 use datafusion::execution::memory_pool::{MemoryConsumer, MemoryReservation};
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
 use datafusion::logical_expr::{EmitTo, GroupsAccumulator};
 use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_expr::aggregate::AggregateFunctionExpr;
 use datafusion::physical_plan::aggregates::{AggregateExec, AggregateMode};
-use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, InputOrderMode, PlanProperties,
-};
+use datafusion::physical_plan::metrics::{ExecutionPlanMetricsSet, SplitMetrics};
+use datafusion::physical_plan::stream::{BatchSplitStream, RecordBatchStreamAdapter};
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::{TryStreamExt, stream};
 
 use self::slots::Slots;
+use crate::operator::{Operator, in_place_of};
 use crate::{Error, Result};
 
 /// For a plan that DataFusion has finished optimising.
@@ -40,13 +39,12 @@ pub(crate) fn by_slots(
     let Some(aggregate) = node.downcast_ref::<AggregateExec>().filter(|own| is_suited(own)) else {
         return Ok(Transformed::no(node));
     };
-    Ok(Transformed::yes(Arc::new(PartialTotalsExec {
-        input: aggregate.input().clone(),
+    let totals = PartialTotals {
         key: aggregate.group_expr().expr()[0].0.clone(),
         calls: aggregate.aggr_expr().to_vec(),
         filters: aggregate.filter_expr().to_vec(),
-        properties: aggregate.properties().clone(),
-    })))
+    };
+    Ok(Transformed::yes(in_place_of(aggregate, totals)))
 }
 
 fn is_suited(aggregate: &AggregateExec) -> bool {
@@ -69,70 +67,52 @@ fn is_suited(aggregate: &AggregateExec) -> bool {
         && aggregate.aggr_expr().iter().all(is_plain_total)
 }
 
-#[derive(Clone, Debug)]
-struct PartialTotalsExec {
-    input: Arc<dyn ExecutionPlan>,
+#[derive(Debug)]
+struct PartialTotals {
     key: Arc<dyn PhysicalExpr>,
     calls: Vec<Arc<AggregateFunctionExpr>>,
     /// Each call's `FILTER`.
     filters: Vec<Option<Arc<dyn PhysicalExpr>>>,
-    properties: Arc<PlanProperties>,
 }
 
-impl DisplayAs for PartialTotalsExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for PartialTotalsExec {
-    fn name(&self) -> &str {
-        "PartialTotalsExec"
+impl Operator for PartialTotals {
+    fn name(&self) -> &'static str {
+        "PartialTotals"
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(
+    fn run(
         self: Arc<Self>,
-        mut children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self { input: children.swap_remove(0), ..Self::clone(&self) }))
-    }
-
-    fn execute(&self, core: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let batch_rows = context.session_config().batch_size();
+        input: SendableRecordBatchStream,
+        output: SchemaRef,
+        context: &TaskContext,
+    ) -> SendableRecordBatchStream {
         // It never spills, but passes its totals on when memory is short.
-        let consumer = MemoryConsumer::new(format!("{}[{core}]", self.name())).with_can_spill(true);
+        let consumer = MemoryConsumer::new(self.name()).with_can_spill(true);
         let memory = consumer.register(context.memory_pool());
-        let input = self.input.execute(core, context)?;
-        let totals = stream::try_unfold(Some((self.clone(), input, memory)), |state| async {
-            let Some((plan, mut input, memory)) = state else { return Ok(None) };
-            let (totals, has_more) = plan.add_up(&mut input, &memory).await?;
-            Ok::<_, Error>(Some((totals, has_more.then_some((plan, input, memory)))))
+        let schema = output.clone();
+        let totals = stream::try_unfold(Some((input, memory)), move |state| {
+            let (own, schema) = (self.clone(), schema.clone());
+            async move {
+                let Some((mut input, memory)) = state else { return Ok(None) };
+                let (totals, has_more) = own.add_up(&mut input, schema, &memory).await?;
+                Ok::<_, Error>(Some((totals, has_more.then_some((input, memory)))))
+            }
         });
-        let batches = totals.map_ok(move |totals| stream::iter(in_batches(totals, batch_rows)));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches.try_flatten())))
+        let totals = totals.try_filter(|totals| std::future::ready(totals.num_rows() > 0));
+        Box::pin(BatchSplitStream::new(
+            Box::pin(RecordBatchStreamAdapter::new(output, totals)),
+            context.session_config().batch_size(),
+            SplitMetrics::new(&ExecutionPlanMetricsSet::new(), 0),
+        ))
     }
 }
 
-impl PartialTotalsExec {
+impl PartialTotals {
     /// The totals of as many batches as there is room for, and whether the input may have more.
     async fn add_up(
         &self,
         input: &mut SendableRecordBatchStream,
+        schema: SchemaRef,
         memory: &MemoryReservation,
     ) -> Result<(RecordBatch, bool)> {
         let totals = self.calls.iter().map(|call| call.create_groups_accumulator());
@@ -144,7 +124,6 @@ impl PartialTotalsExec {
             let bytes = slots.bytes() + totals.iter().map(|total| total.size()).sum::<usize>();
             has_more = slots.is_full() || memory.try_resize(bytes).is_err();
         }
-        let schema = self.schema();
         if slots.groups() == 0 {
             return Ok((RecordBatch::new_empty(schema), has_more));
         }
@@ -174,9 +153,4 @@ impl PartialTotalsExec {
         }
         Ok(())
     }
-}
-
-fn in_batches(all: RecordBatch, batch_rows: usize) -> impl Iterator<Item = Result<RecordBatch>> {
-    let starts = (0..all.num_rows()).step_by(batch_rows);
-    starts.map(move |start| Ok(all.slice(start, batch_rows.min(all.num_rows() - start))))
 }

@@ -1,6 +1,6 @@
 //! Numbers the groups of whole-number keys. A key that has lost its slot to another gets a new group.
 
-use arrow::array::{BooleanBufferBuilder, Int64Array};
+use arrow::array::{Array, BooleanBufferBuilder, Int64Array};
 
 /// With so many groups, they are passed on. More would not stay in the processor's cache.
 const MOST_GROUPS: usize = 1 << 21;
@@ -18,6 +18,9 @@ pub(super) struct Slots {
     /// By group.
     keys: Vec<i64>,
     null_group: Option<usize>,
+    /// The bits that are set in any key so far, and those that are clear in any.
+    ones: i64,
+    zeros: i64,
     /// Whether the last batch had a group of an earlier one, other than the group that ended it.
     keys_come_back: bool,
 }
@@ -38,11 +41,14 @@ impl Slots {
     pub fn groups_of(&mut self, keys: &Int64Array) -> Vec<usize> {
         let known = self.groups();
         self.make_room(known + keys.len());
-        let group = |key| match key {
-            Some(key) => self.group_of(key),
-            None => self.group_of_null(),
-        };
-        let groups: Vec<_> = keys.iter().map(group).collect();
+        let may_collide = self.may_collide_with(keys.values());
+        let mut groups = vec![0; keys.len()];
+        for (row, (group, key)) in groups.iter_mut().zip(keys.values()).enumerate() {
+            *group = match keys.is_valid(row) {
+                true => self.group_of(*key, may_collide),
+                false => self.group_of_null(),
+            };
+        }
         self.keys_come_back = groups.iter().any(|group| group + 1 < known);
         groups
     }
@@ -57,11 +63,23 @@ impl Slots {
         Int64Array::new(self.keys.into(), nulls)
     }
 
-    fn group_of(&mut self, key: i64) -> usize {
+    /// Keys that differ only in their low bits never share a slot. Then a slot's key need not be
+    /// looked at, which would be a second wait for memory in each row.
+    fn may_collide_with(&mut self, keys: &[i64]) -> bool {
+        for key in keys {
+            self.ones |= key;
+            self.zeros |= !key;
+        }
+        let differing_bits = (self.ones & self.zeros) as u64;
+        differing_bits >= self.slots.len() as u64
+    }
+
+    #[inline]
+    fn group_of(&mut self, key: i64, may_collide: bool) -> usize {
         let slot = self.slot_of(key);
-        let group = self.slots[slot] as usize;
-        if self.keys.get(group) == Some(&key) {
-            return group;
+        let group = self.slots[slot];
+        if group != EMPTY && (!may_collide || self.keys[group as usize] == key) {
+            return group as usize;
         }
         self.slots[slot] = self.groups() as u32;
         self.keys.push(key);

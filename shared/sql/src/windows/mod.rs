@@ -9,21 +9,19 @@
 
 mod pass;
 
-use std::fmt;
 use std::sync::Arc;
 
-use datafusion::common::tree_node::{Transformed, TreeNodeRecursion};
+use arrow::datatypes::SchemaRef;
+use datafusion::common::tree_node::Transformed;
 use datafusion::execution::{SendableRecordBatchStream, TaskContext};
-use datafusion::physical_expr::PhysicalExpr;
 use datafusion::physical_plan::stream::RecordBatchStreamAdapter;
 use datafusion::physical_plan::windows::BoundedWindowAggExec;
-use datafusion::physical_plan::{
-    DisplayAs, DisplayFormatType, ExecutionPlan, InputOrderMode, PlanProperties,
-};
+use datafusion::physical_plan::{ExecutionPlan, InputOrderMode};
 use futures::{TryStreamExt, stream};
 
 use self::pass::{Call, Pass};
 use crate::Result;
+use crate::operator::{Operator, in_place_of};
 
 /// For a plan that DataFusion has finished optimising.
 pub(crate) fn by_batch(
@@ -37,54 +35,27 @@ pub(crate) fn by_batch(
     let Some(calls) = window.window_expr().iter().map(Call::of).collect() else {
         return Ok(Transformed::no(node));
     };
-    let (input, properties) = (window.input().clone(), window.properties().clone());
-    Ok(Transformed::yes(Arc::new(BatchWindowExec { input, calls, properties })))
+    Ok(Transformed::yes(in_place_of(window, BatchWindow { calls })))
 }
 
-#[derive(Clone, Debug)]
-struct BatchWindowExec {
-    /// Sorted by partition, and then by the window's order.
-    input: Arc<dyn ExecutionPlan>,
+#[derive(Debug)]
+struct BatchWindow {
     calls: Vec<Call>,
-    properties: Arc<PlanProperties>,
 }
 
-impl DisplayAs for BatchWindowExec {
-    fn fmt_as(&self, _: DisplayFormatType, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(self.name())
-    }
-}
-
-impl ExecutionPlan for BatchWindowExec {
-    fn name(&self) -> &str {
-        "BatchWindowExec"
+impl Operator for BatchWindow {
+    fn name(&self) -> &'static str {
+        "BatchWindow"
     }
 
-    fn properties(&self) -> &Arc<PlanProperties> {
-        &self.properties
-    }
-
-    fn children(&self) -> Vec<&Arc<dyn ExecutionPlan>> {
-        vec![&self.input]
-    }
-
-    fn apply_expressions(
-        &self,
-        _: &mut dyn FnMut(&Arc<dyn PhysicalExpr>) -> Result<TreeNodeRecursion>,
-    ) -> Result<TreeNodeRecursion> {
-        Ok(TreeNodeRecursion::Continue)
-    }
-
-    fn with_new_children(
+    /// `input` is sorted by partition, and then by the window's order.
+    fn run(
         self: Arc<Self>,
-        mut children: Vec<Arc<dyn ExecutionPlan>>,
-    ) -> Result<Arc<dyn ExecutionPlan>> {
-        Ok(Arc::new(Self { input: children.swap_remove(0), ..Self::clone(&self) }))
-    }
-
-    fn execute(&self, core: usize, context: Arc<TaskContext>) -> Result<SendableRecordBatchStream> {
-        let input = self.input.execute(core, context)?;
-        let pass = Pass::new(self.calls.clone(), input.schema(), self.schema());
+        input: SendableRecordBatchStream,
+        output: SchemaRef,
+        _: &TaskContext,
+    ) -> SendableRecordBatchStream {
+        let pass = Pass::new(self.calls.clone(), input.schema(), output.clone());
         let batches = stream::try_unfold(Some((input, pass)), |state| async {
             let Some((mut input, mut pass)) = state else { return Result::Ok(None) };
             let next = input.try_next().await?;
@@ -92,6 +63,6 @@ impl ExecutionPlan for BatchWindowExec {
             Ok(Some((rows, next.map(|_| (input, pass)))))
         });
         let batches = batches.try_filter(|rows| std::future::ready(rows.num_rows() > 0));
-        Ok(Box::pin(RecordBatchStreamAdapter::new(self.schema(), batches)))
+        Box::pin(RecordBatchStreamAdapter::new(output, batches))
     }
 }
