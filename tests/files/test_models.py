@@ -216,12 +216,13 @@ def test_a_failing_query_leaves_no_file_and_spoils_none(shops, tmp_path, extensi
 
 
 @pytest.mark.parametrize("options", [[], ["--all-orgs"]])
-def test_a_query_that_outgrows_memory_spills_and_leaves_no_file(shops, tmp_path, options):
+@pytest.mark.parametrize("rows", ["(select distinct * from t) d", "t a join t b using (text)"])
+def test_a_query_that_outgrows_memory_spills_and_leaves_no_file(shops, tmp_path, rows, options):
     spills = tmp_path / "spills"
     spills.mkdir()
     small = ["env", f"TICKLAKE_MEMORY_BYTES={16 << 20}", f"TMPDIR={spills}"]
-    texts = "select distinct repeat('x', 100) || n from generate_series(1, 300000) as g (n)"
-    sql = f"select count(*) as n from ({texts}) as texts"
+    texts = "select repeat('x', 100) || n as text from generate_series(1, 300000) as g (n)"
+    sql = f"with t as ({texts}) select count(*) as n from {rows}"
     done = shops.cli("query", sql, "--json", *options, prefix=small)
     assert json.loads(done.stdout) == [{"n": 300_000}]
     assert list(spills.iterdir()) == []

@@ -11,7 +11,7 @@ use std::sync::Arc;
 
 use arrow::array::RecordBatch;
 use arrow::datatypes::{Schema, SchemaRef};
-use futures::stream::BoxStream;
+use futures::stream::{self, BoxStream};
 use futures::{StreamExt, TryStreamExt};
 use ticklake_catalog::Catalog;
 use ticklake_context::{Context, Error, Result};
@@ -36,9 +36,23 @@ pub struct Answer {
 impl Answer {
     pub async fn of(session: &Session, rows: &Relation) -> Result<Self> {
         let rows = rows.for_display()?;
-        let batches = session.run(&rows).await?.map_err(Error::from).boxed();
+        let batches = match started(session, &rows).await {
+            Err(Error::Memory(_)) => started(&session.frugal()?, &rows).await?,
+            other => other?,
+        };
         Ok(Self { schema: Arc::new(Schema::new(rows.fields())), batches })
     }
+}
+
+/// Waits for the first batch. Until that has been handed on, a query can still be tried in another way,
+/// and a join has gathered its smaller side by then.
+async fn started(
+    session: &Session,
+    rows: &Relation,
+) -> Result<BoxStream<'static, Result<RecordBatch>>> {
+    let mut batches = session.run(rows).await?.map_err(Error::from).fuse();
+    let first = batches.try_next().await?;
+    Ok(stream::iter(first.map(Ok)).chain(batches).boxed())
 }
 
 /// Each layer is read as its newest finished journal entry left it, never in between.
