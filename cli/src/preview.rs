@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use serde_json::{Value, json};
-use ticklake_core::model::layout::{Layer, TableId};
 use ticklake_core::model::spelling::nearest;
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::{Change, Definition, OnFail};
 use ticklake_engine::preview::{self, Sample, TablePreview};
 use ticklake_inspect::RuleResult;

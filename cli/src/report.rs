@@ -13,7 +13,7 @@ use base64::Engine as _;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 use ticklake_context::Context;
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_definition::Definition;
 use ticklake_inspect::{Health, Trouble};
 use ticklake_lineage::{Graph, Node};

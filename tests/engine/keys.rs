@@ -12,7 +12,8 @@ use rand::{Rng, SeedableRng};
 use ticklake_context::FileSizes;
 use ticklake_core::Stage;
 use ticklake_core::control::status::Status;
-use ticklake_core::model::layout::{self, TableId};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::TableId;
 use ticklake_journal::JournalHead;
 use ticklake_state::{ChangeSet, SilverState};
 

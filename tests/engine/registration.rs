@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
 use ticklake_core::Stage;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::ports::ServiceError;
 use ticklake_core::ports::metastore::{Database, Listing, Metastore};
 

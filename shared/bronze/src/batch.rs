@@ -7,7 +7,7 @@ use std::sync::Arc;
 use ticklake_context::unless_damaged;
 use ticklake_context::{Error, Result};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::model::tick::{Loaded, TickRecord, Verdict};
 use ticklake_core::{Mode, Scope, TickId};
 use ticklake_definition::Definition;

@@ -2,9 +2,10 @@
 
 use ticklake_context::{Context, FileSizes, Result, concurrently};
 use ticklake_core::Stage;
-use ticklake_core::model::layout::TableId;
-use ticklake_core::model::layout::{self, Layer};
+use ticklake_core::model::layout;
 use ticklake_core::model::message::{BronzeCompleted, Message, Subject};
+use ticklake_core::model::table_id::Layer;
+use ticklake_core::model::table_id::TableId;
 use ticklake_core::model::tick::TickOutcome;
 use ticklake_core::model::tick::Undo;
 use ticklake_core::store::journal::Done;

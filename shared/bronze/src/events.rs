@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::model::tick::Verdict;
 use ticklake_core::{Stage, TableName};
 use ticklake_definition::OnFail;

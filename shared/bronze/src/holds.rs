@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use chrono::TimeDelta;
 use ticklake_context::{Error, Result};
-use ticklake_core::model::layout::{self, Layer};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::model::tick::{Arrival, TickRecord};
 use ticklake_core::{Mode, TableName, TickId};
 use ticklake_definition::{Contract, Definition};

@@ -17,7 +17,7 @@ use ticklake_state::BronzeTableState;
 
 use arrow::array::AsArray;
 use ticklake_context::{Error, Result};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::store::journal::newest_done;
 use ticklake_core::{Mode, Stage, TableName, TickId};
 use ticklake_definition::{Contract, Definition};

@@ -7,7 +7,7 @@ use arrow::datatypes::Fields;
 use datafusion::sql::sqlparser::ast::{self, visit_expressions};
 use ticklake_context::{Context, Result, concurrently};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::{Contract, Definition, OnFail};
 use ticklake_journal::NewEntry;
 use ticklake_lineage::{Edge, Node, Role, TableLineage};

@@ -5,7 +5,7 @@ use std::ops::{Bound, RangeBounds};
 
 use arrow::array::AsArray;
 use ticklake_context::Result;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::{TableName, TickId};
 use ticklake_journal::Staging;
 use ticklake_state::{columns, read_as, tick_range};

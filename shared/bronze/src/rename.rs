@@ -11,7 +11,7 @@ use arrow::array::{AsArray, RecordBatch};
 use arrow::datatypes::{FieldRef, Schema};
 use ticklake_context::{Result, concurrently};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::{Contract, Definition};
 use ticklake_journal::{JournalHead, NewEntry, Staging};
 use ticklake_state::{BronzeState, BronzeTableState, columns, read_as};

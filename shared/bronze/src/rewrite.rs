@@ -6,7 +6,7 @@ use std::ops::Bound;
 use arrow::array::BooleanArray;
 use ticklake_context::{Context, Result};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_journal::{Commits, JournalHead, NewEntry, Staging};
 use ticklake_state::{BronzeState, compact, keep_rows};
 use ticklake_tables::{Commit, DataFile, StoredFile};

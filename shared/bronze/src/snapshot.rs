@@ -8,7 +8,8 @@ use std::collections::BTreeMap;
 use std::collections::BTreeSet;
 
 use ticklake_context::{Context, Error, Result, concurrently};
-use ticklake_core::model::layout::{self, Layer};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::model::tick::{TickRecord, Verdict};
 use ticklake_core::ticks::attempts::LatestAttempt;
 use ticklake_core::ticks::{failed_ticks, snapshots};

@@ -10,7 +10,7 @@ use arrow::array::{ArrayRef, StringArray, TimestampMicrosecondArray};
 use arrow::datatypes::FieldRef;
 use chrono::{DateTime, Utc};
 use ticklake_context::{Context, Error, Result};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::model::tick::{Loaded, TableCounts};
 use ticklake_core::{Mode, TableName, TickId};
 use ticklake_definition::names::folded;

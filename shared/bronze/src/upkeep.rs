@@ -2,7 +2,7 @@
 
 use crate::entry::claim_as_operator;
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_journal::{Claim, Commits, JournalHead, NewEntry, Staging};
 use ticklake_state::compact::{self, CompactionMode};
 use ticklake_state::{BronzeState, processed_files};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use arrow::datatypes::{DataType, FieldRef};
 use ticklake_context::{Error, Result};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::{GoldRule, GoldTable};
 use ticklake_sql::{Query, Relation};
 use ticklake_state::columns;

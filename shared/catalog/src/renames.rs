@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use datafusion::functions::core::expr_fn::coalesce;
 use ticklake_context::Result;
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_definition::names::folded;
 use ticklake_definition::{Definition, Renamed};
 use ticklake_sql::{Query, Relation};

@@ -9,7 +9,7 @@
 //! | `sql`, `sql_file` | As it is written |
 
 use serde::Serialize;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 
 use crate::contract::rule_name;
 use crate::fields::{Field, Fields, Unique};

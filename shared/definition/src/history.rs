@@ -1,7 +1,7 @@
 //! What `silver.history` adds to a definition: a table and three columns, whose names must be free.
 
 use ticklake_core::TableName;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 
 use crate::fields::Field;
 use crate::problems::{Problems, quoted};

@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::Serialize;
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_core::{OrgId, TableName};
 use ticklake_zones::Tz;
 

@@ -1,7 +1,7 @@
 //! What `previous_names` says: which table or column an earlier name stands for.
 
 use ticklake_core::TableName;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 
 use crate::fields::Fields;
 use crate::problems::Problems;

@@ -1,7 +1,7 @@
 //! Reads `pipeline.yml`.
 
 use crate::mapping_types::{self, MappingTypes};
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_core::{OrgId, TableName};
 use ticklake_zones::Tz;
 

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use ticklake_context::{Context, Error, Result, concurrently};
 use ticklake_core::Stage;
 use ticklake_core::model::layout;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::ports::ServiceError;
 use ticklake_core::ports::metastore::{
     Database, ListedColumn, Listing, Metastore, database_name, table_name,

@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 
 use ticklake_context::{Context, Error, Result, concurrently};
-use ticklake_core::model::layout::{self, Layer};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::store::journal::newest_done;
 use ticklake_core::{PinName, Put, Stage};
 use ticklake_journal::{JournalHead, read_done};

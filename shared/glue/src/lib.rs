@@ -16,7 +16,7 @@ use aws_sdk_glue::Client;
 use aws_sdk_glue::error::{BuildError, ProvideErrorMetadata};
 use aws_sdk_glue::types::DatabaseInput;
 use ticklake_aws::{ConfigError, Env};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::ports::ServiceError;
 use ticklake_core::ports::metastore::{Database, Listing, Metastore};
 use tokio::sync::OnceCell;

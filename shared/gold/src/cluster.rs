@@ -10,7 +10,8 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use ticklake_context::{Context, Error, FileSizes, Result};
 use ticklake_core::Stage;
-use ticklake_core::model::layout::{self, TableId};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::TableId;
 use ticklake_incremental::{Input, Inputs, Part, bind};
 use ticklake_jobs::{
     FileLists, Job, PackedRows, PackedSchema, Rows, Sink, Source, Work, files_in, is_large, result,

@@ -2,7 +2,7 @@
 
 use ticklake_catalog::{Catalog, graph};
 use ticklake_context::{Context, Error, Result};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_journal::JournalHead;
 use ticklake_state::{GoldState, GoldTableState};
 use ticklake_tables::{DataFile, staged_for};

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use arrow::datatypes::DataType;
 use ticklake_catalog::graph;
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::{GoldRule, GoldTable, Lookup, OnFail};
 use ticklake_journal::Entry;
 use ticklake_openlineage::{Assertion, DescribesRuns, FinishedEntry, Input, Output, Run};

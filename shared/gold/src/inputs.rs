@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use ticklake_catalog::Catalog;
 use ticklake_context::{Context, Result, concurrently, fingerprint};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_incremental::{Changed, Input, Inputs, Ranges, SignedFiles};
 use ticklake_jobs::PackedSchema;
 use ticklake_journal::{Entry, JournalHead, read_entry};

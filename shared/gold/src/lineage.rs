@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ticklake_catalog::{Catalog, gold_plan, graph, require_plan};
 use ticklake_context::Result;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::{TableName, TickId};
 use ticklake_definition::names::{folded, stored};
 use ticklake_definition::{Definition, GoldTable, Lookup, Renamed, Source};

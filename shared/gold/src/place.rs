@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use xxhash_rust::xxh3::xxh3_128;
 
 use arrow::array::{ArrayRef, AsArray, RecordBatch, new_null_array};

@@ -6,7 +6,7 @@
 use chrono::{DateTime, Utc};
 use datafusion::execution::SendableRecordBatchStream;
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_definition::SessionZone;
 use ticklake_incremental::{
     Change, Changed, Cutter, Input, Inputs, Limits, MADE_AGAIN, Part, Stop, Unrepeatable, Way,

@@ -13,7 +13,7 @@ use serde::Serialize;
 use ticklake_catalog::{Catalog, gold_plan, require_plan};
 use ticklake_context::{Context, Error, Result};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::GoldTable;
 use ticklake_incremental::Unrepeatable;
 use ticklake_journal::JournalHead;

@@ -3,7 +3,7 @@
 
 use ticklake_catalog::{Catalog, gold_plan, require_plan};
 use ticklake_context::{Result, fingerprint};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::GoldTable;
 use ticklake_state::{InputVersions, ViewState};
 use ticklake_tables::DeltaSchema;

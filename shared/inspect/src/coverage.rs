@@ -5,7 +5,8 @@ use std::fmt::Debug;
 
 use serde::{Deserialize, Serialize};
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::{self, Layer, TableId};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::store::journal;
 use ticklake_journal::JournalHead;
 use ticklake_lineage::Node;

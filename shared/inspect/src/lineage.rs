@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::{Stage, TickId};
 use ticklake_definition::names::folded;
 use ticklake_definition::{Consumer, Definition, Renamed};

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use chrono::{DateTime, Utc};
 use ticklake_catalog::Catalog;
 use ticklake_context::{Context, Error, Result};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::model::tick::{Loaded, TickOutcome, Verdict};
 use ticklake_core::store::journal::newest_done;
 use ticklake_core::ticks::attempts::LatestAttempt;

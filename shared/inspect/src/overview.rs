@@ -12,7 +12,7 @@ use ticklake_state::{ColumnDrift, RuleCounts, TickRows};
 use serde::Serialize;
 use ticklake_context::{Context, Result};
 use ticklake_core::model::arrivals::Freshness;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::store::journal::Progress;
 use ticklake_core::{TableName, TickId};
 use ticklake_journal::JournalHead;

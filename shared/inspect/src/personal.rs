@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::Definition;
 use ticklake_definition::names::folded;
 use ticklake_lineage::{Direction, Edge, Graph, Kind, Node, Role, Walk};

@@ -9,7 +9,7 @@ use futures::TryStreamExt;
 use serde::Serialize;
 use ticklake_context::{Context, Result};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::{Definition, OnFail};
 use ticklake_journal::JournalHead;
 use ticklake_sql::Relation;

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use arrow::datatypes::SchemaRef;
 use chrono::{DateTime, Utc};
 use ticklake_context::{Context, Result, concurrently};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::store::journal::{Done, Failure, newest_done};
 use ticklake_core::{Stage, TableName, TickId};
 use ticklake_journal::{Entry, read_done, read_entry};

@@ -11,7 +11,7 @@ use futures::TryStreamExt;
 use serde::Serialize;
 use ticklake_catalog::{Catalog, Resolved, gold_plan};
 use ticklake_context::{Error, Result};
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_definition::{Definition, Rows, SessionZone, UnitTest};
 use ticklake_sql::Relation;
 use ticklake_state::columns;

@@ -4,7 +4,7 @@ use std::fmt::Debug;
 use ticklake_core::store::abridged::Abridger;
 
 use ticklake_context::{Context, Result, unless_damaged};
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_core::store::journal::{Done, newest_done};
 use ticklake_tables::{Commit, DataFile, Reset};
 

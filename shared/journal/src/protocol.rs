@@ -7,7 +7,8 @@ use ticklake_tables::Commit;
 
 use ticklake_context::{Context, Result, concurrently};
 use ticklake_core::Put;
-use ticklake_core::model::layout::{self, Layer, TableId};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::store::directory;
 use ticklake_core::store::journal::{self, Done};
 use ticklake_tables::{Reset, Txn};

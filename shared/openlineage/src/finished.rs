@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::Fields;
 use ticklake_core::TickId;
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_core::store::journal::Done;
 use ticklake_definition::Definition;
 use ticklake_journal::Entry;

@@ -6,7 +6,7 @@ use chrono::{DateTime, Utc};
 use ticklake_context::{Context, Result};
 use ticklake_core::Stage;
 use ticklake_core::control::outbox;
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_core::store::journal::Done;
 use ticklake_journal::{Entry, StageState};
 use ticklake_state::lineage::{HasLineage, LineageCache};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{DataType, Fields};
 use ticklake_core::TickId;
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_definition::{OnFail, Rule};
 use ticklake_lineage::TableLineage;
 use ticklake_state::columns;

@@ -6,7 +6,8 @@ use std::collections::HashMap;
 use object_store::ObjectStoreExt;
 use object_store::path::Path;
 use ticklake_context::{Context, Result, fingerprint, pool};
-use ticklake_core::model::layout::{self, Layer};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::Layer;
 use ticklake_state::read_as;
 use ticklake_tables::{DataFile, DeltaSchema, EncodedFile, Encoder, StoredFile};
 

@@ -6,7 +6,8 @@ use object_store::path::Path;
 use serde::Deserialize;
 use sha2::Sha256;
 use ticklake_core::TableName;
-use ticklake_core::model::layout::{self, Layer};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::Layer;
 
 use crate::Share;
 

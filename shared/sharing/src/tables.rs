@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::store::journal::newest_done;
 use ticklake_core::{Stage, TableName};
 use ticklake_definition::Definition;

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use ticklake_context::{Context, Result};
 use ticklake_core::Stage;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::{Contract, OnFail};
 use ticklake_journal::{Entry, read_done};
 use ticklake_openlineage::{Assertion, DescribesRuns, FinishedEntry, Input, Run};

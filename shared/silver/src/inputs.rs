@@ -13,7 +13,7 @@ use arrow::array::{AsArray, UInt32Array};
 use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use ticklake_context::{Error, FileSizes, Result, pool};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::{TableName, TickId};
 use ticklake_journal::Staging;
 use ticklake_rules::{CheckedRows, CompiledContract};

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use ticklake_context::Result;
 use ticklake_core::TickId;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::history::{IS_CURRENT, VALID_FROM, VALID_TO};
 use ticklake_definition::names::folded;
 use ticklake_definition::{Contract, OnFail};

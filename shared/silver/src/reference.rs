@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt};
 use ticklake_context::{Context, Error, Result, concurrently};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::store::journal::newest_done;
 use ticklake_core::store::pending::{self, Marker};
 use ticklake_core::{Stage, TableName};

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use ticklake_core::model::arrivals::NewestWatermark;
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_state::describe_tables;
 
 use futures::StreamExt;
 use ticklake_context::{Context, Error, Result, StageReport};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::store::journal::{Failure, Progress};
 use ticklake_core::{Stage, TableName};
 use ticklake_definition::Definition;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::array::UInt32Array;
 use ticklake_context::{Error, Result};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::{TableName, TickId};
 use ticklake_definition::Contract;
 use ticklake_journal::{JournalHead, Staging};

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 
 use ticklake_context::{Context, Result};
 use ticklake_core::{TableName, TickId};

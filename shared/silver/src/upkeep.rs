@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use ticklake_context::{Context, Result, unless_damaged};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_journal::{Commits, JournalHead, NewEntry, Staging, read_entry};
 use ticklake_rules::CompiledContract;
 use ticklake_sql::MEANING;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use ticklake_context::{Context, Result, concurrently};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::{TableName, TickId};
 use ticklake_journal::{Entry, JournalHead, read_entry};
 use ticklake_state::{BronzeState, may_have_ticks_from};

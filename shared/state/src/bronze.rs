@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 
 use arrow::datatypes::{FieldRef, SchemaRef};
 use serde::{Deserialize, Serialize};
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_core::model::tick::{Loaded, Verdict};
 use ticklake_core::{Stage, TableName, TickId};
 use ticklake_journal::StageState;

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ticklake_context::{Context, Result, fingerprint, unless_damaged};
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_definition::Definition;
 use ticklake_journal::{Commits, JournalHead, StageState};
 use ticklake_tables::DeltaSchema;

@@ -8,7 +8,7 @@ use std::fmt::Debug;
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_core::{Stage, TableName};
 use ticklake_journal::{StageState, read_entry};
 use ticklake_tables::{DataFile, DeltaSchema};

@@ -10,7 +10,8 @@ use object_store::path::Path;
 use serde::{Deserialize, Serialize};
 use ticklake_context::{Context, Result, concurrently};
 use ticklake_core::PinName;
-use ticklake_core::model::layout::{self, TableId};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::TableId;
 use ticklake_tables::{DataFile, DeltaSchema};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

@@ -1,7 +1,7 @@
 //! `control.processed_files`: a row for each file that bronze has loaded.
 
 use std::sync::Arc;
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_journal::Staging;
 use ticklake_tables::DataFile;
 

@@ -6,7 +6,7 @@ use std::fmt::Debug;
 
 use arrow::datatypes::SchemaRef;
 use serde::{Deserialize, Serialize};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::{OrgId, Stage, TableName, TickId};
 use ticklake_journal::StageState;
 use ticklake_tables::{DataFile, DeltaSchema};

@@ -2,7 +2,8 @@
 
 use object_store::ObjectStoreExt;
 use ticklake_core::control::status::Status;
-use ticklake_core::model::layout::{self, TableId};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::TableId;
 use ticklake_gold::Verdict;
 use ticklake_state::RefreshWay::{Incremental, Whole};
 

@@ -12,7 +12,7 @@ use ticklake_context::Context;
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use ticklake_context::{Error, Result};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::store::offboarding::Audit;
 use ticklake_definition::names::folded;
 use ticklake_definition::{Column, Contract, Definition, OnFail, Sql};

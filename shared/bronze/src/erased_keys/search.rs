@@ -8,7 +8,7 @@ use arrow::datatypes::Schema;
 use serde::Serialize;
 use ticklake_context::{Context, Error, Result, fingerprint};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::{Definition, Reference};
 use ticklake_journal::{JournalHead, Staging};
 use ticklake_state::{BronzeState, BronzeTableState};

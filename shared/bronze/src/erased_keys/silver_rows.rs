@@ -2,7 +2,7 @@
 
 use arrow::datatypes::Fields;
 use ticklake_context::Result;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::names::folded;
 use ticklake_definition::{Contract, Definition};
 use ticklake_state::columns;

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicU64, Ordering};
 use arrow::array::{ArrayRef, AsArray, StringArray};
 use ticklake_context::{Context, Error, Result, fingerprint, unless_damaged};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::{Column, Definition};
 use ticklake_journal::{Commits, JournalHead, NewEntry, Staging};
 use ticklake_state::{BronzeState, BronzeTableState, columns, read_as};

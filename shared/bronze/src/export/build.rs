@@ -15,7 +15,7 @@ use parquet::arrow::ArrowWriter;
 use parquet::basic::Compression;
 use parquet::file::properties::{EnabledStatistics, WriterProperties};
 use ticklake_context::{Context, DuckDb, Error, Result, pool};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::store::journal::Done;
 use ticklake_core::{TableName, TickId};
 use ticklake_definition::{Contract, Renamed};

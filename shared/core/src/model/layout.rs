@@ -3,100 +3,14 @@
 use std::fmt;
 
 use object_store::path::Path;
-use serde::{Deserialize, Serialize};
 
 use crate::model::provenance::Origin;
+use crate::model::table_id::{Layer, TableId};
 use crate::{OrgId, PinName, PipelineName, Scope, Stage, TableName, TickId};
 
 const PENDING: &str = "_pending";
 const OUTBOX: &str = "_outbox";
 const INCOMING: &str = "incoming";
-
-/// A family of Delta tables, which is also a schema in SQL.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Layer {
-    Bronze,
-    Silver,
-    Quarantine,
-    Gold,
-    Control,
-    /// An org's own copies of the reference org's silver tables.
-    Reference,
-}
-
-impl Layer {
-    pub const ALL: [Self; 6] =
-        [Self::Bronze, Self::Silver, Self::Quarantine, Self::Gold, Self::Control, Self::Reference];
-
-    pub fn as_str(self) -> &'static str {
-        match self {
-            Self::Bronze => "bronze",
-            Self::Silver => "silver",
-            Self::Quarantine => "quarantine",
-            Self::Gold => "gold",
-            Self::Control => "control",
-            Self::Reference => "reference",
-        }
-    }
-
-    /// Within a scope's. A folder called `reference` there may be a landing folder.
-    fn folder(self) -> &'static str {
-        if self == Self::Reference { "control/reference" } else { self.as_str() }
-    }
-
-    /// The stage that writes this layer.
-    pub fn stage(self) -> Stage {
-        match self {
-            Self::Bronze | Self::Control => Stage::Bronze,
-            Self::Silver | Self::Quarantine | Self::Reference => Stage::Silver,
-            Self::Gold => Stage::Gold,
-        }
-    }
-
-    pub fn table(self, name: &TableName) -> TableId {
-        TableId { layer: self, name: name.clone() }
-    }
-}
-
-/// A Delta table of a scope, spelled `<layer>.<name>`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
-pub struct TableId {
-    pub layer: Layer,
-    pub name: TableName,
-}
-
-impl TableId {
-    pub fn parse(text: &str) -> Option<Self> {
-        let (layer, name) = text.split_once('.')?;
-        let layer = Layer::ALL.into_iter().find(|known| known.as_str() == layer)?;
-        Some(Self { layer, name: name.parse().ok()? })
-    }
-
-    pub fn processed_files() -> Self {
-        Self::parse("control.processed_files").expect("a valid constant")
-    }
-}
-
-impl TryFrom<String> for TableId {
-    type Error = String;
-
-    fn try_from(text: String) -> Result<Self, String> {
-        Self::parse(&text).ok_or_else(|| format!("{text:?} is not <layer>.<table>"))
-    }
-}
-
-impl From<TableId> for String {
-    fn from(id: TableId) -> Self {
-        id.to_string()
-    }
-}
-
-impl fmt::Display for TableId {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}.{}", self.layer.as_str(), self.name)
-    }
-}
 
 fn under(scope: &Scope, rest: impl fmt::Display) -> Path {
     Path::from(format!("{scope}/{rest}"))
@@ -185,12 +99,17 @@ pub fn uploads(scope: &Scope) -> Path {
     under(scope, "control/uploads")
 }
 
+/// Within a scope's. A folder called `reference` there may be a landing folder.
+fn folder_of(layer: Layer) -> &'static str {
+    if layer == Layer::Reference { "control/reference" } else { layer.as_str() }
+}
+
 pub fn layer(scope: &Scope, layer: Layer) -> Path {
-    under(scope, layer.folder())
+    under(scope, folder_of(layer))
 }
 
 pub fn table(scope: &Scope, table: &TableId) -> Path {
-    under(scope, format_args!("{}/{}", table.layer.folder(), table.name))
+    under(scope, format_args!("{}/{}", folder_of(table.layer), table.name))
 }
 
 /// Files that a stage keeps beside a table, out of reach of its readers and of a Delta vacuum.
@@ -387,7 +306,7 @@ pub fn landing(scope: &Scope, path: &str) -> Option<Path> {
 
 /// Whether a key is in one of the folders where ticklake keeps a scope's ticks, tables and records.
 pub fn is_reserved(key: &Path) -> bool {
-    let folders = Layer::ALL.map(Layer::folder).into_iter().chain([INCOMING]);
+    let folders = Layer::ALL.map(folder_of).into_iter().chain([INCOMING]);
     let is_it =
         |name| key.parts().nth(2).is_some_and(|part| part.as_ref().eq_ignore_ascii_case(name));
     folders.into_iter().any(is_it)

@@ -11,6 +11,7 @@ pub mod names;
 pub mod panics;
 pub mod provenance;
 pub mod spelling;
+pub mod table_id;
 pub mod text;
 pub mod tick;
 

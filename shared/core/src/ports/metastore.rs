@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use sha2::{Digest, Sha256};
 
 use crate::Scope;
-use crate::model::layout::{Layer, TableId};
+use crate::model::table_id::{Layer, TableId};
 use crate::ports::ServiceError;
 
 /// A Delta table as a catalogue lists it.

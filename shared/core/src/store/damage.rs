@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::layout::{self, TableId};
+use crate::model::layout;
+use crate::model::table_id::TableId;
 use crate::{Lake, Result, Scope};
 
 /// What is wrong with each table.

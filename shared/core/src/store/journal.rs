@@ -11,7 +11,8 @@ use chrono::{DateTime, Utc};
 use serde::{Deserialize, Serialize};
 
 use crate::model::arrivals::Arrivals;
-use crate::model::layout::{self, TableId};
+use crate::model::layout;
+use crate::model::table_id::TableId;
 use crate::store::abridged;
 use crate::{Error, Lake, Result, Scope, Stage, TableName};
 

@@ -1,7 +1,8 @@
 //! Names, and the keys that are made of them.
 
 use object_store::path::Path;
-use ticklake_core::model::layout::{self, Layer, TableId};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::{Dt, OrgId, Stage, TableName, TickId};
 
 use crate::{TICK, assert_says, now, scope, tick};

@@ -8,7 +8,7 @@ use ticklake_core::store::journal::Failure;
 use chrono::{DateTime, Utc};
 use ticklake_bronze::erased_keys::ErasedKeys;
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::{PinName, TableName};
 use ticklake_journal::JournalHead;
 use ticklake_state::{BronzeState, GoldState, GoldTableState, SilverState, with_indirect_inputs};

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ticklake_context::{Context, Error, Result, concurrently};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_journal::{JournalHead, StageState};
 use ticklake_state::{BronzeState, GoldState, GoldTableState, SilverState};
 use ticklake_tables::DataFile;

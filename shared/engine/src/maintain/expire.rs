@@ -4,7 +4,8 @@ use chrono::TimeDelta;
 use object_store::ObjectMeta;
 use ticklake_context::{Context, Result, concurrently};
 use ticklake_core::control::status::{Status, StatusReader, TickStatus};
-use ticklake_core::model::layout::{self, Layer};
+use ticklake_core::model::layout;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::{Contract, Definition};
 
 /// No upload takes this long, so its sender has died.

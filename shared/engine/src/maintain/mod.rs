@@ -13,7 +13,7 @@ use object_store::ObjectMeta;
 use serde::Serialize;
 use ticklake_context::{Context, Result};
 use ticklake_core::Stage;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::store::directory;
 use ticklake_journal::{JournalHead, StageState, read_done, read_entry};
 use ticklake_state::compact::CompactionMode;

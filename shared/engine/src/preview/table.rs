@@ -8,7 +8,7 @@ use futures::TryStreamExt;
 use ticklake_catalog::graph;
 use ticklake_context::{Context, Error, Result};
 use ticklake_core::Stage;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::store::journal::newest_done;
 use ticklake_definition::{Plan, SessionZone};
 use ticklake_inspect::{Answer, RuleResult, gold_quality};

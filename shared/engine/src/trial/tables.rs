@@ -7,7 +7,7 @@ use arrow::datatypes::FieldRef;
 use serde::Serialize;
 use ticklake_catalog::{Catalog, Resolved, gold_plan};
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::names::folded;
 use ticklake_definition::{ConsumerRead, Definition, Renamed};
 use ticklake_inspect::{describe_consumer, type_name};

@@ -9,7 +9,7 @@ use std::collections::BTreeSet;
 use ticklake_catalog::graph;
 use ticklake_context::Result;
 use ticklake_core::TableName;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::store::journal::Failure;
 use ticklake_definition::{GoldTable, OnFail};
 use ticklake_journal::Staging;

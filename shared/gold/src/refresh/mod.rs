@@ -10,7 +10,7 @@ use chrono::{DateTime, TimeDelta, Utc};
 use ticklake_catalog::{Catalog, graph};
 use ticklake_context::{Context, Result, unless_damaged};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::store::journal::Progress;
 use ticklake_definition::GoldTable;
 use ticklake_journal::{Claim, Commits, JournalHead, NewEntry, Staging};

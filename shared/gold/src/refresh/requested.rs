@@ -6,7 +6,7 @@ use std::collections::BTreeSet;
 use ticklake_catalog::graph;
 use ticklake_context::Result;
 use ticklake_core::TableName;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::{Definition, GoldTable, OnFail};
 use ticklake_journal::Staging;
 use ticklake_openlineage::record_failed_request;

@@ -7,7 +7,7 @@ use arrow::datatypes::{DataType, FieldRef};
 use ticklake_catalog::gold_plan::{self, THIS};
 use ticklake_catalog::{Catalog, Resolved, graph};
 use ticklake_context::Result;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::names::folded;
 use ticklake_definition::{Consumer, ConsumerRead, GoldTable, Renamed, Sql};
 use ticklake_sql::Relation;

@@ -6,7 +6,7 @@ use serde::Serialize;
 use ticklake_catalog::{Catalog, gold_plan, graph};
 use ticklake_context::{Error, Result};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::{Definition, GoldRule, GoldTable, Sql};
 use ticklake_incremental::Forecast;
 use ticklake_sql::Relation;

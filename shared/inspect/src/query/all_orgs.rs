@@ -10,7 +10,7 @@ use futures::{StreamExt, TryStreamExt};
 use ticklake_catalog::{Catalog, Resolved, gold_plan};
 use ticklake_context::{Context, Error, Result, fingerprint};
 use ticklake_core::OrgId;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::SessionZone;
 use ticklake_definition::names::folded;
 use ticklake_sql::{Files, Query, Relation};

@@ -6,7 +6,7 @@ use arrow::array::{ArrayRef, RecordBatch, StringArray};
 use arrow::datatypes::DataType;
 use ticklake_catalog::{Catalog, graph};
 use ticklake_context::Result;
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_definition::Descriptions;
 use ticklake_sql::{Query, Relation, stored_type};
 

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use ticklake_context::{Context, Error, Result};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::names::folded;
 use ticklake_sql::{Query, Relation};
 use ticklake_state::GoldState;

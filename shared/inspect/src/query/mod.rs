@@ -16,7 +16,7 @@ use futures::{StreamExt, TryStreamExt};
 use ticklake_catalog::Catalog;
 use ticklake_context::{Context, Error, Result};
 use ticklake_core::Stage;
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::store::journal::newest_done;
 use ticklake_journal::JournalHead;
 use ticklake_sql::{Query, Relation, Session};

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow::datatypes::{DataType, FieldRef, Schema};
 use ticklake_catalog::{Catalog, Resolved};
 use ticklake_context::{Context, Error, Result};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_definition::{Contract, Definition};
 use ticklake_journal::JournalHead;
 use ticklake_sql::{Query, Relation};

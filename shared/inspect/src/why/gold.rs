@@ -7,7 +7,7 @@ use arrow::datatypes::UInt64Type;
 use ticklake_catalog::{Catalog, gold_plan, require_plan};
 use ticklake_context::{Error, Result};
 use ticklake_core::Stage;
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_definition::{Lookup, Mapping};
 use ticklake_journal::{JournalHead, read_done};
 use ticklake_sql::Relation;

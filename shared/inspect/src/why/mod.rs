@@ -18,7 +18,7 @@ use futures::TryStreamExt;
 use serde::Serialize;
 use serde_json::{Map, Value};
 use ticklake_context::{Context, Error, Result};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::{Definition, Renamed};
 use ticklake_lineage::{Edge, Graph, Kind, Node, Role, Walk};
 use ticklake_sql::Relation;

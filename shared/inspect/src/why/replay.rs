@@ -7,7 +7,7 @@ use datafusion::logical_expr::{cast, lit};
 use datafusion::scalar::ScalarValue;
 use ticklake_catalog::{Catalog, gold_plan, graph, mappings, require_plan};
 use ticklake_context::{Context, Error, Result};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::{Definition, GoldTable, Lookup, Mapping, Sql};
 use ticklake_journal::read_entry;
 use ticklake_sql::Relation;

@@ -13,7 +13,7 @@ use futures::stream::BoxStream;
 use futures::{StreamExt, TryStreamExt};
 use serde::Serialize;
 use ticklake_context::{Context, Error, Result, pool};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_core::{Stage, TickId};
 use ticklake_journal::{JournalHead, read_done, read_entry};
 use ticklake_rules::{CompiledContract, JudgedFile};

@@ -10,7 +10,7 @@ use std::sync::Arc;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use ticklake_context::Result;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::{Stage, TableName, TickId};
 use ticklake_jobs::is_large;
 use ticklake_state::BronzeTableState;

@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::{Schema, SchemaRef};
 use ticklake_context::{Error, Result, fingerprint};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_core::{TableName, TickId};
 use ticklake_definition::history::column_clash;
 use ticklake_rules::CompiledContract;

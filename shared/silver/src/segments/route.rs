@@ -10,7 +10,7 @@ use std::sync::Arc;
 use arrow::array::{ArrayRef, UInt32Array};
 use arrow::buffer::BooleanBuffer;
 use ticklake_context::{Result, fingerprint};
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_rules::CheckedRows;
 use ticklake_state::{KeyRun, tick_range};
 use ticklake_tables::{DataFile, KeyEntry, StoredFile};

@@ -9,7 +9,7 @@ use arrow::datatypes::{DataType, FieldRef, Schema, SchemaRef};
 use object_store::path::Path;
 use ticklake_context::{FileSizes, Result};
 use ticklake_core::TableName;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_journal::Staging;
 use ticklake_rules::{CheckedRows, CompiledContract};
 use ticklake_state::{columns, encoder};

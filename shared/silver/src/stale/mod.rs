@@ -19,7 +19,7 @@ use arrow::compute::{concat_batches, take_record_batch};
 use futures::TryStreamExt;
 use object_store::path::Path;
 use ticklake_context::Result;
-use ticklake_core::model::layout::Layer;
+use ticklake_core::model::table_id::Layer;
 use ticklake_state::{Indexes, SilverTableState, StaleKeys, read_as};
 use ticklake_tables::DataFile;
 

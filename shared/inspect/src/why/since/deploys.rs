@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use serde::Serialize;
 use ticklake_catalog::graph;
 use ticklake_context::{Result, fingerprint};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::names::folded;
 use ticklake_definition::{Contract, Definition, GoldTable};
 

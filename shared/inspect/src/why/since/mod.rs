@@ -22,7 +22,7 @@ use datafusion::logical_expr::LogicalPlan;
 use serde::Serialize;
 use ticklake_catalog::{Catalog, gold_plan, graph, require_plan};
 use ticklake_context::{Context, Error, Result};
-use ticklake_core::model::layout::{Layer, TableId};
+use ticklake_core::model::table_id::{Layer, TableId};
 use ticklake_definition::Renamed;
 use ticklake_sql::Relation;
 use ticklake_state::columns;

@@ -13,7 +13,7 @@ use datafusion::scalar::ScalarValue;
 use futures::TryStreamExt;
 use object_store::path::Path;
 use ticklake_context::{Context, Result};
-use ticklake_core::model::layout::TableId;
+use ticklake_core::model::table_id::TableId;
 use ticklake_definition::{Renamed, history};
 use ticklake_sql::Relation;
 use ticklake_sql::pack::{HASH, row_hash};
