@@ -120,7 +120,9 @@ def test_rows_that_are_shuffled_by_chance_are_neither_lost_nor_doubled(lake, clu
     coordinator = start(lake, cluster, "run")
     kill_in_mid_run(cluster, coordinator, victim, victim, stage=2)
     assert_ends(coordinator, 0)
-    assert cluster.events("an executor was lost, so the job runs again")
+    # A kill in the middle of a fetch fails the job, which the coordinator then starts anew.
+    restarts = cluster.events("job started")[1:]
+    assert restarts or cluster.events("an executor was lost, so the job runs again")
     assert lake.read("gold/g")["id"].equals(pa.chunked_array([range(ROWS)]))
 
 
